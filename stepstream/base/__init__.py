@@ -1,0 +1,1 @@
+"""What every package shares: the control values and the event-loop helpers."""

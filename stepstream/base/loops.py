@@ -1,0 +1,156 @@
+"""The few things that stepstream needs from an event loop, for asyncio and for trio.
+
+anyio supplies cancel scopes and task groups. What is here is either missing from anyio (a task
+that belongs to no group, a wake-up from another thread) or is on a hot path, where the native
+call is several times cheaper.
+"""
+
+import sys
+import types
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import suppress
+from contextvars import Context
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    import asyncio
+    from concurrent.futures import Future
+
+T = TypeVar("T")
+Main = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Event(Protocol):
+    """A flag that is set once. A cancelled wait leaves it as it was."""
+
+    def set(self) -> None: ...
+    def is_set(self) -> bool: ...
+    def wait(self) -> Awaitable[Any]: ...
+
+
+class Loop(ABC):
+    """A running event loop. Only `post` may be called from another thread."""
+
+    __slots__ = ("cancelled", "checkpoint", "event", "token")
+
+    token: Any
+    """The same object for every `Loop` that stands for one event loop."""
+    event: Callable[[], Event]
+    checkpoint: Callable[[], Awaitable[None]]
+    """Let other tasks run, and raise if this one is cancelled."""
+    cancelled: type[BaseException]
+
+    @abstractmethod
+    def post(self, callback: Callable[[], object]) -> None:
+        """Call `callback` on the loop soon. Does nothing if the loop has ended."""
+
+    @abstractmethod
+    def spawn(self, main: Main, context: Context) -> None:
+        """Run `main` in a task outside every cancel scope. It must let only cancellation escape."""
+
+    def is_stray(self, error: BaseException) -> bool:
+        """Whether `error` is a cancellation that was never meant for the current task."""
+        return False
+
+    async def wait(self, future: "Future[T]") -> T:
+        """The result of work in another thread. Cancelling the wait does not cancel the work."""
+        done = self.event()
+        future.add_done_callback(lambda _: self.post(done.set))
+        await done.wait()
+        return future.result()
+
+
+_detached: "set[asyncio.Task[None]]" = set()  # asyncio itself holds tasks only weakly
+
+
+@types.coroutine
+def _yield_to_asyncio() -> Generator[None, None, None]:
+    yield
+
+
+class _Asyncio(Loop):
+    __slots__ = ()
+
+    def __init__(self, module: Any, loop: "asyncio.AbstractEventLoop") -> None:
+        self.token = loop
+        self.event = module.Event
+        self.checkpoint = _yield_to_asyncio
+        self.cancelled = module.CancelledError
+
+    def post(self, callback: Callable[[], object]) -> None:
+        with suppress(RuntimeError):
+            self.token.call_soon_threadsafe(callback)
+
+    def spawn(self, main: Main, context: Context) -> None:
+        task = self.token.create_task(main(), context=context)
+        _detached.add(task)
+        task.add_done_callback(_detached.discard)
+
+    def is_stray(self, error: BaseException) -> bool:
+        import asyncio
+
+        task = asyncio.current_task()
+        return isinstance(error, self.cancelled) and task is not None and not task.cancelling()
+
+
+class _Trio(Loop):
+    __slots__ = ()
+
+    def __init__(self, module: Any) -> None:
+        self.token = module.lowlevel.current_trio_token()
+        self.event = module.Event
+        self.checkpoint = module.lowlevel.checkpoint
+        self.cancelled = module.Cancelled
+
+    def post(self, callback: Callable[[], object]) -> None:
+        with suppress(RuntimeError):
+            self.token.run_sync_soon(callback)
+
+    def spawn(self, main: Main, context: Context) -> None:
+        import trio
+
+        trio.lowlevel.spawn_system_task(main, context=context)
+
+
+def running_loop() -> Loop | None:
+    """The event loop that runs the calling code, if any. Imports neither library."""
+    trio = sys.modules.get("trio")
+    with suppress(AttributeError):  # another thread is halfway through importing it
+        if trio is not None and trio.lowlevel.in_trio_run():
+            return _Trio(trio)
+    asyncio = sys.modules.get("asyncio")
+    with suppress(AttributeError, RuntimeError):
+        if asyncio is not None:
+            return _Asyncio(asyncio, asyncio.get_running_loop())
+    return None
+
+
+def current_loop() -> Loop:
+    """The event loop that runs the calling coroutine."""
+    loop = running_loop()
+    if loop is None:
+        raise RuntimeError("stepstream runs under asyncio or trio. In plain code, use app.sync.")
+    return loop
+
+
+@types.coroutine
+def finish_in(
+    context: Context, coroutine: Coroutine[Any, Any, T], awaited: Any
+) -> Generator[Any, Any, T]:
+    """Drive `coroutine`, which has just yielded `awaited`, to its end inside `context`.
+
+    This gives a coroutine context variables of its own for a fraction of the cost of a task.
+    """
+    while True:
+        step: Callable[[Any], Any]
+        try:
+            step, value = coroutine.send, (yield awaited)
+        except BaseException as error:
+            step, value = coroutine.throw, error
+        try:
+            awaited = context.run(step, value)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        finally:
+            value = None  # an exception would hold this frame, and the frame the exception

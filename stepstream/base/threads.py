@@ -1,0 +1,118 @@
+"""Threads: workers for blocking functions, and asyncio loops that run in the background.
+
+Every thread here is a daemon, so that work which was abandoned cannot hang the process's exit.
+That rules out `ThreadPoolExecutor`, which joins its threads.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from contextvars import copy_context
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from stepstream.base.loops import Loop, current_loop
+
+if TYPE_CHECKING:
+    import asyncio
+    from concurrent.futures import Future
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 10.0
+_Job = tuple[Callable[[], object], Callable[[], object]]
+_idle: "dict[SimpleQueue[_Job], bool]" = {}  # a stack whose every operation is atomic
+
+
+def start_in_thread(work: Callable[[], object], then: Callable[[], object] = lambda: None) -> None:
+    """Call `work` in a worker thread, and `then` once the worker is free again. Neither may raise."""
+    try:
+        inbox, _ = _idle.popitem()
+    except KeyError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), name="stepstream-worker", daemon=True).start()
+    inbox.put((work, then))
+
+
+def _serve(inbox: "SimpleQueue[_Job]") -> None:
+    while True:
+        try:
+            work, then = inbox.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            if _idle.pop(inbox, False):
+                return
+            continue  # someone has just picked this worker
+        work()
+        _idle[inbox] = True
+        then()
+        del work, then
+
+
+async def to_thread(loop: Loop, function: Callable[..., T], *args: Any) -> T:
+    """Call `function` in a worker thread. If cancelled, abandon it and drop its result."""
+    done, context = loop.event(), copy_context()
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            results.append(context.run(function, *args))
+        except BaseException as error:
+            errors.append(error)
+
+    start_in_thread(work, partial(loop.post, done.set))
+    await done.wait()
+    if errors:
+        raise errors.pop()
+    return results[0]
+
+
+class BackgroundLoop:
+    """An asyncio loop in a thread of its own, started on first use."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread: threading.Thread | None = None
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the caller runs on this loop."""
+        return threading.current_thread() is self._thread
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> "Future[T]":
+        """Start `coroutine` on the loop, with the caller's context variables."""
+        import asyncio
+
+        with self._lock:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                self._thread = threading.Thread(
+                    target=self._loop.run_forever, name=self._name, daemon=True
+                )
+                self._thread.start()
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+
+bridge = BackgroundLoop("stepstream-bridge")
+"""Where libraries that need asyncio run when their caller is on trio, or on no loop at all."""
+
+
+async def on_bridge(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Await `coroutine` on the bridge, from any event loop. Cancelling the wait cancels it."""
+    future = bridge.submit(coroutine)
+    try:
+        return await current_loop().wait(future)
+    finally:
+        future.cancel()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)

@@ -1,0 +1,59 @@
+"""The errors that stepstream raises. Each message names what is at fault and the way out."""
+
+from collections.abc import Iterable
+
+
+class StepstreamError(Exception):
+    """The base of every error that stepstream raises."""
+
+    retryable = False
+    """Whether the default `Retry` tries a node again after this error."""
+
+
+class GraphError(StepstreamError):
+    """A graph is wired wrongly, a jump names no node, or a call has a wrong option."""
+
+
+class UpdateError(StepstreamError):
+    """An input or a node's update cannot be written to the state."""
+
+
+class StepLimitError(StepstreamError):
+    """A run still had work to do after `max_steps` steps."""
+
+
+class NodeTimeoutError(StepstreamError, TimeoutError):
+    """One attempt of a node ran past its timeout."""
+
+    retryable = True
+
+
+class ThreadConflictError(StepstreamError):
+    """Another run holds the thread, or took it over."""
+
+
+class ResumeError(StepstreamError):
+    """A thread cannot be continued, answered or changed in the way that was asked."""
+
+
+class StoreError(StepstreamError):
+    """A store cannot be opened, read or written, or holds a damaged record."""
+
+
+def did_you_mean(word: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest of `choices`, or else lists them."""
+    import difflib
+
+    known = sorted(choices)
+    if close := difflib.get_close_matches(str(word), known, n=1):
+        return f"Did you mean {close[0]!r}?"
+    more = ", ..." if len(known) > 12 else ""
+    return f"The choices are: {', '.join(map(repr, known[:12])) or 'none'}{more}."
+
+
+def missing_extra(feature: str, extra: str) -> StepstreamError:
+    """The error for a feature whose optional packages are not installed."""
+    return StepstreamError(
+        f"{feature} needs the {extra!r} extra. "
+        f"Install it from stepstream's folder with: pip install '.[{extra}]'"
+    )
