@@ -1,0 +1,82 @@
+"""The command line."""
+
+import argparse
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+from benchmarks import postgres, report
+from benchmarks.contenders import CONTENDERS, Contender
+from benchmarks.runner import measure_all
+from benchmarks.workload import Workload
+from benchmarks.workloads import discover
+
+
+def main() -> int:
+    workloads = discover()
+    parser = _parser(workloads)
+    options = parser.parse_args()
+    _require_known(parser, "workload", options.workloads, workloads)
+    _require_known(parser, "contender", options.only, CONTENDERS)
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    contenders = _installed([CONTENDERS[name] for name in options.only])
+    chosen = _runnable([workloads[name] for name in options.workloads or workloads], contenders)
+    if not chosen:
+        parser.error("none of these contenders can run any of these workloads")
+    results = measure_all(chosen, contenders, options.rounds)
+
+    print(report.as_markdown(chosen, contenders, results))
+    if options.json:
+        options.json.write_text(report.as_json(contenders, results), encoding="utf-8")
+    return 1 if results.failures else 0
+
+
+def _parser(workloads: Collection[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description="Measure stepstream beside its peers, and check every output.",
+        epilog=f"Databases go under TMPDIR, which should be on a real disk. Set {postgres.URL_ENV} "
+        "to use a running PostgreSQL server, as a user who may create databases.",
+    )
+    parser.add_argument(
+        "workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(workloads)}"
+    )
+    parser.add_argument(
+        "--only",
+        type=lambda names: names.split(","),
+        default=list(CONTENDERS),
+        metavar="A,B",
+        help=f"default: all of {', '.join(CONTENDERS)}",
+    )
+    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="best of N (default: 3)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample here")
+    return parser
+
+
+def _require_known(
+    parser: argparse.ArgumentParser, kind: str, names: list[str], known: Collection[str]
+) -> None:
+    for name in names:
+        if name not in known:
+            parser.error(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
+
+
+def _installed(contenders: list[Contender]) -> list[Contender]:
+    for contender in contenders:
+        if not contender.version:
+            print(f"Skipping {contender.name}: see benchmarks/requirements.txt.", file=sys.stderr)
+    return [contender for contender in contenders if contender.version]
+
+
+def _runnable(workloads: list[Workload], contenders: list[Contender]) -> list[Workload]:
+    entered = [w for w in workloads if any(c.name in w.contenders for c in contenders)]
+    if any(w.store == "postgres" for w in entered) and not postgres.available():
+        print(f"Skipping PostgreSQL: install it, or set {postgres.URL_ENV}.", file=sys.stderr)
+        return [w for w in entered if w.store != "postgres"]
+    return entered
+
+
+if __name__ == "__main__":
+    sys.exit(main())

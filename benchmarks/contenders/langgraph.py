@@ -1,0 +1,163 @@
+"""LangGraph, with its fastest kind of state, a TypedDict.
+
+Routers are async too, because a plain function would cost it a hop to a worker thread.
+"""
+
+import operator
+from contextlib import asynccontextmanager
+from typing import Annotated, TypedDict
+
+from langgraph.config import get_stream_writer
+from langgraph.graph import END, START, StateGraph
+from langgraph.types import Send
+
+IMPORT = "from langgraph.graph import StateGraph"
+
+
+class Count(TypedDict):
+    count: int
+
+
+class Batch(TypedDict):
+    items: list[int]
+    results: Annotated[list[int], operator.add]
+
+
+class Conversation(TypedDict):
+    # `add_messages` would also convert each message and match ids, which no other contender does.
+    messages: Annotated[list[dict[str, str]], operator.add]
+
+
+def open_store(database):
+    return _postgres(database) if database.startswith("postgresql://") else _sqlite(database)
+
+
+def loop(steps, store=None):
+    async def step(state: Count):
+        return {"count": state["count"] + 1}
+
+    app = _cycle(step, steps, store)
+
+    async def run(thread):
+        options = _durable(thread) if store else {}
+        parts = app.astream({"count": 0}, stream_mode="updates", **options)
+        return [part["step"]["count"] async for part in parts]
+
+    return run
+
+
+def slow_loop(steps, wait, store):
+    async def step(state: Count):
+        await wait()
+        return {"count": state["count"] + 1}
+
+    app = _cycle(step, steps, store)
+
+    async def run(thread):
+        return (await app.ainvoke({"count": 0}, **_durable(thread)))["count"]
+
+    return run
+
+
+def fan_out():
+    async def double(item: int):
+        return {"results": [item * 2]}
+
+    async def scatter(state: Batch):
+        return [Send("double", item) for item in state["items"]]
+
+    graph = StateGraph(Batch)
+    graph.add_node("double", double)
+    graph.add_conditional_edges(START, scatter, ["double"])
+    graph.add_edge("double", END)
+    app = graph.compile()
+
+    async def run(items):
+        return (await app.ainvoke({"items": items}))["results"]
+
+    return run
+
+
+def events(parts):
+    async def emit(state: Count):
+        write = get_stream_writer()
+        for number in range(parts):
+            write(number)
+
+    app = _single(Count, emit)
+
+    async def run():
+        total = 0
+        async for number in app.astream({"count": 0}, stream_mode="custom"):
+            total += number
+        return total
+
+    return run
+
+
+def chat(reply, store):
+    async def respond(state: Conversation):
+        return {"messages": [reply(state["messages"][-1])]}
+
+    app = _single(Conversation, respond, store)
+
+    async def run(thread, message):
+        return (await app.ainvoke({"messages": [message]}, **_durable(thread)))["messages"]
+
+    return run
+
+
+def one_node(work):
+    async def step(state: Count):
+        return {"count": await work(state["count"])}
+
+    app = _single(Count, step)
+
+    async def run(value):
+        return (await app.ainvoke({"count": value}))["count"]
+
+    return run
+
+
+def _cycle(step, steps, store):
+    async def route(state: Count):
+        return "step" if state["count"] < steps else END
+
+    graph = StateGraph(Count)
+    graph.add_node("step", step)
+    graph.add_edge(START, "step")
+    graph.add_conditional_edges("step", route, ["step", END])
+    return graph.compile(checkpointer=store).with_config(recursion_limit=steps + 1)
+
+
+def _single(schema, node, store=None):
+    graph = StateGraph(schema)
+    graph.add_node("node", node)
+    graph.add_edge(START, "node")
+    graph.add_edge("node", END)
+    return graph.compile(checkpointer=store)
+
+
+def _durable(thread):
+    return {"config": {"configurable": {"thread_id": thread}}, "durability": "sync"}
+
+
+def _sqlite(path):
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+    return AsyncSqliteSaver.from_conn_string(path)  # It turns WAL on by itself.
+
+
+@asynccontextmanager
+async def _postgres(url):
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+    from psycopg.rows import dict_row
+    from psycopg_pool import AsyncConnectionPool
+
+    # A pool, as ours has, so that concurrent runs need not queue for one connection.
+    settings = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
+    async with AsyncConnectionPool(url, kwargs=settings, open=False) as pool:
+        await pool.wait()
+        saver = AsyncPostgresSaver(pool)
+        await saver.setup()
+        yield saver
