@@ -63,17 +63,18 @@ def fan_out():
 
 
 def one_node(work):
-    builder = GraphBuilder(name="one_node", input_type=int, output_type=int)
+    @dataclass
+    class Work(BaseNode[None, None, int]):
+        value: int
 
-    @builder.step
-    async def step(ctx: StepContext[None, None, int]) -> int:
-        return await work(ctx.inputs)
+        async def run(self, ctx: GraphRunContext) -> End[int]:
+            return End(await work(self.value))
 
-    builder.add_edge(builder.start_node, step)
-    builder.add_edge(step, builder.end_node)
+    builder = GraphBuilder(name="one_node", input_type=Work, output_type=int)
+    builder.add(builder.node(Work), builder.edge_from(builder.start_node).to(Work))
     graph = builder.build()
 
     async def run(value):
-        return await graph.run(inputs=value)
+        return await graph.run(inputs=Work(value))
 
     return run
