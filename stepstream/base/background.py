@@ -1,13 +1,17 @@
 """A task that belongs to no task group, and can be stopped from anywhere."""
 
+import threading
 from collections.abc import Awaitable, Callable
-from contextvars import Context
-from typing import TYPE_CHECKING
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING, TypeVar
 
 from stepstream.base.loops import Loop
+from stepstream.errors import StepstreamError
 
 if TYPE_CHECKING:
     from anyio import CancelScope
+
+T = TypeVar("T")
 
 
 class Background:
@@ -42,7 +46,7 @@ class Background:
             # A scope, because asyncio's Task.cancel() would break through anyio's shields.
             with CancelScope() as self._scope:
                 if not self._stopped:
-                    await self._work()
+                    await self._loop.interruptible(self._work)
         except BaseException as raised:  # trio ends the program if a system task raises
             error = raised
         self._scope = None
@@ -63,3 +67,46 @@ class Background:
             self.cancel()
             with CancelScope(shield=True):
                 await self._ended.wait()
+
+
+def block_on(
+    loop: Loop, work: Callable[[], Awaitable[T]], owned: set[Background] | None = None
+) -> T:
+    """From another thread, run `work` on `loop` and wait for it. Ctrl-C stops it, then is raised.
+
+    While it runs its task is in `owned`, for whoever else may have to stop it.
+    """
+    context, done = copy_context(), threading.Lock()
+    tasks: list[Background] = []
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    async def main() -> None:
+        results.append(await work())
+
+    def start() -> None:
+        tasks.append(Background(loop, main, end, context))
+        if owned is not None:
+            owned.add(tasks[0])
+
+    def end(error: BaseException | None) -> None:
+        if owned is not None:
+            owned.discard(tasks[0])
+        if error is not None and not isinstance(error, loop.cancelled):
+            errors.append(error)
+        done.release()
+
+    done.acquire()
+    loop.post(start)
+    try:
+        done.acquire()
+    except BaseException:
+        loop.post(lambda: tasks[0].cancel())
+        if not results and not errors:
+            done.acquire()
+        raise
+    if errors:
+        raise errors.pop()
+    if not results:
+        raise StepstreamError("This call was cancelled, with the task that made it.")
+    return results[0]

@@ -1,6 +1,6 @@
 """The values with which nodes, routers and callers steer a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, Generic, Literal, TypeVar
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ END: Final = "__end__"
 
 Status = Literal["new", "paused", "waiting", "completed"]
 
+T = TypeVar("T")
 Target_co = TypeVar("Target_co", bound=str, covariant=True)
 
 
@@ -46,7 +47,7 @@ class Resume(Struct, frozen=True):
 
 
 class Json(Struct, frozen=True):
-    """An input or answer that came as JSON, to be converted to the types that the graph declares."""
+    """An input or answer that came as JSON, to be converted to the graph's types."""
 
     data: Any
 
@@ -60,3 +61,11 @@ class Interrupt(Struct, frozen=True):
     node: str
     namespace: tuple[str, ...] = ()
     schema: dict[str, Any] | None = None
+
+
+class Codec(Struct, Generic[T], frozen=True):
+    """Makes `cls` storable: `encode` gives a storable value, and `decode` undoes it."""
+
+    cls: type[T]
+    encode: Callable[[T], Any]
+    decode: Callable[[Any], T]

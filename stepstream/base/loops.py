@@ -49,6 +49,10 @@ class Loop(ABC):
     def spawn(self, main: Main, context: Context) -> None:
         """Run `main` in a task outside every cancel scope. It must let only cancellation escape."""
 
+    def interruptible(self, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """Call `work`, in a spawned task, so that Ctrl-C reaches it as it reaches other code."""
+        return work()
+
     def is_stray(self, error: BaseException) -> bool:
         """Whether `error` is a cancellation that was never meant for the current task."""
         return False
@@ -69,7 +73,7 @@ def _yield_to_asyncio() -> Generator[None, None, None]:
     yield
 
 
-class _Asyncio(Loop):
+class AsyncioLoop(Loop):
     __slots__ = ()
 
     def __init__(self, module: Any, loop: "asyncio.AbstractEventLoop") -> None:
@@ -94,7 +98,7 @@ class _Asyncio(Loop):
         return isinstance(error, self.cancelled) and task is not None and not task.cancelling()
 
 
-class _Trio(Loop):
+class TrioLoop(Loop):
     __slots__ = ()
 
     def __init__(self, module: Any) -> None:
@@ -112,17 +116,26 @@ class _Trio(Loop):
 
         trio.lowlevel.spawn_system_task(main, context=context)
 
+    def interruptible(self, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        import trio
+
+        return trio.lowlevel.disable_ki_protection(_call)(work)
+
+
+async def _call(work: Callable[[], Awaitable[T]]) -> T:
+    return await work()
+
 
 def running_loop() -> Loop | None:
     """The event loop that runs the calling code, if any. Imports neither library."""
     trio = sys.modules.get("trio")
     with suppress(AttributeError):  # another thread is halfway through importing it
         if trio is not None and trio.lowlevel.in_trio_run():
-            return _Trio(trio)
+            return TrioLoop(trio)
     asyncio = sys.modules.get("asyncio")
     with suppress(AttributeError, RuntimeError):
         if asyncio is not None:
-            return _Asyncio(asyncio, asyncio.get_running_loop())
+            return AsyncioLoop(asyncio, asyncio.get_running_loop())
     return None
 
 

@@ -12,10 +12,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from stepstream.base.loops import Loop, current_loop
+from stepstream.base.loops import AsyncioLoop, Loop, current_loop
 
 if TYPE_CHECKING:
-    import asyncio
     from concurrent.futures import Future
 
 T = TypeVar("T")
@@ -26,12 +25,14 @@ _idle: "dict[SimpleQueue[_Job], bool]" = {}  # a stack whose every operation is 
 
 
 def start_in_thread(work: Callable[[], object], then: Callable[[], object] = lambda: None) -> None:
-    """Call `work` in a worker thread, and `then` once the worker is free again. Neither may raise."""
+    """Call `work` in a worker thread, and `then` once the worker is free. Neither may raise."""
     try:
         inbox, _ = _idle.popitem()
     except KeyError:
         inbox = SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox,), name="stepstream-worker", daemon=True).start()
+        threading.Thread(
+            target=_serve, args=(inbox,), name="stepstream-worker", daemon=True
+        ).start()
     inbox.put((work, then))
 
 
@@ -78,27 +79,25 @@ class BackgroundLoop:
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._thread: threading.Thread | None = None
+        self._lock = threading.RLock()  # a finalizer may submit while its thread holds this
+        self._loop: Loop | None = None
 
     @property
-    def is_current(self) -> bool:
-        """Whether the caller runs on this loop."""
-        return threading.current_thread() is self._thread
+    def loop(self) -> Loop:
+        with self._lock:
+            if self._loop is None:
+                import asyncio
+
+                native = asyncio.new_event_loop()
+                self._loop = AsyncioLoop(asyncio, native)
+                threading.Thread(target=native.run_forever, name=self._name, daemon=True).start()
+            return self._loop
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> "Future[T]":
         """Start `coroutine` on the loop, with the caller's context variables."""
         import asyncio
 
-        with self._lock:
-            if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                self._thread = threading.Thread(
-                    target=self._loop.run_forever, name=self._name, daemon=True
-                )
-                self._thread.start()
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop.token)
 
 
 bridge = BackgroundLoop("stepstream-bridge")

@@ -1,0 +1,1 @@
+"""State fields: their schema, frozen values, type checks, reducers and the merge."""

@@ -1,0 +1,205 @@
+"""Type checks, compiled from annotations. They convert nothing, and look only at what is new.
+
+An annotation that cannot be checked at run time, such as a type variable, accepts every value.
+"""
+
+from collections import Counter, abc, deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Any, Literal, NamedTuple, get_args, get_origin
+
+from stepstream.channels.frozen import ATOMS, fresh_positions
+from stepstream.channels.hints import (
+    class_of,
+    describe,
+    describe_value,
+    field_hints,
+    has_fields,
+    is_typeddict,
+    members,
+    unwrap,
+)
+from stepstream.channels.isolation import same
+from stepstream.channels.shapes import is_pydantic, shape_of
+
+NOTHING: Any = object()
+"""Stands for the old value when there is none."""
+
+
+class Mismatch(NamedTuple):
+    """The place in a value that does not fit."""
+
+    hint: Any
+    value: Any
+    path: str = ""
+
+    def under(self, step: str) -> "Mismatch":
+        return self._replace(path=step + self.path)
+
+    def explain(self, name: str) -> str:
+        is_choice = get_origin(self.hint) is Literal and type(self.value) in ATOMS
+        got = repr(self.value)[:80] if is_choice else describe_value(self.value)
+        return f"{name}{self.path} must be {describe(self.hint)}, not {got}"
+
+
+class Check(NamedTuple):
+    """`test(value, old)` finds a mismatch in the parts of `value` that `old` does not share."""
+
+    atoms: frozenset[type]
+    """Types of which every value fits: callers test these first, and mostly stop there."""
+    test: Callable[[Any, Any], Mismatch | None]
+
+
+ANYTHING = Check(ATOMS, lambda value, old: None)
+
+_NUMBERS: dict[type, tuple[type, ...]] = {float: (float, int), complex: (complex, float, int)}
+_ITERABLES = (list, tuple, set, frozenset, deque)
+
+
+def compile_check(hint: Any, _enclosing: tuple[Any, ...] = ()) -> Check:
+    """The check for values annotated with `hint`."""
+    if any(hint is outer for outer in _enclosing):  # an alias that refers to itself
+        later = cache(lambda: compile_check(hint))
+        return Check(frozenset(), lambda value, old: later().test(value, old))
+    enclosing = (*_enclosing, hint)
+    bare, _ = unwrap(hint)
+    if len(options := members(bare)) > 1:
+        return _union(bare, [compile_check(option, enclosing) for option in options])
+    if get_origin(bare) is Literal:
+        return _literal(bare)
+    cls = class_of(bare)
+    if cls is None or cls is object or getattr(cls, "_is_protocol", False):
+        return ANYTHING
+    if has_fields(cls) and not is_pydantic(cls):  # pydantic has validated its own models
+        return _model(cls)
+    if not issubclass(cls, abc.Iterable) or not (args := get_args(bare)):
+        return _instance(cls)
+    inner = [compile_check(arg, enclosing) for arg in args if arg is not Ellipsis]
+    if cls is tuple and args[-1] is not Ellipsis:
+        return _fixed_tuple(bare, inner)
+    if issubclass(cls, abc.Mapping):
+        return _mapping(bare, cls, inner[0], ANYTHING if cls is Counter else inner[-1])
+    return _iterable(bare, cls, inner[0])
+
+
+def _instance(cls: type) -> Check:
+    accepted = _NUMBERS.get(cls, (cls,))
+    is_number = int in accepted
+
+    def test(value: Any, old: Any) -> Mismatch | None:
+        fits = isinstance(value, accepted) and not (is_number and type(value) is bool)
+        return None if fits else Mismatch(cls, value)
+
+    return Check(ATOMS.intersection(accepted), test)
+
+
+def _literal(hint: Any) -> Check:
+    choices = get_args(hint)
+
+    def test(value: Any, old: Any) -> Mismatch | None:
+        return None if any(same(value, choice) for choice in choices) else Mismatch(hint, value)
+
+    return Check(frozenset(), test)
+
+
+def _union(hint: Any, options: list[Check]) -> Check:
+    if ANYTHING in options:
+        return ANYTHING
+    # An old value vouches for its parts only if it must have passed the same member's check.
+    trusts_old = sum(not option.atoms for option in options) == 1
+
+    def test(value: Any, old: Any) -> Mismatch | None:
+        deepest = Mismatch(hint, value)
+        for option in options:
+            if (found := option.test(value, old if trusts_old else NOTHING)) is None:
+                return None
+            if len(found.path) > len(deepest.path):
+                deepest = found
+        return deepest
+
+    return Check(frozenset().union(*(option.atoms for option in options)), test)
+
+
+def _first(checked: Iterable[tuple[Any, Check, Any, Any]], step: str) -> Mismatch | None:
+    for key, check, value, old in checked:
+        is_new = value is not old and type(value) not in check.atoms
+        if is_new and (found := check.test(value, old)):
+            return found.under(step.format(key))
+    return None
+
+
+def _iterable(hint: Any, cls: type, item: Check) -> Check:
+    def test(value: Any, old: Any) -> Mismatch | None:
+        if not isinstance(value, cls):
+            return Mismatch(hint, value)
+        if item is ANYTHING or not isinstance(value, _ITERABLES):
+            return None
+        if isinstance(value, list) and isinstance(old, list) and old:
+            fresh: Iterable[tuple[int, Any]] = ((i, value[i]) for i in fresh_positions(old, value))
+        elif item.atoms.issuperset(map(type, value)):
+            return None
+        else:
+            fresh = enumerate(value)
+        return _first(((i, item, part, NOTHING) for i, part in fresh), "[{}]")
+
+    return Check(frozenset(), test)
+
+
+def _fixed_tuple(hint: Any, items: list[Check]) -> Check:
+    def test(value: Any, old: Any) -> Mismatch | None:
+        if not isinstance(value, tuple) or len(value) != len(items):
+            return Mismatch(hint, value)
+        return _first(((i, items[i], part, NOTHING) for i, part in enumerate(value)), "[{}]")
+
+    return Check(frozenset(), test)
+
+
+def _mapping(hint: Any, cls: type, key: Check, item: Check) -> Check:
+    def test(value: Any, old: Any) -> Mismatch | None:
+        if not isinstance(value, cls) or not isinstance(value, abc.Mapping):
+            return Mismatch(hint, value)
+        if not key.atoms.issuperset(map(type, value)) and (
+            found := _first(((k, key, k, NOTHING) for k in value), "'s key {!r}")
+        ):
+            return found
+        if item is ANYTHING or item.atoms.issuperset(map(type, value.values())):
+            return None
+        before = old if isinstance(old, dict) else {}
+        return _first(((k, item, v, before.get(k, NOTHING)) for k, v in value.items()), "[{!r}]")
+
+    return Check(frozenset(), test)
+
+
+def _model(cls: type) -> Check:
+    is_dict = is_typeddict(cls)
+
+    @cache
+    def fields() -> list[tuple[str, Check]]:  # on first use, since a model may hold itself
+        with suppress(NameError):
+            checks = [(name, compile_check(hint)) for name, hint in field_hints(cls).items()]
+            return [(name, check) for name, check in checks if check is not ANYTHING]
+        return []
+
+    def is_default(name: str, part: Any) -> bool:
+        shape = None if is_dict else shape_of(cls)
+        default = (shape.fields() or {}).get(name) if shape else None
+        return default is not None and same(part, default())
+
+    expected = dict if is_dict else cls
+    read: Callable[[Any, str, Any], Any] = dict.get if is_dict else getattr
+
+    def test(value: Any, old: Any) -> Mismatch | None:
+        if not isinstance(value, expected):
+            return Mismatch(cls, value)
+        for name, check in fields():
+            part = read(value, name, NOTHING)
+            if type(part) in check.atoms or part is NOTHING:
+                continue
+            before = read(old, name, NOTHING) if isinstance(old, expected) else NOTHING
+            found = None if part is before else check.test(part, before)
+            if found and not is_default(name, part):
+                return found.under(f"[{name!r}]" if is_dict else f".{name}")
+        return None
+
+    return Check(frozenset(), test)

@@ -1,0 +1,209 @@
+"""Keeps one task's changes from everyone else.
+
+A value is frozen once, when it is written. After that it is shared, except for the mutable models
+inside it: those are lent out as copies, and the originals never leave the engine.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from stepstream.channels.frozen import (
+    ATOMS,
+    COPIED,
+    NESTED,
+    OPAQUE,
+    UNSEALED,
+    FrozenDict,
+    FrozenList,
+    FrozenSet,
+    fresh_positions,
+    seal_dict,
+    seal_list,
+    seal_set,
+)
+from stepstream.channels.shapes import shape_of
+
+MAX_DEPTH = 100
+TOO_DEEP = f"refers to itself, or is nested more than {MAX_DEPTH} deep"
+
+_NO_VALUE_HASH: tuple[Any, ...] = (None, object.__hash__)
+
+all_atoms = ATOMS.issuperset
+"""Called on `map(type, values)`, this passes over a flat container at the speed of C."""
+
+
+def freeze(value: Any, old: Any = None, loan: "Loan | None" = None, depth: int = 0) -> Any:
+    """A version of `value` that nobody else can change. Raises RecursionError past `MAX_DEPTH`.
+
+    What `value` shares with the frozen value `old` is not looked at again.
+    """
+    kind = type(value)
+    if kind is str or value is old or kind in ATOMS:
+        return value
+    if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
+        if not value.traits & COPIED and depth + (value.traits // NESTED).bit_length() < MAX_DEPTH:
+            return value
+        kind, old = kind.__bases__[0], None
+    if depth >= MAX_DEPTH:
+        raise RecursionError(TOO_DEEP)
+    if kind is list:
+        return _freeze_list(value, old, loan, depth + 1)
+    if kind is dict:
+        return _freeze_dict(value, old, loan, depth + 1)
+    if kind is set:
+        return seal_set(value, traits_of_all(value) & OPAQUE)
+    shape = shape_of(kind)
+    if shape is None or (not shape.mutable and all_atoms(map(type, shape.parts(value)))):
+        return value
+    if loan is not None and (original := loan.original_of(value)) is not None:
+        return original
+    return shape.map(value, lambda part: freeze(part, None, loan, depth + 1))
+
+
+def _freeze_list(value: list[Any], old: Any, loan: "Loan | None", depth: int) -> FrozenList:
+    if all_atoms(map(type, value)):
+        return seal_list(value, 0)
+    known = old if type(old) is FrozenList and not old.traits & UNSEALED else None
+    frozen = seal_list(value, known.traits if known else 0)
+    for i in fresh_positions(known, value) if known else range(len(value)):
+        item = freeze(value[i], None, loan, depth)
+        list.__setitem__(frozen, i, item)
+        frozen.traits |= traits_of(item)
+    return frozen
+
+
+def _freeze_dict(value: dict[Any, Any], old: Any, loan: "Loan | None", depth: int) -> FrozenDict:
+    frozen = seal_dict(value, 0)
+    if all_atoms(map(type, value.values())):
+        return frozen
+    known: dict[Any, Any] = {}
+    if type(old) is FrozenDict and not old.traits & UNSEALED:
+        known, frozen.traits = old, old.traits
+    for key, item in value.items():
+        if item is not (before := known.get(key)) and type(item) not in ATOMS:
+            item = freeze(item, before, loan, depth)
+            dict.__setitem__(frozen, key, item)
+            frozen.traits |= traits_of(item)
+    return frozen
+
+
+def traits_of(value: Any) -> int:
+    """The traits of a frozen value."""
+    kind = type(value)
+    inner: int
+    if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
+        inner = value.traits
+    elif kind in ATOMS:
+        return 0
+    elif kind is list:  # as a shape opens a collection
+        inner = traits_of_all(value)
+    elif (shape := shape_of(kind)) is not None:
+        inner = traits_of_all(shape.parts(value)) | (COPIED if shape.mutable else 0)
+    else:
+        # A class that hashes by value has promised that its instances do not change.
+        return OPAQUE if kind.__hash__ in _NO_VALUE_HASH else 0
+    return (inner & UNSEALED) | (inner & ~UNSEALED) << 1 | NESTED
+
+
+def traits_of_all(values: Iterable[Any]) -> int:
+    traits = 0
+    if not all_atoms(map(type, values)):
+        for value in values:
+            traits |= traits_of(value)
+    return traits
+
+
+def thaw(value: Any) -> Any:
+    """A deep, plain copy of `value`. Only what cannot change, or cannot be copied, is shared."""
+    kind = type(value)
+    if kind is dict or kind is FrozenDict:
+        copied = value.copy()
+        for key, item in value.items():
+            if type(item) not in ATOMS:
+                copied[key] = thaw(item)
+        return copied
+    if kind is list or kind is FrozenList:
+        return list(value) if all_atoms(map(type, value)) else [thaw(item) for item in value]
+    if kind is set or kind is FrozenSet:
+        return set(value)
+    if kind in ATOMS or (shape := shape_of(kind)) is None:
+        return value
+    if not shape.mutable and all_atoms(map(type, shape.parts(value))):
+        return value
+    return shape.map(value, thaw)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two values are alike in every part and type. `==` would take 1 for True."""
+    if a is b:
+        return True
+    kind = type(a)
+    if kind != type(b):  # noqa: E721 - a frozen container's class equals its base
+        return False
+    if kind in ATOMS:
+        return repr(a) == repr(b) if kind is float else bool(a == b)
+    if (shape := shape_of(kind)) is not None:
+        a, b = shape.open(a), shape.open(b)
+    if isinstance(a, dict):
+        return len(a) == len(b) and all(map(same, a, b)) and all(map(same, a.values(), b.values()))
+    if isinstance(a, list):
+        return len(a) == len(b) and all(map(same, a, b))
+    return isinstance(a, set) and a == b
+
+
+class Loan:
+    """The copies of mutable models that one borrower holds, each with its original."""
+
+    __slots__ = ("_copies", "lent")
+
+    def __init__(self) -> None:
+        self._copies: dict[int, tuple[Any, Any, str]] = {}
+        self.lent: dict[str, Any] = {}
+        """What the borrower was given, by field."""
+
+    def lend(self, value: Any, field: str = "") -> Any:
+        """The frozen `value`, with a copy in place of each mutable model."""
+        if not traits_of(value) & COPIED:
+            return value
+        if isinstance(value, FrozenList):
+            return seal_list([self.lend(item, field) for item in value], value.traits)
+        if isinstance(value, FrozenDict):
+            return seal_dict({k: self.lend(v, field) for k, v in value.items()}, value.traits)
+        shape = shape_of(type(value))
+        assert shape is not None
+        if not shape.mutable:
+            return shape.map(value, lambda part: self.lend(part, field))
+        copied = thaw(value)
+        self._copies[id(copied)] = (copied, value, field)
+        return copied
+
+    def original_of(self, value: Any) -> Any:
+        """The original of `value`, if `value` is one of the copies and has not been changed."""
+        entry = self._copies.get(id(value))
+        return entry[1] if entry is not None and same(value, entry[1]) else None
+
+    def changed(self) -> Iterator[tuple[str, Any]]:
+        """Each copy that the borrower has changed, with the field it came from."""
+        for copied, original, field in self._copies.values():
+            if not same(copied, original):
+                yield field, copied
+
+
+def lend(value: Any) -> Any:
+    """The frozen `value` for someone whose changes to it do not matter."""
+    return value if type(value) in ATOMS else Loan().lend(value)
+
+
+def models_in(value: Any) -> Iterator[Any]:
+    """Every mutable model in a frozen value, at any depth."""
+    if not traits_of(value) & COPIED:
+        return
+    shape = shape_of(type(value))
+    if shape is None:
+        parts = value.values() if isinstance(value, dict) else value
+    else:
+        parts = shape.parts(value)
+        if shape.mutable:
+            yield value
+    for part in parts:
+        yield from models_in(part)

@@ -1,0 +1,164 @@
+"""A state class as the engine sees it: its fields, and how values become a state object."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from stepstream.channels.fields import Field
+from stepstream.channels.frozen import COPIED
+from stepstream.channels.hints import field_hints, has_fields, is_typeddict
+from stepstream.channels.isolation import TOO_DEEP, Loan, freeze, lend, thaw, traits_of
+from stepstream.channels.shapes import Default, is_pydantic, shape_of
+from stepstream.errors import GraphError, UpdateError
+
+StateT = TypeVar("StateT")
+Update = dict[str, Any]
+"""Frozen values by field. For a reducer field, also an `Overwrite` or `Writes`."""
+
+
+class Values(dict[str, Any]):
+    """A state's frozen values by field. Not changed once a step has begun on it."""
+
+    __slots__ = ("copied",)
+    copied: frozenset[str]
+    """The fields that hold a mutable model. Mostly empty, which is what makes isolation cheap."""
+
+    @classmethod
+    def of(cls, frozen: Mapping[str, Any]) -> "Values":
+        values = cls(frozen)
+        values.copied = frozenset(name for name in frozen if traits_of(frozen[name]) & COPIED)
+        return values
+
+
+def declared_fields(cls: Any, role: str) -> dict[str, Any]:
+    """The annotations of a class that a user gave as a schema."""
+    if not isinstance(cls, type) or not has_fields(cls) or issubclass(cls, tuple):
+        raise GraphError(
+            f"The {role} must be a msgspec Struct, dataclass, TypedDict or pydantic model class, "
+            f"not {cls!r}."
+        )
+    try:
+        return field_hints(cls)
+    except NameError as error:
+        raise GraphError(
+            f"An annotation of {cls.__name__} cannot be resolved: {error}. "
+            "Define or import that name before the graph is built."
+        ) from None
+
+
+class Schema(Generic[StateT]):
+    """The fields of one state class."""
+
+    def __init__(self, cls: type[StateT], check_types: bool = True) -> None:
+        hints = declared_fields(cls, "state")
+        self.cls = cls
+        self.is_dict = is_typeddict(cls)
+        self._shape = None if self.is_dict else shape_of(cls)
+        defaults: dict[str, Default] = (self._shape and self._shape.fields()) or {}
+        self.fields = {
+            name: Field(name, hint, defaults.get(name), check_types) for name, hint in hints.items()
+        }
+        self.reducers = {name: f.reducer for name, f in self.fields.items() if f.reducer}
+        self.private = {name: f for name, f in self.fields.items() if f.private}
+        self.free_atoms = {
+            name: frozenset() if field.reducer else field.check.atoms
+            for name, field in self.fields.items()
+        }
+        """For each field, the types whose values can be written with no further work."""
+        self.make: Callable[[dict[str, Any]], StateT] = self._maker()
+        """A new state object, from values in the order of the fields."""
+        for name, field in self.private.items():
+            if field.default is None and not self.is_dict:
+                raise GraphError(f"Private field {name!r} needs a default, for streams to show.")
+
+    def _maker(self) -> Callable[[dict[str, Any]], Any]:
+        cls: Any = self.cls
+        if self._shape is None:
+            return dict.copy
+        if issubclass(cls, Struct) and not hasattr(cls, "__post_init__"):
+            if cls.__match_args__ == cls.__struct_fields__:  # keywords cost O(fields²)
+                return lambda values: cls(*values.values())
+        elif is_pydantic(cls) and cls.__private_attributes__:
+            return lambda values: cls.model_construct(**values)
+        return self._shape.build
+
+    def read(self, state: Any) -> dict[str, Any]:
+        """The fields of a state object."""
+        return state if self.is_dict else {name: getattr(state, name) for name in self.fields}
+
+    def with_defaults(self, frozen: Mapping[str, Any]) -> Values:
+        """`frozen` in the order of the fields, with the default of each field that it lacks."""
+        values = {}
+        for name, field in self.fields.items():
+            if name in frozen:
+                values[name] = frozen[name]
+            elif field.default is not None:
+                default = freeze(field.default())
+                # A copy, so that a node's own constant is never taken for the field's container.
+                values[name] = (*default,) if type(default) is tuple else default
+        return Values.of(values)
+
+    def missing(self, values: Mapping[str, Any]) -> list[str]:
+        """The fields without which no state object can be made."""
+        if self.is_dict or len(values) == len(self.fields):
+            return []
+        return [name for name in self.fields if name not in values]
+
+    def complete(self, values: Values, who: str) -> Values:
+        """`values` in the order of the fields. Every required field must have been set."""
+        if missing := self.missing(values):
+            raise UpdateError(
+                f"{who} does not set {', '.join(map(repr, missing))}, for which "
+                f"{self.cls.__name__} has no default. Pass a value, or give the field a default."
+            )
+        return values if self.is_dict or [*values] == [*self.fields] else self.with_defaults(values)
+
+    def lend(self, values: Values, loan: Loan | None = None) -> StateT:
+        """A state object whose holder can reach nothing that others see."""
+        if not values.copied:
+            return self.make(values)
+        loan = loan or Loan()
+        loan.lent = {name: loan.lend(values[name], name) for name in values.copied}
+        return self.make(values | loan.lent)
+
+    def show(self, values: Values) -> StateT:
+        """The state as a stream shows it."""
+        if self.private:
+            masked = self._masked(values)
+            return self.make(masked | {n: lend(masked[n]) for n in values.copied if n in masked})
+        return self.lend(values)
+
+    def show_update(self, update: Update) -> Update:
+        """An update as a stream shows it."""
+        shown = self._masked(update) if self.private else update.copy()
+        free = self.free_atoms
+        for name, value in shown.items():
+            if type(value) not in free[name] and traits_of(value) & COPIED:
+                shown[name] = lend(value)
+        return shown
+
+    def _masked(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        masked = dict(values)
+        for name in self.private.keys() & values.keys():
+            if (default := self.private[name].default) is None:
+                del masked[name]
+            else:
+                masked[name] = default()
+        return masked
+
+    def plain(self, values: Values) -> StateT:
+        """A state object that shares nothing changeable with the engine."""
+        plain = {}
+        for name, value in values.items():
+            try:
+                plain[name] = thaw(value)
+            except RecursionError:
+                raise UpdateError(f"The value of field {name!r} {TOO_DEEP}.") from None
+        return self.make(plain)
+
+    def hints(self) -> Iterable[Any]:
+        """The annotations from which the classes of stored values are looked up."""
+        yield self.cls
+        for reducer in self.reducers.values():
+            yield from reducer.types

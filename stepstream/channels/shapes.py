@@ -1,0 +1,276 @@
+"""How to take a model or a collection apart by name, and put it together again.
+
+Freezing, copying, comparing and storing all go through a `Shape`. Putting a value together runs
+none of its validators, so it comes out exactly as it went in.
+"""
+
+import copy
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache, partial
+from itertools import chain
+from operator import is_
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+Contents = dict[str, Any]
+Default = Callable[[], Any] | None
+"""Makes a field's default. None if the field is required."""
+
+
+class Shape:
+    """The parts of one class's instances."""
+
+    mutable = False
+
+    def __init__(self, cls: Any) -> None:
+        self.cls = cls
+
+    def fields(self) -> dict[str, Default] | None:
+        """The declared fields of a model. None for a collection."""
+        return None
+
+    def allows(self, name: str) -> bool:
+        """Whether an instance can hold `name`, which is not a declared field."""
+        return False
+
+    def open(self, value: Any) -> Contents:
+        raise NotImplementedError
+
+    def build(self, contents: Contents) -> Any:
+        raise NotImplementedError
+
+    def parts(self, value: Any) -> Collection[Any]:
+        return self.open(value).values()
+
+    def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
+        """`value` with each part converted. A mutable value is always copied."""
+        before = self.open(value)
+        after = {name: convert(part) for name, part in before.items()}
+        unchanged = not self.mutable and all(map(is_, before.values(), after.values()))
+        return value if unchanged else self.build(after)
+
+
+def _constant(value: Any) -> Callable[[], Any]:
+    return lambda: value
+
+
+class _Struct(Shape):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.mutable = not cls.__struct_config__.frozen
+        self._has_hook = hasattr(cls, "__post_init__")
+        self._blank: Any = None
+
+    def fields(self) -> dict[str, Default]:
+        # structs.fields() would resolve the annotations, which fails for a local class.
+        names, defaults = self.cls.__struct_fields__, self.cls.__struct_defaults__
+        fields: dict[str, Default] = dict.fromkeys(names)
+        for name, default in zip(reversed(names), reversed(defaults), strict=False):
+            if default is not msgspec.NODEFAULT:
+                is_factory = type(default).__module__ == "msgspec._core" and hasattr(
+                    default, "factory"
+                )
+                fields[name] = default.factory if is_factory else _constant(default)
+        return fields
+
+    def allows(self, name: str) -> bool:
+        return bool(self.cls.__struct_config__.dict)
+
+    def open(self, value: Any) -> Contents:
+        if self._has_hook and self._blank is None:
+            self._keep_blank(value)
+        return structs.asdict(value) | getattr(value, "__dict__", {})
+
+    def parts(self, value: Any) -> Collection[Any]:
+        return super().parts(value) if hasattr(value, "__dict__") else structs.astuple(value)
+
+    def build(self, contents: Contents) -> Any:
+        names = self.cls.__struct_fields__
+        if not self._has_hook and len(contents) == len(names):
+            return self.cls(**contents)
+        if self._blank is None:
+            self._keep_blank(self.cls(**{name: copy.deepcopy(contents[name]) for name in names}))
+        value = copy.copy(self._blank)
+        for name, part in contents.items():
+            structs.force_setattr(value, name, part)
+        return value
+
+    def _keep_blank(self, value: Any) -> None:
+        """Copying an instance is the only way to make a Struct without its `__post_init__`."""
+        blank = copy.copy(value)
+        for name in self.cls.__struct_fields__:
+            structs.force_setattr(blank, name, None)
+        self._blank = blank
+
+
+class _Dataclass(Shape):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.mutable = not cls.__dataclass_params__.frozen
+        self._names = tuple(self.fields())
+
+    def fields(self) -> dict[str, Default]:
+        from dataclasses import MISSING, fields
+
+        return {
+            field.name: (None if field.default_factory is MISSING else field.default_factory)
+            if field.default is MISSING
+            else _constant(field.default)
+            for field in fields(self.cls)
+        }
+
+    def allows(self, name: str) -> bool:
+        return bool(self.cls.__dictoffset__)
+
+    def open(self, value: Any) -> Contents:
+        declared = {name: getattr(value, name) for name in self._names if hasattr(value, name)}
+        return declared | getattr(value, "__dict__", {})
+
+    def build(self, contents: Contents) -> Any:
+        value = object.__new__(self.cls)
+        for name, part in contents.items():
+            object.__setattr__(value, name, part)
+        return value
+
+
+class _Pydantic(Shape):
+    """Besides its fields, a model knows which of them were set, and may have hidden values."""
+
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.mutable = not cls.model_config.get("frozen", False)
+        self._names = frozenset(cls.model_fields)
+        self._takes_extra = cls.model_config.get("extra") == "allow"
+
+    def fields(self) -> dict[str, Default]:
+        return {
+            name: None
+            if field.is_required()
+            else partial(field.get_default, call_default_factory=True)
+            for name, field in self.cls.model_fields.items()
+        }
+
+    def allows(self, name: str) -> bool:
+        return name.startswith("$") or hasattr(self.cls, name)  # a cached_property
+
+    def open(self, value: Any) -> Contents:
+        contents: Contents = value.__dict__.copy()
+        if value.__pydantic_fields_set__ != self._names:
+            contents["$set"] = ",".join(sorted(value.__pydantic_fields_set__))
+        if value.__pydantic_extra__:
+            contents["$extra"] = value.__pydantic_extra__
+        if value.__pydantic_private__ is not None:
+            contents["$private"] = value.__pydantic_private__
+        return contents
+
+    def build(self, contents: Contents) -> Any:
+        fields = dict(contents)
+        was_set = fields.pop("$set", None)
+        names = self._names if was_set is None else filter(None, was_set.split(","))
+        extra = fields.pop("$extra", {} if self._takes_extra else None)
+        value, assign = object.__new__(self.cls), object.__setattr__
+        assign(value, "__pydantic_fields_set__", set(names))
+        assign(value, "__pydantic_extra__", extra)
+        assign(value, "__pydantic_private__", fields.pop("$private", None))
+        assign(value, "__dict__", fields)
+        return value
+
+
+class _NamedTuple(Shape):
+    def fields(self) -> dict[str, Default]:
+        defaults = {name: _constant(value) for name, value in self.cls._field_defaults.items()}
+        return {name: defaults.get(name) for name in self.cls._fields}
+
+    def open(self, value: Any) -> Contents:
+        return dict(zip(self.cls._fields, value, strict=True))
+
+    def build(self, contents: Contents) -> Any:
+        return tuple.__new__(self.cls, [contents[name] for name in self.cls._fields])
+
+
+class _Constant(Shape):
+    """A tuple or a frozenset."""
+
+    def open(self, value: Any) -> Contents:
+        return {"v": list(value)}
+
+    def build(self, contents: Contents) -> Any:
+        return self.cls(contents["v"])
+
+    def parts(self, value: Any) -> Collection[Any]:
+        return value  # type: ignore[no-any-return]
+
+    def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
+        parts = [convert(part) for part in value]
+        return value if all(map(is_, parts, value)) else self.cls(parts)
+
+
+class _Collection(Shape):
+    """A mutable collection other than a plain list, dict or set."""
+
+    mutable = True
+
+    def open(self, value: Any) -> Contents:
+        if isinstance(value, bytearray):
+            return {"v": bytes(value)}
+        contents: Contents = {"v": flatten(value) if isinstance(value, dict) else list(value)}
+        if isinstance(value, deque):
+            contents["maxlen"] = value.maxlen
+        if isinstance(value, defaultdict):
+            contents["default_factory"] = value.default_factory
+        return contents | getattr(value, "__dict__", {})
+
+    def build(self, contents: Contents) -> Any:
+        attributes = dict(contents)
+        items = attributes.pop("v")
+        value = self.cls.__new__(self.cls)
+        base: Any = next(base for base in _COLLECTIONS if isinstance(value, base))
+        if base is deque:
+            base.__init__(value, items, attributes.pop("maxlen"))
+        else:
+            base.__init__(value, dict(pairs(items)) if isinstance(value, dict) else items)
+        for name, part in attributes.items():
+            setattr(value, name, part)
+        return value
+
+
+_COLLECTIONS = (Counter, OrderedDict, deque, bytearray, dict, list, set)
+
+
+def flatten(mapping: Mapping[Any, Any]) -> list[Any]:
+    """Keys and values in turn. Unlike pairs, these keep their identity between calls."""
+    return list(chain.from_iterable(mapping.items()))
+
+
+def pairs(flat: list[Any]) -> Iterable[tuple[Any, Any]]:
+    """The inverse of `flatten`."""
+    return zip(flat[::2], flat[1::2], strict=True)
+
+
+def is_pydantic(cls: Any) -> bool:
+    return isinstance(cls, type) and hasattr(cls, "__pydantic_fields_set__")
+
+
+def _find_shape(cls: type) -> Shape | None:
+    """The shape of `cls`. None for plain containers, and for classes with no known parts."""
+    if cls in (list, dict, set):
+        return None
+    if cls in (tuple, frozenset):
+        return _Constant(cls)
+    if issubclass(cls, Struct):
+        return _Struct(cls)
+    if is_pydantic(cls):
+        return _Pydantic(cls)
+    if issubclass(cls, _COLLECTIONS):
+        return _Collection(cls)
+    if hasattr(cls, "__dataclass_fields__") and cls.__new__ is object.__new__:
+        return _Dataclass(cls)
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return _NamedTuple(cls)
+    return None
+
+
+shape_of: Callable[[type], Shape | None] = lru_cache(maxsize=4096)(_find_shape)
