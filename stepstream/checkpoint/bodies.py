@@ -1,0 +1,104 @@
+"""What the body of each kind of record holds, as msgpack."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from stepstream.checkpoint.ops import Op
+
+
+class Entry(Struct, array_like=True, omit_defaults=True):
+    """Part of a record's body."""
+
+
+Path = tuple[tuple[int, int], ...]
+"""Where a subgraph runs: a task's index and a call number for each level below the root.
+
+Call 0 is a node that is itself a graph. The graphs that a node calls count from 1.
+"""
+Address = tuple[int, ...]
+"""Which task: its step and index, after the step, index and call number of each one above it."""
+
+
+class Write(Entry):
+    """A write to a field. Its op starts from the field's value as the step began."""
+
+    field: str
+    op: Op
+    overwrite: bool = False
+
+
+class Target(Entry):
+    """A task to come. `arg` is None for a node that takes the state, and `key` is packed."""
+
+    node: str
+    arg: Op | None = None
+    key: Any = None
+
+
+class Result(Entry):
+    """What the task at index `task` of its step returned."""
+
+    task: int
+    writes: list[Write]
+    goto: list[Target] = []
+    follow_edges: bool = True
+    pause: bool = False
+    parent: bool = False
+    withdrawn: list[str] = []
+    """The ids of the task's interrupts that it finished without."""
+
+
+class Barrier(Entry):
+    """A checkpoint: how the state changed, and what runs next."""
+
+    path: Path
+    step: int
+    changes: dict[str, Op]
+    next: list[Target] | None
+    """None leaves the step in progress as it is."""
+    result: Result | None = None
+    """That of a lone task, which has no record of its own."""
+    joins: dict[str, list[str]] = {}
+    reason: str | None = None
+    collect: list[str] = []
+    """On entering a subgraph: the fields whose every write goes back to the parent."""
+
+
+class Finished(Entry):
+    path: Path
+    result: Result
+
+
+class Void(Entry):
+    """These tasks must run again, from their start."""
+
+    path: Path
+    tasks: list[int]
+
+
+class Question(Entry):
+    """An interrupt. `about` packs its key, value, node, namespace and schema."""
+
+    id: str
+    address: Address
+    about: Any
+
+
+class Answer(Entry):
+    """A packed answer. With `is_json`, it has yet to be converted to the type asked for."""
+
+    value: Any
+    is_json: bool = False
+
+
+class Answers(Entry):
+    answers: dict[str, Answer]
+
+
+class Once(Entry):
+    """The packed result of `rt.once`, and how many graphs its task had called by then."""
+
+    id: str
+    value: Any
+    calls: int = 0

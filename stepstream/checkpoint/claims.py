@@ -1,0 +1,159 @@
+"""Who may write to a thread, and the group commit that enforces it.
+
+A claim is an owner and an epoch in the thread's row. Between processes it holds while its owner,
+an open store, is alive. Within this process, `writers` says who has each thread.
+"""
+
+import threading
+from collections.abc import Hashable, Sequence
+from concurrent.futures import Future
+
+from stepstream.base.loops import Loop
+from stepstream.checkpoint import tables
+from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.lane import Job, Lane
+from stepstream.checkpoint.records import Record
+from stepstream.checkpoint.tables import ThreadRow
+from stepstream.errors import ThreadConflictError
+
+_RELEASE_RETRY_SECONDS = 1.0
+
+
+class Claim:
+    """One run's hold on a thread."""
+
+    __slots__ = ("epoch", "key", "lane", "released", "stopping", "thread")
+
+    def __init__(self, lane: Lane, thread: str, epoch: int) -> None:
+        self.lane = lane
+        self.thread = thread
+        self.epoch = epoch
+        self.key = (lane.database.identity, thread)
+        self.stopping = False
+        """Once true, the next run waits for this one instead of being refused."""
+        self.released: Future[None] = Future()
+
+    async def acquire(self, loop: Loop) -> None:
+        """Become this process's writer of the thread."""
+        while (holder := _writers.setdefault(self.key, self)) is not self:
+            if not holder.stopping:
+                raise busy(self.thread)
+            await loop.wait(holder.released)
+
+    def let_go(self) -> None:
+        if _writers.get(self.key) is self:
+            del _writers[self.key]
+            self.released.set_result(None)
+
+
+_writers: dict[tuple[Hashable, str], Claim] = {}
+
+
+async def settled(lane: Lane, thread: str, loop: Loop) -> None:
+    """Wait for the end of this process's run on `thread`, if it has been told to stop."""
+    holder = _writers.get((lane.database.identity, thread))
+    if holder is not None and holder.stopping:
+        await loop.wait(holder.released)
+
+
+def is_running(sql: Transaction, lane: Lane, row: ThreadRow) -> bool:
+    if row.owner is None:
+        return False
+    if row.owner == sql.owner:
+        return (lane.database.identity, row.thread) in _writers
+    return sql.is_alive(row.owner)
+
+
+def busy(thread: str) -> ThreadConflictError:
+    return ThreadConflictError(
+        f"Thread {thread!r} is in use by another run. Wait for it to end, or use another thread."
+    )
+
+
+def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
+    rows = tables.find_rows(sql, {commit.claim.thread for commit in commits})
+    records: list[Record] = []
+    changed: dict[str, ThreadRow] = {}
+    for commit in commits:
+        thread = commit.claim.thread
+        commit.result = commit.error = None
+        try:
+            row = commit.admit(sql, rows.get(thread))
+        except ThreadConflictError as error:
+            commit.error = error
+            continue
+        if row is not None:
+            rows[thread] = changed[thread] = row
+            records += commit.records
+    tables.save(sql, records, changed.values())
+
+
+class Commit(Job[None]):
+    """Adds `records` to a thread whose latest digest is `after`.
+
+    A run's first commit takes the claim, and its last gives it up, so neither costs a sync.
+    """
+
+    __slots__ = ("after", "claim", "first", "last", "reason", "records")
+
+    group = staticmethod(_commit_together)
+
+    def __init__(
+        self,
+        loop: Loop | None,
+        claim: Claim,
+        after: str,
+        records: list[Record],
+        first: bool = False,
+        last: bool = False,
+        reason: str | None = None,
+    ) -> None:
+        super().__init__(loop)
+        self.claim = claim
+        self.after = after
+        self.records = records
+        self.first = first
+        self.last = last
+        self.reason = reason
+
+    def admit(self, sql: Transaction, row: ThreadRow | None) -> ThreadRow | None:
+        """The thread's row after this commit, or None if it changes nothing."""
+        claim, records = self.claim, self.records
+        if self.first:
+            held = row and row.owner and row.owner != sql.owner and sql.is_alive(row.owner)
+            if held or (row.digest if row else "") != self.after:
+                raise busy(claim.thread)
+            sql.stay_alive()
+            row = row or ThreadRow(claim.thread, records[0].origin, records[0].time)
+            row.owner, row.epoch, row.reason = sql.owner, claim.epoch, None
+        elif row is None or (row.owner, row.epoch) != (sql.owner, claim.epoch):
+            if not records:
+                return None
+            raise ThreadConflictError(
+                f"This run lost its claim on thread {claim.thread!r}, so its step was not stored. "
+                "Another run has taken the thread over, or the store was closed."
+            )
+        elif records and row.digest != self.after:
+            raise ThreadConflictError(f"An earlier write to thread {claim.thread!r} has failed.")
+        for record in records:
+            row.advance(record)
+            row.copied = 0
+        if self.last:
+            row.owner, row.reason = None, self.reason
+        return row
+
+    def finish(self) -> None:
+        if not self.last:
+            return
+        self.claim.let_go()
+        if self.error is not None and not self.first:
+            # The row may still name this store, which would keep other processes out for good.
+            delay = _RELEASE_RETRY_SECONDS if not self.records else 0
+            timer = threading.Timer(delay, self._release_again)
+            timer.daemon = True
+            timer.start()
+
+    def _release_again(self) -> None:
+        lane = self.claim.lane
+        if lane.is_open:
+            lane.submit(Commit(None, self.claim, "", [], last=True, reason="error"))

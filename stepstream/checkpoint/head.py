@@ -1,0 +1,270 @@
+"""Folds a thread's records into its head: where the thread stands, in packed form.
+
+This needs none of the user's code, and does no I/O.
+"""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field, msgpack, structs
+
+from stepstream.base.control import Status
+from stepstream.checkpoint.bodies import (
+    Answer,
+    Answers,
+    Barrier,
+    Entry,
+    Finished,
+    Once,
+    Path,
+    Question,
+    Result,
+    Target,
+    Void,
+    Write,
+)
+from stepstream.checkpoint.ops import Extend, Op, Packed, Put, evaluate, items_of
+from stepstream.checkpoint.records import CHECKPOINT_KINDS, Record, follows
+from stepstream.errors import StoreError
+
+
+def value_of(op: Op | None) -> Any:
+    """The packed value of an op in a head, where every op has been evaluated to a `Put`."""
+    assert isinstance(op, Put)
+    return op.value
+
+
+class Scope(Entry):
+    """Where one graph, the root or a subgraph, stands."""
+
+    values: dict[str, Any] = {}
+    step: int = 0
+    tasks: list[Target] = []
+    joins: dict[str, list[str]] = {}
+    results: dict[int, Result] = {}
+    children: dict[int, dict[int, "Scope"]] = {}
+    """Subgraphs in progress, by task and call number."""
+    collect: list[str] = []
+    handed: dict[str, list[Write]] = {}
+    """For a subgraph: each field that it wrote, with the writes if the field is in `collect`."""
+    exits: list[Result] = []
+    """For a subgraph: the results that were meant for its parent."""
+    reason: str | None = None
+
+    def copy(self) -> "Scope":
+        return structs.replace(
+            self,
+            values=dict(self.values),
+            results=dict(self.results),
+            children={
+                task: {call: child.copy() for call, child in calls.items()}
+                for task, calls in self.children.items()
+            },
+            handed={name: list(writes) for name, writes in self.handed.items()},
+            exits=list(self.exits),
+        )
+
+
+class Memory(Entry):
+    """What the tasks of the root's step in progress, at any depth, have asked and done once."""
+
+    open: dict[str, Question] = {}
+    answers: dict[str, Answer] = {}
+    done: dict[str, Once] = {}
+
+    def copy(self) -> "Memory":
+        return Memory(dict(self.open), dict(self.answers), dict(self.done))
+
+    def ask(self, question: Question) -> None:
+        self.open[question.id] = question
+        self.answers.pop(question.id, None)
+
+    def answer(self, answers: dict[str, Answer]) -> None:
+        self.answers.update(answers)
+        for answered in answers:
+            del self.open[answered]
+
+
+class Head(Struct, array_like=True):
+    """A thread as of the record at `position`."""
+
+    position: int = 0
+    digest: str = ""
+    status: Status = "new"
+    time: float = 0.0
+    checkpoint: int = 0
+    """The position of the root graph's latest checkpoint."""
+    began: str = ""
+    """The digest of the record that planned the root's step in progress."""
+    metadata: str = "{}"
+    root: Scope = field(default_factory=Scope)
+    memory: Memory = field(default_factory=Memory)
+
+    def seal(self) -> bytes:
+        """This head as a snapshot, which carries its own checksum."""
+        payload = msgpack.encode(self)
+        return blake2b(payload, digest_size=8).digest() + payload
+
+    @staticmethod
+    def unseal(snapshot: bytes) -> "Head | None":
+        """The head in `snapshot`, or None if that is damaged."""
+        if not isinstance(snapshot, bytes):
+            return None
+        payload = memoryview(snapshot)[8:]
+        is_whole = blake2b(payload, digest_size=8).digest() == snapshot[:8]
+        return _decode_head(payload) if is_whole else None
+
+
+_decode_head = msgpack.Decoder(Head).decode
+_decode_barrier = msgpack.Decoder(Barrier).decode
+_decode_finished = msgpack.Decoder(Finished).decode
+
+
+def damaged(thread: str, position: int, how: str = "damaged") -> StoreError:
+    return StoreError(
+        f"Record {position} of thread {thread!r} is {how}. Restore the thread from a replica, "
+        "or fork it at an earlier checkpoint."
+    )
+
+
+class Fold:
+    """Applies records to `head`, in place."""
+
+    def __init__(self, head: Head) -> None:
+        self.head = head
+        # Lists that nothing else refers to, by id. Appending to these in place is what keeps the
+        # time to load a long history linear.
+        self._owned: dict[int, list[Any]] = {}
+
+    def copy(self) -> Head:
+        """The head so far, safe from later records."""
+        self._owned.clear()
+        head = self.head
+        return structs.replace(head, root=head.root.copy(), memory=head.memory.copy())
+
+    def apply(self, record: Record) -> None:
+        head = self.head
+        if record.position != head.position + 1:
+            raise damaged(record.thread, head.position + 1, "missing")
+        if not follows(record, head.digest):
+            raise damaged(record.thread, record.position)
+        try:
+            self._apply(record)
+        except (msgspec.DecodeError, LookupError, TypeError, ValueError) as error:
+            raise damaged(record.thread, record.position) from error
+        head.position, head.digest = record.position, record.digest
+        head.status, head.time = record.status, record.time
+        if record.kind in CHECKPOINT_KINDS:
+            head.checkpoint = record.position
+
+    def _apply(self, record: Record) -> None:
+        kind, body, memory = record.kind, record.body, self.head.memory
+        match kind:
+            case "step" | "substep" | "input" | "update":
+                self._barrier(barrier := _decode_barrier(body))
+                if not barrier.path and barrier.next is not None:
+                    self.head.began = record.digest
+            case "enter":
+                self._enter(_decode_barrier(body))
+            case "result":
+                finished = _decode_finished(body)
+                self._finish(finished.path, finished.result)
+            case "void":
+                void = msgpack.decode(body, type=Void)
+                scope = self._scope(void.path)
+                for task in void.tasks:
+                    scope.results.pop(task, None)
+                    scope.children.pop(task, None)
+            case "interrupt":
+                memory.ask(msgpack.decode(body, type=Question))
+            case "answer":
+                memory.answer(msgpack.decode(body, type=Answers).answers)
+            case "once":
+                once = msgpack.decode(body, type=Once)
+                memory.done[once.id] = once
+            case "metadata":
+                self.head.metadata = body.decode()
+            case _:
+                raise ValueError(kind)
+
+    def _scope(self, path: Path) -> Scope:
+        scope = self.head.root
+        for task, call in path:
+            scope = scope.children[task][call]
+        return scope
+
+    def _evaluate(self, op: Op, old: Any, sources: Packed) -> Put:
+        if type(op) is Put:
+            return op
+        self._owned.clear()  # the result may share one of them
+        return Put(evaluate(op, old, sources))
+
+    def _targets(self, targets: list[Target], sources: Packed) -> list[Target]:
+        return [
+            t if t.arg is None else Target(t.node, self._evaluate(t.arg, None, sources), t.key)
+            for t in targets
+        ]
+
+    def _finish(self, path: Path, result: Result) -> None:
+        scope = self._scope(path)
+        child = scope.children.pop(result.task, {}).get(0)
+        handed: dict[str, Packed] = {}
+        for write in result.writes:
+            if child is not None and write.field not in handed:
+                values = [value_of(w.op) for w in child.handed.get(write.field, ())]
+                handed[write.field] = dict(enumerate(values or [child.values.get(write.field)]))
+            old = scope.values.get(write.field)
+            write.op = self._evaluate(write.op, old, handed.get(write.field, {}))
+        result.goto = self._targets(result.goto, scope.values)
+        scope.results[result.task] = result
+        for question in result.withdrawn:
+            del self.head.memory.open[question]
+
+    def _enter(self, barrier: Barrier) -> None:
+        parent, (task, call) = self._scope(barrier.path[:-1]), barrier.path[-1]
+        arg = parent.tasks[task].arg
+        sources: dict[Any, Any] = dict(parent.values)
+        if arg is not None:
+            sources[0] = value_of(arg)
+        values = {n: self._evaluate(op, None, sources).value for n, op in barrier.changes.items()}
+        tasks = self._targets(barrier.next or [], values)
+        child = Scope(values, 0, tasks, barrier.joins, collect=barrier.collect)
+        parent.children.setdefault(task, {})[call] = child
+
+    def _barrier(self, barrier: Barrier) -> None:
+        scope = self._scope(barrier.path)
+        if barrier.result is not None:
+            self._finish(barrier.path, barrier.result)
+        results = [] if barrier.next is None else [scope.results[i] for i in sorted(scope.results)]
+        writes: dict[str, list[Write]] = {}
+        for result in results:
+            for write in () if result.parent else result.writes:
+                writes.setdefault(write.field, []).append(write)
+        for name, op in barrier.changes.items():
+            sources = dict(enumerate(value_of(write.op) for write in writes.get(name, ())))
+            scope.values[name] = self._change(op, scope.values.get(name), sources)
+        if barrier.next is None:
+            return
+        if barrier.path:
+            scope.exits += (result for result in results if result.parent)
+            for name, made in writes.items():
+                scope.handed.setdefault(name, []).extend(made if name in scope.collect else ())
+        else:
+            self.head.memory = Memory()
+        sent: Iterable[Any] = (
+            value_of(t.arg) for r in results for t in r.goto if t.arg is not None
+        )
+        scope.tasks = self._targets(barrier.next, {**scope.values, **dict(enumerate(sent))})
+        scope.step, scope.joins, scope.reason = barrier.step, barrier.joins, barrier.reason
+        scope.results, scope.children = {}, {}
+
+    def _change(self, op: Op, old: Any, sources: Packed) -> Any:
+        owned = self._owned.pop(id(old), None)
+        if type(op) is not Extend:
+            return evaluate(op, old, sources)
+        grown = list(old) if owned is None else owned
+        grown += items_of(op.pieces, old, sources)
+        self._owned[id(grown)] = grown
+        return grown

@@ -1,0 +1,51 @@
+"""Walks a thread's checkpoints from newest to oldest, though its records only fold forward.
+
+A stretch of log that is too long to hold is folded once to leave a few marks along it. The
+stretches between the marks are then taken in the same way, last first. Memory stays near a page of
+heads for each level, and there are few levels.
+"""
+
+from stepstream.checkpoint import tables
+from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.head import Fold, Head
+from stepstream.checkpoint.tables import ThreadRow
+from stepstream.errors import StoreError
+
+_PAGE = 64
+
+
+class Rewind:
+    """The checkpoints of a thread before the position `before`, a page at a time."""
+
+    def __init__(self, row: ThreadRow, before: int) -> None:
+        self._row = row
+        self._end = before - 1
+        self._marks: list[Head] = []
+
+    @property
+    def is_done(self) -> bool:
+        return self._end < max(self._row.floor, 1)
+
+    def step(self, sql: Transaction) -> list[Head]:
+        """The next page, newest first. It is empty when this step only left marks."""
+        row = tables.find_row(sql, self._row.thread)
+        if row is None or (row.origin, row.floor) != (self._row.origin, self._row.floor):
+            raise StoreError(
+                f"Thread {self._row.thread!r} was pruned or deleted while its history was read."
+            )
+        start = self._marks[-1] if self._marks else tables.nearest_head(sql, row, self._end)
+        fold = Fold(Fold(start).copy())
+        stride = -((start.position - self._end) // _PAGE)
+        heads = tables.replay(sql, row, fold, self._end)
+        if stride > 1:
+            marks = [
+                fold.copy() for head in heads if (head.position - start.position) % stride == 0
+            ]
+            self._marks[-1:] = [start, *marks]
+            return []
+        page = [fold.copy() for head in heads if head.checkpoint == head.position]
+        if start.position and start.checkpoint == start.position:
+            page.insert(0, start)
+        del self._marks[-1:]
+        self._end = start.position - 1
+        return page[::-1]

@@ -1,0 +1,56 @@
+"""The records of a thread's log.
+
+docs/storage.md describes this format. A change to it needs a new `FORMAT` and a migration.
+"""
+
+from hashlib import blake2b
+from typing import Literal
+
+from msgspec import Struct, msgpack
+
+from stepstream.base.control import Status
+
+FORMAT = 1
+
+Kind = Literal[
+    "input", "step", "update",  # the checkpoints of the root graph
+    "enter", "substep",  # those of a subgraph
+    "result", "void", "interrupt", "answer", "once", "metadata",
+    "base",  # stands for all the records up to its position, which were pruned
+    "prune", "delete",  # only in a store's feed of changes
+]  # fmt: skip
+CHECKPOINT_KINDS = ("input", "step", "update")
+
+
+class Record(Struct, frozen=True, gc=False):
+    """One record of a thread's log. Any store can `apply` it, without the graph's code."""
+
+    thread: str
+    position: int
+    """Its place in the log, from 1. A checkpoint's id is its record's position."""
+    kind: Kind
+    status: Status
+    """The thread's status once this record is added."""
+    time: float
+    origin: str
+    """Tells this thread from any that had its id before, and from its forks."""
+    digest: str
+    """A hash of this record and all before it."""
+    body: bytes
+
+
+def digest_of(
+    previous: str, position: int, kind: str, status: str, time: float, body: bytes
+) -> str:
+    hasher = blake2b(msgpack.encode((previous, position, kind, status, time)), digest_size=8)
+    hasher.update(body)
+    return hasher.hexdigest()
+
+
+def follows(record: Record, previous: str) -> bool:
+    """Whether `record` is whole, and was written after the record whose digest is `previous`."""
+    try:
+        content = (record.position, record.kind, record.status, record.time, record.body)
+        return record.digest == digest_of(previous, *content)
+    except TypeError:  # SQLite lets a damaged column hold any type
+        return False

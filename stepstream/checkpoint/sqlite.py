@@ -1,0 +1,259 @@
+"""The SQLite database: one file in WAL mode, on a connection and a thread that aiosqlite owns."""
+
+import os
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from stepstream.base.threads import bridge
+from stepstream.checkpoint.database import Database, Row, Transaction
+from stepstream.checkpoint.records import FORMAT
+from stepstream.errors import StoreError
+
+if TYPE_CHECKING:
+    import aiosqlite
+    from filelock import BaseFileLock
+
+T = TypeVar("T")
+
+MEMORY = ":memory:"
+_APPLICATION_ID = int.from_bytes(b"stps")
+_BUSY_SECONDS = 30.0
+_ROWS_PER_STATEMENT = 64
+
+_TABLES = (
+    "CREATE TABLE stepstream_settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID",
+    """CREATE TABLE stepstream_threads (
+        thread TEXT PRIMARY KEY, origin TEXT NOT NULL UNIQUE, created REAL NOT NULL,
+        updated REAL NOT NULL, position INTEGER NOT NULL, digest TEXT NOT NULL,
+        status TEXT NOT NULL, reason TEXT, metadata TEXT NOT NULL, owner TEXT,
+        epoch INTEGER NOT NULL, copied INTEGER NOT NULL, floor INTEGER NOT NULL,
+        backlog INTEGER NOT NULL, snapshot_size INTEGER NOT NULL)""",
+    "CREATE INDEX stepstream_threads_by_age ON stepstream_threads (created, origin)",
+    """CREATE TABLE stepstream_log (
+        seq INTEGER PRIMARY KEY, thread TEXT NOT NULL, position INTEGER, kind TEXT NOT NULL,
+        status TEXT NOT NULL, time REAL NOT NULL, origin TEXT NOT NULL, digest TEXT NOT NULL,
+        body BLOB NOT NULL, UNIQUE (origin, position))""",
+    """CREATE TABLE stepstream_snapshots (
+        origin TEXT NOT NULL, position INTEGER NOT NULL, span INTEGER NOT NULL,
+        body BLOB NOT NULL, PRIMARY KEY (origin, position))""",
+)
+_FIXED_COLUMNS = ("origin", "created")  # an UPDATE that names them would rewrite their indexes
+
+
+class _Connection(sqlite3.Connection):
+    """aiosqlite makes a thread hop of each call. This lets one call run many transactions."""
+
+    def executemany(self, sql: str, parameters: Any, /) -> sqlite3.Cursor:
+        for work in parameters:
+            work(self)
+        return self.cursor()
+
+
+class SqliteDatabase(Database, Transaction):
+    """A SQLite file, or a private database in memory."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = None if path == MEMORY else Path(path).expanduser().resolve()
+        self.name = os.fspath(path)
+        self.identity = self._path or object()
+        self.owner = secrets.token_hex(8)
+        self._client: aiosqlite.Connection | None = None
+        self._connection: sqlite3.Connection
+        self._lock: BaseFileLock | None = None
+        self._is_gone = False
+
+    def start(self, serve: Callable[[], None], fail: Callable[[BaseException], None]) -> None:
+        # From the bridge, whatever loop the caller is on: aiosqlite needs asyncio, and its thread
+        # is a daemon only if the thread that makes it is one.
+        bridge.submit(self._serve(serve, fail))
+
+    async def _serve(
+        self, serve: Callable[[], None], fail: Callable[[BaseException], None]
+    ) -> None:
+        try:
+            client = self._client = self._client or await self._connect()
+        except Exception as error:
+            fail(self._explain(error))
+        else:
+            await client.executemany("", [lambda _: serve()])
+
+    async def _connect(self) -> "aiosqlite.Connection":
+        import aiosqlite
+
+        if self._is_gone:
+            raise StoreError("This in-memory store was closed, and its threads went with it.")
+        if self._path is not None and self._path.is_dir():
+            raise StoreError(f"The store {self.name} is a folder. Name a file, such as runs.db.")
+        if self._path is not None and not self._path.parent.is_dir():
+            raise StoreError(
+                f"The store {self.name} is in a folder that does not exist. Create it."
+            )
+        client = await aiosqlite.connect(
+            self._path or MEMORY, factory=_Connection, isolation_level=None, timeout=_BUSY_SECONDS
+        )
+        try:
+            await client.executemany("", [self._prepare])
+        except BaseException:
+            await client.close()
+            raise
+        return client
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        if self.transact(lambda _: self._is_empty(), write=False):
+            self.transact(lambda _: self._create(), write=True)
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                self.run("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:  # this pragma ignores the busy timeout
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        self.run("PRAGMA synchronous = FULL")
+        self.run("PRAGMA secure_delete = ON")
+        # A short WAL is soon overwritten in place, and syncing that is cheaper than an append.
+        self.run("PRAGMA wal_autocheckpoint = 100")
+        self.run(f"PRAGMA journal_size_limit = {512 * 1024}")
+
+    def _is_empty(self) -> bool:
+        """Whether the database has no tables yet. Refuses one that is not ours to read."""
+        [(application,)] = self.run("PRAGMA application_id")
+        [(version,)] = self.run("PRAGMA user_version")
+        if application == _APPLICATION_ID and version > FORMAT:
+            raise StoreError(
+                f"The store {self.name} has format {version}, which is newer than this "
+                f"stepstream's format {FORMAT}. Upgrade stepstream to open it."
+            )
+        if application == _APPLICATION_ID:
+            return False
+        if application or version or self.run("SELECT 1 FROM sqlite_master LIMIT 1"):
+            raise StoreError(f"{self.name} is another program's database. Name a new file.")
+        return True
+
+    def _create(self) -> None:
+        if self._is_empty():  # another process may have come first
+            for statement in _TABLES:
+                self.run(statement)
+            self.run("INSERT INTO stepstream_settings VALUES ('id', ?)", secrets.token_hex(8))
+            self.run(f"PRAGMA application_id = {_APPLICATION_ID}")
+            self.run(f"PRAGMA user_version = {FORMAT}")
+
+    def _explain(self, error: Exception) -> Exception:
+        if not isinstance(error, sqlite3.Error | OSError):
+            return error
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+            return StoreError(f"{self.name} is not a stepstream store. Name a new file.")
+        return StoreError(f"The store {self.name} failed: {error}.")
+
+    def transact(self, work: Callable[[Transaction], T], write: bool) -> T:
+        connection = self._connection
+        try:
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            try:
+                result = work(self)
+                connection.execute("COMMIT")
+            except BaseException:
+                with suppress(sqlite3.Error):
+                    connection.rollback()
+                raise
+        except (sqlite3.Error, OSError) as error:
+            raise self._explain(error) from error
+        return result
+
+    def scrub(self) -> None:
+        with suppress(sqlite3.Error):
+            self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        client, lock, self._client, self._lock = self._client, self._lock, None, None
+        self._is_gone = self._path is None
+        self.owner = secrets.token_hex(8)
+        if client is not None:
+            self._connection.close()
+            bridge.submit(client.close())
+        if lock is not None:
+            lock.release()
+            Path(lock.lock_file).unlink(missing_ok=True)
+
+    def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
+        return self._connection.execute(statement, parameters).fetchall()
+
+    def insert(
+        self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str = ""
+    ) -> None:
+        # Many rows to a statement, because each statement has to win the GIL back from the loop.
+        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+            chunk = rows[start : start + _ROWS_PER_STATEMENT]
+            statement = _insert_statement(table, tuple(columns), len(chunk), key)
+            self._connection.execute(statement, list(chain.from_iterable(chunk)))
+
+    def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
+        marks = ",".join("?" * len(threads))
+        selected = ",".join(columns)
+        return self.run(
+            f"SELECT {selected} FROM stepstream_threads WHERE thread IN ({marks})", *threads
+        )
+
+    def feed(
+        self, columns: Sequence[str], after: str | None, rows: int, size: int
+    ) -> Sequence[Row]:
+        # With one writer at a time, the order of `seq` is the order of commits.
+        statement = (
+            f"SELECT CAST(seq AS TEXT), {','.join(columns)} FROM stepstream_log "
+            "WHERE seq > ? ORDER BY seq LIMIT ?"
+        )
+        page = []
+        with closing(self._connection.execute(statement, (int(after or 0), rows))) as found:
+            for row in found:
+                page.append(row)
+                if (size := size - len(row[-1])) < 0:
+                    break
+        return page
+
+    def _lock_of(self, owner: str) -> "BaseFileLock":
+        from filelock import FileLock
+
+        return FileLock(f"{self._path}-owner-{owner}", timeout=0, thread_local=False)
+
+    def is_alive(self, owner: str) -> bool:
+        if not owner.isalnum() or not os.path.exists(f"{self._path}-owner-{owner}"):
+            return False
+        try:
+            with self._lock_of(owner):
+                return False
+        except TimeoutError:
+            return True
+
+    def stay_alive(self) -> None:
+        if self._lock is not None or self._path is None:
+            return
+        # This runs in a writing transaction, so no other store is between making and locking.
+        prefix = f"{self._path.name}-owner-"
+        for name in os.listdir(self._path.parent):
+            owner = name.removeprefix(prefix)
+            if owner != name and len(owner) == len(self.owner) and not self.is_alive(owner):
+                self._path.with_name(name).unlink(missing_ok=True)
+        lock = self._lock_of(self.owner)
+        lock.acquire()
+        self._lock = lock
+
+
+@lru_cache(maxsize=256)
+def _insert_statement(table: str, columns: tuple[str, ...], rows: int, key: str) -> str:
+    values = ",".join([f"({','.join('?' * len(columns))})"] * rows)
+    statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {values}"
+    if not key:
+        return statement
+    changing = (name for name in columns if name != key and name not in _FIXED_COLUMNS)
+    return f"{statement} ON CONFLICT ({key}) DO UPDATE SET " + ",".join(
+        f"{name} = excluded.{name}" for name in changing
+    )

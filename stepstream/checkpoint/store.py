@@ -1,0 +1,210 @@
+"""A store of threads, on any database."""
+
+import atexit
+import os
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from msgspec import Struct
+
+from stepstream.base.listing import Listing
+from stepstream.base.loops import current_loop
+from stepstream.checkpoint import claims, tables, upkeep
+from stepstream.checkpoint.applying import Applier
+from stepstream.checkpoint.cache import HeadCache
+from stepstream.checkpoint.database import Database, Transaction
+from stepstream.checkpoint.lane import Call, Close, Lane
+from stepstream.checkpoint.records import Record
+from stepstream.checkpoint.tables import ThreadRow
+from stepstream.checkpoint.threads import Search, ThreadInfo, info_of
+from stepstream.errors import GraphError, StepstreamError, StoreError
+
+T = TypeVar("T")
+
+_THREADS_PER_PAGE = 256
+_CHANGES_PER_PAGE = 1000
+_BYTES_PER_PAGE = 4 * 1024 * 1024
+_EXIT_SECONDS = 2.0
+
+
+class Change(Struct, frozen=True, gc=False):
+    """A record from a store's feed. Pass `cursor` as `after=` to go on from it."""
+
+    cursor: str
+    record: Record
+
+
+class Store:
+    """Threads and their logs. One store serves any number of graphs, event loops and threads."""
+
+    def __init__(self, database: Database) -> None:
+        self.lane = Lane(database)
+        self.heads = HeadCache()
+        _lanes.add(self.lane)
+        weakref.finalize(self, _close_soon, self.lane).atexit = False
+
+    def __repr__(self) -> str:
+        return f"<Store {self.lane.database.name}>"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Finish the writes in flight and disconnect. A later call connects again."""
+        from anyio import CancelScope
+
+        if self.lane.is_open:
+            self.lane.submit(job := Close(current_loop()))
+            with CancelScope(shield=True):
+                await job.wait()
+
+    def threads(
+        self,
+        where: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> Listing[ThreadInfo]:
+        """The threads, newest first. In `where`, "status" is the status and the rest metadata."""
+        is_small = type(limit) is int and 0 < limit < _THREADS_PER_PAGE
+        search = Search(where or {}, after, limit if limit and is_small else _THREADS_PER_PAGE)
+
+        async def next_page() -> list[ThreadInfo]:
+            while not search.is_done:
+                if page := await self.read(lambda sql: search.step(sql, self._running(sql))):
+                    return page
+            return []
+
+        return Listing(next_page, limit)
+
+    async def info(self, thread: str) -> ThreadInfo | None:
+        """The line that `threads` gives for one thread, or None if there is no such thread."""
+
+        def find(sql: Transaction) -> ThreadInfo | None:
+            row = tables.find_row(sql, thread)
+            return info_of(row, self._running(sql)(row)) if row else None
+
+        await self.settled(thread)
+        return await self.read(find)
+
+    async def delete(self, thread: str) -> bool:
+        """Remove all of a thread's data. Returns whether there was such a thread."""
+        found = await self._change(thread, lambda sql, row: upkeep.delete(sql, row, time.time()))
+        self.heads.take(thread)
+        return found
+
+    async def prune(self, thread: str, keep: int = 1) -> None:
+        """Drop all but the last `keep` checkpoints of a thread. It can be continued as before."""
+        if type(keep) is not int or keep < 1:
+            raise GraphError(f"keep must be a whole number of at least 1, not {keep!r}.")
+        if not await self._change(thread, lambda sql, row: upkeep.keep_latest(sql, row, keep)):
+            raise tables.unknown_thread(thread)
+
+    async def fork(self, thread: str, at: int | None = None, to: str | None = None) -> str:
+        """Copy a thread, with its history up to `at`, to a new one. Returns the new thread's id."""
+        target = new_thread_id() if to is None else check_thread(to)
+        await self.settled(thread)
+        await self.write(lambda sql: upkeep.fork(sql, thread, at, target))
+        return target
+
+    async def apply(self, record: Record | Change) -> None:
+        """Add a record from another store. One that is here already changes nothing."""
+        if not isinstance(record, Record | Change):
+            raise StoreError(
+                f"apply takes a Record, as checkpoints parts hold, not {type(record).__name__}."
+            )
+        records = [record.record if isinstance(record, Change) else record]
+        _, refusal = await self.write(lambda sql: self.apply_in(sql, records))
+        if refusal is not None:
+            raise refusal
+
+    def changes(self, after: str | None = None, limit: int | None = None) -> Listing[Change]:
+        """Every committed record, pruning and deletion past the cursor `after`, up to now."""
+
+        async def next_page() -> list[Change]:
+            nonlocal after
+            page = await self.read(lambda sql: read_feed(sql, after))
+            after = page[-1].cursor if page else after
+            return page
+
+        return Listing(next_page, limit)
+
+    # What follows is for stepstream's own packages.
+
+    async def read(self, work: Callable[[Transaction], T]) -> T:
+        return await self._call(lambda database: database.transact(work, write=False))
+
+    async def write(self, work: Callable[[Transaction], T]) -> T:
+        return await self._call(lambda database: database.transact(work, write=True))
+
+    async def settled(self, thread: str) -> None:
+        await claims.settled(self.lane, check_thread(thread), current_loop())
+
+    def apply_in(
+        self, sql: Transaction, records: Sequence[Record]
+    ) -> tuple[int, StepstreamError | None]:
+        return Applier(sql, self._running(sql)).apply(records)
+
+    async def _call(self, function: Callable[[Database], T]) -> T:
+        self.lane.submit(job := Call(current_loop(), function))
+        return await job.wait()
+
+    def _running(self, sql: Transaction) -> Callable[[ThreadRow], bool]:
+        return partial(claims.is_running, sql, self.lane)
+
+    async def _change(self, thread: str, change: Callable[[Transaction, ThreadRow], None]) -> bool:
+        """Take data away from a thread that no run holds. Returns whether it exists."""
+
+        def work(sql: Transaction) -> bool:
+            if (row := tables.find_row(sql, thread)) is None:
+                return False
+            if self._running(sql)(row):
+                raise claims.busy(thread)
+            change(sql, row)
+            return True
+
+        await self.settled(thread)
+        if found := await self.write(work):
+            await self._call(lambda database: database.scrub())
+        return found
+
+
+def read_feed(sql: Transaction, after: str | None) -> list[Change]:
+    try:
+        rows = sql.feed(tables.LOG_COLUMNS, after, _CHANGES_PER_PAGE, _BYTES_PER_PAGE)
+    except (TypeError, ValueError):
+        raise StoreError(f"{after!r} is not a cursor of this store's changes.") from None
+    return [Change(row[0], tables.record_from(row[1:])) for row in rows]
+
+
+def new_thread_id() -> str:
+    return os.urandom(12).hex()
+
+
+def check_thread(thread: object) -> str:
+    if type(thread) is not str:
+        raise GraphError(f"A thread id must be text, not {type(thread).__name__}. Pass str(id).")
+    return thread
+
+
+_lanes: weakref.WeakSet[Lane] = weakref.WeakSet()
+
+
+def _close_soon(lane: Lane) -> Close | None:
+    if not lane.is_open:
+        return None
+    lane.submit(job := Close(None))
+    return job
+
+
+@atexit.register
+def _close_all() -> None:
+    """Stores left open get a moment to finish their writes and remove their side files."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for job in filter(None, [_close_soon(lane) for lane in list(_lanes)]):
+        job.closed.wait(max(0, deadline - time.monotonic()))

@@ -1,0 +1,86 @@
+"""Lists a store's threads, newest first."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, get_args
+
+import msgspec
+from msgspec import Struct
+
+from stepstream.base.control import Status
+from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.tables import THREAD_COLUMNS, ThreadRow, row_from
+from stepstream.errors import GraphError, did_you_mean
+
+
+class ThreadInfo(Struct, frozen=True):
+    """One line of a store's list of threads. Times are seconds since 1970."""
+
+    thread: str
+    status: Status
+    running: bool
+    metadata: dict[str, Any]
+    checkpoint_id: int
+    created: float
+    updated: float
+    cursor: str
+    """Pass it as `after=` to list the threads that follow this one."""
+
+
+def metadata_text(metadata: Mapping[str, Any], option: str = "metadata") -> str:
+    """The JSON in which metadata is stored. Equal values always give the same text."""
+    try:
+        text = msgspec.json.encode(dict(metadata), order="sorted")
+        if isinstance(metadata, Mapping) and msgspec.json.decode(text) == metadata:
+            return text.decode()
+    except (TypeError, ValueError, RecursionError):
+        pass
+    raise GraphError(f"{option} must be a dict of JSON values: text, numbers, lists and the like.")
+
+
+def info_of(row: ThreadRow, running: bool) -> ThreadInfo:
+    metadata, cursor = msgspec.json.decode(row.metadata), f"{row.created!r}:{row.origin}"
+    return ThreadInfo(
+        row.thread, row.status, running, metadata, row.position, row.created, row.updated, cursor
+    )
+
+
+class Search:
+    """The threads that match `where` and come after the cursor `after`, a page at a time."""
+
+    def __init__(self, where: Mapping[str, Any], after: str | None, page: int) -> None:
+        metadata_text(where, "where")
+        self._wanted = dict(where)
+        self._page = page
+        self._conditions, self._parameters = ["(created, origin) < (?, ?)"], list[Any]()
+        if "status" in self._wanted:
+            if (status := self._wanted.pop("status")) not in get_args(Status):
+                raise GraphError(
+                    f"{status!r} is not a status. {did_you_mean(status, get_args(Status))}"
+                )
+            self._conditions.append("status = ?")
+            self._parameters.append(status)
+        for key, value in self._wanted.items():
+            # A test for the text that any database can make. It may also match a nested value.
+            self._conditions.append("replace(metadata, ?, '') <> metadata")
+            self._parameters.append(metadata_text({key: value})[1:-1])
+        try:
+            created, _, origin = (after or "inf:").partition(":")
+            self._after = (float(created), origin)
+        except (AttributeError, ValueError):
+            raise GraphError(
+                f"after must be the cursor of a listed thread, not {after!r}."
+            ) from None
+        self.is_done = False
+
+    def step(self, sql: Transaction, is_running: Callable[[ThreadRow], bool]) -> list[ThreadInfo]:
+        found = sql.run(
+            f"SELECT {', '.join(THREAD_COLUMNS)} FROM stepstream_threads "
+            f"WHERE {' AND '.join(self._conditions)} ORDER BY created DESC, origin DESC LIMIT ?",
+            *(*self._after, *self._parameters, self._page),
+        )
+        rows = list(map(row_from, found))
+        infos = [info_of(row, is_running(row)) for row in rows]
+        self.is_done = len(rows) < self._page
+        if rows:
+            self._after = (rows[-1].created, rows[-1].origin)
+        return [info for info in infos if self._wanted.items() <= info.metadata.items()]

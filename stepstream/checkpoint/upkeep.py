@@ -1,0 +1,78 @@
+"""Forking, pruning and deleting a thread, each inside one transaction."""
+
+import secrets
+import time
+
+from stepstream.checkpoint import tables
+from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.records import CHECKPOINT_KINDS
+from stepstream.checkpoint.tables import ThreadRow, to_column
+from stepstream.errors import ThreadConflictError
+
+
+def fork(sql: Transaction, source: str, at: int | None, target: str) -> None:
+    """Copy the log of `source` up to `at`. The copy shares nothing with it."""
+    rows = tables.find_rows(sql, [source, target])
+    if source not in rows:
+        raise tables.unknown_thread(source)
+    if target in rows:
+        raise ThreadConflictError(f"Thread {target!r} exists already. Fork to a new thread id.")
+    old = rows[source]
+    head = tables.load_head(sql, old, at)
+    now = time.time()
+    new = ThreadRow(target, secrets.token_hex(8), now, now, head.position, head.digest, head.status)
+    new.metadata, new.floor = head.metadata, old.floor
+    new.backlog, new.snapshot_size = old.backlog, old.snapshot_size
+    sql.run(
+        "INSERT INTO stepstream_log (thread, origin, position, kind, status, time, digest, body) "
+        "SELECT ?, ?, position, kind, status, time, digest, body FROM stepstream_log "
+        "WHERE origin = ? AND position <= ? ORDER BY position",
+        *(to_column(target), new.origin, old.origin, head.position),
+    )
+    sql.run(
+        "INSERT INTO stepstream_snapshots (origin, position, span, body) "
+        "SELECT ?, position, span, body FROM stepstream_snapshots "
+        "WHERE origin = ? AND position <= ?",
+        *(new.origin, old.origin, head.position),
+    )
+    tables.save(sql, [], [new])
+
+
+def keep_latest(sql: Transaction, row: ThreadRow, keep: int) -> None:
+    """Prune all that came before the thread's last `keep` checkpoints."""
+    for (position,) in sql.run(
+        "SELECT position FROM stepstream_log WHERE origin = ? AND position > 1 "
+        "AND kind IN (?, ?, ?) ORDER BY position DESC LIMIT 1 OFFSET ?",
+        *(row.origin, *CHECKPOINT_KINDS, keep - 1),
+    ):
+        prune(sql, row, position, time.time())
+
+
+def prune(sql: Transaction, row: ThreadRow, position: int, now: float) -> None:
+    """Replace the records up to `position` with one base record."""
+    head = tables.load_head(sql, row, position)
+    tables.add_marker(sql, row, "prune", head, now)
+    # In place: a follower must meet the base before the records after it, which keep their order.
+    sql.run(
+        "UPDATE stepstream_log SET kind = 'base', body = ? WHERE origin = ? AND position = ?",
+        *(head.seal(), row.origin, position),
+    )
+    drop_before(sql, row, position)
+    tables.save(sql, [], [row])
+
+
+def drop_before(sql: Transaction, row: ThreadRow, floor: int) -> None:
+    """Remove what the base record at `floor` stands for."""
+    row.floor = floor
+    sql.run("DELETE FROM stepstream_log WHERE origin = ? AND position < ?", row.origin, floor)
+    sql.run(
+        "DELETE FROM stepstream_snapshots WHERE origin = ? AND position <= ?", row.origin, floor
+    )
+
+
+def delete(sql: Transaction, row: ThreadRow, now: float) -> None:
+    """Remove all of a thread, leaving only a marker with its id for followers."""
+    tables.add_marker(sql, row, "delete", row, now)
+    sql.run("DELETE FROM stepstream_log WHERE origin = ? AND kind <> 'delete'", row.origin)
+    sql.run("DELETE FROM stepstream_snapshots WHERE origin = ?", row.origin)
+    sql.run("DELETE FROM stepstream_threads WHERE origin = ?", row.origin)

@@ -1,0 +1,140 @@
+"""Appends one run's records to its thread."""
+
+import itertools
+import secrets
+import time
+from collections import deque
+from collections.abc import Hashable
+from typing import Any
+
+from stepstream.base.control import Status
+from stepstream.base.loops import Loop
+from stepstream.checkpoint import tables
+from stepstream.checkpoint.claims import Claim, Commit, busy, is_running
+from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.head import Head
+from stepstream.checkpoint.records import Kind, Record, digest_of
+from stepstream.checkpoint.store import Store
+from stepstream.checkpoint.tables import ThreadRow
+
+_epochs = itertools.count(1)
+
+
+class Writer:
+    """The one writer of a thread: `open`, then `append` and `flush` as needed, then `close`.
+
+    Nothing is written, and other processes see no claim, until the first flush.
+    """
+
+    __slots__ = (
+        "_after",
+        "_flights",
+        "_loop",
+        "_origin",
+        "_started",
+        "_store",
+        "_unflushed",
+        "claim",
+        "committed",
+        "digest",
+        "failure",
+        "is_claimed",
+        "is_closed",
+        "metadata",
+        "position",
+        "size",
+        "unflushed_size",
+    )  # fmt: skip
+
+    def __init__(self, store: Store, thread: str, loop: Loop) -> None:
+        self._store = store
+        self._loop = loop
+        self.claim = Claim(store.lane, thread, next(_epochs))
+        self._origin = self.digest = self._after = ""
+        self._unflushed: list[Record] = []
+        self._flights: deque[tuple[Commit, int]] = deque()
+        self._started = False
+        self.is_claimed = self.is_closed = False
+        self.metadata = "{}"
+        self.position = 0
+        """That of the latest record appended."""
+        self.committed = 0
+        """That of the latest record known to be stored."""
+        self.size = self.unflushed_size = 0
+        self.failure: BaseException | None = None
+
+    async def open(self, reader: Hashable, is_new: bool = False) -> Any:
+        """What `reader` last cached for the thread if that is current, else its `Head`, or None."""
+        await self.claim.acquire(self._loop)
+        thread, store = self.claim.thread, self._store
+        digest, cached = store.heads.take(thread, reader)
+
+        def load(sql: Transaction) -> tuple[ThreadRow | None, Head | None]:
+            row = tables.find_row(sql, thread)
+            if row is not None and row.owner != sql.owner and is_running(sql, store.lane, row):
+                raise busy(thread)
+            return row, tables.load_head(sql, row) if row and row.digest != digest else None
+
+        row, head = (None, None) if is_new else await store.read(load)
+        if row is None:
+            self._origin = secrets.token_hex(8)
+            return None
+        self._origin, self.digest, self._after = row.origin, row.digest, row.digest
+        self.position = self.committed = row.position
+        self.metadata, self.size = row.metadata, row.snapshot_size + row.backlog
+        return head or cached
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether every flush has been waited for."""
+        return not self._flights
+
+    def remember(self, reader: Hashable, value: object) -> None:
+        """Cache `value` as what the thread stands for after the latest record."""
+        self._store.heads.put(self.claim.thread, reader, self.digest, value, self.size)
+
+    def append(self, kind: Kind, status: Status, body: bytes) -> Record:
+        self.position = position = self.position + 1
+        now = time.time()
+        self.digest = digest = digest_of(self.digest, position, kind, status, now, body)
+        record = Record(self.claim.thread, position, kind, status, now, self._origin, digest, body)
+        self._unflushed.append(record)
+        self.size += len(body)
+        self.unflushed_size += len(body)
+        return record
+
+    def flush(self, last: bool = False, reason: str | None = None) -> None:
+        """Start to store what was appended. The last flush also gives up the claim."""
+        if self.is_closed or (self._started and not self._unflushed and not last):
+            return
+        first, self._started, self.is_closed = not self._started, True, last
+        commit = Commit(self._loop, self.claim, self._after, self._unflushed, first, last, reason)
+        self._after, self._unflushed, self.unflushed_size = self.digest, [], 0
+        self.claim.stopping |= last
+        self._flights.append((commit, self.position))
+        self._store.lane.submit(commit)
+
+    async def wait(self, lag: int = 0) -> None:
+        """Wait until all but the last `lag` flushes are stored. Raises what the store did."""
+        flights = self._flights
+        if len(flights) > lag:
+            done = flights[-1 - lag][0].done
+            assert done is not None
+            await done.wait()
+        while flights and (done := flights[0][0].done) is not None and done.is_set():
+            commit, position = flights.popleft()
+            self.failure = self.failure or commit.error
+            if self.failure is None:
+                self.committed, self.is_claimed = position, True
+        if self.failure is not None:
+            raise self.failure
+
+    def close(self, reason: str | None = None) -> None:
+        """Start to store the rest and give up the thread. Before the first flush, store nothing."""
+        if self.failure is not None:
+            self._unflushed = []
+        if self._started:
+            self.flush(last=True, reason=reason)
+        else:
+            self.is_closed = True
+            self.claim.let_go()
