@@ -1,0 +1,115 @@
+"""Runs a graph of functions in supersteps, checkpoints each, and streams what happens."""
+
+from typing import TYPE_CHECKING
+
+from stepstream.base.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from stepstream.base.control import END, START, Codec, Command, Interrupt, Json, Resume, Send
+    from stepstream.channels.fields import Private
+    from stepstream.channels.reducers import Overwrite, Writes, keep_last
+    from stepstream.checkpoint.opening import open_store
+    from stepstream.engine.app import CompiledGraph
+    from stepstream.engine.builder import StateGraph
+    from stepstream.engine.result import Result
+    from stepstream.engine.retry import Retry
+    from stepstream.engine.runtime import Runtime, get_runtime
+    from stepstream.engine.stream import Stream
+    from stepstream.errors import (
+        GraphError,
+        NodeTimeoutError,
+        ResumeError,
+        StepLimitError,
+        StepstreamError,
+        StoreError,
+        ThreadConflictError,
+        UpdateError,
+    )
+    from stepstream.modes.json import to_json
+    from stepstream.modes.parts import (
+        CheckpointsPart,
+        CustomPart,
+        DebugEvent,
+        DebugPart,
+        ErrorPart,
+        Failure,
+        InterruptPart,
+        MessageChunk,
+        MessagesPart,
+        Mode,
+        StreamPart,
+        TaskEvent,
+        TasksPart,
+        UpdatesPart,
+        ValuesPart,
+    )
+
+__all__ = [
+    "END",
+    "START",
+    "CheckpointsPart",
+    "Codec",
+    "Command",
+    "CompiledGraph",
+    "CustomPart",
+    "DebugEvent",
+    "DebugPart",
+    "ErrorPart",
+    "Failure",
+    "GraphError",
+    "Interrupt",
+    "InterruptPart",
+    "Json",
+    "MessageChunk",
+    "MessagesPart",
+    "Mode",
+    "NodeTimeoutError",
+    "Overwrite",
+    "Private",
+    "Result",
+    "Resume",
+    "ResumeError",
+    "Retry",
+    "Runtime",
+    "Send",
+    "StateGraph",
+    "StepLimitError",
+    "StepstreamError",
+    "StoreError",
+    "Stream",
+    "StreamPart",
+    "TaskEvent",
+    "TasksPart",
+    "ThreadConflictError",
+    "UpdateError",
+    "UpdatesPart",
+    "ValuesPart",
+    "Writes",
+    "get_runtime",
+    "keep_last",
+    "open_store",
+    "to_json",
+]
+
+if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "stepstream.base.control": "END START Codec Command Interrupt Json Resume Send",
+            "stepstream.channels.fields": "Private",
+            "stepstream.channels.reducers": "Overwrite Writes keep_last",
+            "stepstream.checkpoint.opening": "open_store",
+            "stepstream.engine.app": "CompiledGraph",
+            "stepstream.engine.builder": "StateGraph",
+            "stepstream.engine.result": "Result",
+            "stepstream.engine.retry": "Retry",
+            "stepstream.engine.runtime": "Runtime get_runtime",
+            "stepstream.engine.stream": "Stream",
+            "stepstream.errors": "GraphError NodeTimeoutError ResumeError StepLimitError "
+            "StepstreamError StoreError ThreadConflictError UpdateError",
+            "stepstream.modes.json": "to_json",
+            "stepstream.modes.parts": "CheckpointsPart CustomPart DebugEvent DebugPart ErrorPart "
+            "Failure InterruptPart MessageChunk MessagesPart Mode StreamPart TaskEvent TasksPart "
+            "UpdatesPart ValuesPart",
+        },
+    )

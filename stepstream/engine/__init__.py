@@ -1,0 +1,1 @@
+"""The builder, the plan, the pure superstep, and the driver that runs, stores and emits."""

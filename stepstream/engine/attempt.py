@@ -1,0 +1,109 @@
+"""One attempt of a task, as the engine sees it. A node sees it through a `Runtime`."""
+
+from contextvars import ContextVar
+from typing import Any
+
+from stepstream.base.background import Background
+from stepstream.engine.deadline import Deadline
+from stepstream.engine.frame import Frame
+from stepstream.engine.plan import Outcome, Task
+from stepstream.errors import StepstreamError
+from stepstream.modes.parts import MessageChunk, MessagesPart, Part
+
+current_attempt: "ContextVar[Attempt | None]" = ContextVar("stepstream_attempt", default=None)
+
+
+class Handoff(BaseException):
+    """Ends a node with the `Command(parent=True)` of a graph that it called."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__()
+        self.outcome = outcome
+
+
+class Attempt:
+    """Most attempts use little of this, so the rest has its defaults on the class."""
+
+    is_over = False
+    is_abandoned = False
+    is_suspended = False
+    """An interrupt counts even if the node's code caught it."""
+    wants_pause = False
+    calls = 0
+    """How many graphs the node has called."""
+    deadlines: tuple[Deadline, ...] = ()
+    occurrences: dict[tuple[str, str], int] | None = None
+    messages: "dict[str, Attempt | None] | None" = None
+    """The messages that it streamed, each with its author, or None once it is discarded."""
+    inner_messages: "dict[str, Attempt | None] | None" = None
+    """Those of the finished tasks of its subgraphs."""
+    tasks: set[Background] | None = None
+    """What it started in the background: nested streams, and calls from its threads."""
+    blame: dict[int, tuple[BaseException, Part[None]]] | None = None
+    """Where the exceptions of its subgraphs came from."""
+
+    def __init__(self, frame: Frame, task: Task, index: int, number: int) -> None:
+        self.frame = frame
+        self.task = task
+        self.index = index
+        self.number = number
+        self.step = step = frame.progress.at.step + 1
+        self.id = f"{frame.prefix}{step}:{task.label}"
+
+    @property
+    def address(self) -> tuple[int, ...]:
+        return (*self.frame.address, self.step, self.index)
+
+    def part(self, cls: Any, data: Any) -> Any:
+        """A part of class `cls` that comes from this attempt."""
+        return cls(data, self.frame.namespace, self.task.node.name, self.id, self.number, self.step)
+
+    def over(self) -> StepstreamError:
+        how = "was cancelled, failed or timed out" if self.is_abandoned else "has ended"
+        return StepstreamError(f"{self.task.node.who} {how}, so its Runtime can no longer be used.")
+
+    def owned_tasks(self) -> set[Background]:
+        return self.__dict__.setdefault("tasks", set())  # type: ignore[no-any-return]
+
+    async def stop_tasks(self) -> None:
+        tasks = list(self.tasks or ())
+        for task in tasks:
+            task.cancel()
+        for task in tasks:
+            await task.stop()
+
+    def count(self, call: str, key: str, by: int = 1) -> int:
+        """Count one more use of `key` in `call`, and return how many came before."""
+        if self.occurrences is None:
+            self.occurrences = {}
+        before = self.occurrences.get((call, key), 0)
+        self.occurrences[call, key] = before + by
+        return before
+
+    def put_chunk(self, chunk: MessageChunk) -> None:
+        """Emit a piece of a message. A message is discarded only once, whoever asks."""
+        if self.messages is None:
+            self.messages = {}
+        is_discard = chunk.kind == "discard"
+        if not is_discard or self.messages.get(chunk.message_id, self) is not None:
+            self.messages[chunk.message_id] = None if is_discard else self
+            self.frame.put(self.part(MessagesPart, chunk))
+
+    def keep_messages(self) -> None:
+        """Its messages stand, unless the attempt above has all its work undone."""
+        owner = self.frame.owner
+        if owner is not None:
+            if owner.inner_messages is None:
+                owner.inner_messages = {}
+            owner.inner_messages.update(self.inner_messages or ())
+            owner.inner_messages.update(self.messages or ())
+        self.messages = self.inner_messages = None
+
+
+def discard(messages: "dict[str, Attempt | None] | None") -> None:
+    """Withdraw each of `messages` that still stands."""
+    for message_id, author in (messages or {}).items():
+        if author is not None:
+            author.frame.put(author.part(MessagesPart, MessageChunk(message_id, "", "discard")))
+    if messages:
+        messages.clear()

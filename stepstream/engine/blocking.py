@@ -1,0 +1,118 @@
+"""A compiled graph's calls in blocking form.
+
+Each one runs its async twin on an event loop in another thread, so it works whether or not the
+calling thread has a loop running, as a notebook's has. Inside a plain `def` node that is the run's
+own loop, which makes the called graph a subgraph.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Generic, Self, TypeVar, Unpack, cast
+
+from stepstream.base.background import block_on
+from stepstream.base.loops import running_loop
+from stepstream.base.threads import BackgroundLoop
+from stepstream.engine.app import CompiledGraph, Goto
+from stepstream.engine.attempt import current_attempt
+from stepstream.engine.options import RunOptions
+from stepstream.engine.result import Result
+from stepstream.engine.runtime import block_in
+from stepstream.engine.stream import Stream
+from stepstream.errors import StepstreamError
+from stepstream.modes.parts import StreamPart
+
+T = TypeVar("T")
+StateT = TypeVar("StateT")
+
+_runner = BackgroundLoop("stepstream-sync")
+
+
+def block(work: Callable[[], Awaitable[T]], name: str) -> T:
+    """Wait for `work`, the async form of the call `name`. Ctrl-C stops it first."""
+    attempt = current_attempt.get()
+    if attempt is not None and (not attempt.is_over or attempt.is_abandoned):
+        return block_in(attempt, work, name)
+    loop, here = _runner.loop, running_loop()
+    if here is not None and here.token is loop.token:
+        raise StepstreamError(f"This code runs on an event loop. Use `await {name}(...)`.")
+    return block_on(loop, work)
+
+
+class BlockingStream(Generic[StateT]):
+    """A `Stream` for `with` and `for`. Leaving either one stops the run."""
+
+    def __init__(self, stream: Stream[StateT]) -> None:
+        self._stream = stream
+        self._is_entered = False
+
+    @property
+    def thread(self) -> str | None:
+        return self._stream.thread
+
+    @property
+    def result(self) -> Result[StateT]:
+        return self._stream.result
+
+    def pause(self) -> None:
+        self._stream.pause()
+
+    def __enter__(self) -> Self:
+        block(self._stream.__aenter__, "app.stream")
+        self._is_entered = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_entered = False
+        feed = self._stream.feed
+        if feed is not None and not feed.pipe.is_ended:
+            block_on(feed.loop, self._stream.aclose)
+
+    def __iter__(self) -> Iterator[StreamPart[StateT]]:
+        return self if self._is_entered else self._bare()
+
+    def _bare(self) -> Iterator[StreamPart[StateT]]:
+        with self:
+            yield from self
+
+    def __next__(self) -> StreamPart[StateT]:
+        feed = self._stream.feed
+        if feed is not None and feed.pipe.parts:
+            # A deque is safe across threads, so only an empty buffer costs a trip to the loop.
+            part = feed.pipe.parts.popleft()
+        else:
+            part = block(partial(anext, self._stream, None), "app.stream")
+        if part is None:
+            raise StopIteration
+        return cast("StreamPart[StateT]", part)
+
+
+class BlockingGraph(Generic[StateT]):
+    """`app.sync`. See `CompiledGraph` for what each call does."""
+
+    def __init__(self, app: CompiledGraph[StateT]) -> None:
+        self._app = app
+
+    def stream(self, input: Any, **options: Unpack[RunOptions]) -> BlockingStream[StateT]:
+        return BlockingStream(self._app.stream(input, **options))
+
+    def invoke(self, input: Any, **options: Unpack[RunOptions]) -> Result[StateT]:
+        return block(partial(self._app.invoke, input, **options), "app.invoke")
+
+    def get_state(
+        self, thread: str, at: int | None = None, namespace: Sequence[str] = ()
+    ) -> Result[StateT]:
+        return block(partial(self._app.get_state, thread, at, namespace), "app.get_state")
+
+    def history(
+        self, thread: str, before: int | None = None, limit: int | None = None
+    ) -> Iterator[Result[StateT]]:
+        listing = self._app.history(thread, before, limit)
+        return iter(partial(block, partial(anext, listing, None), "app.history"), None)
+
+    def update_state(
+        self, thread: str, update: Any = None, goto: Goto | None = None
+    ) -> Result[StateT]:
+        return block(partial(self._app.update_state, thread, update, goto), "app.update_state")
+
+    def fork(self, thread: str, at: int | None = None, to: str | None = None) -> Result[StateT]:
+        return block(partial(self._app.fork, thread, at, to), "app.fork")

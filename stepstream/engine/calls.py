@@ -1,0 +1,60 @@
+"""Gives every kind of node one way to be called: with its input and its attempt."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from stepstream.base.threads import to_thread
+from stepstream.channels.hints import Scope, reachable_classes
+from stepstream.engine.attempt import Attempt
+from stepstream.engine.plan import Call, Node, Plan
+from stepstream.engine.runtime import Runtime
+from stepstream.engine.signatures import command_targets, is_async, read_signature
+from stepstream.engine.subgraph import run_as_node
+
+
+def node_from(name: str, body: Any, on_failure: Any, scope: Scope) -> tuple[Node, list[Any]]:
+    """A node with no edges yet, and the annotations of its input."""
+    who = f"Node {name!r}"
+    hints = []
+    if isinstance(body, Plan):
+        node = Node(name, who, partial(run_as_node, body), subgraph=body)
+    else:
+        signature = read_signature(body, who, scope)
+        node = Node(name, who, _as_call(body, signature.takes_runtime))
+        if (targets := command_targets(signature.returns)) is not None:
+            node.goes_to = frozenset(targets)
+        if signature.input is not Any:
+            hints = reachable_classes([signature.input], scope)
+    if on_failure is not None:
+        signature = read_signature(on_failure, f"The on_failure of {name!r}", scope, "state, error")
+        node.on_failure = partial(_recover, on_failure, signature.takes_runtime)
+    return node, hints
+
+
+def _as_call(function: Callable[..., Any], takes_runtime: bool) -> Call:
+    if not is_async(function):
+        if takes_runtime:
+            return lambda state, attempt: _in_thread(attempt, function, state, Runtime(attempt))
+        return lambda state, attempt: _in_thread(attempt, function, state)
+    if takes_runtime:
+        return lambda state, attempt: function(state, Runtime(attempt))
+    return lambda state, _: function(state)
+
+
+async def _in_thread(attempt: Attempt, function: Callable[..., Any], *args: Any) -> Any:
+    returned = await to_thread(attempt.frame.run.loop, function, *args)
+    is_wrapper = type(returned) is not dict and inspect.isawaitable(returned)
+    return await returned if is_wrapper else returned  # as a lambda around an async function gives
+
+
+async def _recover(
+    function: Callable[..., Any],
+    takes_runtime: bool,
+    state: Any,
+    attempt: Attempt,
+    error: Exception,
+) -> Any:
+    args = (state, error, Runtime(attempt)) if takes_runtime else (state, error)
+    return await (function(*args) if is_async(function) else _in_thread(attempt, function, *args))

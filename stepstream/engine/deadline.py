@@ -1,0 +1,39 @@
+"""A timeout whose clock can be stopped."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class Deadline:
+    """Cancels `scope` after `seconds`, not counting the time for which it is held."""
+
+    __slots__ = ("_holds", "_left", "_now", "scope")
+
+    def __init__(self, seconds: float) -> None:
+        from anyio import CancelScope, current_time
+
+        self._now = current_time
+        self._holds = 0
+        self._left = seconds
+        self.scope = CancelScope(deadline=current_time() + seconds)
+
+    def hold(self) -> None:
+        if not self._holds:
+            self._left, self.scope.deadline = self.scope.deadline - self._now(), float("inf")
+        self._holds += 1
+
+    def release(self) -> None:
+        self._holds -= 1
+        if not self._holds:
+            self.scope.deadline = self._now() + self._left
+
+
+@contextmanager
+def held(deadlines: Iterable[Deadline]) -> Iterator[None]:
+    for deadline in deadlines:
+        deadline.hold()
+    try:
+        yield
+    finally:
+        for deadline in deadlines:
+            deadline.release()

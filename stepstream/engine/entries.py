@@ -1,0 +1,136 @@
+"""Describes a barrier or a task's outcome as an entry for the log.
+
+`checkpoint.head` folds these entries, and must see the same sources that they were made with.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from stepstream.channels.checks import NOTHING
+from stepstream.channels.frozen import OPAQUE, FrozenList, shared_prefix
+from stepstream.channels.isolation import traits_of
+from stepstream.channels.merge import MergeError
+from stepstream.channels.reducers import Overwrite, each_write
+from stepstream.channels.schema import Values
+from stepstream.checkpoint.bodies import Barrier, Result, Target, Write
+from stepstream.checkpoint.codec import Packer, Unstorable
+from stepstream.checkpoint.delta import Delta
+from stepstream.checkpoint.ops import Op, Same
+from stepstream.engine.frame import Frame
+from stepstream.engine.plan import Outcome, Task
+from stepstream.engine.step import Checkpoint, Progress
+from stepstream.errors import UpdateError
+
+_NO_SOURCES: Mapping[Any, Any] = {}
+
+
+def _bare(write: Any) -> Any:
+    return write.value if type(write) is Overwrite else write
+
+
+def _between(delta: Delta, old: Any, new: Any, field: str, at_fault: Iterable[int]) -> Op:
+    try:
+        return delta.between(old, new)
+    except Unstorable as error:
+        raise MergeError(
+            f"Field {field!r} cannot be stored: {error}.", list(at_fault)
+        ) from error.__cause__
+
+
+def result_entry(frame: Frame, index: int, outcome: Outcome, with_goto: bool) -> Result:
+    progress, packer = frame.progress, frame.packer
+    child = progress.children.get(index, _NO_SOURCES).get(0)
+    writes = []
+    for name, written in outcome.update.items():
+        delta = Delta(packer, _handed(child, name) if isinstance(child, Progress) else None)
+        old = progress.stored.get(name, NOTHING)
+        appends = type(old) is FrozenList and name in frame.plan.schema.reducers
+        for write in each_write(written):
+            value = _bare(write)
+            # New items for a list seldom have anything in common with its old ones.
+            is_apart = appends and not (type(value) is FrozenList and shared_prefix(old, value))
+            op = _between(delta, NOTHING if is_apart else old, value, name, [index])
+            writes.append(Write(name, op, value is not write))
+    if not with_goto and not outcome.parent:
+        return Result(index, writes)
+    goto = _targets(packer, outcome.goto, progress.stored)
+    return Result(index, writes, goto, outcome.follow_edges, outcome.pause, outcome.parent)
+
+
+def _handed(child: Progress, name: str) -> Mapping[int, Any]:
+    if not child.exact or name not in child.handed or name not in child.stored:
+        return _NO_SOURCES
+    return dict(enumerate(map(_bare, child.handed[name] or [child.stored[name]])))
+
+
+def _targets(packer: Packer, tasks: Sequence[Task], sources: Mapping[Any, Any]) -> list[Target]:
+    targets, delta = [], None
+    for task in tasks:
+        if task.arg is NOTHING:
+            targets.append(Target(task.node.name))
+            continue
+        delta = delta or Delta(packer, sources, reach=4 * len(tasks) + 64)
+        try:
+            targets.append(
+                Target(task.node.name, delta.between(NOTHING, task.arg), packer.pack(task.key))
+            )
+        except Unstorable as error:
+            raise UpdateError(
+                f"The argument of a Send to {task.node.name!r} cannot be stored: {error}."
+            ) from error.__cause__
+    return targets
+
+
+def changes_of(
+    frame: Frame, values: Values, outcomes: Sequence[Outcome], also_written: Iterable[str] = ()
+) -> dict[str, Op]:
+    """How `values` differs from what is stored, where it can in terms of the outcomes' writes."""
+    progress = frame.progress
+    stored = progress.stored
+    writes: dict[str, list[Any]] = {name: [] for name in also_written}
+    for outcome in outcomes:
+        for name, written in () if outcome.parent else outcome.update.items():
+            writes.setdefault(name, []).extend(map(_bare, each_write(written)))
+    changes = {}
+    for name in writes if stored is progress.at.values else values:
+        old, new = stored.get(name, NOTHING), values[name]
+        if new is old and not (name in writes and traits_of(new) & OPAQUE):
+            continue
+        sources = dict(enumerate(writes.get(name, ()))) if progress.exact else None
+        writers = (i for i, outcome in enumerate(outcomes) if name in outcome.update)
+        op = _between(Delta(frame.packer, sources), old, new, name, writers)
+        if type(op) is not Same:
+            changes[name] = op
+    return changes
+
+
+def barrier_entry(
+    frame: Frame,
+    reached: Checkpoint,
+    changes: dict[str, Op],
+    reason: str | None = None,
+    senders: Sequence[Outcome] = (),
+) -> Barrier:
+    """`senders` are the outcomes whose jumps the log holds already."""
+    sources: Mapping[Any, Any] = reached.values
+    if senders and frame.progress.exact:
+        sent = (t.arg for outcome in senders for t in outcome.goto if t.arg is not NOTHING)
+        sources = {**sources, **dict(enumerate(sent))}
+    tasks = _targets(frame.packer, reached.tasks, sources)
+    joins = {key: sorted(arrived) for key, arrived in reached.joins.items()}
+    return Barrier(frame.path, reached.step, changes, tasks, None, joins, reason)
+
+
+def entering_entry(frame: Frame, reached: Checkpoint) -> Barrier:
+    """A subgraph's first barrier, in terms of its parent's state and its `Send`'s argument."""
+    assert frame.owner is not None
+    outer, arg = frame.owner.frame.progress, frame.owner.task.arg
+    sources: dict[Any, Any] = {n: v for n, v in outer.stored.items() if not traits_of(v) & OPAQUE}
+    if arg is not NOTHING and outer.exact:
+        sources[0] = arg
+    # A node's subgraph takes whole fields, so the items of the parent's lists need no index.
+    delta = Delta(frame.packer, sources, reach=float("inf") if frame.path[-1][1] else 64)
+    changes = {n: _between(delta, NOTHING, value, n, ()) for n, value in reached.values.items()}
+    barrier = barrier_entry(frame, reached, changes)
+    barrier.collect = sorted(frame.collect)
+    return barrier

@@ -1,0 +1,151 @@
+"""A run, and the frame in which each of its graphs executes."""
+
+from collections.abc import Iterable
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from stepstream.base.loops import Loop
+from stepstream.engine.deadline import Deadline, held
+from stepstream.engine.options import Options
+from stepstream.engine.outcome import Above
+from stepstream.engine.plan import Around, Outcome, Plan
+from stepstream.engine.step import Progress
+from stepstream.modes.parts import DebugEvent, DebugPart, Part, UpdatesPart, ValuesPart
+from stepstream.modes.pipe import Outlet
+
+if TYPE_CHECKING:
+    from stepstream.engine.attempt import Attempt
+    from stepstream.engine.recorder import Recorder
+
+_SLICE_SECONDS = 0.001
+NO_MODES: frozenset[str] = frozenset()
+
+
+class Suspended(BaseException):
+    """Unwinds a task that has to wait for an answer or a pause. Not an `Exception`, on purpose."""
+
+
+class Run:
+    """What all the graphs of one run share."""
+
+    recorder: "Recorder | None" = None
+    is_stopping = False
+    is_pausing = False
+    reason: str | None = None
+    """Why the run paused, if it did."""
+    blocked: frozenset[tuple[int, ...]] | set[tuple[int, ...]] = frozenset()
+    """The addresses of the tasks that still wait for an answer, and need not run to ask again."""
+    done: dict[str, tuple[Any, int]] | None = None
+    """What `rt.once` has returned in this run, during the root's step in progress."""
+
+    def __init__(self, loop: Loop, options: Options) -> None:
+        self.loop = loop
+        self.options = options
+        self.due = monotonic() + _SLICE_SECONDS
+        """Once the clock passes this, the run must `breathe`."""
+
+    async def breathe(self) -> None:
+        """Let other tasks run, and be cancelled if that is due."""
+        await self.loop.checkpoint()
+        if self.is_stopping:
+            await self.loop.event().wait()  # the cancellation is on its way
+        self.due = monotonic() + _SLICE_SECONDS
+
+    def stop(self) -> None:
+        """Start nothing more, and let the next run on the thread wait for this one's end."""
+        self.is_stopping, self.due = True, float("-inf")
+        if self.recorder is not None:
+            self.recorder.writer.claim.stopping = True
+
+
+class Frame:
+    """One graph as it executes in a run: the root, or a subgraph of the attempt `owner`."""
+
+    progress: Progress
+    owner: "Attempt | None" = None
+    above: Above | None = None
+    namespace: tuple[str, ...] = ()
+    prefix = ""
+    """Starts the ids of its tasks."""
+    path: tuple[tuple[int, int], ...] = ()
+    address: tuple[int, ...] = ()
+    collect: Iterable[str] = ()
+    """The fields whose every write goes back to the parent."""
+    deadlines: tuple[Deadline, ...] = ()
+    """Those of the attempts above."""
+    inner_modes = NO_MODES
+    """The modes that its subgraphs emit."""
+    can_pause = True
+    """False inside a node's own code, which would have to run again."""
+    taken = 0
+    """How many steps it has begun in this run."""
+    packer: Any = None
+
+    def __init__(
+        self,
+        run: Run,
+        plan: Plan,
+        outlet: Outlet | None,
+        modes: frozenset[str],
+        context: Any,
+        around: tuple[Around, ...],
+    ) -> None:
+        self.run = run
+        self.plan = plan
+        self.outlet = outlet
+        self.modes = modes
+        self.context = context
+        self.around = around
+        self.blame: dict[int, tuple[BaseException, Part[None]]] = {}
+        """For each exception that has left the frame, by id, where it came from."""
+
+    def put(self, part: Part[Any]) -> None:
+        """Emit a part of a mode in `modes`, now. Whoever calls this must soon `drain`."""
+        assert self.outlet is not None
+        self.outlet.put(part)
+
+    def report(self, part: Part[Any]) -> None:
+        """Emit a part that tells of the latest record, once that is as durable as the run asks."""
+        assert self.outlet is not None
+        if (recorder := self.run.recorder) is None:
+            self.outlet.put(part)
+        else:
+            recorder.report(self.outlet, part)
+
+    def report_values(self) -> None:
+        at = self.progress.at
+        self.report(ValuesPart(self.plan.schema.show(at.values), self.namespace, step=at.step))
+
+    def report_update(self, attempt: "Attempt", outcome: Outcome) -> None:
+        plan = self.above[0] if outcome.parent and self.above else self.plan
+        name = attempt.task.node.name
+        data = {name: plan.schema.show_update(outcome.update)}
+        self.report(
+            UpdatesPart(data, self.namespace, name, attempt.id, attempt.number, attempt.step)
+        )
+
+    def debug(self, event: Any, step: int, node: str | None = None, **detail: Any) -> None:
+        self.put(DebugPart(DebugEvent(event, detail), self.namespace, node, step=step))
+
+    def accuse(self, error: BaseException, where: Part[None], what: str) -> None:
+        """Note on `error`, and for the error part, where it came from."""
+        inside = f" of subgraph {'/'.join(where.namespace)!r}" if where.namespace else ""
+        note = f"Raised by {what} in step {where.step}{inside}."
+        if note not in getattr(error, "__notes__", ()):
+            error.add_note(note)
+        self.blame[id(error)] = (error, where)
+
+    async def room(self, deadlines: tuple[Deadline, ...]) -> None:
+        """Wait for a place in the outlet, with the clocks of `deadlines` stopped."""
+        assert self.outlet is not None
+        if not deadlines:
+            await self.outlet.room()
+            return
+        with held(deadlines):
+            await self.outlet.room()
+
+    async def drain(self) -> None:
+        """Wait until the reader has caught up with what was put."""
+        assert self.outlet is not None
+        await self.room(self.deadlines)
+        self.outlet.admit()

@@ -1,0 +1,107 @@
+"""The ways in which a run takes up a thread: new input, `None`, `Resume`, and `update_state`."""
+
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Any
+
+from stepstream.base.control import Resume
+from stepstream.channels.admit import admit
+from stepstream.channels.reducers import Overwrite
+from stepstream.checkpoint.head import Head
+from stepstream.checkpoint.threads import metadata_text
+from stepstream.engine.driver import ask_router, pause_reason
+from stepstream.engine.frame import Frame
+from stepstream.engine.memory import check_answers
+from stepstream.engine.outcome import fields_of, input_of, tasks_for
+from stepstream.engine.recorder import Recorder
+from stepstream.engine.restore import Restorer
+from stepstream.engine.step import Checkpoint, Progress, in_order, restart, salvage, written
+from stepstream.errors import ResumeError
+
+Found = Head | Checkpoint | None
+
+
+async def open_thread(frame: Frame, recorder: Recorder, given: Any, is_new: bool) -> str | None:
+    """Bring `frame` to its first barrier, and claim the thread. Returns a reason to pause there."""
+    options = frame.run.options
+    if options.metadata is not None:
+        metadata_text(options.metadata)
+    found = await recorder.open(is_new)
+    if options.metadata:  # first, so that every checkpoint of a new thread, and its forks, have it
+        recorder.describe(frame, options.metadata)
+    if given is None or type(given) is Resume:
+        _go_on(frame, recorder, found, given)
+        reason = "steps" if options.steps == 0 and frame.progress.at.tasks else None
+    else:
+        reason = _start(frame, recorder, found, given)
+    await recorder.commit()
+    return reason
+
+
+def _progress(
+    frame: Frame, recorder: Recorder, found: Found, go_on: bool, replaced: Collection[str] = ()
+) -> Progress:
+    if isinstance(found, Head):
+        restorer = Restorer(recorder.thread, frame.packer)
+        return restorer.progress(frame.plan, found.root, None, replaced, go_on)
+    progress = Progress(found or Checkpoint(0, frame.plan.schema.with_defaults({})))
+    if found is not None:
+        progress.stored = found.values
+    return progress
+
+
+def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> str | None:
+    if recorder.memory.open and not frame.run.options.abandon:
+        raise ResumeError(
+            f"Thread {recorder.thread!r} is waiting for an answer. Send Resume({{id: answer}}), "
+            "or pass abandon=True to drop the question and start afresh."
+        )
+    frame.progress = progress = _progress(frame, recorder, found, go_on=False)
+    values, void = salvage(frame.plan, progress)
+    update = input_of(frame.plan, given, values)
+    values = written(frame.plan, values, update, "The input")
+    reached = restart(frame.plan, progress.at, values, partial(ask_router, frame))
+    reason = pause_reason(frame, (), reached, False)
+    recorder.restart(frame, "input", reached, void, update, reason)
+    progress.move_to(reached, reason)
+    return reason
+
+
+def _go_on(frame: Frame, recorder: Recorder, found: Found, resume: Resume | None) -> None:
+    if found is None:
+        raise ResumeError(
+            f"The store has no thread {recorder.thread!r} to continue. Check the thread id, "
+            "or start it with an input such as {}."
+        )
+    frame.progress = _progress(frame, recorder, found, go_on=True)
+    Restorer(recorder.thread, frame.packer).complete(frame.plan, frame.progress.at.values)
+    answers = {}
+    if resume is not None:
+        answers = check_answers(resume.answers, recorder.memory, recorder.packer, recorder.thread)
+        recorder.answer(frame, answers)
+    frame.run.blocked = recorder.blocked(answers)
+
+
+async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any) -> None:
+    """Write `given` to the thread. With `goto`, those tasks take the place of the pending ones."""
+    plan, who = frame.plan, "update_state"
+    found = await recorder.open(is_new=False)
+    given = fields_of(plan, given)
+    # A value that is replaced whole is not loaded, which is how one that no longer fits is mended.
+    replaced = [
+        name
+        for name, value in (given.items() if isinstance(given, Mapping) else ())
+        if name not in plan.schema.reducers or type(value) is Overwrite
+    ]
+    frame.progress = progress = _progress(frame, recorder, found, goto is None, replaced)
+    values, void = (progress.at.values, []) if goto is None else salvage(plan, progress)
+    update = admit(plan.schema, given, values, who)
+    values = written(plan, values, update, who)
+    if goto is None:
+        recorder.amend(frame, values, update)
+        progress.at = Checkpoint(progress.at.step, values, progress.at.tasks, progress.at.joins)
+    else:
+        reached = Checkpoint(progress.at.step, values, in_order(tasks_for(plan, goto, who)))
+        recorder.restart(frame, "update", reached, void, update)
+        progress.move_to(reached)
+    await recorder.commit(last=True)

@@ -1,0 +1,142 @@
+"""Reads a thread without running it: its state at any record, and its history."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from stepstream.base.control import Interrupt
+from stepstream.base.listing import Listing
+from stepstream.channels.isolation import thaw
+from stepstream.checkpoint import claims, tables
+from stepstream.checkpoint.codec import Packer, Unpacker
+from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.head import Head, Scope
+from stepstream.checkpoint.history import Rewind
+from stepstream.checkpoint.store import Store
+from stepstream.checkpoint.tables import ThreadRow
+from stepstream.engine.memory import interrupts_of
+from stepstream.engine.plan import Plan
+from stepstream.engine.restore import Restorer, packer_of
+from stepstream.engine.result import Result, unfinished
+from stepstream.errors import ResumeError, did_you_mean
+
+_Loaded = tuple[ThreadRow, Head, str | None]
+
+
+class ThreadReader:
+    """Reads threads as states of `plan`. Without a plan, a state is a dict, as is each model."""
+
+    def __init__(self, store: Store, plan: Plan | None = None) -> None:
+        self._store = store
+        self._plan = plan
+        self._packer = Packer() if plan is None else packer_of(plan)
+
+    async def _load(self, thread: str, at: int | None) -> _Loaded | None:
+        def load(sql: Transaction) -> _Loaded | None:
+            if (row := tables.find_row(sql, thread)) is None:
+                return None
+            head = tables.load_head(sql, row, at)
+            if head.position < row.position:
+                return row, head, None
+            is_running = claims.is_running(sql, self._store.lane, row)
+            return row, head, "running" if is_running else row.reason
+
+        await self._store.settled(thread)
+        return await self._store.read(load)
+
+    async def state(
+        self, thread: str, at: int | None = None, namespace: Sequence[str] | str = ()
+    ) -> Result[Any]:
+        if (loaded := await self._load(thread, at)) is None:
+            if at is not None or namespace:
+                raise tables.unknown_thread(thread)
+            return Result(self._new_state, "new", 0, thread)
+        _, head, reason = loaded
+        path = (namespace,) if isinstance(namespace, str) else tuple(namespace)
+        return self._result(thread, head, reason, path)
+
+    def history(
+        self, thread: str, before: int | None = None, limit: int | None = None
+    ) -> Listing[Result[Any]]:
+        rewind: Rewind | None = None
+
+        async def next_page() -> list[Result[Any]]:
+            nonlocal rewind
+            if rewind is None:
+                if (loaded := await self._load(thread, before)) is None:
+                    return []
+                row, head, reason = loaded
+                rewind = Rewind(row, head.checkpoint)
+                if before is None:
+                    return [self._result(thread, head, reason, lazy=True)]
+            while not rewind.is_done:
+                if heads := await self._store.read(rewind.step):
+                    return [self._result(thread, head, None, lazy=True) for head in heads]
+            return []
+
+        return Listing(next_page, limit)
+
+    def _new_state(self) -> Any:
+        if self._plan is None:
+            return {}
+        schema = self._plan.schema
+        values = schema.with_defaults({})
+        return None if schema.missing(values) else schema.plain(values)
+
+    def _result(
+        self,
+        thread: str,
+        head: Head,
+        reason: str | None,
+        namespace: tuple[str, ...] = (),
+        lazy: bool = False,
+    ) -> Result[Any]:
+        plan, scope = self._plan, head.root
+        for name in namespace:
+            plan, scope = self._below(thread, plan, scope, name)
+        make_state = partial(self._state, thread, plan, scope)
+        if not lazy:
+            make_state = partial(lambda state: state, make_state())
+        if not scope.tasks:
+            return Result(make_state, "completed", scope.step, thread, head.position)
+        nodes = unfinished([task.node for task in scope.tasks], scope.results)
+        interrupts: tuple[Interrupt, ...] = tuple(
+            interrupt
+            for interrupt in interrupts_of(head.memory, self._packer)
+            if interrupt.namespace[: len(namespace)] == namespace
+        )
+        if interrupts:
+            return Result(
+                make_state, "waiting", scope.step, thread, head.position, nodes, interrupts
+            )
+        reason = reason or scope.reason or "stopped"
+        return Result(make_state, "paused", scope.step, thread, head.position, nodes, (), reason)
+
+    def _state(self, thread: str, plan: Plan | None, scope: Scope) -> Any:
+        if plan is None:
+            unpack = Unpacker(self._packer, lenient=True).unpack
+            return {name: thaw(unpack(value)) for name, value in scope.values.items()}
+        restorer = Restorer(thread, self._packer)
+        values = plan.schema.with_defaults(restorer.values(plan, scope))
+        return plan.schema.plain(restorer.complete(plan, values))
+
+    def _below(
+        self, thread: str, plan: Plan | None, scope: Scope, name: str
+    ) -> tuple[Plan | None, Scope]:
+        """The subgraph in progress that `name`, one item of a namespace, stands for."""
+        found: dict[str, tuple[Plan | None, Scope]] = {}
+        named = sum(task.arg is None for task in scope.tasks)
+        for index, calls in scope.children.items():
+            task = scope.tasks[index]
+            key = index - named if task.key is None else Unpacker(self._packer).unpack(task.key)
+            label = task.node if task.arg is None else f"{task.node}:{key}"
+            node = plan.nodes.get(task.node) if plan else None
+            for call, child in calls.items():
+                inner = node.subgraph if node and not call else None
+                found[f"{label}#{call}" if call > 1 else label] = (inner, child)
+        if name not in found:
+            raise ResumeError(
+                f"Thread {thread!r} has no subgraph {name!r} in progress at that checkpoint. "
+                f"{did_you_mean(name, found)} One that has finished can be read with at=."
+            )
+        return found[name]

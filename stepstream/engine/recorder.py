@@ -1,0 +1,258 @@
+"""Writes a run to its thread's log, and holds back the parts that must wait for a commit."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from msgspec import json, msgpack
+
+from stepstream.base.control import Status
+from stepstream.channels.frozen import OPAQUE
+from stepstream.channels.isolation import traits_of
+from stepstream.channels.schema import Values
+from stepstream.checkpoint.bodies import (
+    Address,
+    Answer,
+    Answers,
+    Barrier,
+    Finished,
+    Once,
+    Question,
+    Void,
+)
+from stepstream.checkpoint.codec import Packer
+from stepstream.checkpoint.head import Head, Memory, Scope
+from stepstream.checkpoint.records import Kind
+from stepstream.checkpoint.store import Store
+from stepstream.checkpoint.threads import metadata_text
+from stepstream.checkpoint.writer import Writer
+from stepstream.engine import entries
+from stepstream.engine.frame import Frame
+from stepstream.engine.plan import Outcome
+from stepstream.engine.restore import Restorer, packer_of
+from stepstream.engine.step import Checkpoint, Progress
+from stepstream.errors import ResumeError, StepstreamError
+from stepstream.modes.parts import CheckpointsPart, DebugEvent, DebugPart, Part
+from stepstream.modes.pipe import Outlet
+
+_ASYNC_LAG = 32  # commits
+_EXIT_BACKLOG = 64 * 1024 * 1024  # bytes
+
+_encode = msgpack.Encoder().encode
+
+
+def _tasks_over(address: Address) -> Iterable[Address]:
+    """The address of a task, and those of the tasks that it runs inside."""
+    return (address[:end] for end in range(2, len(address) + 1, 3))
+
+
+class Recorder:
+    """Each method that adds a record changes nothing if it raises. Call `settle` afterwards."""
+
+    refusal: ResumeError | None = None
+    """An answer that a node found not to fit. The run raises it once it has stopped."""
+
+    def __init__(self, store: Store, root: Frame, thread: str) -> None:
+        self.thread = thread
+        self.writer = Writer(store, thread, root.run.loop)
+        self.packer = root.packer = packer_of(root.plan)
+        self.memory = Memory()
+        self.salt = ""
+        """The digest of the record that began the root's step. It sets threads' ids apart."""
+        self._root_plan, self._outlet, self._modes = root.plan, root.outlet, root.modes
+        self._durability = root.run.options.durability
+        self._has_tasks = self._is_blank = False
+        self._asked: dict[Address, set[str]] = {}
+        self._outbox: deque[tuple[int, Outlet, Part[Any]]] = deque()
+
+    @property
+    def status(self) -> Status:
+        if self._is_blank:
+            return "new"
+        return "waiting" if self.memory.open else "paused" if self._has_tasks else "completed"
+
+    async def open(self, is_new: bool) -> Head | Checkpoint | None:
+        """Become the thread's writer. Returns its head, or the barrier at which it last ended."""
+        found: Head | Checkpoint | None = await self.writer.open(self._root_plan, is_new)
+        self._is_blank = found is None
+        self._has_tasks = isinstance(found, Head) and bool(found.root.tasks)
+        if isinstance(found, Head):
+            self.memory, self.salt = found.memory, found.began
+            for question in self.memory.open.values():
+                self._index(question)
+        return found
+
+    def packer_below(self, frame: Frame) -> Packer:
+        return packer_of(frame.plan, frame.packer)
+
+    def restore_child(self, frame: Frame, scope: Scope) -> Progress:
+        restorer = Restorer(self.thread, frame.packer)
+        progress = restorer.progress(frame.plan, scope, frame.above and frame.above[0])
+        restorer.complete(frame.plan, progress.at.values)
+        return progress
+
+    def restart(
+        self,
+        frame: Frame,
+        kind: Kind,
+        reached: Checkpoint,
+        void: list[int],
+        written: Iterable[str],
+        reason: str | None = None,
+    ) -> None:
+        """Record a barrier that drops what was pending, and keeps the results not in `void`."""
+        results = frame.progress.results
+        kept = [results[index] for index in sorted(results.keys() - set(void))]
+        changes = entries.changes_of(frame, reached.values, kept, written)
+        barrier = entries.barrier_entry(frame, reached, changes, reason)
+        if void:
+            self.void(frame, void)
+        self._barrier(frame, kind, barrier, reached)
+
+    def amend(self, frame: Frame, values: Values, written: Iterable[str]) -> None:
+        """Record a change to the state that leaves the step in progress as it is."""
+        changes = entries.changes_of(frame, values, (), written)
+        self._is_blank = False
+        self._append(frame, "update", Barrier((), frame.progress.at.step, changes, None))
+        frame.progress.stored = values
+
+    def enter(self, frame: Frame, reached: Checkpoint) -> None:
+        self._barrier(frame, "enter", entries.entering_entry(frame, reached), reached)
+
+    def step(
+        self,
+        frame: Frame,
+        reached: Checkpoint,
+        outcomes: Sequence[Outcome],
+        is_lone: bool,
+        reason: str | None,
+    ) -> None:
+        result = entries.result_entry(frame, 0, outcomes[0], with_goto=False) if is_lone else None
+        changes = entries.changes_of(frame, reached.values, outcomes)
+        barrier = entries.barrier_entry(
+            frame, reached, changes, reason, () if is_lone else outcomes
+        )
+        if result is not None:
+            barrier.result, result.withdrawn = result, self._withdraw(frame, 0)
+        self._barrier(frame, "substep" if frame.path else "step", barrier, reached)
+
+    def _barrier(self, frame: Frame, kind: Kind, barrier: Barrier, reached: Checkpoint) -> None:
+        if not frame.path:
+            self._has_tasks, self._is_blank = bool(reached.tasks), False
+            if self.memory.open or self.memory.answers or self.memory.done:
+                self.memory, self._asked = Memory(), {}
+        self._append(frame, kind, barrier, reached.step)
+        if not frame.path:
+            self.salt = self.writer.digest
+        frame.progress.stored = reached.values
+
+    def finished(self, frame: Frame, index: int, outcome: Outcome) -> None:
+        result = entries.result_entry(frame, index, outcome, with_goto=True)
+        result.withdrawn = self._withdraw(frame, index)
+        self._append(frame, "result", Finished(frame.path, result))
+
+    def void(self, frame: Frame, tasks: list[int]) -> None:
+        self._append(frame, "void", Void(frame.path, tasks))
+
+    def ask(self, frame: Frame, question: Question) -> None:
+        self.memory.ask(question)
+        self._index(question)
+        self._append(frame, "interrupt", question)
+
+    def answer(self, frame: Frame, answers: dict[str, Answer]) -> None:
+        self.memory.answer(answers)
+        self._append(frame, "answer", Answers(answers))
+
+    def remember(self, frame: Frame, once: Once) -> None:
+        self.memory.done[once.id] = once
+        self._append(frame, "once", once)
+
+    def describe(self, frame: Frame, metadata: Mapping[str, Any]) -> None:
+        """Add `metadata` to the thread's."""
+        text = metadata_text({**json.decode(self.writer.metadata), **metadata})
+        if text != self.writer.metadata:
+            self._append(frame, "metadata", text.encode(), step=0)
+
+    def blocked(self, answered: Iterable[str]) -> set[Address]:
+        """The tasks that have a question open, and none among those just `answered`."""
+        open_ids, answered = self.memory.open.keys(), set(answered)
+        return {
+            task
+            for task, ids in self._asked.items()
+            if not open_ids.isdisjoint(ids) and answered.isdisjoint(ids)
+        }
+
+    def _index(self, question: Question) -> None:
+        for task in _tasks_over(question.address):
+            self._asked.setdefault(task, set()).add(question.id)
+
+    def _withdraw(self, frame: Frame, index: int) -> list[str]:
+        """Close the questions of a task that has finished without their answers."""
+        if not self._asked:
+            return []
+        asked = self._asked.pop((*frame.address, frame.progress.at.step + 1, index), ())
+        return sorted(id for id in asked if self.memory.open.pop(id, None))
+
+    def _append(self, frame: Frame, kind: Kind, entry: Any, step: int | None = None) -> None:
+        if self.writer.is_closed:
+            raise StepstreamError(f"The run on thread {self.thread!r} has ended.")
+        body = entry if type(entry) is bytes else _encode(entry)
+        record = self.writer.append(kind, self.status, body)
+        if self._outlet is None or self._modes.isdisjoint(("checkpoints", "debug")):
+            return
+        if step is None:
+            step = frame.progress.at.step + (kind != "update")
+        if "checkpoints" in self._modes:  # from every depth, or a replica would meet a gap
+            self.report(self._outlet, CheckpointsPart(record, frame.namespace, step=step))
+        if "debug" in frame.modes and "debug" in self._modes:
+            detail = {"kind": kind, "position": record.position, "bytes": len(body)}
+            self.report(
+                self._outlet, DebugPart(DebugEvent("store", detail), frame.namespace, step=step)
+            )
+
+    def report(self, outlet: Outlet, part: Part[Any]) -> None:
+        """Emit `part`, which tells of the latest record, once that is durable enough."""
+        writer = self.writer
+        waits = self._durability == "sync" or not writer.is_claimed
+        if self._outbox or (
+            waits and (writer.committed < writer.position or not writer.is_claimed)
+        ):
+            self._outbox.append((writer.position, outlet, part))
+        else:
+            outlet.put(part)
+
+    async def settle(self, on_block: Callable[[], None] | None = None, last: bool = False) -> None:
+        """Wait for as much of the log as the durability asks. The `last` time, for all."""
+        if last or self._durability == "sync" or self.writer.unflushed_size > _EXIT_BACKLOG:
+            if on_block is not None:
+                on_block()
+            await self.commit(last)
+        elif self._durability == "async":
+            self.writer.flush()
+            await self.writer.wait(_ASYNC_LAG)
+
+    async def commit(self, last: bool = False) -> None:
+        """Store all that was recorded. If this is cancelled, the write still goes ahead."""
+        writer, outbox = self.writer, self._outbox
+        writer.flush(last)
+        try:
+            await writer.wait()
+        finally:
+            while outbox and outbox[0][0] <= writer.committed and writer.is_claimed:
+                _, outlet, part = outbox.popleft()
+                outlet.put(part)
+
+    async def close(self, root: Frame, reason: str | None) -> None:
+        """Store the rest, and give up the thread. Waits for that even in a cancelled scope."""
+        self.writer.close(reason)
+        if not self.writer.is_idle:
+            from anyio import CancelScope
+
+            with CancelScope(shield=True):
+                await self.commit()
+        progress = getattr(root, "progress", None)
+        if self.writer.is_claimed and self.writer.failure is None and progress is not None:
+            at = progress.at
+            is_at_rest = not self._has_tasks and progress.stored is at.values
+            if is_at_rest and not any(traits_of(value) & OPAQUE for value in at.values.values()):
+                self.writer.remember(self._root_plan, at)

@@ -1,0 +1,161 @@
+"""Turns a thread's head, as the log has it, into live progress for today's graph.
+
+The graph may have changed since the thread was stored. Whatever no longer fits is an error that
+names it, raised before anything is written.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from stepstream.channels.checks import NOTHING
+from stepstream.channels.hints import reachable_classes
+from stepstream.channels.isolation import freeze
+from stepstream.channels.reducers import Overwrite, Writes
+from stepstream.channels.schema import Update, Values
+from stepstream.checkpoint.bodies import Result, Target, Write
+from stepstream.checkpoint.codec import Packer, Unpacker, Unstorable
+from stepstream.checkpoint.head import Scope, value_of
+from stepstream.engine.plan import Outcome, Plan, Task
+from stepstream.engine.step import Checkpoint, Progress, in_order
+from stepstream.errors import ResumeError, did_you_mean
+
+
+def packer_of(plan: Plan, outer: Packer | None = None) -> Packer:
+    """The packer for the classes that `plan` can store, on top of those of the graph above it."""
+    key = (Packer, outer)
+    if key not in plan.cache:
+        classes = [entry for entry in plan.types if isinstance(entry, type)]
+        types = [*plan.types, *reachable_classes([*plan.hints, *classes])]
+        plan.cache[key] = Packer(types) if outer is None else outer.extended(types)
+    packer: Packer = plan.cache[key]
+    return packer
+
+
+class Restorer:
+    """Restores the scopes of one thread."""
+
+    def __init__(self, thread: str, packer: Packer) -> None:
+        self._thread = thread
+        self._unpacker = Unpacker(packer)
+
+    def _error(self, what: str) -> ResumeError:
+        return ResumeError(f"Thread {self._thread!r} {what}")
+
+    def _unpack(self, packed: Any, what: str) -> Any:
+        try:
+            return freeze(self._unpacker.unpack(packed))
+        except Unstorable as error:
+            raise self._error(f"has {what} that no longer fits: {error}.") from error.__cause__
+
+    def values(self, plan: Plan, scope: Scope, replaced: Collection[str] = ()) -> dict[str, Any]:
+        """The stored values, but for those to be `replaced`. A removed field stays in the log."""
+        values = {}
+        for name, field in plan.schema.fields.items():
+            if name in scope.values and name not in replaced:
+                values[name] = self._unpack(scope.values[name], f"a value in field {name!r}")
+                if misfit := field.misfit(values[name]):
+                    raise self._error(
+                        f"has a value in field {name!r} that no longer fits: {misfit}. "
+                        "Widen the field's type, or replace the value with update_state."
+                    )
+        return values
+
+    def complete(self, plan: Plan, values: Values) -> Values:
+        for name in plan.schema.missing(values):
+            raise self._error(
+                f"was stored without the field {name!r}, which has no default. "
+                "Give it one, or set it with update_state."
+            )
+        return values
+
+    def progress(
+        self,
+        plan: Plan,
+        scope: Scope,
+        above: Plan | None = None,
+        replaced: Collection[str] = (),
+        go_on: bool = True,
+    ) -> Progress:
+        """Unless it is to `go_on`, only the state and the finished tasks' updates have to fit."""
+        stored = self.values(plan, scope, replaced)
+        values = plan.schema.with_defaults(stored)
+        if go_on:
+            tasks = in_order(self._tasks(plan, scope.tasks))
+            progress = Progress(Checkpoint(scope.step, values, tasks, self._joins(plan, scope)))
+            self._pending(progress, plan, scope, above)
+        else:
+            progress = Progress(Checkpoint(scope.step + bool(scope.tasks), values))
+            for index, result in scope.results.items():
+                writes = [write for write in result.writes if write.field in plan.schema.fields]
+                progress.results[index] = Outcome(self._update(plan, writes))
+        progress.exact = self._unpacker.exact
+        if progress.exact:
+            progress.stored = values if len(stored) == len(values) else stored
+        return progress
+
+    def _pending(self, progress: Progress, plan: Plan, scope: Scope, above: Plan | None) -> None:
+        progress.reason = scope.reason
+        for index, result in scope.results.items():
+            progress.results[index] = self._outcome(
+                above if result.parent and above else plan, result
+            )
+        progress.exits = [self._outcome(above, result) for result in scope.exits if above]
+        for name, writes in scope.handed.items():
+            progress.handed[name] = [self._write(write) for write in writes]
+        for index, calls in scope.children.items():
+            # A called graph is restored when the node calls it: only then is its plan known.
+            children: dict[int, Any] = dict(calls)
+            subgraph = progress.at.tasks[index].node.subgraph
+            if 0 in children and subgraph is not None:
+                children[0] = self.progress(subgraph, calls[0], plan)
+                self.complete(subgraph, children[0].at.values)
+            progress.children[index] = children
+
+    def _tasks(self, plan: Plan, targets: Iterable[Target]) -> list[Task]:
+        tasks = []
+        for target in targets:
+            if (node := plan.nodes.get(target.node)) is None:
+                raise self._error(
+                    f"has work pending for node {target.node!r}, which the graph no longer has. "
+                    f"{did_you_mean(target.node, plan.nodes)} Put the node back, send new input, "
+                    "or choose another with update_state(goto=)."
+                )
+            what = f"an argument for node {node.name!r}"
+            arg = NOTHING if target.arg is None else self._unpack(value_of(target.arg), what)
+            label = node.name if target.arg is None else ""
+            tasks.append(Task(node, label, arg, self._unpacker.unpack(target.key)))
+        return tasks
+
+    def _joins(self, plan: Plan, scope: Scope) -> dict[str, frozenset[str]]:
+        for key in scope.joins.keys() - plan.joins.keys() if scope.tasks else ():
+            raise self._error(
+                f"is waiting at the join {key}, which the graph no longer has. "
+                "Put it back, send new input, or choose a node with update_state(goto=)."
+            )
+        return {key: frozenset(arrived) for key, arrived in scope.joins.items()}
+
+    def _write(self, write: Write) -> Any:
+        value = self._unpack(value_of(write.op), f"an update to field {write.field!r}")
+        return Overwrite(value) if write.overwrite else value
+
+    def _update(self, plan: Plan, writes: Iterable[Write]) -> Update:
+        gathered: dict[str, list[Any]] = {}
+        for write in writes:
+            field, value = plan.schema.fields.get(write.field), self._write(write)
+            if field is not None and field.reducer is None and type(value) is Overwrite:
+                value = value.value
+            misfit = (
+                "the field is gone" if field is None else not field.reducer and field.misfit(value)
+            )
+            if misfit:
+                raise self._error(
+                    f"has an update to field {write.field!r} that no longer fits: {misfit}."
+                )
+            gathered.setdefault(write.field, []).append(value)
+        return {
+            n: made[0] if len(made) == 1 else Writes(tuple(made)) for n, made in gathered.items()
+        }
+
+    def _outcome(self, plan: Plan, result: Result) -> Outcome:
+        update, goto = self._update(plan, result.writes), tuple(self._tasks(plan, result.goto))
+        return Outcome(update, goto, result.follow_edges, result.pause, result.parent)

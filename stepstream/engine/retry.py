@@ -1,0 +1,69 @@
+"""When, and after how long, a failed node is tried again."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from stepstream.errors import GraphError, StepstreamError
+
+_PROGRAMMING_ERRORS = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    ImportError,
+    LookupError,
+    NameError,
+    NotImplementedError,
+    RecursionError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+
+
+def is_transient(error: Exception) -> bool:
+    """Whether another attempt could end differently: `error` is not a fault in the program."""
+    if isinstance(error, ExceptionGroup):
+        return all(map(is_transient, error.exceptions))
+    if isinstance(error, StepstreamError):
+        return error.retryable
+    return not isinstance(error, _PROGRAMMING_ERRORS)
+
+
+def is_seconds(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0
+
+
+class Retry(Struct, frozen=True):
+    """Try a node up to `attempts` times in all, waiting `delay` seconds and then twice as long.
+
+    `on` is an exception class, a tuple of them, or a function that says whether to try again.
+    """
+
+    attempts: int = 3
+    delay: float = 0.5
+    max_delay: float = 60.0
+    on: type[Exception] | tuple[type[Exception], ...] | Callable[[Exception], bool] = is_transient
+
+    def __post_init__(self) -> None:
+        if type(self.attempts) is not int or self.attempts < 1:
+            raise GraphError(f"Retry's attempts counts the first, so cannot be {self.attempts!r}.")
+        if not is_seconds(self.delay) or not is_seconds(self.max_delay):
+            raise GraphError("Retry's delay and max_delay must be seconds, 0 or more.")
+        if not callable(self.on) and not isinstance(self.on, tuple):
+            raise GraphError(
+                "Retry's on must be an exception class, a tuple of them, or a function."
+            )
+
+    def wait_after(self, attempt: int, error: Exception) -> float | None:
+        """The seconds to wait once attempt number `attempt` has raised `error`. None to give up."""
+        import random
+
+        wanted = isinstance(error, self.on) if isinstance(self.on, type | tuple) else self.on(error)
+        if attempt >= self.attempts or not wanted:
+            return None
+        backoff = (
+            self.delay * 2.0 ** min(attempt - 1, 64) * (1 + random.SystemRandom().random() / 4)
+        )
+        asked = getattr(error, "retry_after", None)  # as a server's Retry-After header gives it
+        return max(min(backoff, self.max_delay), asked if asked and is_seconds(asked) else 0)

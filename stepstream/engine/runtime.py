@@ -1,0 +1,229 @@
+"""What a node can ask of the run that it is in."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from functools import partial
+from time import monotonic
+from typing import Any, Generic, Literal, NoReturn, TypeVar, overload
+
+from stepstream.base.background import block_on
+from stepstream.base.loops import running_loop
+from stepstream.base.threads import to_thread
+from stepstream.channels.frozen import ATOMS
+from stepstream.channels.isolation import thaw
+from stepstream.engine.attempt import Attempt, current_attempt
+from stepstream.engine.signatures import is_async
+from stepstream.errors import GraphError, StepstreamError, did_you_mean
+from stepstream.modes.parts import CustomPart, MessageChunk
+
+T = TypeVar("T")
+EmitMode = Literal["custom", "messages"]
+
+
+class Runtime:
+    """A task's handle on its run. It is a node's second parameter, or from `get_runtime`."""
+
+    __slots__ = ("_attempt",)
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+
+    @property
+    def context(self) -> Any:
+        """The run's `context=`. It is never stored or streamed."""
+        return self._attempt.frame.context
+
+    @property
+    def thread(self) -> str | None:
+        return self._attempt.frame.run.options.thread
+
+    @property
+    def node(self) -> str:
+        return self._attempt.task.node.name
+
+    @property
+    def namespace(self) -> tuple[str, ...]:
+        return self._attempt.frame.namespace
+
+    @property
+    def step(self) -> int:
+        return self._attempt.step
+
+    @property
+    def task_id(self) -> str:
+        """Unique in the thread, and the same when the task is retried or resumed."""
+        return self._attempt.id
+
+    @property
+    def attempt(self) -> int:
+        """From 1."""
+        return self._attempt.number
+
+    @property
+    def steps_left(self) -> int:
+        """How many more steps `max_steps` allows after this one."""
+        frame = self._attempt.frame
+        return frame.plan.max_steps - frame.taken
+
+    @property
+    def sync(self) -> "BlockingRuntime":
+        """The same calls in blocking form, for a plain `def` node."""
+        return BlockingRuntime(self._attempt)
+
+    async def emit(self, data: Any, mode: EmitMode | None = None) -> None:
+        """Send `data` to the reader, and wait if the stream's buffer is full.
+
+        A `MessageChunk` goes to the messages mode, and anything else to custom. If this is
+        cancelled while it waits for room, nothing is sent.
+        """
+        attempt = self._attempt
+        frame = attempt.frame
+        if monotonic() > frame.run.due:
+            await frame.run.breathe()
+        if mode is None:
+            mode = "messages" if type(data) is MessageChunk else "custom"
+        elif mode != "custom" and (mode != "messages" or type(data) is not MessageChunk):
+            raise _wrong_mode(attempt, mode)
+        if attempt.is_over:
+            raise attempt.over()
+        if mode not in frame.modes or (outlet := frame.outlet) is None:
+            return
+        if len(outlet.parts) >= outlet.capacity:
+            await frame.room(attempt.deadlines or frame.deadlines)
+            if attempt.is_over:
+                outlet.admit()
+                raise attempt.over()
+        if mode == "messages":
+            attempt.put_chunk(data)
+            return
+        if type(data) not in ATOMS:
+            try:  # noqa: SIM105 - `suppress` would cost more than the rest of this call
+                data = thaw(data)  # the node may go on to change it
+            except RecursionError:
+                pass  # it refers to itself, so it goes as it is
+        node = attempt.task.node.name
+        outlet.put(
+            CustomPart(data, frame.namespace, node, attempt.id, attempt.number, attempt.step)
+        )
+
+    @overload
+    def interrupt(self, key: str, value: Any = None, *, answer: type[T]) -> Awaitable[T]: ...
+    @overload
+    def interrupt(self, key: str, value: Any = None, *, answer: Any = ...) -> Awaitable[Any]: ...
+    def interrupt(self, key: str, value: Any = None, *, answer: Any = Any) -> Awaitable[Any]:
+        """Ask the caller a question, and stop the run until it is answered with `Resume`.
+
+        The node then runs again from its top, and this call gives the answer, of type `answer`.
+        """
+        from stepstream.engine.memory import ask
+
+        return _Question(partial(ask, self._attempt, key, value, answer))
+
+    @overload
+    async def once(
+        self, key: str, fn: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any
+    ) -> T: ...
+    @overload
+    async def once(self, key: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
+    async def once(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call `fn` and store its result. When the task runs again, give that result instead.
+
+        A plain function runs in a worker thread. If this is cancelled before `fn` has returned,
+        nothing is stored.
+        """
+        from stepstream.engine.memory import Effect
+
+        with Effect(self._attempt, key, fn) as effect:
+            if not effect.is_done:
+                call = partial(fn, *args, **kwargs)
+                result = call() if is_async(fn) else await to_thread(effect.loop, call)
+                await effect.store(await result if inspect.isawaitable(result) else result)
+        return effect.result()
+
+
+def _wrong_mode(attempt: Attempt, mode: str) -> GraphError:
+    who = attempt.task.node.who
+    if mode == "messages":
+        return GraphError(f"{who} must emit a MessageChunk to the messages mode.")
+    choices = ("custom", "messages")
+    return GraphError(f"{who} cannot emit to the mode {mode!r}. {did_you_mean(mode, choices)}")
+
+
+class _Question(Generic[T]):
+    """Without `await`, a coroutine would be true, and `if rt.interrupt(...)` would approve."""
+
+    def __init__(self, ask: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._ask = ask
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._ask().__await__()
+
+    def __bool__(self) -> NoReturn:
+        raise GraphError(
+            "rt.interrupt must be awaited. In a plain def node, call rt.sync.interrupt."
+        )
+
+
+class BlockingRuntime:
+    """`Runtime`'s calls for code in a worker thread. Once its task is abandoned, each raises."""
+
+    __slots__ = ("_attempt",)
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+
+    def emit(self, data: Any, mode: EmitMode | None = None) -> None:
+        block_in(self._attempt, partial(Runtime(self._attempt).emit, data, mode), "rt.emit")
+
+    @overload
+    def interrupt(self, key: str, value: Any = None, *, answer: type[T]) -> T: ...
+    @overload
+    def interrupt(self, key: str, value: Any = None, *, answer: Any = ...) -> Any: ...
+    def interrupt(self, key: str, value: Any = None, *, answer: Any = Any) -> Any:
+        ask = partial(Runtime(self._attempt).interrupt, key, value, answer=answer)
+        return block_in(self._attempt, ask, "rt.interrupt")
+
+    @overload
+    def once(
+        self, key: str, fn: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any
+    ) -> T: ...
+    @overload
+    def once(self, key: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
+    def once(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        from stepstream.engine.memory import Effect
+
+        attempt = self._attempt
+        if is_async(fn):
+            return block_in(
+                attempt, partial(Runtime(attempt).once, key, fn, *args, **kwargs), "rt.once"
+            )
+        _refuse_on_loop(attempt, "rt.once")
+        with Effect(attempt, key, fn) as effect:
+            if not effect.is_done:  # in this thread, whose connections and locks `fn` may use
+                block_in(attempt, partial(effect.store, fn(*args, **kwargs)), "rt.once")
+        return effect.result()
+
+
+def _refuse_on_loop(attempt: Attempt, name: str) -> None:
+    loop = running_loop()
+    if loop is not None and loop.token is attempt.frame.run.loop.token:
+        raise StepstreamError(
+            f"{attempt.task.node.who} made a blocking call on the event loop, which would "
+            f"stop it. Use `await {name}(...)` instead of its sync form."
+        )
+
+
+def block_in(attempt: Attempt, work: Callable[[], Awaitable[T]], name: str) -> T:
+    """From one of an attempt's threads, run `work` on the run's loop while the attempt lasts."""
+    _refuse_on_loop(attempt, name)
+    if attempt.is_over:
+        raise attempt.over()
+    return block_on(attempt.frame.run.loop, work, attempt.owned_tasks())
+
+
+def get_runtime() -> Runtime:
+    """The Runtime of the task that is running the calling code, however deep in its calls."""
+    attempt = current_attempt.get()
+    if attempt is None:
+        raise StepstreamError("get_runtime() works only in code that a node has called.")
+    return Runtime(attempt)

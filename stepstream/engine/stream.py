@@ -1,0 +1,214 @@
+"""A run as its reader sees it.
+
+The run has a task of its own, so no cancel scope of ours is ever open in the reader's task. That
+task refers only to a `Feed`. It does not refer to the reader's iterator, whose loss is therefore
+the sign that a bare `async for` was left.
+"""
+
+from collections.abc import AsyncIterator
+from contextvars import copy_context
+from typing import Any, Generic, Self, TypeVar
+
+from stepstream.base.background import Background
+from stepstream.base.loops import Loop, current_loop, running_loop
+from stepstream.engine.execution import Execution
+from stepstream.engine.options import needs_store
+from stepstream.engine.result import Result
+from stepstream.errors import GraphError, StepstreamError
+from stepstream.modes.parts import ErrorPart, Failure, InterruptPart, Part, StreamPart
+from stepstream.modes.pipe import Pipe
+
+StateT = TypeVar("StateT")
+
+
+class Feed(Generic[StateT]):
+    """The run's task, and the pipe from it."""
+
+    def __init__(self, execution: Execution[StateT], loop: Loop) -> None:
+        self.execution = execution
+        self.loop = loop
+        self.pipe = Pipe(loop, max(execution.options.buffer, 1))
+        self.started = loop.event()
+        self.result: Result[StateT] | None = None
+        self.error: BaseException | None = None
+        self.is_stopped = self.is_exhausted = False
+        execution.prepare(loop, self.pipe)
+        self._task = Background(loop, self._execute, self._end, copy_context())
+        if execution.caller is not None:
+            execution.caller.owned_tasks().add(self._task)
+
+    def _execute(self) -> Any:
+        return self.execution.execute(self.started.set)
+
+    def _end(self, error: BaseException | None) -> None:
+        execution = self.execution
+        if execution.caller is not None:
+            execution.caller.owned_tasks().discard(self._task)
+        if isinstance(error, self.loop.cancelled):
+            error = None if self.is_stopped else StepstreamError("The run's task was cancelled.")
+        self.error = error
+        if execution.has_started:
+            self.result = result = execution.result()
+            if isinstance(error, Exception):
+                self.pipe.put(self._error_part(error))
+            elif error is None and result.status != "completed" and not self.is_stopped:
+                last = InterruptPart(
+                    result.interrupts, step=result.step, next=result.next, reason=result.reason
+                )
+                self.pipe.put(last)
+        self.started.set()
+        self.pipe.end()
+
+    def _error_part(self, error: Exception) -> ErrorPart:
+        frame = self.execution.frame
+        _, at = frame.blame.get(
+            id(error), (None, Part(None, frame.namespace, step=frame.progress.at.step))
+        )
+        namespace = at.namespace[len(frame.namespace) :]
+        return ErrorPart(
+            Failure.of(error, at.node), namespace, at.node, at.task, at.attempt, at.step
+        )
+
+    def raise_error(self) -> None:
+        error, self.error = self.error, None
+        if error is not None:
+            raise error
+
+    def stop(self) -> None:
+        """Have the run stop. Safe in a finalizer, from any thread."""
+        if self.is_stopped or self.pipe.is_ended:
+            return
+        self.is_stopped = True
+        if self.execution.caller is None:
+            self.execution.frame.run.stop()
+        here = running_loop()
+        if here is not None and here.token is self.loop.token:
+            self._task.cancel()
+        else:
+            self.loop.post(self._task.cancel)
+
+    async def close(self) -> None:
+        """Stop the run, and wait until every async task of it has ended."""
+        self.stop()
+        await self._task.stop()
+        self.pipe.parts.clear()
+        if not isinstance(self.error, Exception):  # Ctrl-C, or an interrupt below a node
+            self.raise_error()
+        self.error = None
+
+
+class Reader(Generic[StateT]):
+    """Takes a feed's parts. When it is dropped, the run stops."""
+
+    __slots__ = ("_feed", "_parts", "_pipe", "_stops_on_cancel")
+
+    def __init__(self, feed: Feed[StateT], stops_on_cancel: bool) -> None:
+        self._feed = feed
+        self._pipe = feed.pipe
+        self._parts = feed.pipe.parts
+        self._stops_on_cancel = stops_on_cancel
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> StreamPart[StateT]:
+        if not self._parts:
+            try:
+                is_readable = await self._pipe.readable()
+            except BaseException:
+                if self._stops_on_cancel:
+                    self._feed.stop()
+                raise
+            if not is_readable:
+                self._feed.is_exhausted = True
+                self._feed.raise_error()
+                raise StopAsyncIteration
+        part: StreamPart[StateT] = self._parts.popleft()
+        if self._pipe.writers:
+            self._pipe.admit()
+        return part
+
+    def __del__(self) -> None:
+        self._feed.stop()
+
+
+class Stream(Generic[StateT]):
+    """The parts of one run, which starts when the stream is entered or first read.
+
+    Leaving `async with` stops the run and waits for its async tasks. Inside the block, a
+    cancelled read loses nothing and stops nothing. In a bare `async for`, `break` or a
+    cancellation stops the run.
+    """
+
+    __slots__ = ("__weakref__", "_execution", "_is_pausing", "_reader", "feed")
+
+    def __init__(self, execution: Execution[StateT]) -> None:
+        self._execution = execution
+        self._reader: Reader[StateT] | None = None
+        self._is_pausing = False
+        self.feed: Feed[StateT] | None = None
+
+    @property
+    def thread(self) -> str | None:
+        """The run's thread, which is known before it starts."""
+        return self._execution.options.thread
+
+    @property
+    def result(self) -> Result[StateT]:
+        """Where the run ended."""
+        if self.feed is None or self.feed.result is None:
+            raise StepstreamError("A stream has a result only once its run has started and ended.")
+        return self.feed.result
+
+    def pause(self) -> None:
+        """Have the run pause at its next barrier. The stream then ends with an interrupt part."""
+        if self._execution.caller is not None:
+            raise GraphError(
+                "A graph that a node calls cannot be paused alone. Pause the outer stream."
+            )
+        if self.thread is None:
+            raise needs_store("pause()")
+        self._is_pausing = True
+        if self.feed is not None:
+            self._execution.frame.run.is_pausing = True
+
+    def _start(self) -> Feed[StateT]:
+        if self.feed is not None:
+            raise StepstreamError(
+                "A stream can be read only once. Call app.stream again for a new run."
+            )
+        self.feed = Feed(self._execution, current_loop())
+        if self._is_pausing:
+            self.pause()
+        return self.feed
+
+    async def __aenter__(self) -> Self:
+        feed = self._start()
+        self._reader = Reader(feed, stops_on_cancel=False)
+        try:
+            await feed.started.wait()
+            if not self._execution.has_started:
+                feed.raise_error()
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Stop the run, and wait until every async task of it has ended."""
+        if self.feed is not None:
+            self.feed.is_exhausted = True
+            await self.feed.close()
+
+    def __aiter__(self) -> AsyncIterator[StreamPart[StateT]]:
+        if self._reader is not None and self.feed is not None and not self.feed.is_exhausted:
+            return self._reader
+        return Reader(self._start(), stops_on_cancel=True)
+
+    async def __anext__(self) -> StreamPart[StateT]:
+        if self._reader is None:
+            self._reader = Reader(self._start(), stops_on_cancel=True)
+        return await self._reader.__anext__()

@@ -1,0 +1,185 @@
+"""Graphs inside graphs: a node that is a graph, and a graph that a node calls."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from stepstream.channels.admit import admit
+from stepstream.channels.checks import NOTHING
+from stepstream.channels.reducers import Overwrite, Reducer, Writes, each_write
+from stepstream.channels.schema import Values
+from stepstream.engine.attempt import Attempt, Handoff
+from stepstream.engine.driver import ask_router, drive
+from stepstream.engine.frame import NO_MODES, Frame, Suspended
+from stepstream.engine.options import Options
+from stepstream.engine.outcome import fields_of, input_of
+from stepstream.engine.plan import Outcome, Plan
+from stepstream.engine.step import Checkpoint, Progress, restart, written
+from stepstream.errors import UpdateError
+from stepstream.modes.pipe import Pipe, Tee
+
+
+def shared_fields(parent: Plan, child: Plan) -> list[str]:
+    """The fields that `child` hands back to `parent`."""
+    fields, private = child.schema.fields, child.schema.private
+    return [name for name in fields if name in parent.schema.fields and name not in private]
+
+
+def frame_below(attempt: Attempt, plan: Plan, call: int) -> Frame:
+    parent, task = attempt.frame, attempt.task
+    around = parent.around + tuple(a for a in plan.around if a not in parent.around)
+    outlet = parent.outlet
+    frame = Frame(parent.run, plan, outlet, parent.inner_modes, parent.context, around)
+    suffix = f"#{call}" if call > 1 else ""
+    frame.owner, frame.above = attempt, (parent.plan, task.node, parent.progress.at.values)
+    frame.namespace, frame.prefix = (
+        (*parent.namespace, task.label + suffix),
+        f"{attempt.id}{suffix}/",
+    )
+    frame.path, frame.address = (*parent.path, (attempt.index, call)), (*attempt.address, call)
+    frame.deadlines = attempt.deadlines or parent.deadlines
+    frame.inner_modes = parent.inner_modes
+    frame.can_pause = parent.can_pause and not call
+    frame.packer = parent.packer
+    frame.blame = attempt.blame = frame.blame if attempt.blame is None else attempt.blame
+    return frame
+
+
+async def _enter(frame: Frame, starting_values: Callable[[], Values]) -> None:
+    """Give a subgraph's frame the progress that it had made, or else its first barrier."""
+    assert frame.owner is not None
+    (index, call), recorder = frame.path[-1], frame.run.recorder
+    children = frame.owner.frame.progress.children
+    progress = children.get(index, {}).get(call)
+    if progress is None:
+        values = starting_values()
+        frame.progress = progress = Progress(Checkpoint(0, values))
+        reached = restart(frame.plan, progress.at, values, partial(ask_router, frame))
+        if recorder is not None:
+            recorder.enter(frame, reached)
+        progress.move_to(reached)
+    elif not isinstance(progress, Progress):
+        assert recorder is not None
+        progress = recorder.restore_child(frame, progress)
+    frame.progress = children.setdefault(index, {})[call] = progress
+    if "values" in frame.modes:
+        frame.report_values()
+    if recorder is not None:
+        await recorder.settle()
+
+
+async def run_as_node(plan: Plan, _: Any, attempt: Attempt) -> Outcome:
+    """Run `plan` on the fields that it shares with its parent, and hand back what it wrote."""
+    parent = attempt.frame
+    frame = frame_below(attempt, plan, 0)
+    shared = shared_fields(parent.plan, plan)
+    frame.collect = plan.schema.reducers.keys() & parent.plan.schema.reducers.keys() & set(shared)
+    await _enter(frame, partial(_inherited, frame))
+    await drive(frame)
+    progress = frame.progress
+    writes = {
+        name: made or [progress.at.values[name]]
+        for name, made in progress.handed.items()
+        if name in shared
+    }
+    try:
+        return _outcome_above(frame, writes)
+    except UpdateError:  # going on from its end would only hand back the same again
+        parent.progress.children.pop(attempt.index, None)
+        if parent.run.recorder is not None:
+            parent.run.recorder.void(parent, [attempt.index])
+        raise
+
+
+def _inherited(frame: Frame) -> Values:
+    """The shared fields as the parent has them, overlaid with the fields of a `Send`'s argument."""
+    assert frame.owner is not None
+    assert frame.above is not None
+    plan, (above, node, outer), arg = frame.plan, frame.above, frame.owner.task.arg
+    schema, who = plan.schema, f"The input of subgraph {node.name!r}"
+    start = {name: outer[name] for name in schema.fields if name in outer}
+    if arg is not NOTHING and arg is not None:
+        given = fields_of(plan, arg)
+        if isinstance(given, Mapping):
+            given = {k: Overwrite(v) if k in schema.reducers else v for k, v in given.items()}
+        for name, value in input_of(plan, given, Values.of({}), who).items():
+            start[name] = value.value if type(value) is Overwrite else value
+    for name, value in start.items():
+        field, theirs = schema.fields[name], above.schema.fields.get(name)
+        is_inherited = theirs is not None and value is outer.get(name)
+        if (
+            is_inherited
+            and theirs
+            and theirs.hint != field.hint
+            and (misfit := field.misfit(value))
+        ):
+            raise UpdateError(f"{who} has the wrong type: {misfit}.")
+    return schema.complete(schema.with_defaults(start), who)
+
+
+def _outcome_above(frame: Frame, writes: Mapping[str, Sequence[Any]]) -> Outcome:
+    """A finished subgraph's `writes`, and its `Command(parent=True)`s, as one outcome."""
+    assert frame.above is not None
+    (plan, node, values), exits = frame.above, frame.progress.exits
+    reducers, gathered = plan.schema.reducers, dict(writes)
+    exit_fields: set[str] = set()
+    for outcome in exits:
+        for name, value in outcome.update.items():
+            if name in exit_fields and name not in reducers:
+                raise UpdateError(
+                    f"Two tasks of subgraph {node.name!r} wrote {name!r} to its parent in one "
+                    "step, and that field holds one value. Give it a reducer."
+                )
+            exit_fields.add(name)
+            gathered[name] = [*gathered.get(name, ()), *each_write(value)]
+    given = {name: _as_one(made, reducers.get(name)) for name, made in gathered.items()}
+    return Outcome(
+        admit(plan.schema, given, values, node.who),
+        tuple(task for outcome in exits for task in outcome.goto),
+        all(outcome.follow_edges for outcome in exits),
+        frame.progress.reason is not None,
+    )
+
+
+def _as_one(writes: Sequence[Any], reducer: Reducer | None) -> Any:
+    if reducer is None or len(writes) == 1:
+        return writes[-1]
+    overwrites = [index for index, write in enumerate(writes) if type(write) is Overwrite]
+    return Writes(tuple(writes[overwrites[-1] :])) if overwrites else reducer.combine(writes)
+
+
+def frame_for_call(attempt: Attempt, plan: Plan, options: Options, pipe: Pipe | None) -> Frame:
+    """The frame of the next graph that a node calls. With `pipe`, the node reads its parts too."""
+    attempt.calls += 1
+    frame = frame_below(attempt, plan, attempt.calls)
+    if options.context is not None:
+        frame.context = options.context
+    if pipe is not None:
+        depth, outer = len(frame.namespace), frame.modes
+        frame.outlet = Tee(pipe, options.modes, depth, options.subgraphs, frame.outlet, outer)
+        frame.modes = outer | options.modes
+        frame.inner_modes = outer | (options.modes if options.subgraphs else NO_MODES)
+    if frame.run.recorder is not None:
+        frame.packer = frame.run.recorder.packer_below(frame)
+    return frame
+
+
+async def enter_call(frame: Frame, given: Any) -> None:
+    def starting_values() -> Values:
+        values = frame.plan.schema.with_defaults({})
+        return written(frame.plan, values, input_of(frame.plan, given, values), "The input")
+
+    await _enter(frame, starting_values)
+
+
+async def drive_call(frame: Frame) -> None:
+    """Run a called graph. If it waits, or ends its parent's node, that unwinds the node's code."""
+    assert frame.owner is not None
+    try:
+        await drive(frame)
+    except Suspended:
+        frame.owner.is_suspended = True
+        raise
+    frame.owner.wants_pause |= frame.progress.reason is not None
+    if frame.progress.exits:
+        raise Handoff(_outcome_above(frame, {}))

@@ -1,0 +1,71 @@
+"""Parts, and the values in them, as JSON."""
+
+from collections import deque
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+from stepstream.channels.isolation import MAX_DEPTH
+from stepstream.channels.shapes import is_pydantic, shape_of
+
+
+def _substitute(value: Any) -> Any:
+    """What stands for a value that msgspec does not know."""
+    if is_pydantic(type(value)):
+        fields = type(value).model_fields
+        return {
+            name: item for name, item in value if name not in fields or not fields[name].exclude
+        }
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, deque):
+        return list(value)
+    for kind in (str, int, float):
+        if isinstance(value, kind):
+            return kind.__add__(value, kind())  # type: ignore[operator]
+    return type(value).__name__
+
+
+_encode = msgspec.json.Encoder(enc_hook=_substitute).encode
+
+
+def to_json(part: Any) -> bytes:
+    """A part, or any other value, as one line of UTF-8 JSON.
+
+    It never fails: what JSON cannot hold becomes the name of its type.
+    """
+    try:
+        return _encode(part)
+    except Exception:
+        return _encode(_salvage(part, ()))
+
+
+def _salvage(value: Any, within: tuple[int, ...]) -> Any:
+    """`value` without what made encoding fail: a cycle, an odd key, a lone surrogate."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if id(value) in within or len(within) > 2 * MAX_DEPTH:
+        return type(value).__name__
+    within = (*within, id(value))
+    try:
+        if (shape := shape_of(type(value))) is not None and (fields := shape.fields()) is not None:
+            config = getattr(value, "__struct_config__", None)
+            tag = {config.tag_field: config.tag} if config and config.tag_field else {}
+            if is_pydantic(type(value)):
+                value = _substitute(value)
+            elif not isinstance(value, tuple):
+                value = tag | {name: getattr(value, name) for name in fields}
+        if isinstance(value, Mapping):
+            return {_key(key, within): _salvage(item, within) for key, item in value.items()}
+        if isinstance(value, list | tuple | set | frozenset | deque):
+            return [_salvage(item, within) for item in value]
+        return msgspec.Raw(_encode(value))
+    except Exception:
+        return type(value).__name__
+
+
+def _key(key: Any, within: tuple[int, ...]) -> str:
+    text = _encode(_salvage(key, within))
+    return msgspec.json.decode(text, type=str) if text.startswith(b'"') else text.decode()

@@ -1,0 +1,134 @@
+"""The bounded channel between a run and its one reader.
+
+It is not anyio's memory channel, which can lose an item when asyncio cancels a read, and has no
+way to add the few parts that must not wait, such as a `discard` from a cancelled task.
+"""
+
+from collections import deque
+from collections.abc import Sized
+from typing import Any, Protocol
+
+from msgspec.structs import force_setattr, replace
+
+from stepstream.base.loops import Event, Loop
+
+
+class Outlet(Protocol):
+    """Where parts go. A writer that finds `len(parts) >= capacity` awaits `room` before it puts."""
+
+    @property
+    def parts(self) -> Sized: ...
+
+    capacity: int
+
+    def put(self, part: Any) -> None: ...
+    async def room(self) -> None: ...
+    def admit(self) -> None: ...
+
+
+class Pipe:
+    """Holds `size` parts. Writers that have to wait are served in order."""
+
+    __slots__ = ("_loop", "_reader", "_seq", "capacity", "is_ended", "parts", "writers")
+
+    def __init__(self, loop: Loop, size: int) -> None:
+        self._loop = loop
+        self._reader: Event | None = None
+        self._seq = 0
+        self.parts: deque[Any] = deque()
+        self.writers: deque[Event] = deque()
+        self.capacity = size
+        """`size`, less the places promised to writers that have been woken and have not yet run."""
+        self.is_ended = False
+
+    def put(self, part: Any) -> None:
+        """Add a part that nobody else holds yet, and give it its `seq`. Never waits."""
+        force_setattr(part, "seq", self._seq)
+        self._seq += 1
+        self.parts.append(part)
+        if self._reader is not None:
+            self._wake_reader()
+
+    async def room(self) -> None:
+        """Wait for a free place. Then `put` a part at once, or else call `admit`."""
+        if not self.writers:
+            # A reader that keeps up has been woken already. Letting it run is cheaper than
+            # parking, and halves the turns of the event loop that a full buffer costs.
+            await self._loop.checkpoint()
+            if not self.writers and len(self.parts) < self.capacity:
+                return
+        turn = self._loop.event()
+        self.writers.append(turn)
+        self.admit()
+        try:
+            await turn.wait()
+        except BaseException:
+            if turn.is_set():
+                self.capacity += 1
+                self.admit()
+            else:
+                self.writers.remove(turn)
+            raise
+        self.capacity += 1
+
+    def admit(self) -> None:
+        """Promise each free place to a waiting writer."""
+        while self.writers and len(self.parts) < self.capacity:
+            self.capacity -= 1
+            self.writers.popleft().set()
+
+    async def readable(self) -> bool:
+        """Wait for a part, and say whether there is one. Cancelling this loses nothing."""
+        while not self.parts and not self.is_ended:
+            if self.writers:
+                self.admit()
+            if self._reader is None:
+                self._reader = self._loop.event()
+            await self._reader.wait()
+        return bool(self.parts)
+
+    def end(self) -> None:
+        """There will be no more parts."""
+        self.is_ended = True
+        if self._reader is not None:
+            self._wake_reader()
+
+    def _wake_reader(self) -> None:
+        assert self._reader is not None
+        self._reader.set()
+        self._reader = None
+
+
+class Tee:
+    """The outlet of a graph that a node streams: its own reader's pipe, and the outer stream."""
+
+    parts = ()
+    capacity = 0  # so that writers always ask
+
+    def __init__(
+        self,
+        pipe: Pipe,
+        modes: frozenset[str],
+        depth: int,
+        subgraphs: bool,
+        outer: Outlet | None,
+        outer_modes: frozenset[str],
+    ) -> None:
+        self._pipe, self._modes, self._depth, self._subgraphs = pipe, modes, depth, subgraphs
+        self._outer, self._outer_modes = outer, outer_modes
+
+    def put(self, part: Any) -> None:
+        namespace = part.namespace[self._depth :]
+        if part.type in self._modes and (self._subgraphs or not namespace):
+            self._pipe.put(replace(part, namespace=namespace))
+        if self._outer is not None and part.type in self._outer_modes:
+            self._outer.put(part)
+
+    async def room(self) -> None:
+        for outlet in (self._pipe, self._outer):
+            if outlet is not None and len(outlet.parts) >= outlet.capacity:
+                await outlet.room()
+                outlet.admit()  # the part to come may be of a mode that this one does not take
+
+    def admit(self) -> None:
+        pass

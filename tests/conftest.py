@@ -1,0 +1,26 @@
+"""Every async test runs twice: under asyncio and under trio."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from stepstream import open_store
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture
+async def store(tmp_path):
+    async with open_store(tmp_path / "runs.db") as opened:
+        yield opened
