@@ -21,7 +21,9 @@ COPIED = 1
 OPAQUE = 2
 """An object that passes by reference, and may change unseen."""
 UNSEALED = COPIED | OPAQUE
-NESTED = 4
+CONTAINER = 4
+"""A frozen list, dict or set, which a plain copy has to replace."""
+NESTED = 8
 """This bit and each one above it stand for one level of nesting: or-ing keeps the deepest."""
 
 C = TypeVar("C", bound=type)

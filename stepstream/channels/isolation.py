@@ -5,10 +5,12 @@ inside it: those are lent out as copies, and the originals never leave the engin
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from stepstream.channels.frozen import (
     ATOMS,
+    CONTAINER,
     COPIED,
     NESTED,
     OPAQUE,
@@ -92,7 +94,7 @@ def traits_of(value: Any) -> int:
     kind = type(value)
     inner: int
     if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
-        inner = value.traits
+        inner = value.traits | CONTAINER
     elif kind in ATOMS:
         return 0
     elif kind is list:  # as a shape opens a collection
@@ -102,7 +104,7 @@ def traits_of(value: Any) -> int:
     else:
         # A class that hashes by value has promised that its instances do not change.
         return OPAQUE if kind.__hash__ in _NO_VALUE_HASH else 0
-    return (inner & UNSEALED) | (inner & ~UNSEALED) << 1 | NESTED
+    return inner % NESTED | (inner // NESTED * 2 + 1) * NESTED
 
 
 def traits_of_all(values: Iterable[Any]) -> int:
@@ -116,15 +118,22 @@ def traits_of_all(values: Iterable[Any]) -> int:
 def thaw(value: Any) -> Any:
     """A deep, plain copy of `value`. Only what cannot change, or cannot be copied, is shared."""
     kind = type(value)
-    if kind is dict or kind is FrozenDict:
+    if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
+        if not value.traits & (CONTAINER | COPIED):
+            return value.copy()
+        if kind is FrozenList and value.traits == CONTAINER | NESTED:
+            with suppress(TypeError):  # flat dicts, as a chat history often is, at the speed of C
+                return list(map(dict.copy, value))
+        kind = kind.__bases__[0]
+    if kind is dict:
         copied = value.copy()
         for key, item in value.items():
             if type(item) not in ATOMS:
                 copied[key] = thaw(item)
         return copied
-    if kind is list or kind is FrozenList:
+    if kind is list:
         return list(value) if all_atoms(map(type, value)) else [thaw(item) for item in value]
-    if kind is set or kind is FrozenSet:
+    if kind is set:
         return set(value)
     if kind in ATOMS or (shape := shape_of(kind)) is None:
         return value
