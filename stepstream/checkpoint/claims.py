@@ -22,13 +22,14 @@ _RELEASE_RETRY_SECONDS = 1.0
 class Claim:
     """One run's hold on a thread."""
 
-    __slots__ = ("epoch", "key", "lane", "released", "stopping", "thread")
+    __slots__ = ("epoch", "key", "lane", "origin", "released", "stopping", "thread")
 
     def __init__(self, lane: Lane, thread: str, epoch: int) -> None:
         self.lane = lane
         self.thread = thread
         self.epoch = epoch
         self.key = (lane.database.identity, thread)
+        self.origin = ""
         self.stopping = False
         """Once true, the next run waits for this one instead of being refused."""
         self.released: Future[None] = Future()
@@ -121,7 +122,11 @@ class Commit(Job[None]):
         claim, records = self.claim, self.records
         if self.first:
             held = row and row.owner and row.owner != sql.owner and sql.is_alive(row.owner)
-            if held or (row.digest if row else "") != self.after:
+            if (
+                held
+                or (row.digest if row else "") != self.after
+                or (row and row.origin != claim.origin)
+            ):
                 raise busy(claim.thread)
             sql.stay_alive()
             row = row or ThreadRow(claim.thread, records[0].origin, records[0].time)

@@ -18,7 +18,6 @@ from stepstream.errors import StoreError
 
 if TYPE_CHECKING:
     import aiosqlite
-    from filelock import BaseFileLock
 
 T = TypeVar("T")
 
@@ -66,7 +65,7 @@ class SqliteDatabase(Database, Transaction):
         self.owner = secrets.token_hex(8)
         self._client: aiosqlite.Connection | None = None
         self._connection: sqlite3.Connection
-        self._lock: BaseFileLock | None = None
+        self._lock: sqlite3.Connection | None = None
         self._is_gone = False
 
     def start(self, serve: Callable[[], None], fail: Callable[[BaseException], None]) -> None:
@@ -176,13 +175,13 @@ class SqliteDatabase(Database, Transaction):
     def close(self) -> None:
         client, lock, self._client, self._lock = self._client, self._lock, None, None
         self._is_gone = self._path is None
-        self.owner = secrets.token_hex(8)
+        owner, self.owner = self.owner, secrets.token_hex(8)
         if client is not None:
             self._connection.close()
             bridge.submit(client.close())
         if lock is not None:
-            lock.release()
-            Path(lock.lock_file).unlink(missing_ok=True)
+            lock.close()
+            self._lock_path(owner).unlink(missing_ok=True)
 
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
         return self._connection.execute(statement, parameters).fetchall()
@@ -215,23 +214,25 @@ class SqliteDatabase(Database, Transaction):
         with closing(self._connection.execute(statement, (int(after or 0), rows))) as found:
             for row in found:
                 page.append(row)
-                if (size := size - len(row[-1])) < 0:
+                if (size := size - (len(row[-1]) if type(row[-1]) is bytes else 0)) < 0:
                     break
         return page
 
-    def _lock_of(self, owner: str) -> "BaseFileLock":
-        from filelock import FileLock
-
-        return FileLock(f"{self._path}-owner-{owner}", timeout=0, thread_local=False)
+    def _lock_path(self, owner: str) -> Path:
+        return Path(f"{self._path}-owner-{owner}")
 
     def is_alive(self, owner: str) -> bool:
-        if not owner.isalnum() or not os.path.exists(f"{self._path}-owner-{owner}"):
+        # The lock is SQLite's own, on an empty file. It works on every platform and within one
+        # process, a forked child does not inherit it, and many readers can test it at once.
+        if not owner.isalnum():
             return False
         try:
-            with self._lock_of(owner):
-                return False
-        except TimeoutError:
-            return True
+            uri = f"{self._lock_path(owner).absolute().as_uri()}?mode=ro"
+            with closing(sqlite3.connect(uri, uri=True, timeout=0)) as probe:
+                probe.execute("PRAGMA schema_version")
+        except sqlite3.Error as error:
+            return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+        return False
 
     def stay_alive(self) -> None:
         if self._lock is not None or self._path is None:
@@ -242,8 +243,9 @@ class SqliteDatabase(Database, Transaction):
             owner = name.removeprefix(prefix)
             if owner != name and len(owner) == len(self.owner) and not self.is_alive(owner):
                 self._path.with_name(name).unlink(missing_ok=True)
-        lock = self._lock_of(self.owner)
-        lock.acquire()
+        lock = sqlite3.connect(self._lock_path(self.owner), check_same_thread=False)
+        lock.execute("PRAGMA journal_mode = OFF")
+        lock.execute("BEGIN EXCLUSIVE")
         self._lock = lock
 
 

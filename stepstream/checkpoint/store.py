@@ -122,6 +122,9 @@ class Store:
         _, refusal = await self.write(lambda sql: self.apply_in(sql, records))
         if refusal is not None:
             raise refusal
+        if records[0].kind in ("delete", "prune", "base"):
+            self.heads.take(records[0].thread)
+            await self.scrub()
 
     def changes(self, after: str | None = None, limit: int | None = None) -> Listing[Change]:
         """Every committed record, pruning and deletion past the cursor `after`, up to now."""
@@ -144,6 +147,9 @@ class Store:
 
     async def settled(self, thread: str) -> None:
         await claims.settled(self.lane, check_thread(thread), current_loop())
+
+    async def scrub(self) -> None:
+        await self._call(lambda database: database.scrub())
 
     def apply_in(
         self, sql: Transaction, records: Sequence[Record]
@@ -170,14 +176,14 @@ class Store:
 
         await self.settled(thread)
         if found := await self.write(work):
-            await self._call(lambda database: database.scrub())
+            await self.scrub()
         return found
 
 
 def read_feed(sql: Transaction, after: str | None) -> list[Change]:
     try:
         rows = sql.feed(tables.LOG_COLUMNS, after, _CHANGES_PER_PAGE, _BYTES_PER_PAGE)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise StoreError(f"{after!r} is not a cursor of this store's changes.") from None
     return [Change(row[0], tables.record_from(row[1:])) for row in rows]
 

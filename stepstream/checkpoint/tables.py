@@ -73,7 +73,10 @@ def row_from(columns: Row) -> ThreadRow:
 def record_from(columns: Row) -> Record:
     thread, position, *rest = columns
     if position is None:  # a marker takes no place in the log, and names one in its body
-        position = msgpack.decode(rest[-1], type=int)
+        try:
+            position = msgpack.decode(rest[-1], type=int)
+        except (TypeError, ValueError):
+            raise StoreError(f"A {rest[0]} marker of thread {thread!r} is damaged.") from None
     return Record(from_column(thread), position, *rest)
 
 
