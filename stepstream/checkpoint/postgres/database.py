@@ -1,0 +1,117 @@
+"""The PostgreSQL database: runs each transaction exactly once, though connections drop."""
+
+import itertools
+import time
+from collections.abc import Callable, Hashable
+from typing import Generic, Self, TypeVar
+
+from stepstream.base.threads import start_in_thread
+from stepstream.checkpoint.database import Database, Transaction
+from stepstream.checkpoint.lane import Unavailable
+from stepstream.checkpoint.postgres import address, schema
+from stepstream.checkpoint.postgres.lease import Lease
+from stepstream.checkpoint.postgres.sources import OwnConnection, Pool, Source, UsersPool
+from stepstream.checkpoint.postgres.transaction import PostgresTransaction, was_committed
+from stepstream.checkpoint.postgres.wire import Dropped, Refused, Wire
+from stepstream.errors import StoreError
+
+T = TypeVar("T")
+
+RECONNECT_SECONDS = 20.0
+_LONGEST_PAUSE = 0.5
+_receipts = itertools.count(1)
+
+
+class PostgresDatabase(Database):
+    """The store's tables in the current schema of one database."""
+
+    def __init__(self, source: Source, name: str, identity: Hashable) -> None:
+        self.name = name
+        self.identity = identity
+        self._source = source
+        self._lease = Lease(source)
+        self._is_prepared = False
+        self._is_in_touch = False
+        """Whether to wait for a server that cannot be reached. At first it may be a wrong URL."""
+
+    @classmethod
+    def at_url(cls, url: str) -> Self:
+        parameters = address.parse(url)
+        name = address.name_of(parameters)
+        place = (parameters.get(option) for option in ("options", "service", "hostaddr"))
+        return cls(OwnConnection(parameters), name, (name, *place))
+
+    @classmethod
+    def on_pool(cls, pool: Pool) -> Self:
+        return cls(UsersPool(pool), f"on the pool {pool.name!r}", pool)
+
+    def start(self, serve: Callable[[], None], fail: Callable[[BaseException], None]) -> None:
+        start_in_thread(serve)
+
+    def transact(self, work: Callable[[Transaction], T], write: bool) -> T:
+        attempts = _Attempts(work, write, self._lease)
+        deadline, pause = None, 0.0
+        while True:
+            try:
+                with self._source.lend() as wire:
+                    self._meet(wire)
+                    return attempts.make(wire)
+            except Refused as error:
+                raise StoreError(f"The store {self.name} failed: {error}.") from None
+            except Dropped as error:
+                deadline = deadline or time.monotonic() + RECONNECT_SECONDS
+                if not self._is_in_touch or time.monotonic() > deadline:
+                    self._is_in_touch = False  # so the jobs behind this one do not each wait
+                    raise self._unreachable(error, attempts.is_in_doubt) from None
+            time.sleep(pause)
+            pause = min(2 * pause + 0.01, _LONGEST_PAUSE)
+
+    def close(self) -> None:
+        lease, self._lease = self._lease, Lease(self._source)
+        self._is_prepared = self._is_in_touch = False
+        self._source.close()
+        lease.end()
+
+    def _meet(self, wire: Wire) -> None:
+        self._is_in_touch = True
+        if not self._is_prepared:
+            schema.prepare(wire, self.name)
+            self._is_prepared = True
+
+    def _unreachable(self, error: Dropped, is_in_doubt: bool) -> Unavailable:
+        doubt = " Its last write may or may not have been stored." if is_in_doubt else ""
+        return Unavailable(
+            f"The store {self.name} cannot be reached: {error}.{doubt} "
+            "Check that the server is running, and its address, user and password."
+        )
+
+
+class _Attempts(Generic[T]):
+    """Tries one piece of work, but not again until the try before is known to have failed."""
+
+    def __init__(self, work: Callable[[Transaction], T], write: bool, lease: Lease) -> None:
+        self._work = work
+        self._write = write
+        self._lease = lease
+        self._doubt: tuple[int, T] | None = None
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._doubt is not None
+
+    def make(self, wire: Wire) -> T:
+        if self._doubt is not None:
+            earlier, result = self._doubt
+            if was_committed(wire, self._lease.owner, earlier):
+                return result
+            self._doubt = None
+        receipt = None
+        if self._write:
+            receipt = next(_receipts)
+            self._lease.keep(wire)
+        transaction = PostgresTransaction(wire, self._lease, receipt)
+        result = self._work(transaction)
+        transaction.prepare_commit()
+        self._doubt = None if receipt is None else (receipt, result)
+        transaction.commit()
+        return result

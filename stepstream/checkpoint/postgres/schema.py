@@ -1,0 +1,142 @@
+"""Creates the tables, or checks that those which exist can be used."""
+
+import secrets
+
+from stepstream.checkpoint.lane import Unavailable
+from stepstream.checkpoint.postgres.wire import Statement, Wire
+from stepstream.checkpoint.records import FORMAT
+
+LOCK_SPACE = int.from_bytes(b"stps")
+"""The first key of all our advisory locks, which keeps them apart from the application's."""
+
+BEGIN_WRITING = (
+    # Each statement must see what was committed while the one before it waited for a lock.
+    Statement("BEGIN ISOLATION LEVEL READ COMMITTED"),
+    # A writer that is frozen or cut off loses its locks about when it loses its lease.
+    Statement(
+        "SELECT set_config('idle_in_transaction_session_timeout', '10s', true), "
+        "set_config('lock_timeout', '30s', true), "
+        "CASE current_setting('synchronous_commit') "
+        "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+    ),
+)
+COMMIT = Statement("COMMIT")
+
+_OLDEST_SERVER = 13  # for 64-bit transaction ids
+
+TABLES = {
+    "stepstream_settings": {"name": "text PRIMARY KEY", "value": "text NOT NULL"},
+    "stepstream_threads": {
+        "key": "bytea PRIMARY KEY",  # the id's SHA-256: an index cannot hold a long id
+        "thread": "text NOT NULL",
+        "origin": 'text COLLATE "C" NOT NULL UNIQUE',
+        "created": "float8 NOT NULL",
+        "updated": "float8 NOT NULL",
+        "position": "bigint NOT NULL",
+        "digest": "text NOT NULL",
+        "status": "text NOT NULL",
+        "reason": "text",
+        "metadata": "text NOT NULL",
+        "owner": "text",
+        "epoch": "bigint NOT NULL",
+        "copied": "integer NOT NULL",
+        "floor": "bigint NOT NULL",
+        "backlog": "bigint NOT NULL",
+        "snapshot_size": "bigint NOT NULL",
+    },
+    "stepstream_log": {
+        "xid": "bigint NOT NULL DEFAULT pg_current_xact_id()::text::bigint",
+        "seq": "bigint GENERATED ALWAYS AS IDENTITY",
+        "thread": "text NOT NULL",
+        "position": "bigint",
+        "kind": "text NOT NULL",
+        "status": "text NOT NULL",
+        "time": "float8 NOT NULL",
+        "origin": 'text COLLATE "C" NOT NULL',
+        "digest": "text NOT NULL",
+        "body": "bytea NOT NULL",
+    },
+    "stepstream_snapshots": {
+        "origin": 'text COLLATE "C" NOT NULL',
+        "position": "bigint NOT NULL",
+        "span": "bigint NOT NULL",
+        "body": "bytea NOT NULL",
+    },
+    "stepstream_leases": {"owner": "text PRIMARY KEY", "expires": "timestamptz NOT NULL"},
+    "stepstream_receipts": {
+        "owner": "text PRIMARY KEY",
+        "number": "bigint NOT NULL",
+        "time": "timestamptz NOT NULL DEFAULT now()",
+    },
+}
+_INDEXES = (
+    "CREATE INDEX stepstream_threads_by_age ON stepstream_threads (created, origin)",
+    "ALTER TABLE stepstream_log ADD PRIMARY KEY (xid, seq), ADD UNIQUE (origin, position)",
+    "ALTER TABLE stepstream_snapshots ADD PRIMARY KEY (origin, position)",
+)
+
+
+def prepare(wire: Wire, name: str) -> None:
+    """Make the database fit for a store. This can be repeated, and run by many at once."""
+    _check_server(wire, name)
+    # The lock is for this schema alone, and below zero, where no thread's lock is.
+    lock = "SELECT pg_advisory_xact_lock(?, -1 - (hashtext(current_schema()) & 65535)) IS NULL"
+    wire.exchange([*BEGIN_WRITING, Statement(lock, [LOCK_SPACE])])
+    if wire.run(
+        "SELECT 1 FROM pg_tables "
+        "WHERE schemaname = current_schema() AND tablename = 'stepstream_settings'"
+    ):
+        _check_format(wire, name)
+        _adopt_restored_log(wire)
+    else:
+        _create(wire)
+    wire.exchange([COMMIT])
+
+
+def _check_server(wire: Wire, name: str) -> None:
+    [(version, encoding)] = wire.run(
+        "SELECT current_setting('server_version_num')::int, current_setting('server_encoding')"
+    )
+    if version // 10_000 < _OLDEST_SERVER:
+        raise Unavailable(f"The store {name} needs PostgreSQL {_OLDEST_SERVER} or later.")
+    if encoding not in ("UTF8", "SQL_ASCII"):
+        raise Unavailable(
+            f"The store {name} is in a database with the encoding {encoding}, which cannot hold "
+            "all text. Create one with ENCODING 'UTF8'."
+        )
+
+
+def _check_format(wire: Wire, name: str) -> None:
+    found = wire.run("SELECT value::int FROM stepstream_settings WHERE name = 'format'")
+    if not found:
+        raise Unavailable(f"The store {name} is damaged: stepstream_settings names no format.")
+    if found[0][0] > FORMAT:
+        raise Unavailable(
+            f"The store {name} has format {found[0][0]}, which is newer than this "
+            f"stepstream's format {FORMAT}. Upgrade stepstream to open it."
+        )
+
+
+def _create(wire: Wire) -> None:
+    tables = [
+        f"CREATE TABLE {table} ({', '.join(map(' '.join, columns.items()))})"
+        for table, columns in TABLES.items()
+    ]
+    settings = "INSERT INTO stepstream_settings VALUES ('id', ?), ('format', ?)"
+    identify = Statement(settings, [secrets.token_hex(8), str(FORMAT)])
+    wire.exchange([*map(Statement, [*tables, *_INDEXES]), identify])
+
+
+def _adopt_restored_log(wire: Wire) -> None:
+    """Renumber a log that was restored from a dump of a cluster with higher transaction ids.
+
+    New records would come before its rows in the feed. With a new id for the store, its followers
+    drop their cursors and read the feed again.
+    """
+    [(is_ahead,)] = wire.run(
+        "SELECT max(xid) >= pg_snapshot_xmax(pg_current_snapshot())::text::bigint "
+        "FROM stepstream_log"
+    )
+    if is_ahead:
+        wire.run("UPDATE stepstream_log SET xid = 1")
+        wire.run("UPDATE stepstream_settings SET value = ? WHERE name = 'id'", secrets.token_hex(8))

@@ -1,0 +1,136 @@
+"""Sends statements down one connection, many to a round trip.
+
+This uses psycopg's libpq layer, below its cursors. That layer is the same in blocking and async
+connections, so the store's thread can drive either. It is also untouched by how a user's pool has
+set up its connections: their autocommit, row factory and prepared statements.
+"""
+
+import selectors
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.pq import ConnStatus, DiagnosticField, ExecStatus, Format, TransactionStatus
+from psycopg.pq.abc import PGconn, PGresult
+
+from stepstream.checkpoint.database import Row
+
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+_SILENCE_SECONDS = 300.0
+_CONNECTION_STATES = ("08", "57P", "25P03")  # broken, shutting down, idle for too long
+
+
+class Statement(NamedTuple):
+    text: str
+    """SQL, with `?` for each parameter."""
+    parameters: Sequence[Any] = ()
+
+
+class Dropped(Exception):
+    """There is no connection any more, or none could be made."""
+
+
+class Refused(Exception):
+    """A statement failed, and its transaction with it."""
+
+
+class Wire:
+    """One connection, which the caller must have to itself while it uses this."""
+
+    def __init__(self, connection: PGconn, silence: float = _SILENCE_SECONDS) -> None:
+        self._connection = connection
+        self._silence = silence
+        self._adapter = Transformer()
+
+    @property
+    def is_usable(self) -> bool:
+        return self._connection.status == ConnStatus.OK
+
+    def run(self, text: str, *parameters: Any) -> Sequence[Row]:
+        return self.exchange([Statement(text, parameters)])
+
+    def exchange(self, statements: Sequence[Statement]) -> Sequence[Row]:
+        """Run `statements` in one round trip, and return the rows of the last."""
+        requests = [self._encode(statement) for statement in statements]
+        try:
+            self._send(requests)
+            results = self._receive()
+        except (psycopg.Error, OSError) as error:
+            self._connection.finish()
+            raise Dropped(summary(error)) from None
+        for result in results:
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise self._failure(result)
+        if not results[-1].ntuples:
+            return []
+        self._adapter.set_pgresult(results[-1])
+        rows = self._adapter.load_rows(0, results[-1].ntuples, tuple)
+        self._adapter.set_pgresult(None)
+        return rows
+
+    def roll_back(self) -> None:
+        """End the transaction, if one is open. Losing the connection ends it just as well."""
+        if self.is_usable and self._connection.transaction_status != TransactionStatus.IDLE:
+            try:
+                self.run("ROLLBACK")
+            except (Dropped, Refused):
+                self._connection.finish()
+
+    def _encode(self, statement: Statement) -> tuple[Any, ...]:
+        adapter, (text, parameters) = self._adapter, statement
+        try:
+            values = adapter.dump_sequence(parameters, [PyFormat.BINARY] * len(parameters))
+        except (psycopg.Error, UnicodeError) as error:
+            raise Refused(summary(error)) from None
+        return _numbered(text), values, adapter.types, adapter.formats, Format.BINARY
+
+    def _send(self, requests: Sequence[tuple[Any, ...]]) -> None:
+        connection = self._connection
+        connection.enter_pipeline_mode()
+        for request in requests:
+            connection.send_query_params(*request)
+        connection.pipeline_sync()
+        while connection.flush():
+            self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
+
+    def _receive(self) -> list[PGresult]:
+        connection, results = self._connection, list[PGresult]()
+        while self.is_usable:
+            while connection.is_busy():
+                self._wait(selectors.EVENT_READ)
+            if (result := connection.get_result()) is None:
+                continue  # between the results of two statements
+            if result.status == ExecStatus.PIPELINE_SYNC:
+                connection.exit_pipeline_mode()
+                return results
+            results.append(result)
+        raise ConnectionError("the server closed the connection")
+
+    def _wait(self, events: int) -> None:
+        with _Selector() as selector:
+            selector.register(self._connection.socket, events)
+            if not selector.select(self._silence):
+                raise TimeoutError(f"the server was silent for {self._silence:g} s")
+        self._connection.consume_input()
+
+    def _failure(self, result: PGresult) -> Exception:
+        state = (result.error_field(DiagnosticField.SQLSTATE) or b"08").decode()
+        message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+        if state.startswith(_CONNECTION_STATES):
+            self._connection.finish()
+            return Dropped(message.decode(errors="replace"))
+        return Refused(message.decode(errors="replace"))
+
+
+def summary(error: Exception) -> str:
+    """The first line of an error's message."""
+    return " ".join(str(error).partition("\n")[0].split()).rstrip(".")
+
+
+@lru_cache(maxsize=256)
+def _numbered(text: str) -> bytes:
+    first, *rest = text.split("?")
+    return "".join([first, *map("${}{}".format, count(1), rest)]).encode()
