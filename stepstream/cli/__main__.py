@@ -1,0 +1,5 @@
+"""`python -m stepstream.cli`."""
+
+from stepstream.cli import main
+
+main()

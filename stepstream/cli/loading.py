@@ -1,0 +1,85 @@
+"""Finds the graph that FILE:NAME stands for."""
+
+import sys
+from contextlib import redirect_stdout
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from click import UsageError
+
+from stepstream.engine.app import CompiledGraph
+from stepstream.engine.builder import StateGraph
+from stepstream.errors import StepstreamError, did_you_mean
+
+
+def load_graph(target: str) -> CompiledGraph[Any]:
+    """The graph at `path/file.py:name` or `package.module:name`, compiled if it was not."""
+    source, _, name = target.rpartition(":")
+    if not source or not name.isidentifier():
+        raise UsageError(f"Name the graph as FILE:NAME, such as flow.py:graph, not {target!r}.")
+    module = load_module(source)
+    graphs = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, StateGraph | CompiledGraph)
+    }
+    if name not in graphs:
+        what = "is not a StateGraph or a compiled graph" if name in vars(module) else "is missing"
+        hint = did_you_mean(name, graphs) if graphs else "It has no graph at its top level."
+        raise UsageError(f"In {source}, {name!r} {what}. {hint}")
+    graph = graphs[name]
+    return graph.compile() if isinstance(graph, StateGraph) else graph
+
+
+def load_module(source: str) -> ModuleType:
+    """Import a file or a module. What it prints meanwhile goes to standard error."""
+    is_module = all(map(str.isidentifier, source.split("."))) and not source.endswith(".py")
+    try:
+        with redirect_stdout(sys.stderr):
+            return _import_module(source) if is_module else _import_file(Path(source))
+    except SystemExit:
+        raise StepstreamError(
+            f"{source} exited while it was imported. "
+            'Put its script code under `if __name__ == "__main__":`.'
+        ) from None
+
+
+def _import_module(name: str) -> ModuleType:
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # the module is there, and one of its own imports is not
+    raise UsageError(f"There is no module {name!r}. For a file, give its path with the .py.")
+
+
+def _import_file(given: Path) -> ModuleType:
+    path = given.expanduser().resolve()
+    if not path.is_file():
+        what = "is a folder" if path.is_dir() else "does not exist"
+        raise UsageError(f"{given} {what}. Name a Python file, or a module.")
+    root = path.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root = root.parent
+    sys.path.insert(0, str(root))
+    if root != path.parent and path.suffix == ".py":  # so that its relative imports work
+        names = path.relative_to(root).with_suffix("").parts
+        return import_module(".".join(names).removesuffix(".__init__"))
+    return _execute(path)
+
+
+def _execute(path: Path) -> ModuleType:
+    """Run a file under the name that `import` would give it, unless that name is taken."""
+    is_taken = path.stem in sys.modules or path.stem in sys.stdlib_module_names
+    name = f"{path.stem}_" if is_taken else path.stem
+    loader = SourceFileLoader(name, str(path))
+    spec = spec_from_loader(name, loader)
+    assert spec is not None
+    module = sys.modules[name] = module_from_spec(spec)  # where annotations in text are resolved
+    loader.exec_module(module)
+    return module
