@@ -1,0 +1,97 @@
+"""A program for `test_ctrl_c` to interrupt: `interrupted.py LOOP` runs one case per input line."""
+
+import asyncio
+import sys
+import time
+
+import anyio
+import msgspec
+import trio
+
+from stepstream import START, StateGraph, open_store
+
+
+class State(msgspec.Struct):
+    turns: int = 0
+
+
+def build(kind, store, log):
+    """A graph that prints "ready" and then never ends, unless its context says to."""
+
+    def ready():
+        print("ready", flush=True)
+
+    async def sleeping(state):
+        try:
+            ready()
+            await anyio.sleep_forever()
+        finally:
+            log.append("cleaned up")
+
+    async def busy(state):
+        if state.turns == 50:
+            ready()
+        return {"turns": state.turns + 1}
+
+    def blocked(state):
+        ready()
+        time.sleep(600)
+
+    async def finish(state):
+        return None
+
+    graph = StateGraph(State).add_node(finish)
+    graph.add_node("work", {"sleeping": sleeping, "busy": busy, "blocked": blocked}[kind])
+    for source in (START, "work"):
+        graph.add_conditional_edges(source, lambda _, rt: rt.context or "work")
+    return graph.compile(store=store, max_steps=10**9)
+
+
+OPTIONS = {"thread": "t", "durability": "exit"}
+
+
+async def invoke(app):
+    await app.invoke({}, **OPTIONS)
+
+
+async def stream(app):
+    async for _ in app.stream({}, **OPTIONS):
+        pass
+
+
+async def unread(app):
+    async with app.stream({}, modes=[], **OPTIONS):
+        await anyio.sleep_forever()
+
+
+def run(loop, call, app):
+    if loop == "sync" and call == "invoke":
+        app.sync.invoke({}, **OPTIONS)
+    elif loop == "sync" and call == "stream":
+        for _ in app.sync.stream({}, **OPTIONS):
+            pass
+    elif loop == "sync":
+        with app.sync.stream({}, modes=[], **OPTIONS):
+            time.sleep(600)
+    elif loop == "trio":
+        trio.run(globals()[call], app)
+    else:
+        asyncio.run(globals()[call](app))
+
+
+def main(loop):
+    store = open_store(":memory:")
+    for line in sys.stdin:
+        call, kind = line.split()
+        log = []
+        app = build(kind, store, log)
+        try:
+            run(loop, call, app)
+        except BaseException as error:
+            log.append(type(error).__name__)
+        log.append(app.sync.invoke({}, thread="t", context="finish").status)
+        print(", ".join(log), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
