@@ -1,0 +1,1 @@
+"""Promises 1 to 8: state, steps, edges, subgraphs and failures."""
