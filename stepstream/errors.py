@@ -57,3 +57,18 @@ def missing_extra(feature: str, extra: str) -> StepstreamError:
         f"{feature} needs the {extra!r} extra. "
         f"Install it from stepstream's folder with: pip install '.[{extra}]'"
     )
+
+
+def message_of(error: BaseException) -> str:
+    """The text of an exception, even of one whose `__str__` fails."""
+    try:
+        return str(error)
+    except Exception:
+        return f"<unprintable {type(error).__name__}>"
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Add `note` once, even to an exception that refuses assignment, as a frozen dataclass does."""
+    notes = vars(error).setdefault("__notes__", [])
+    if note not in notes:
+        notes.append(note)

@@ -1,7 +1,7 @@
 """A task that belongs to no task group, and can be stopped from anywhere."""
 
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, TypeVar
 
@@ -60,13 +60,25 @@ class Background:
             self._scope.cancel()
 
     async def stop(self) -> None:
-        """Cancel the work and wait for its end, even in a cancelled scope."""
-        from anyio import CancelScope
+        await stop_all([self])
 
-        if not self._ended.is_set():
-            self.cancel()
+
+async def stop_all(tasks: Sequence[Background]) -> None:
+    """Cancel `tasks` and wait for their end. Cancelling the caller waits till then too."""
+    from anyio import CancelScope
+
+    for task in tasks:
+        task.cancel()
+    put_off = None
+    for task in tasks:
+        while not task._ended.is_set():
             with CancelScope(shield=True):
-                await self._ended.wait()
+                try:
+                    await task._ended.wait()
+                except task._loop.cancelled as error:  # asyncio's own, which no shield stops
+                    put_off = error
+    if put_off is not None:
+        raise put_off
 
 
 def block_on(

@@ -5,6 +5,7 @@ from typing import Any
 
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.fields import Field
+from stepstream.channels.frozen import distinct
 from stepstream.channels.hints import describe_value
 from stepstream.channels.isolation import TOO_DEEP, Loan, freeze, models_in, same
 from stepstream.channels.reducers import Overwrite, Writes
@@ -33,7 +34,9 @@ def admit(
         held = old if loan is None else loan.lent.get(name, old)
         try:
             if field.reducer is None:
-                update[name] = _last_value(field, value, old, who, loan)
+                update[name] = frozen = _last_value(field, value, old, who, loan)
+                if any(frozen is values.get(other) for other in schema.reducers):
+                    update[name] = distinct(frozen)
             elif value is held and _is_container(value) and len(value):
                 del update[name]
             else:
@@ -93,6 +96,19 @@ def assigned(schema: Schema[Any], state: Any, values: Values, who: str) -> dict[
             f"Return {{{name!r}: new_items}} to add to it, or {{{name!r}: Overwrite(value)}}."
         )
     return changed
+
+
+def check_untouched(
+    schema: Schema[Any], state: Any, values: Values, who: str, loan: Loan | None
+) -> None:
+    """Refuse an assignment to the state object by a node that went on to return nothing."""
+    held = values if loan is None else values | loan.lent
+    for name, value in schema.read(state).items():
+        if value is not held.get(name, NOTHING):
+            raise UpdateError(
+                f"{who} assigned {name!r} on its state object and returned nothing, so the "
+                f"change would be lost. Return {{{name!r}: value}}, or the state object."
+            )
 
 
 def check_returned(

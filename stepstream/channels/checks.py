@@ -69,9 +69,14 @@ def compile_check(hint: Any, _enclosing: tuple[Any, ...] = ()) -> Check:
     if get_origin(bare) is Literal:
         return _literal(bare)
     cls = class_of(bare)
-    if cls is None or cls is object or getattr(cls, "_is_protocol", False):
+    if (
+        cls is None
+        or cls is object
+        or getattr(cls, "_is_protocol", False)
+        or cls.__module__ == "typing"
+    ):
         return ANYTHING
-    if has_fields(cls) and not is_pydantic(cls):  # pydantic has validated its own models
+    if has_fields(cls):
         return _model(cls)
     if not issubclass(cls, abc.Iterable) or not (args := get_args(bare)):
         return _instance(cls)
@@ -198,8 +203,20 @@ def _model(cls: type) -> Check:
                 continue
             before = read(old, name, NOTHING) if isinstance(old, expected) else NOTHING
             found = None if part is before else check.test(part, before)
-            if found and not is_default(name, part):
+            if found and not is_default(name, part) and not _pydantic_accepts(value, name, part):
                 return found.under(f"[{name!r}]" if is_dict else f".{name}")
         return None
 
     return Check(frozenset(), test)
+
+
+def _pydantic_accepts(model: Any, name: str, part: Any) -> bool:
+    """A validator may give a field a value of another type, so pydantic has the last word."""
+    if not is_pydantic(type(model)):
+        return False
+    probe = model.model_copy()
+    try:
+        type(model).__pydantic_validator__.validate_assignment(probe, name, part)
+    except ValueError:
+        return bool(model.model_config.get("frozen"))  # it refuses every assignment
+    return type(getattr(probe, name)) is type(part)

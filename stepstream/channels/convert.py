@@ -32,6 +32,8 @@ def from_json(hint: Any, data: Any, path: str) -> Any:
         return _convert(hint, data, path)
     except RecursionError:
         raise ValueError(f"{path} {TOO_DEEP}") from None
+    except TypeError as error:  # such as a list among a set's members
+        raise ValueError(f"{path} cannot be {describe(hint)}: {error}") from None
 
 
 def update_from_json(schema: Schema[Any], data: Any) -> dict[str, Any]:

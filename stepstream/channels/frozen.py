@@ -122,6 +122,20 @@ def seal_set(items: Iterable[Any], traits: int) -> FrozenSet:
     return sealed
 
 
+def distinct(value: Any) -> Any:
+    """An equal container that is another object.
+
+    A node that returns a reducer field's own container has written nothing. So that container
+    must not also be another field's, or one of the node's constants.
+    """
+    kind = type(value)
+    if kind is FrozenList:
+        return seal_list(value, value.traits)
+    if kind is FrozenDict or kind is FrozenSet:
+        return (seal_dict if kind is FrozenDict else seal_set)(value, value.traits)
+    return (*value,) if kind is tuple else value
+
+
 def extended(old: FrozenList, tails: Iterable[FrozenList]) -> FrozenList:
     """`old` followed by each of `tails`. It remembers `old`, so nobody has to compare the two."""
     grown = seal_list(old, old.traits)

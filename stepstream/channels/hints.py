@@ -62,6 +62,8 @@ def field_hints(cls: Any, scope: Scope = None) -> dict[str, Any]:
     if (hints := _resolved.get(cls)) is not None:
         return hints
     if is_pydantic(cls):
+        if not cls.__pydantic_complete__:  # or a field would lose its reducer and its type
+            cls.model_rebuild(_types_namespace=dict(scope or {}))
         hints = {
             name: Annotated[(field.annotation, *field.metadata, None)]
             for name, field in cls.model_fields.items()

@@ -5,7 +5,7 @@ from typing import Any
 
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.fields import Field
-from stepstream.channels.frozen import ATOMS, COPIED
+from stepstream.channels.frozen import ATOMS, COPIED, distinct
 from stepstream.channels.isolation import TOO_DEEP, traits_of
 from stepstream.channels.reducers import Overwrite, RefusedWrite, each_write
 from stepstream.channels.schema import Schema, Update, Values
@@ -93,5 +93,4 @@ def _reduce(field: Field, old: Any, authors: list[int], writes: list[Any], who: 
     if misfit := field.misfit(value, old):
         suspects = [a for a, write in zip(authors, writes, strict=True) if field.misfit(write)]
         raise refuse(f"after its reducer, {misfit}", suspects or authors)
-    # A copy, so that a node's own constant is never taken for the field's container.
-    return (*value,) if type(value) is tuple else value
+    return distinct(value) if start == len(writes) or type(value) is tuple else value

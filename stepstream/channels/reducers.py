@@ -95,6 +95,8 @@ def _lists(writes: Sequence[Any]) -> Iterator[FrozenList]:
 
 class _Add(_Function):
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
+        if old is None and type(writes[0]) is FrozenList:  # an optional list
+            old = seal_list((), 0)
         if type(old) is FrozenList:
             return extended(old, _lists(writes))
         return super().fold(old, writes)

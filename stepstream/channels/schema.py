@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from stepstream.channels.fields import Field
-from stepstream.channels.frozen import COPIED
+from stepstream.channels.frozen import COPIED, distinct
 from stepstream.channels.hints import field_hints, has_fields, is_typeddict
 from stepstream.channels.isolation import TOO_DEEP, Loan, freeze, lend, thaw, traits_of
 from stepstream.channels.shapes import Default, is_pydantic, shape_of
@@ -94,9 +94,7 @@ class Schema(Generic[StateT]):
             if name in frozen:
                 values[name] = frozen[name]
             elif field.default is not None:
-                default = freeze(field.default())
-                # A copy, so that a node's own constant is never taken for the field's container.
-                values[name] = (*default,) if type(default) is tuple else default
+                values[name] = distinct(freeze(field.default()))
         return Values.of(values)
 
     def missing(self, values: Mapping[str, Any]) -> list[str]:

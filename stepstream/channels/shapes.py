@@ -7,7 +7,7 @@ none of its validators, so it comes out exactly as it went in.
 import copy
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 from operator import is_
 from typing import Any
@@ -27,6 +27,14 @@ class Shape:
 
     def __init__(self, cls: Any) -> None:
         self.cls = cls
+        members = (item for base in cls.__mro__ for item in vars(base).items())
+        self._caches = [name for name, member in members if isinstance(member, cached_property)]
+
+    def _without_caches(self, contents: Contents) -> Contents:
+        """Reading a `cached_property` adds to an instance, but does not change it."""
+        for name in self._caches:
+            contents.pop(name, None)
+        return contents
 
     def fields(self) -> dict[str, Default] | None:
         """The declared fields of a model. None for a collection."""
@@ -62,7 +70,6 @@ class _Struct(Shape):
         super().__init__(cls)
         self.mutable = not cls.__struct_config__.frozen
         self._has_hook = hasattr(cls, "__post_init__")
-        self._blank: Any = None
 
     def fields(self) -> dict[str, Default]:
         # structs.fields() would resolve the annotations, which fails for a local class.
@@ -80,9 +87,7 @@ class _Struct(Shape):
         return bool(self.cls.__struct_config__.dict)
 
     def open(self, value: Any) -> Contents:
-        if self._has_hook and self._blank is None:
-            self._keep_blank(value)
-        return structs.asdict(value) | getattr(value, "__dict__", {})
+        return self._without_caches(structs.asdict(value) | getattr(value, "__dict__", {}))
 
     def parts(self, value: Any) -> Collection[Any]:
         return super().parts(value) if hasattr(value, "__dict__") else structs.astuple(value)
@@ -91,19 +96,18 @@ class _Struct(Shape):
         names = self.cls.__struct_fields__
         if not self._has_hook and len(contents) == len(names):
             return self.cls(**contents)
-        if self._blank is None:
-            self._keep_blank(self.cls(**{name: copy.deepcopy(contents[name]) for name in names}))
         value = copy.copy(self._blank)
         for name, part in contents.items():
             structs.force_setattr(value, name, part)
         return value
 
-    def _keep_blank(self, value: Any) -> None:
-        """Copying an instance is the only way to make a Struct without its `__post_init__`."""
-        blank = copy.copy(value)
-        for name in self.cls.__struct_fields__:
-            structs.force_setattr(blank, name, None)
-        self._blank = blank
+    @cached_property
+    def _blank(self) -> Any:
+        """An instance to copy. Only a subclass can make one without running `__post_init__`."""
+        hookless = type("Blank", (self.cls,), {"__post_init__": lambda _: None})
+        blank = hookless(**dict.fromkeys(self.cls.__struct_fields__))
+        structs.force_setattr(blank, "__class__", self.cls)
+        return blank
 
 
 class _Dataclass(Shape):
@@ -127,7 +131,7 @@ class _Dataclass(Shape):
 
     def open(self, value: Any) -> Contents:
         declared = {name: getattr(value, name) for name in self._names if hasattr(value, name)}
-        return declared | getattr(value, "__dict__", {})
+        return self._without_caches(declared | getattr(value, "__dict__", {}))
 
     def build(self, contents: Contents) -> Any:
         value = object.__new__(self.cls)
@@ -148,16 +152,16 @@ class _Pydantic(Shape):
     def fields(self) -> dict[str, Default]:
         return {
             name: None
-            if field.is_required()
+            if field.is_required() or getattr(field, "default_factory_takes_validated_data", False)
             else partial(field.get_default, call_default_factory=True)
             for name, field in self.cls.model_fields.items()
         }
 
     def allows(self, name: str) -> bool:
-        return name.startswith("$") or hasattr(self.cls, name)  # a cached_property
+        return name.startswith("$")
 
     def open(self, value: Any) -> Contents:
-        contents: Contents = value.__dict__.copy()
+        contents = self._without_caches(value.__dict__.copy())
         if value.__pydantic_fields_set__ != self._names:
             contents["$set"] = ",".join(sorted(value.__pydantic_fields_set__))
         if value.__pydantic_extra__:

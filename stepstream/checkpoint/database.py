@@ -1,7 +1,7 @@
 """What a store needs from a database. Everything else about stores is shared.
 
 To add a database, subclass `Database` and `Transaction`, create the tables in docs/storage.md,
-and run `stepstream.checkpoint.conformance` against `Store(YourDatabase(...))`.
+and run `stepstream.testing.StoreConformance` against `Store(YourDatabase(...))`.
 """
 
 from abc import ABC, abstractmethod

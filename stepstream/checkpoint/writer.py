@@ -30,7 +30,6 @@ class Writer:
         "_after",
         "_flights",
         "_loop",
-        "_origin",
         "_started",
         "_store",
         "_unflushed",
@@ -50,7 +49,7 @@ class Writer:
         self._store = store
         self._loop = loop
         self.claim = Claim(store.lane, thread, next(_epochs))
-        self._origin = self.digest = self._after = ""
+        self.digest = self._after = ""
         self._unflushed: list[Record] = []
         self._flights: deque[tuple[Commit, int]] = deque()
         self._started = False
@@ -77,9 +76,9 @@ class Writer:
 
         row, head = (None, None) if is_new else await store.read(load)
         if row is None:
-            self._origin = secrets.token_hex(8)
+            self.claim.origin = secrets.token_hex(8)
             return None
-        self._origin, self.digest, self._after = row.origin, row.digest, row.digest
+        self.claim.origin, self.digest, self._after = row.origin, row.digest, row.digest
         self.position = self.committed = row.position
         self.metadata, self.size = row.metadata, row.snapshot_size + row.backlog
         return head or cached
@@ -97,7 +96,9 @@ class Writer:
         self.position = position = self.position + 1
         now = time.time()
         self.digest = digest = digest_of(self.digest, position, kind, status, now, body)
-        record = Record(self.claim.thread, position, kind, status, now, self._origin, digest, body)
+        record = Record(
+            self.claim.thread, position, kind, status, now, self.claim.origin, digest, body
+        )
         self._unflushed.append(record)
         self.size += len(body)
         self.unflushed_size += len(body)

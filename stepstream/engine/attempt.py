@@ -3,7 +3,7 @@
 from contextvars import ContextVar
 from typing import Any
 
-from stepstream.base.background import Background
+from stepstream.base.background import Background, stop_all
 from stepstream.engine.deadline import Deadline
 from stepstream.engine.frame import Frame
 from stepstream.engine.plan import Outcome, Task
@@ -66,11 +66,8 @@ class Attempt:
         return self.__dict__.setdefault("tasks", set())  # type: ignore[no-any-return]
 
     async def stop_tasks(self) -> None:
-        tasks = list(self.tasks or ())
-        for task in tasks:
-            task.cancel()
-        for task in tasks:
-            await task.stop()
+        if self.tasks:
+            await stop_all(list(self.tasks))
 
     def count(self, call: str, key: str, by: int = 1) -> int:
         """Count one more use of `key` in `call`, and return how many came before."""

@@ -68,6 +68,7 @@ class StateGraph(Generic[StateT]):
             name = str(getattr(action, "__name__", ""))
             if not name.isidentifier():
                 raise GraphError("This node needs a name: add_node('name', ...).")
+        name = _name(name, "add_node")
         if name in ("", START, END) or not name.isprintable():
             raise GraphError(f"A node cannot be named {name!r}. Choose another name.")
         if name in self._wiring.nodes:
@@ -81,7 +82,7 @@ class StateGraph(Generic[StateT]):
         node, hints = node_from(name, body, on_failure, _callers_names())
         node.retry, node.timeout = retry, timeout
         if goes_to is not None:
-            node.goes_to = frozenset([goes_to] if isinstance(goes_to, str) else goes_to)
+            node.goes_to = frozenset(_names(goes_to, "goes_to"))
         self._wiring.nodes[name] = node
         self._hints += hints
         return self
@@ -94,16 +95,14 @@ class StateGraph(Generic[StateT]):
         A join waits for all its sources, or with `wait="live"`, for those that can still run.
         """
         check_choice("wait", wait, ("all", "live"))
-        is_join = isinstance(source, Iterable) and not isinstance(source, str)
-        sources: list[Any] = list(source) if is_join else [source]
-        _check_names([*sources, target], "add_edge")
+        sources, target = _names(source, "add_edge"), _name(target, "add_edge")
         if not sources:
             raise GraphError(f"The join to {target!r} has no sources. List the nodes it waits for.")
-        if is_join:
+        if not isinstance(source, str):
             key = f"{sorted(set(sources))} -> {target!r}"
             self._wiring.joins[key] = Join(key, frozenset(sources), target, wait)
         else:
-            self._wiring.edges.append((str(source), target))
+            self._wiring.edges.append((sources[0], target))
         return self
 
     def add_conditional_edges(
@@ -117,7 +116,7 @@ class StateGraph(Generic[StateT]):
         `targets` lists where that may be, or maps the router's values to names. By default it
         comes from a `Literal` return type, and without one, the router may go anywhere.
         """
-        _check_names([source], "add_conditional_edges")
+        source = _name(source, "add_conditional_edges")
         who = f"The router after {source!r}"
         signature = read_signature(router, who, _callers_names())
         if is_async(router):
@@ -126,10 +125,9 @@ class StateGraph(Generic[StateT]):
             targets = literal_choices(signature.returns)
         choices: dict[Hashable, str] | None = None
         if isinstance(targets, Mapping):
-            choices = dict(targets)
+            choices = {value: _name(name, "targets") for value, name in targets.items()}
         elif targets is not None:
-            choices = {name: name for name in ([targets] if isinstance(targets, str) else targets)}
-        _check_names((choices or {}).values(), "add_conditional_edges")
+            choices = {name: name for name in _names(targets, "targets")}
         self._wiring.branches.append(Branch(source, router, signature.takes_runtime, choices))
         return self
 
@@ -151,7 +149,7 @@ class StateGraph(Generic[StateT]):
         check_count("max_concurrency", max_concurrency, least=1)
         check_choice("on_error", on_error, ("cancel", "finish"))
         _check_policy(retry, timeout)
-        wrappers = (around,) if callable(around) else tuple(around)
+        wrappers = tuple(around) if isinstance(around, Iterable) else (around,)
         if not all(map(callable, wrappers)):
             raise GraphError("around takes functions of the Runtime that give a context manager.")
         listed = tuple(types) if isinstance(types, Iterable) else (None,)
@@ -179,10 +177,15 @@ class StateGraph(Generic[StateT]):
         return CompiledGraph(plan, store)
 
 
-def _check_names(names: Iterable[object], call: str) -> None:
-    for name in names:
-        if not isinstance(name, str):
-            raise GraphError(f"{call} takes the names of nodes, not a {type(name).__name__}.")
+def _name(name: object, option: str) -> str:
+    if not isinstance(name, str):
+        raise GraphError(f"{option} takes the names of nodes, not {type(name).__name__}.")
+    return str.__str__(name)  # plain text, even from a member of an enum
+
+
+def _names(names: object, option: str) -> list[str]:
+    is_many = isinstance(names, Iterable) and not isinstance(names, str)
+    return [_name(name, option) for name in (names if is_many else [names])]  # type: ignore[attr-defined]
 
 
 def _check_policy(retry: object, timeout: object) -> None:

@@ -17,7 +17,7 @@ from stepstream.engine.plan import Plan
 from stepstream.engine.result import Result, unfinished
 from stepstream.engine.step import Checkpoint, Progress, restart, written
 from stepstream.engine.subgraph import drive_call, enter_call, frame_for_call
-from stepstream.errors import GraphError, ResumeError, StepstreamError
+from stepstream.errors import GraphError, ResumeError, StepstreamError, add_note
 from stepstream.modes.pipe import Pipe
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ async def _close_after(error: BaseException, recorder: "Recorder", frame: Frame)
         await recorder.close(frame, frame.run.reason)
     except StepstreamError as second:
         if second is not error:
-            error.add_note(f"What the run had not yet stored is lost: {second}")
+            add_note(error, f"What the run had not yet stored is lost: {second}")
 
 
 async def update_state(

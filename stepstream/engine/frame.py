@@ -10,6 +10,7 @@ from stepstream.engine.options import Options
 from stepstream.engine.outcome import Above
 from stepstream.engine.plan import Around, Outcome, Plan
 from stepstream.engine.step import Progress
+from stepstream.errors import add_note
 from stepstream.modes.parts import DebugEvent, DebugPart, Part, UpdatesPart, ValuesPart
 from stepstream.modes.pipe import Outlet
 
@@ -130,9 +131,7 @@ class Frame:
     def accuse(self, error: BaseException, where: Part[None], what: str) -> None:
         """Note on `error`, and for the error part, where it came from."""
         inside = f" of subgraph {'/'.join(where.namespace)!r}" if where.namespace else ""
-        note = f"Raised by {what} in step {where.step}{inside}."
-        if note not in getattr(error, "__notes__", ()):
-            error.add_note(note)
+        add_note(error, f"Raised by {what} in step {where.step}{inside}.")
         self.blame[id(error)] = (error, where)
 
     async def room(self, deadlines: tuple[Deadline, ...]) -> None:

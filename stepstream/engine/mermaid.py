@@ -11,7 +11,8 @@ _KEYWORDS = {
     "href", "interpolate", "linkstyle", "style", "subgraph",
 }  # fmt: skip
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*")
-_MARKUP = re.compile(r"[^\w .,:/-]")
+# A label is read as Markdown, and the word "direction" starts a statement even inside one.
+_MARKUP = re.compile(r"[^\w ]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) ")
 
 
 def draw(plan: Plan) -> str:

@@ -68,6 +68,9 @@ def check_options(plan: Plan, given: Mapping[str, Any]) -> Options:
             check_choice(name, value, get_args(Durability))
         elif name == "buffer" or (name == "steps" and value is not None):
             check_count(name, value, least=0)
+        elif name in ("subgraphs", "abandon"):
+            if type(value) is not bool:
+                raise GraphError(f"{name} must be True or False, not {value!r}.")
         elif name not in Options.__struct_fields__:
             raise GraphError(
                 f"A run has no option {name!r}. {did_you_mean(name, Options.__struct_fields__)}"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 from stepstream.base.control import END, Command, Json, Send
-from stepstream.channels.admit import admit, assigned, check_returned
+from stepstream.channels.admit import admit, assigned, check_returned, check_untouched
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import ATOMS
 from stepstream.channels.hints import describe_value, field_hints
@@ -32,6 +32,8 @@ def outcome_of(
     given = returned if command is None else command.update
     if given is state and type(given) is dict and schema.is_dict:
         given = assigned(schema, given, values, who)
+    elif returned is None and state is not None:
+        check_untouched(schema, state, values, who, loan)
     if command is None:
         outcome = Outcome(admit(schema, given, values, who, loan))
     else:

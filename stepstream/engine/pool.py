@@ -11,7 +11,7 @@ from stepstream.engine.attempt import Attempt
 from stepstream.engine.frame import Frame, Suspended
 from stepstream.engine.plan import Outcome
 from stepstream.engine.task import run_task
-from stepstream.errors import UpdateError
+from stepstream.errors import UpdateError, add_note, message_of
 from stepstream.modes.parts import Part
 
 if TYPE_CHECKING:
@@ -111,8 +111,9 @@ class Pool:
         first = errors[order[0]]
         others = [index for index in order if errors[index] is not first]
         for index in others[:10]:
-            first.add_note(
-                f"Node {frame.progress.at.tasks[index].label!r} failed too: {errors[index]!r}"
+            label, error = frame.progress.at.tasks[index].label, errors[index]
+            add_note(
+                first, f"Node {label!r} failed too: {type(error).__name__}: {message_of(error)}"
             )
         return first
 

@@ -50,7 +50,9 @@ class Retry(Struct, frozen=True):
             raise GraphError(f"Retry's attempts counts the first, so cannot be {self.attempts!r}.")
         if not is_seconds(self.delay) or not is_seconds(self.max_delay):
             raise GraphError("Retry's delay and max_delay must be seconds, 0 or more.")
-        if not callable(self.on) and not isinstance(self.on, tuple):
+        classes = self.on if isinstance(self.on, tuple) else (self.on,)
+        are_errors = all(isinstance(c, type) and issubclass(c, BaseException) for c in classes)
+        if not are_errors and (isinstance(self.on, type) or not callable(self.on)):
             raise GraphError(
                 "Retry's on must be an exception class, a tuple of them, or a function."
             )

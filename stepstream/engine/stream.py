@@ -71,6 +71,8 @@ class Feed(Generic[StateT]):
 
     def raise_error(self) -> None:
         error, self.error = self.error, None
+        if isinstance(error, StopAsyncIteration):  # which would pass for the end of the stream
+            raise RuntimeError("A node raised StopAsyncIteration.") from error
         if error is not None:
             raise error
 
@@ -100,13 +102,13 @@ class Feed(Generic[StateT]):
 class Reader(Generic[StateT]):
     """Takes a feed's parts. When it is dropped, the run stops."""
 
-    __slots__ = ("_feed", "_parts", "_pipe", "_stops_on_cancel")
+    __slots__ = ("_feed", "_parts", "_pipe", "stops_on_cancel")
 
     def __init__(self, feed: Feed[StateT], stops_on_cancel: bool) -> None:
         self._feed = feed
         self._pipe = feed.pipe
         self._parts = feed.pipe.parts
-        self._stops_on_cancel = stops_on_cancel
+        self.stops_on_cancel = stops_on_cancel
 
     def __aiter__(self) -> Self:
         return self
@@ -116,7 +118,7 @@ class Reader(Generic[StateT]):
             try:
                 is_readable = await self._pipe.readable()
             except BaseException:
-                if self._stops_on_cancel:
+                if self.stops_on_cancel:
                     self._feed.stop()
                 raise
             if not is_readable:
@@ -204,9 +206,10 @@ class Stream(Generic[StateT]):
             await self.feed.close()
 
     def __aiter__(self) -> AsyncIterator[StreamPart[StateT]]:
-        if self._reader is not None and self.feed is not None and not self.feed.is_exhausted:
-            return self._reader
-        return Reader(self._start(), stops_on_cancel=True)
+        reader, feed = self._reader, self.feed
+        if reader is None or feed is None or feed.is_exhausted or feed.is_stopped:
+            return Reader(self._start(), stops_on_cancel=True)
+        return Reader(feed, stops_on_cancel=True) if reader.stops_on_cancel else reader
 
     async def __anext__(self) -> StreamPart[StateT]:
         if self._reader is None:

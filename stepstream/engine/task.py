@@ -18,7 +18,7 @@ from stepstream.engine.options import needs_store
 from stepstream.engine.outcome import outcome_of
 from stepstream.engine.plan import Call, Outcome
 from stepstream.engine.runtime import Runtime
-from stepstream.errors import NodeTimeoutError, StepstreamError
+from stepstream.errors import GraphError, NodeTimeoutError, StepstreamError
 from stepstream.modes.parts import Failure, Part, TaskEvent, TasksPart
 
 _set_attempt = current_attempt.set
@@ -110,8 +110,12 @@ async def _wrapped(state: Any, attempt: Attempt) -> Any:
                 manager, "__enter__"
             ):
                 await stack.enter_async_context(manager)
-            else:
+            elif hasattr(manager, "__enter__"):
                 stack.enter_context(manager)
+            else:
+                raise GraphError(
+                    f"Each function in around must give a context manager, not {manager!r}."
+                )
         if node.timeout is None:
             return await node.call(state, attempt)
         deadline = Deadline(node.timeout)
@@ -158,9 +162,9 @@ async def _after_failure(
         return await _retry(attempt, error, wait, watch, on_block), call
     if can_go_on and node.on_failure is not None:
         discard(attempt.inner_messages)
-        return Attempt(frame, attempt.task, attempt.index, attempt.number), partial(
-            node.on_failure, error=error
-        )
+        fallback = Attempt(frame, attempt.task, attempt.index, attempt.number)
+        fallback.calls, fallback.occurrences = attempt.calls, attempt.occurrences
+        return fallback, partial(node.on_failure, error=error)
     if watch is not None:
         watch.tell(attempt, "fail", error)
     if attempt.blame and id(error) in attempt.blame:
@@ -207,7 +211,7 @@ async def _retry(
         watch.tell(attempt, "retry", error)
     if on_block is not None:
         on_block()
-    if frame.outlet is not None and len(frame.outlet.parts) >= frame.outlet.capacity:
+    if frame.outlet is not None and frame.outlet.is_full:
         await frame.drain()
     await sleep(wait)
     return attempt

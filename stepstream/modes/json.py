@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
@@ -10,9 +11,13 @@ import msgspec
 from stepstream.channels.isolation import MAX_DEPTH
 from stepstream.channels.shapes import is_pydantic, shape_of
 
+_TRIES = 8  # levels at which a value is first encoded whole, each of which may read it all
+
 
 def _substitute(value: Any) -> Any:
     """What stands for a value that msgspec does not know."""
+    if value is None or isinstance(value, tuple | frozenset | bool | msgspec.Struct):
+        raise TypeError("msgspec asks about these only as keys, which `_salvage` spells out")
     if is_pydantic(type(value)):
         fields = type(value).model_fields
         return {
@@ -48,6 +53,9 @@ def _salvage(value: Any, within: tuple[int, ...]) -> Any:
         return value.encode(errors="backslashreplace").decode()
     if id(value) in within or len(within) > 2 * MAX_DEPTH:
         return type(value).__name__
+    if len(within) < _TRIES:
+        with suppress(Exception):
+            return msgspec.Raw(_encode(value))
     within = (*within, id(value))
     try:
         if (shape := shape_of(type(value))) is not None and (fields := shape.fields()) is not None:
@@ -56,7 +64,13 @@ def _salvage(value: Any, within: tuple[int, ...]) -> Any:
             if is_pydantic(type(value)):
                 value = _substitute(value)
             elif not isinstance(value, tuple):
-                value = tag | {name: getattr(value, name) for name in fields}
+                value = tag | {
+                    key: getattr(value, name)
+                    for name, key in zip(
+                        fields, getattr(value, "__struct_encode_fields__", fields), strict=True
+                    )
+                    if hasattr(value, name)
+                }
         if isinstance(value, Mapping):
             return {_key(key, within): _salvage(item, within) for key, item in value.items()}
         if isinstance(value, list | tuple | set | frozenset | deque):

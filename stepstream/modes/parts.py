@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from stepstream.base.control import Interrupt
 from stepstream.checkpoint.records import Record
+from stepstream.errors import UpdateError, message_of
 
 StateT = TypeVar("StateT")
 DataT = TypeVar("DataT")
@@ -57,7 +58,8 @@ class Failure(Struct, frozen=True):
 
     @classmethod
     def of(cls, error: BaseException, node: str | None) -> "Failure":
-        return cls(type(error).__name__, str(error), node)
+        kind = UpdateError if isinstance(error, UpdateError) else type(error)  # the public name
+        return cls(kind.__name__, message_of(error), node)
 
 
 class Part(Struct, Generic[DataT], frozen=True, tag_field="type"):

@@ -14,10 +14,16 @@ from stepstream.base.loops import Event, Loop
 
 
 class Outlet(Protocol):
-    """Where parts go. A writer that finds `len(parts) >= capacity` awaits `room` before it puts."""
+    """Where parts go. A writer that finds it full awaits `room` before it puts.
+
+    Hot paths test `len(parts) >= capacity` in place of `is_full`, to save a call.
+    """
 
     @property
     def parts(self) -> Sized: ...
+
+    @property
+    def is_full(self) -> bool: ...
 
     capacity: int
 
@@ -40,6 +46,10 @@ class Pipe:
         self.capacity = size
         """`size`, less the places promised to writers that have been woken and have not yet run."""
         self.is_ended = False
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.parts) >= self.capacity
 
     def put(self, part: Any) -> None:
         """Add a part that nobody else holds yet, and give it its `seq`. Never waits."""
@@ -123,12 +133,23 @@ class Tee:
             self._pipe.put(replace(part, namespace=namespace))
         if self._outer is not None and part.type in self._outer_modes:
             self._outer.put(part)
+        self.admit()  # a place that was held for this part may have gone unused
 
     async def room(self) -> None:
-        for outlet in (self._pipe, self._outer):
-            if outlet is not None and len(outlet.parts) >= outlet.capacity:
-                await outlet.room()
-                outlet.admit()  # the part to come may be of a mode that this one does not take
+        """Wait until both have a free place at the same moment."""
+        outlets: list[Outlet] = [self._pipe] if self._outer is None else [self._pipe, self._outer]
+        held: Outlet | None = None
+        while full := [o for o in outlets if o is not held and o.is_full]:
+            if held is not None:
+                held.admit()
+            held = full[0]
+            await held.room()
 
     def admit(self) -> None:
-        pass
+        self._pipe.admit()
+        if self._outer is not None:
+            self._outer.admit()
+
+    @property
+    def is_full(self) -> bool:
+        return self._pipe.is_full or (self._outer is not None and self._outer.is_full)
