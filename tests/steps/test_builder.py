@@ -2,6 +2,7 @@
 
 import functools
 from typing import Literal, NamedTuple
+from unittest.mock import AsyncMock, Mock
 
 import anyio
 import pytest
@@ -232,3 +233,23 @@ def test_a_wrong_run_option_is_refused_before_anything_runs(options, message):
 def test_none_is_not_an_empty_input():
     with pytest.raises(ResumeError, match=r"pass \{\}"):
         one_node().compile().sync.invoke(None)
+
+
+@pytest.mark.timeout(10)
+def test_a_mock_may_stand_in_for_a_node_or_router():
+    graph = chain(Notes, a=AsyncMock(return_value={"n": 1}), b=Mock(return_value={"log": ["b"]}))
+    graph.add_conditional_edges("b", Mock(return_value=END))
+    assert final(graph) == {"n": 1, "log": ["b"]}
+
+
+def test_a_decorator_may_supply_a_nodes_second_argument():
+    def node(_, client):
+        return {"log": [client]}
+
+    with_client = functools.wraps(node)(lambda state: node(state, "client"))
+    assert final(chain(Notes, a=with_client))["log"] == ["client"]
+
+
+def test_a_decorator_that_passes_everything_on_passes_the_runtime_on():
+    traced = functools.wraps(annotated)(lambda *args: annotated(*args))
+    assert final(chain(Notes, a=traced))["log"] == ["Runtime"]

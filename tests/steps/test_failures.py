@@ -132,6 +132,13 @@ def test_an_on_failure_that_raises_fails_the_run_and_is_not_retried():
     assert len(calls) == 1
 
 
+def test_an_on_failure_that_raises_keeps_the_first_error_as_context():
+    first = KeyError("first")
+    with pytest.raises(ZeroDivisionError) as caught:
+        final(only(raises(first), on_failure=lambda state, _: 1 / state.n))
+    assert caught.value.__context__ is first
+
+
 def test_a_node_is_tried_once_unless_it_has_a_retry():
     assert len(attempt_times(ConnectionError(), None)) == 1
 

@@ -280,8 +280,9 @@ def test_reading_a_cached_property_is_no_change():
         def words(self):
             return self.body.split()
 
-    assert_two_words = chain(Box, a=lambda s: None if len(s["value"].words) == 2 else "wrong")
-    assert final(assert_two_words, {"value": Text("a b")}) == {"value": Text("a b")}
+    seen = []
+    final(chain(Box, a=lambda state: seen.extend(state["value"].words)), {"value": Text("a b")})
+    assert seen == ["a", "b"]
 
 
 def test_any_other_object_passes_by_reference():

@@ -19,7 +19,18 @@ from stepstream import (
     UpdateError,
     keep_last,
 )
-from tests.steps.kit import Log, Notes, chain, fields, final, raises, returns, says, side_by_side
+from tests.steps.kit import (
+    Log,
+    Notes,
+    assign,
+    chain,
+    fields,
+    final,
+    raises,
+    returns,
+    says,
+    side_by_side,
+)
 
 
 def handed_back(child, given=None):
@@ -220,3 +231,13 @@ def test_a_command_to_the_parent_is_checked_against_the_parent():
 def test_a_command_to_the_parent_needs_a_parent():
     with pytest.raises(GraphError, match=r"Node 'a'.*not in a subgraph"):
         final(chain(Notes, a=leaves()))
+
+
+@pytest.mark.parametrize(
+    "update",
+    [lambda state: {"n": 4, "log": state.log}, lambda state: assign(state, n=4)],
+    ids=["own container", "state object"],
+)
+def test_a_command_to_the_parent_repeats_nothing_either(update):
+    child = chain(Notes, a=says("a"), b=lambda state: Command(update=update(state), parent=True))
+    assert handed_back(child, {"log": ["in"]}) == {"n": 4, "log": ["a"]}
