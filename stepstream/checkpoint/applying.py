@@ -28,23 +28,33 @@ def _diverged(record: Record) -> StoreError:
     return StoreError(
         f"Record {record.position} of thread {record.thread!r} does not fit this store's history: "
         "the two have diverged, or the record is damaged. To take the other history, fork this "
-        "store's thread if you need it, and delete it."
+        "store's thread if you need it, delete it, and call replicate()."
     )
 
 
 class Applier:
-    """Applies a batch of records, and writes them with as few statements as it can."""
+    """Applies a batch of records, and writes them with as few statements as it can.
 
-    def __init__(self, sql: Transaction, is_running: Callable[[ThreadRow], bool]) -> None:
+    A record may be delivered late or twice, which must not bring a deleted thread back. With
+    `revive`, the caller has just read the records from a store that still has their threads.
+    """
+
+    def __init__(
+        self, sql: Transaction, is_running: Callable[[ThreadRow], bool], revive: bool = False
+    ) -> None:
         self._sql = sql
         self._is_running = is_running
+        self._revive = revive
         self._rows: dict[str, ThreadRow] = {}
+        self._deleted: dict[str, int] = {}
         self._unsaved: list[Record] = []
         self._changed: dict[str, ThreadRow] = {}
 
     def apply(self, records: Sequence[Record]) -> tuple[int, StepstreamError | None]:
         """Apply `records` up to the first refused. Returns their number, and the refusal."""
         self._rows = tables.find_rows(self._sql, {record.thread for record in records})
+        unknown = {record.origin for record in records} - {r.origin for r in self._rows.values()}
+        self._deleted = upkeep.deletions(self._sql, unknown)
         refusal, done = None, 0
         for record in records:
             if refusal := self._refusal(record, self._rows.get(record.thread)):
@@ -55,16 +65,23 @@ class Applier:
 
     def _save(self) -> None:
         tables.save(self._sql, self._unsaved, self._changed.values())
+        for row in self._changed.values():
+            if self._deleted.pop(row.origin, None) is not None:
+                upkeep.forget_deletion(self._sql, row.origin)
         self._unsaved, self._changed = [], {}
 
     def _refusal(self, record: Record, row: ThreadRow | None) -> StepstreamError | None:
         """Apply `record`, or say why not."""
-        if row is not None and row.origin != record.origin:
-            is_over = record.kind == "delete" or self._was_deleted(record)
-            return None if is_over else _diverged(record)
-        position = row.position if row else 0
-        if record.position <= position:
-            assert row is not None
+        if row is None or row.origin != record.origin:
+            if record.kind == "delete":
+                self._note_deletion(record)
+                return None
+            was_deleted = record.position <= self._deleted.get(record.origin, 0)
+            if was_deleted and (row is not None or not self._revive):
+                return None
+            if row is not None:
+                return _diverged(record)
+        elif record.position <= row.position:
             if record.position >= row.floor and self._digest_at(row, record) != record.digest:
                 return _diverged(record)
             if record.kind != "delete" and (record.kind != "prune" or record.position <= row.floor):
@@ -74,9 +91,10 @@ class Applier:
         if record.kind in ("delete", "prune", "base"):
             self._save()
             return self._rewrite(record, row)
+        position, digest = (row.position, row.digest) if row else (0, "")
         if record.position != position + 1:
             return GapError(record, position)
-        if not follows(record, row.digest if row else ""):
+        if not follows(record, digest):
             return _diverged(record)
         self._append(record, row)
         return None
@@ -100,30 +118,43 @@ class Applier:
         # Nothing shows that a shorter history leads up to this record, unless it was only copied.
         if row and (position > record.position or (position < record.position and not row.copied)):
             return _diverged(record)
-        if record.kind == "delete":
-            if row is not None:
-                upkeep.delete(self._sql, self._rows.pop(record.thread), record.time)
-            return None
-        head = Head.unseal(record.body)
-        if head is None or (head.position, head.digest) != (record.position, record.digest):
-            return damaged(record.thread, record.position)
-        row = self._append(record, row)
-        row.metadata, row.backlog, row.snapshot_size = head.metadata, 0, len(record.body)
-        row.floor = record.position
-        self._save()
-        upkeep.drop_before(self._sql, row, record.position)
+        if record.kind == "base":
+            return self._rebase(record, row)
+        row = self._rows.pop(record.thread)
+        row.advance(record)  # the marker must say how far the thread had come at its source
+        upkeep.delete(self._sql, row, record.time)
+        self._deleted[record.origin] = record.position
         return None
+
+    def _rebase(self, base: Record, row: ThreadRow | None) -> StepstreamError | None:
+        """Put `base` in the place of what this store has of the thread."""
+        head, stated = Head.unseal(base.body), (base.position, base.digest, base.status)
+        if head is None or (head.position, head.digest, head.status) != stated:
+            return damaged(base.thread, base.position)
+        row = self._append(base, row)
+        row.metadata, row.backlog, row.snapshot_size = head.metadata, 0, len(base.body)
+        row.floor = base.position
+        self._save()
+        upkeep.drop_before(self._sql, row, base.position)
+        return None
+
+    def _note_deletion(self, marker: Record) -> None:
+        """Keep the marker of a thread that never came here, since its records still might."""
+        if marker.origin not in self._deleted:
+            self._save()
+            row = ThreadRow(marker.thread, marker.origin, marker.time)
+            row.advance(marker)
+            tables.add_marker(self._sql, row, "delete", row, marker.time)
+            self._deleted[marker.origin] = marker.position
 
     def _digest_at(self, row: ThreadRow, record: Record) -> str | None:
         if record.position == row.position:
             return row.digest
         self._save()
-        found = self._sql.run(
-            "SELECT digest FROM stepstream_log WHERE origin = ? AND position = ?",
-            *(row.origin, record.position),
-        )
-        return found[0][0] if found else None
+        return digest_at(self._sql, row.origin, record.position)
 
-    def _was_deleted(self, record: Record) -> bool:
-        statement = "SELECT 1 FROM stepstream_log WHERE origin = ? AND kind = 'delete'"
-        return bool(self._sql.run(statement, record.origin))
+
+def digest_at(sql: Transaction, origin: str, position: int) -> str | None:
+    statement = "SELECT digest FROM stepstream_log WHERE origin = ? AND position = ?"
+    found = sql.run(statement, origin, position)
+    return found[0][0] if found else None

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 
-from msgspec import Struct
+from msgspec import Struct, json
 
-from stepstream.checkpoint import tables
-from stepstream.checkpoint.applying import GapError
+from stepstream.checkpoint import claims, tables, upkeep
+from stepstream.checkpoint.applying import Applier, GapError, digest_at
 from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.head import damaged
 from stepstream.checkpoint.records import Record
 from stepstream.checkpoint.store import Change, Store, read_feed
 from stepstream.errors import StepstreamError, StoreError
@@ -37,33 +38,135 @@ async def replicate(
     """Apply to `target` the changes in `source` that it lacks, and return their number.
 
     The cursor is stored in `target` with the records, so a later call goes on from there. With
-    `follow`, this waits for new changes until it is cancelled.
+    `follow`, this waits for new changes until it is cancelled. If `target` refuses a thread, the
+    others are brought up to date before that is raised, and the next call tries it again.
     """
     from anyio import sleep
 
+    for store in (source, target):
+        if not isinstance(store, Store):
+            raise StoreError(
+                f"replicate takes two stores from open_store(...), not a {type(store).__name__}."
+            )
     if source.lane.database.identity == target.lane.database.identity:
         raise StoreError(f"The store {source.lane.database.name} cannot be replicated to itself.")
-    name = f"cursor:{await source.read(partial(_setting, name='id'))}"
-    cursor = await target.read(partial(_setting, name=name))
-    taken = 0
+    follower = _Follower(source, target)
+    await follower.resume()
     while True:
-        page = await source.read(partial(read_feed, after=cursor))
-        done = 0
-        if page:
-            done, refusal = await target.write(partial(_apply_page, target, page, name))
-            if isinstance(refusal, GapError):
-                await _backfill(source, target, refusal)
-            elif refusal is not None:
-                raise refusal
-        if done:
-            taken, cursor = taken + done, page[done - 1].cursor
+        latest = await follower.step()
+        if latest is None and follower.refusals:
+            raise follower.failure()
         if on_progress is not None:
-            lag = max(0.0, time.time() - page[done - 1].record.time) if page else 0.0
-            on_progress(Progress(taken, lag, cursor))
-        if not page:
+            lag = 0.0 if latest is None else max(0.0, time.time() - latest.time)
+            cursor = follower.place.cursor if follower.place else None
+            on_progress(Progress(follower.taken, lag, cursor))
+        if latest is None:
             if not follow:
-                return taken
+                return follower.taken
             await sleep(_POLL_SECONDS)
+
+
+class _Place(Struct, frozen=True):
+    """A cursor, and the change that it stood for.
+
+    A source that was put back from a backup hands out its cursors again, for other changes.
+    """
+
+    cursor: str
+    kind: str
+    origin: str
+    position: int
+    digest: str
+
+    @staticmethod
+    def of(change: Change) -> "_Place":
+        record = change.record
+        return _Place(change.cursor, record.kind, record.origin, record.position, record.digest)
+
+    def is_behind(self, sql: Transaction) -> bool:
+        """Whether the store has made this change, though it may have removed the record since."""
+        [(first,)] = sql.run(
+            "SELECT min(position) FROM stepstream_log WHERE origin = ?", self.origin
+        )
+        if first is None or self.kind == "delete":
+            return bool(upkeep.deletions(sql, [self.origin]))
+        if self.kind == "prune":
+            return bool(first >= self.position)
+        return first > self.position or digest_at(sql, self.origin, self.position) == self.digest
+
+
+class _Follower:
+    """Moves the source's feed to the target, a page at a time."""
+
+    def __init__(self, source: Store, target: Store) -> None:
+        self._source, self._target = source, target
+        self._setting = ""
+        self.place: _Place | None = None
+        self.taken = 0
+        self.refusals: dict[str, StepstreamError] = {}
+        """By thread. Once there is one, the stored place stays before it."""
+
+    async def resume(self) -> None:
+        self._setting = f"cursor:{await self._source.read(partial(_setting, name='id'))}"
+        if stored := await self._target.read(partial(_setting, name=self._setting)):
+            self.place = json.decode(stored, type=_Place)
+
+    async def step(self) -> Record | None:
+        """Take the next page, and return its last record. None if there was none."""
+        page = await self._source.read(self._next_page)
+        if not page:
+            return None
+        left = page
+        while left := [change for change in left if change.record.thread not in self.refusals]:
+            done, refusal = await self._target.write(partial(self._apply_page, left))
+            self.taken, left = self.taken + done, left[done:]
+            if isinstance(refusal, GapError):
+                missing = await self._source.read(partial(_missing, gap=refusal))
+                if missing is None:  # the thread's deletion comes later in the feed
+                    del left[0]
+                    continue
+                refusal = await self._backfill(refusal, missing)
+            if refusal is not None:
+                self.refusals[left[0].record.thread] = refusal
+        if any(change.record.kind in ("base", "prune", "delete") for change in page):
+            await self._target.scrub()
+        self.place = _Place.of(page[-1])
+        return page[-1].record
+
+    def failure(self) -> StepstreamError:
+        (_, error), *others = self.refusals.items()
+        if others:
+            names = ", ".join(repr(thread) for thread, _ in others[:10])
+            error.add_note(f"{len(others)} more threads were refused, among them {names}.")
+        return error
+
+    def _next_page(self, sql: Transaction) -> list[Change]:
+        place = self.place
+        return read_feed(sql, place.cursor if place and place.is_behind(sql) else None)
+
+    def _apply(
+        self, records: Sequence[Record], sql: Transaction
+    ) -> tuple[int, StepstreamError | None]:
+        is_running = partial(claims.is_running, sql, self._target.lane)
+        return Applier(sql, is_running, revive=True).apply(records)
+
+    def _apply_page(
+        self, page: Sequence[Change], sql: Transaction
+    ) -> tuple[int, StepstreamError | None]:
+        done, refusal = self._apply([change.record for change in page], sql)
+        if done and not self.refusals:
+            place = json.encode(_Place.of(page[done - 1])).decode()
+            sql.insert("stepstream_settings", ("name", "value"), [(self._setting, place)], "name")
+        return done, refusal
+
+    async def _backfill(self, gap: GapError, records: list[Record]) -> StepstreamError | None:
+        """Start to fill a gap, as when the target's copy was deleted. Says why, if it cannot."""
+        if not records or (records[0].position > gap.position + 1 and records[0].kind != "base"):
+            return damaged(gap.record.thread, gap.position + 1, "missing")
+        _, refusal = await self._target.write(partial(self._apply, records))
+        if isinstance(refusal, GapError):
+            return damaged(gap.record.thread, refusal.position + 1, "missing")
+        return refusal
 
 
 def _setting(sql: Transaction, name: str) -> str | None:
@@ -71,31 +174,10 @@ def _setting(sql: Transaction, name: str) -> str | None:
     return found[0][0] if found else None
 
 
-def _apply_page(
-    target: Store, page: Sequence[Change], name: str, sql: Transaction
-) -> tuple[int, StepstreamError | None]:
-    done, refusal = target.apply_in(sql, [change.record for change in page])
-    if done:
-        sql.insert(
-            "stepstream_settings", ("name", "value"), [(name, page[done - 1].cursor)], "name"
-        )
-    return done, refusal
-
-
-async def _backfill(source: Store, target: Store, gap: GapError) -> None:
-    """Copy the next records that `target` lacks, as when its copy of a thread was deleted."""
-
-    def missing(sql: Transaction) -> list[Record]:
-        row = tables.find_row(sql, gap.record.thread)
-        if row is None or row.origin != gap.record.origin:
-            return []  # deleted since, and its records have left the feed
-        after = max(gap.position, row.floor - 1)
-        records = list(islice(tables.records_of(sql, row, after, row.position), _BACKFILL_PAGE))
-        if not records:
-            raise gap
-        return records
-
-    if records := await source.read(missing):
-        _, refusal = await target.write(lambda sql: target.apply_in(sql, records))
-        if refusal is not None:
-            raise refusal
+def _missing(sql: Transaction, gap: GapError) -> list[Record] | None:
+    """The source's next records after the gap's start, or None if it has deleted their thread."""
+    row = tables.find_row(sql, gap.record.thread)
+    if row is None or row.origin != gap.record.origin:
+        return None if upkeep.deletions(sql, [gap.record.origin]) else []
+    after = max(gap.position, row.floor - 1)
+    return list(islice(tables.records_of(sql, row, after, row.position), _BACKFILL_PAGE))

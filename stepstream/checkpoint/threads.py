@@ -1,6 +1,8 @@
 """Lists a store's threads, newest first."""
 
+import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, get_args
 
 import msgspec
@@ -9,7 +11,7 @@ from msgspec import Struct
 from stepstream.base.control import Status
 from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.tables import THREAD_COLUMNS, ThreadRow, row_from
-from stepstream.errors import GraphError, did_you_mean
+from stepstream.errors import GraphError, StoreError, did_you_mean
 
 
 class ThreadInfo(Struct, frozen=True):
@@ -38,10 +40,25 @@ def metadata_text(metadata: Mapping[str, Any], option: str = "metadata") -> str:
 
 
 def info_of(row: ThreadRow, running: bool) -> ThreadInfo:
-    metadata, cursor = msgspec.json.decode(row.metadata), f"{row.created!r}:{row.origin}"
+    try:
+        metadata = msgspec.json.decode(row.metadata, type=dict[str, Any])
+    except (msgspec.DecodeError, TypeError):
+        raise StoreError(
+            f"The metadata of thread {row.thread!r} is damaged. "
+            "Fork the thread, which takes the metadata from its log, and delete it."
+        ) from None
+    cursor = f"{row.created!r}:{row.origin}"
     return ThreadInfo(
         row.thread, row.status, running, metadata, row.position, row.created, row.updated, cursor
     )
+
+
+def _place_of(cursor: str) -> tuple[float, str]:
+    with suppress(AttributeError, TypeError, ValueError):
+        created, origin = cursor.split(":")
+        if math.isfinite(float(created)) and origin.isalnum():
+            return float(created), origin
+    raise GraphError(f"after must be the cursor of a listed thread, not {cursor!r}.")
 
 
 class Search:
@@ -63,13 +80,7 @@ class Search:
             # A test for the text that any database can make. It may also match a nested value.
             self._conditions.append("replace(metadata, ?, '') <> metadata")
             self._parameters.append(metadata_text({key: value})[1:-1])
-        try:
-            created, _, origin = (after or "inf:").partition(":")
-            self._after = (float(created), origin)
-        except (AttributeError, ValueError):
-            raise GraphError(
-                f"after must be the cursor of a listed thread, not {after!r}."
-            ) from None
+        self._after = (math.inf, "") if after is None else _place_of(after)
         self.is_done = False
 
     def step(self, sql: Transaction, is_running: Callable[[ThreadRow], bool]) -> list[ThreadInfo]:

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Collection
 
 from stepstream.checkpoint import tables
 from stepstream.checkpoint.database import Transaction
@@ -43,7 +44,7 @@ def keep_latest(sql: Transaction, row: ThreadRow, keep: int) -> None:
     for (position,) in sql.run(
         "SELECT position FROM stepstream_log WHERE origin = ? AND position > 1 "
         "AND kind IN (?, ?, ?) ORDER BY position DESC LIMIT 1 OFFSET ?",
-        *(row.origin, *CHECKPOINT_KINDS, keep - 1),
+        *(row.origin, *CHECKPOINT_KINDS, min(keep - 1, row.position)),
     ):
         prune(sql, row, position, time.time())
 
@@ -65,6 +66,12 @@ def drop_before(sql: Transaction, row: ThreadRow, floor: int) -> None:
     """Remove what the base record at `floor` stands for."""
     row.floor = floor
     sql.run("DELETE FROM stepstream_log WHERE origin = ? AND position < ?", row.origin, floor)
+    # The marker of an earlier pruning names a record that a new follower will never be given.
+    sql.run(
+        "DELETE FROM stepstream_log WHERE origin = ? AND position IS NULL AND kind = 'prune' "
+        "AND digest <> (SELECT digest FROM stepstream_log WHERE origin = ? AND position = ?)",
+        *(row.origin, row.origin, floor),
+    )
     sql.run(
         "DELETE FROM stepstream_snapshots WHERE origin = ? AND position <= ?", row.origin, floor
     )
@@ -76,3 +83,23 @@ def delete(sql: Transaction, row: ThreadRow, now: float) -> None:
     sql.run("DELETE FROM stepstream_log WHERE origin = ? AND kind <> 'delete'", row.origin)
     sql.run("DELETE FROM stepstream_snapshots WHERE origin = ?", row.origin)
     sql.run("DELETE FROM stepstream_threads WHERE origin = ?", row.origin)
+
+
+def deletions(sql: Transaction, origins: Collection[str]) -> dict[str, int]:
+    """Those of `origins` that were deleted here, each with the position that it had reached."""
+    if not origins:
+        return {}
+    found = sql.run(
+        f"SELECT {', '.join(tables.LOG_COLUMNS)} FROM stepstream_log WHERE position IS NULL "
+        f"AND kind = 'delete' AND origin IN ({', '.join('?' * len(origins))})",
+        *origins,
+    )
+    return {marker.origin: marker.position for marker in map(tables.record_from, found)}
+
+
+def forget_deletion(sql: Transaction, origin: str) -> None:
+    """Withdraw the marker of a thread that is back, or followers would delete their copies."""
+    sql.run(
+        "DELETE FROM stepstream_log WHERE origin = ? AND position IS NULL AND kind = 'delete'",
+        origin,
+    )
