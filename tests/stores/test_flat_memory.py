@@ -1,0 +1,60 @@
+"""Listings hold a page at a time: reading several times as much takes no more memory."""
+
+import tracemalloc
+
+import anyio
+import pytest
+
+from stepstream import END, START, StateGraph, open_store
+from stepstream.testing.workload import Notes, write
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+async def peak_of(listing, length):
+    tracemalloc.start()
+    try:
+        count = 0
+        async for _ in listing:
+            count += 1
+        assert count == length
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+async def count_down(store, records):
+    async def count(state):
+        return {"left": state.left - 1}
+
+    graph = StateGraph(Notes)
+    graph.add_node("count", count)
+    graph.add_edge(START, "count")
+    graph.add_conditional_edges("count", lambda state: "count" if state.left else END)
+    app = graph.compile(store=store, max_steps=records)
+    await app.invoke({"left": records - 1}, thread=str(records), durability="exit")
+    return app
+
+
+async def test_history_and_changes_take_flat_memory(where):
+    async with open_store(where) as store:
+        app = await count_down(store, 2000)
+        history = await peak_of(app.history("2000"), 2000)
+        changes = await peak_of(store.changes(), 2000)
+        await count_down(store, 8000)
+        assert await peak_of(app.history("8000"), 8000) < 1.5 * history
+        assert await peak_of(store.changes(), 10_000) < 1.5 * changes
+
+
+async def test_threads_takes_flat_memory(where):
+    async with open_store(where) as store:
+        peaks = []
+        for start, stop in [(0, 600), (600, 2400)]:
+            async with anyio.create_task_group() as group:
+                for number in range(start, stop):
+                    group.start_soon(write, store, str(number), "a")
+            peaks.append(await peak_of(store.threads(), stop))
+        assert peaks[1] < 1.5 * peaks[0]
