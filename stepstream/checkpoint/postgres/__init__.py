@@ -3,6 +3,7 @@
     address      reads a URL without ever showing its password
     wire         sends statements down one connection, many to a round trip
     sources      where connections come from: a URL, or a pool of the user's
+    locks        keeps writers apart, and ends those that stall
     schema       creates and checks the tables
     lease        shows other processes that this store is alive
     feed         reads the log in an order that skips no slow transaction

@@ -8,16 +8,16 @@ from typing import Generic, Self, TypeVar
 from stepstream.base.threads import start_in_thread
 from stepstream.checkpoint.database import Database, Transaction
 from stepstream.checkpoint.lane import Unavailable
-from stepstream.checkpoint.postgres import address, schema
+from stepstream.checkpoint.postgres import address, locks, schema
 from stepstream.checkpoint.postgres.lease import Lease
 from stepstream.checkpoint.postgres.sources import OwnConnection, Pool, Source, UsersPool
 from stepstream.checkpoint.postgres.transaction import PostgresTransaction, was_committed
-from stepstream.checkpoint.postgres.wire import Dropped, Refused, Wire
+from stepstream.checkpoint.postgres.wire import Blocked, Dropped, Refused, Wire
 from stepstream.errors import StoreError
 
 T = TypeVar("T")
 
-RECONNECT_SECONDS = 20.0
+PATIENCE_SECONDS = 20.0
 _LONGEST_PAUSE = 0.5
 _receipts = itertools.count(1)
 
@@ -53,16 +53,14 @@ class PostgresDatabase(Database):
         deadline, pause = None, 0.0
         while True:
             try:
-                with self._source.lend() as wire:
-                    self._meet(wire)
-                    return attempts.make(wire)
-            except Refused as error:
-                raise StoreError(f"The store {self.name} failed: {error}.") from None
-            except Dropped as error:
-                deadline = deadline or time.monotonic() + RECONNECT_SECONDS
+                return self._attempt(attempts)
+            except (Dropped, Blocked) as error:
+                deadline = deadline or time.monotonic() + PATIENCE_SECONDS
                 if not self._is_in_touch or time.monotonic() > deadline:
                     self._is_in_touch = False  # so the jobs behind this one do not each wait
-                    raise self._unreachable(error, attempts.is_in_doubt) from None
+                    raise self._unavailable(error, attempts.is_in_doubt) from None
+            except Refused as error:
+                raise StoreError(f"The store {self.name} failed: {error}.") from None
             time.sleep(pause)
             pause = min(2 * pause + 0.01, _LONGEST_PAUSE)
 
@@ -72,18 +70,29 @@ class PostgresDatabase(Database):
         self._source.close()
         lease.end()
 
-    def _meet(self, wire: Wire) -> None:
-        self._is_in_touch = True
-        if not self._is_prepared:
-            schema.prepare(wire, self.name)
-            self._is_prepared = True
+    def _attempt(self, attempts: "_Attempts[T]") -> T:
+        with self._source.lend() as wire:
+            self._is_in_touch = True
+            try:
+                if not self._is_prepared:
+                    schema.prepare(wire, self.name)
+                    self._is_prepared = True
+                return attempts.make(wire)
+            except Blocked:
+                wire.roll_back()
+                locks.evict_stalled(wire)
+                raise
 
-    def _unreachable(self, error: Dropped, is_in_doubt: bool) -> Unavailable:
-        doubt = " Its last write may or may not have been stored." if is_in_doubt else ""
-        return Unavailable(
-            f"The store {self.name} cannot be reached: {error}.{doubt} "
-            "Check that the server is running, and its address, user and password."
-        )
+    def _unavailable(self, error: Dropped | Blocked, is_in_doubt: bool) -> Unavailable:
+        if isinstance(error, Blocked):
+            cause = "is locked by another transaction. Look for it in pg_stat_activity."
+        else:
+            cause = (
+                f"cannot be reached: {error}. "
+                "Check that the server is running, and its address, user and password."
+            )
+        doubt = " The last write may or may not have been stored." if is_in_doubt else ""
+        return Unavailable(f"The store {self.name} {cause}{doubt}")
 
 
 class _Attempts(Generic[T]):

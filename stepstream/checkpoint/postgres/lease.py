@@ -10,7 +10,7 @@ import threading
 import time
 from contextlib import suppress
 
-from stepstream.checkpoint.postgres.schema import BEGIN_WRITING, COMMIT
+from stepstream.checkpoint.postgres.locks import BEGIN_WRITING, COMMIT
 from stepstream.checkpoint.postgres.sources import OwnConnection, Source
 from stepstream.checkpoint.postgres.wire import Dropped, Refused, Statement, Wire
 

@@ -3,24 +3,9 @@
 import secrets
 
 from stepstream.checkpoint.lane import Unavailable
+from stepstream.checkpoint.postgres.locks import BEGIN_WRITING, COMMIT, LOCK_SCHEMA
 from stepstream.checkpoint.postgres.wire import Statement, Wire
 from stepstream.checkpoint.records import FORMAT
-
-LOCK_SPACE = int.from_bytes(b"stps")
-"""The first key of all our advisory locks, which keeps them apart from the application's."""
-
-BEGIN_WRITING = (
-    # Each statement must see what was committed while the one before it waited for a lock.
-    Statement("BEGIN ISOLATION LEVEL READ COMMITTED"),
-    # A writer that is frozen or cut off loses its locks about when it loses its lease.
-    Statement(
-        "SELECT set_config('idle_in_transaction_session_timeout', '10s', true), "
-        "set_config('lock_timeout', '30s', true), "
-        "CASE current_setting('synchronous_commit') "
-        "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
-    ),
-)
-COMMIT = Statement("COMMIT")
 
 _OLDEST_SERVER = 13  # for 64-bit transaction ids
 
@@ -79,9 +64,7 @@ _INDEXES = (
 def prepare(wire: Wire, name: str) -> None:
     """Make the database fit for a store. This can be repeated, and run by many at once."""
     _check_server(wire, name)
-    # The lock is for this schema alone, and below zero, where no thread's lock is.
-    lock = "SELECT pg_advisory_xact_lock(?, -1 - (hashtext(current_schema()) & 65535)) IS NULL"
-    wire.exchange([*BEGIN_WRITING, Statement(lock, [LOCK_SPACE])])
+    wire.exchange([*BEGIN_WRITING, LOCK_SCHEMA])
     if wire.run(
         "SELECT 1 FROM pg_tables "
         "WHERE schemaname = current_schema() AND tablename = 'stepstream_settings'"

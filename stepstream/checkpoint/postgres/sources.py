@@ -13,7 +13,7 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed
 
 from stepstream.checkpoint.lane import Unavailable
 from stepstream.checkpoint.postgres.address import Parameters
-from stepstream.checkpoint.postgres.wire import Dropped, Wire, summary
+from stepstream.checkpoint.postgres.wire import SILENCE_SECONDS, Dropped, Wire, summary
 
 T = TypeVar("T")
 Pool = ConnectionPool[Any] | AsyncConnectionPool[Any]
@@ -47,7 +47,7 @@ class Source(ABC):
 class OwnConnection(Source):
     """One connection, made again whenever it has dropped. A store has no use for two at once."""
 
-    def __init__(self, parameters: Parameters, silence: float = 300.0) -> None:
+    def __init__(self, parameters: Parameters, silence: float = SILENCE_SECONDS) -> None:
         self.parameters = parameters
         self._silence = silence
         self._connection: psycopg.Connection[Any] | None = None

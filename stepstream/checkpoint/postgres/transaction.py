@@ -12,12 +12,11 @@ from typing import Any
 from stepstream.checkpoint.database import Row, Transaction
 from stepstream.checkpoint.postgres.feed import read_page
 from stepstream.checkpoint.postgres.lease import Lease
-from stepstream.checkpoint.postgres.schema import BEGIN_WRITING, COMMIT, LOCK_SPACE, TABLES
+from stepstream.checkpoint.postgres.locks import BEGIN_WRITING, COMMIT, lock_threads
+from stepstream.checkpoint.postgres.schema import TABLES
 from stepstream.checkpoint.postgres.wire import Statement, Wire
 
 _BEGIN_READING = (Statement("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"),)
-_LOCK = f"SELECT count(pg_advisory_xact_lock({LOCK_SPACE}, id)) FROM unnest(?::int[]) AS id"
-_LOCKS = 1024  # threads share these, because the server has room for only a few thousand
 _SIGN = (
     "INSERT INTO stepstream_receipts VALUES (?, ?) "
     "ON CONFLICT (owner) DO UPDATE SET number = excluded.number, time = now()"
@@ -57,9 +56,7 @@ class PostgresTransaction(Transaction):
     def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
         keys = list(map(_key_of, threads))
         if self._receipt is not None:
-            # In order, against deadlocks. Before any write, which the feed's order rests on.
-            locks = sorted({int.from_bytes(key[:2]) % _LOCKS for key in keys})
-            self._waiting.append(Statement(_LOCK, [locks]))
+            self._waiting.append(lock_threads(keys))  # before any write: see `feed`
             self._sign()
         selected = ", ".join(columns)
         return self.run(

@@ -19,8 +19,9 @@ from psycopg.pq.abc import PGconn, PGresult
 from stepstream.checkpoint.database import Row
 
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-_SILENCE_SECONDS = 300.0
+SILENCE_SECONDS = 300.0
 _CONNECTION_STATES = ("08", "57P", "25P03")  # broken, shutting down, idle for too long
+_LOCK_STATES = ("55P03", "40P01")  # timed out, deadlocked
 
 
 class Statement(NamedTuple):
@@ -37,10 +38,14 @@ class Refused(Exception):
     """A statement failed, and its transaction with it."""
 
 
+class Blocked(Refused):
+    """A statement gave up waiting for another transaction's lock. It may be tried again."""
+
+
 class Wire:
     """One connection, which the caller must have to itself while it uses this."""
 
-    def __init__(self, connection: PGconn, silence: float = _SILENCE_SECONDS) -> None:
+    def __init__(self, connection: PGconn, silence: float = SILENCE_SECONDS) -> None:
         self._connection = connection
         self._silence = silence
         self._adapter = Transformer()
@@ -119,10 +124,11 @@ class Wire:
     def _failure(self, result: PGresult) -> Exception:
         state = (result.error_field(DiagnosticField.SQLSTATE) or b"08").decode()
         message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+        reason = " ".join(message.decode(errors="replace").split())
         if state.startswith(_CONNECTION_STATES):
             self._connection.finish()
-            return Dropped(message.decode(errors="replace"))
-        return Refused(message.decode(errors="replace"))
+            return Dropped(reason)
+        return Blocked(reason) if state in _LOCK_STATES else Refused(reason)
 
 
 def summary(error: Exception) -> str:
