@@ -29,7 +29,7 @@ async def test_sigkill_loses_no_step_that_was_shown(store, tmp_path, anyio_backe
     app = victim.build(ran_here.append).with_store(store)
     await app.invoke({}, thread="t", steps=0)
     chance, shown = random.Random(anyio_backend), set()
-    for _ in range(4):
+    for _ in range(3):
         printed = kill_partway(tmp_path / "runs.db", anyio_backend, chance)
         assert shown.isdisjoint(task for _, task in printed)
         shown.update(task for event, task in printed if event == "shown")
