@@ -58,3 +58,11 @@ def test_an_odd_name_stays_text(name):
     for written, meant in ((label, name), (edge_label, f"{name}!")):
         assert re.sub(r"#(\d+);", lambda code: chr(int(code[1])), written) == meant
         assert not set(re.sub(r"#\d+;", "", written)) & set('"<>|#`%;{}[]\\*')
+
+
+@pytest.mark.parametrize(
+    ("name", "markup"),
+    [("__init__", "__"), ("- x", '"- '), ("fa:fa-user", "fa:"), ("direction TB", "direction ")],
+)
+def test_a_name_is_not_taken_for_markdown_an_icon_or_a_statement(name, markup):
+    assert markup not in lines(talkers(name).add_edge(START, name))[2]

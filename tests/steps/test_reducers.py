@@ -65,6 +65,15 @@ def test_common_reducers(hint, reducer, writes, value, shape):
     assert after(writes, reduced(hint, reducer), shape) == value
 
 
+@pytest.mark.parametrize(("reducer", "write"), [(operator.add, [1]), (operator.or_, {"k": 1})])
+def test_a_default_of_none_counts_as_empty(model, reducer, write):
+    @model
+    class State:
+        value: Annotated[type(write) | None, reducer] = None
+
+    assert after([write], State) == write
+
+
 def test_types_are_checked_on_a_reducers_result_and_not_its_input():
     state = reduced(list[str], lambda old, item: [*old, item])
     assert after(["a", "b"], state) == ["a", "b"]

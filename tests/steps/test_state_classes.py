@@ -11,7 +11,7 @@ import pydantic
 import pytest
 
 from stepstream import START, Command, GraphError, StateGraph, UpdateError
-from tests.steps.kit import chain, fields, final, returns
+from tests.steps.kit import chain, final, returns
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -92,7 +92,7 @@ def test_an_annotation_that_cannot_be_resolved_is_named(base):
     class State(base):
         prices: Annotated[list[Decimal], operator.add]
 
-    with pytest.raises(GraphError, match=r"State.*'Decimal'.*import"):
+    with pytest.raises(GraphError, match=r"(?s)State.*'Decimal'.*import"):
         StateGraph(State)
 
 
@@ -133,20 +133,13 @@ def test_a_state_object_has_its_classs_methods():
     assert final(graph, {"words": ["a", "b"]})["text"] == 'a b{"words":["a","b"]}'
 
 
-def test_a_structs_post_init_treats_the_first_run_like_any_other():
-    class State(msgspec.Struct):
+@pytest.mark.parametrize("base", [msgspec.Struct, object])
+def test_post_init_does_not_run_on_the_state_objects_of_a_run(base):
+    class State(base):
         n: int = 0
 
         def __post_init__(self):
-            if self.n < 0:
-                raise ValueError("negative")
+            self.n += 100
 
-    def outcome(n):
-        try:
-            return fields(app.sync.invoke({"n": n}).state)
-        except (ValueError, UpdateError) as error:
-            return type(error)
-
-    app = chain(State, a=returns(None)).compile()
-    first, _, again = map(outcome, [-1, 1, -1])
-    assert first == again
+    state = dataclasses.dataclass(State) if base is object else State
+    assert final(chain(state, a=lambda s: {"n": s.n + 1}), {"n": 1}) == {"n": 2}

@@ -101,17 +101,12 @@ def test_moving_nodes_into_a_subgraph_does_not_change_a_reducers_result(hint, re
     assert final(nested) == final(chain(State, first=first, **nodes))
 
 
-def test_a_field_that_has_a_reducer_only_in_the_parent_is_not_repeated():
+def test_a_field_that_has_a_reducer_only_in_the_parent_gets_the_final_value_as_one_write():
     class Inner(TypedDict):
         log: list[str]
 
-    child = chain(Inner, a=lambda state: {"log": [*state["log"], "a"]}).compile()
-    try:
-        app = chain(Notes, child=child).compile()
-    except GraphError as refusal:  # refusing the pair would keep the promise too
-        assert "'log'" in str(refusal)  # noqa: PT017
-    else:
-        assert app.sync.invoke({"log": ["in"]}).state.log == ["in", "a"]
+    child = chain(Inner, a=says("a"), b=says("b")).compile()
+    assert final(chain(Notes, child=child), {"log": ["in"]})["log"] == ["in", "b"]
 
 
 def test_a_field_that_has_a_reducer_only_in_the_subgraph_gives_its_final_value():
