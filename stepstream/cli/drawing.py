@@ -1,6 +1,7 @@
 """Draws the live view. Text from a run enters only through `one_line` or `visible`, in a `Text`."""
 
 from collections.abc import Iterable, Sequence
+from io import TextIOWrapper
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, TextIO
@@ -29,6 +30,8 @@ _LINES_OF_TEXT = 8
 
 
 def console(file: TextIO) -> Console:
+    if isinstance(file, TextIOWrapper):
+        file.reconfigure(errors="replace")  # a terminal that is not UTF-8 must not fail the run
     return Console(file=file, markup=False, emoji=False, highlight=False)
 
 

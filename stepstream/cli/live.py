@@ -5,6 +5,7 @@ drawing does not grow with the number of parts. What is final (a whole message, 
 that was asked for) is printed above the moving lines, and stays in the scrollback.
 """
 
+import sys
 import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -48,7 +49,7 @@ class LiveView(View):
         if thread is not None:
             self._screen.print(drawing.line(("thread ", "dim"), (thread, "")), "", sep="\n")
         try:
-            with Live(console=self._screen, auto_refresh=False, transient=True) as live:
+            with self._live() as live:
                 async with anyio.create_task_group() as group:
                     group.start_soon(self._keep_drawing, live)
                     yield
@@ -88,6 +89,16 @@ class LiveView(View):
         took = f" at step {self._steps:,}, in {duration(time.time() - self._since)}"
         self._screen.print(drawing.line(("Completed", "bold green"), (took, "dim")))
         self._screen.print(drawing.state(self._state, self._screen.width))
+
+    def _live(self) -> Live:
+        is_shared = sys.stderr.isatty()  # then what nodes print has to go above the moving lines
+        return Live(
+            console=self._screen,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=is_shared,
+            redirect_stderr=is_shared,
+        )
 
     def _keep(self, message: Message) -> None:
         self._final += self._screen.render(drawing.message(message))

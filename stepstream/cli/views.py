@@ -1,8 +1,8 @@
-"""How `run` shows a stream when its output is not a terminal."""
+"""What a view of a stream is, and the two for output that is not a terminal."""
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Protocol
 
 from stepstream.cli.board import Message, Messages, origin
 from stepstream.cli.output import Output, json_text, plain_text
@@ -12,7 +12,7 @@ from stepstream.modes.parts import StreamPart
 READABLE_MODES = ("custom", "messages")
 
 
-class View:
+class View(Protocol):
     """Shows one stream. It asks for `modes`, which may be more than the user's."""
 
     modes: Collection[Any]
@@ -22,8 +22,7 @@ class View:
         """Wraps the reading of the stream."""
         yield
 
-    def add(self, part: StreamPart[Any]) -> None:
-        raise NotImplementedError
+    def add(self, part: StreamPart[Any]) -> None: ...
 
     def completed(self) -> None:
         """Show the result."""
