@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from contextvars import Context, copy_context
+from contextvars import Context
 from typing import TYPE_CHECKING, TypeVar
 
-from stepstream.base.loops import Loop
+from stepstream.base.loops import Loop, detached_context
 from stepstream.errors import StepstreamError
 
 if TYPE_CHECKING:
@@ -46,7 +46,9 @@ class Background:
             # A scope, because asyncio's Task.cancel() would break through anyio's shields.
             with CancelScope() as self._scope:
                 if not self._stopped:
-                    await self._loop.interruptible(self._work)
+                    await self._work()
+        except KeyboardInterrupt as raised:
+            error = await self._loop.pass_on(raised)
         except BaseException as raised:  # trio ends the program if a system task raises
             error = raised
         self._scope = None
@@ -88,7 +90,7 @@ def block_on(
 
     While it runs its task is in `owned`, for whoever else may have to stop it.
     """
-    context, done = copy_context(), threading.Lock()
+    context, done = detached_context(), threading.Lock()
     tasks: list[Background] = []
     results: list[T] = []
     errors: list[BaseException] = []

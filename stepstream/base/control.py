@@ -34,7 +34,7 @@ class Command(Struct, Generic[Target_co], frozen=True, kw_only=True):
     """
 
     update: Any = None
-    goto: Target_co | Send | Sequence[Target_co | Send] = ()
+    goto: Target_co | Send | Sequence[Target_co | Send] | None = ()
     pause: bool = False
     follow_edges: bool = True
     parent: bool = False

@@ -10,14 +10,17 @@ import types
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from stepstream.errors import StepstreamError
 
 if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import Future
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 Main = Callable[[], Coroutine[Any, Any, None]]
 
 
@@ -49,9 +52,9 @@ class Loop(ABC):
     def spawn(self, main: Main, context: Context) -> None:
         """Run `main` in a task outside every cancel scope. It must let only cancellation escape."""
 
-    def interruptible(self, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-        """Call `work`, in a spawned task, so that Ctrl-C reaches it as it reaches other code."""
-        return work()
+    async def pass_on(self, error: KeyboardInterrupt) -> BaseException:
+        """Give the main task a Ctrl-C that landed in a spawned one. Returns what that ends with."""
+        return error
 
     def is_stray(self, error: BaseException) -> bool:
         """Whether `error` is a cancellation that was never meant for the current task."""
@@ -98,6 +101,15 @@ class AsyncioLoop(Loop):
         return isinstance(error, self.cancelled) and task is not None and not task.cancelling()
 
 
+_interruptible: list[Callable[..., Any]] = []
+
+
+def calls_users_code(function: F) -> F:
+    """Let Ctrl-C into `function` and what it calls, even in a task that trio protects from it."""
+    _interruptible.append(function)
+    return function
+
+
 class TrioLoop(Loop):
     __slots__ = ()
 
@@ -114,16 +126,19 @@ class TrioLoop(Loop):
     def spawn(self, main: Main, context: Context) -> None:
         import trio
 
+        for function in _interruptible:  # or Ctrl-C could not break into a node that never awaits
+            trio.lowlevel.disable_ki_protection(function)
+        _interruptible.clear()
         trio.lowlevel.spawn_system_task(main, context=context)
 
-    def interruptible(self, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+    async def pass_on(self, error: KeyboardInterrupt) -> BaseException:
+        import signal
+
         import trio
 
-        return trio.lowlevel.disable_ki_protection(_call)(work)
-
-
-async def _call(work: Callable[[], Awaitable[T]]) -> T:
-    return await work()
+        signal.raise_signal(signal.SIGINT)  # in a system task, trio defers it to the main task
+        await trio.sleep(0.05)
+        return StepstreamError("The run was stopped by Ctrl-C.")
 
 
 def running_loop() -> Loop | None:
@@ -147,6 +162,16 @@ def current_loop() -> Loop:
     return loop
 
 
+def detached_context() -> Context:
+    """The caller's context variables, for a thread that does not run the caller's event loop."""
+    context = copy_context()
+    sniffio = sys.modules.get("sniffio")
+    if sniffio is not None and context.get(sniffio.current_async_library_cvar):
+        context.run(sniffio.current_async_library_cvar.set, None)
+    return context
+
+
+@calls_users_code
 @types.coroutine
 def finish_in(
     context: Context, coroutine: Coroutine[Any, Any, T], awaited: Any

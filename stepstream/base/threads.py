@@ -7,12 +7,11 @@ That rules out `ThreadPoolExecutor`, which joins its threads.
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from stepstream.base.loops import AsyncioLoop, Loop, current_loop
+from stepstream.base.loops import AsyncioLoop, Loop, current_loop, detached_context
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -52,7 +51,7 @@ def _serve(inbox: "SimpleQueue[_Job]") -> None:
 
 async def to_thread(loop: Loop, function: Callable[..., T], *args: Any) -> T:
     """Call `function` in a worker thread. If cancelled, abandon it and drop its result."""
-    done, context = loop.event(), copy_context()
+    done, context = loop.event(), detached_context()
     results: list[T] = []
     errors: list[BaseException] = []
 
@@ -97,7 +96,7 @@ class BackgroundLoop:
         """Start `coroutine` on the loop, with the caller's context variables."""
         import asyncio
 
-        return asyncio.run_coroutine_threadsafe(coroutine, self.loop.token)
+        return detached_context().run(asyncio.run_coroutine_threadsafe, coroutine, self.loop.token)
 
 
 bridge = BackgroundLoop("stepstream-bridge")

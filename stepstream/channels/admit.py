@@ -37,7 +37,7 @@ def admit(
                 update[name] = frozen = _last_value(field, value, old, who, loan)
                 if any(frozen is values.get(other) for other in schema.reducers):
                     update[name] = distinct(frozen)
-            elif value is held and _is_container(value) and len(value):
+            elif is_own(value, held):
                 del update[name]
             else:
                 update[name] = _write(field, value, old, who, loan)
@@ -46,8 +46,11 @@ def admit(
     return update
 
 
-def _is_container(value: Any) -> bool:
-    return isinstance(value, Collection) and not isinstance(value, str | bytes | frozenset)
+def is_own(value: Any, held: Any) -> bool:
+    """Whether `value` is the very container, with items in it, that a field holds."""
+    if value is not held or isinstance(value, str | bytes | frozenset):
+        return False
+    return isinstance(value, Collection) and len(value) > 0
 
 
 def _last_value(field: Field, value: Any, old: Any, who: str, loan: Loan | None) -> Any:

@@ -94,9 +94,10 @@ def _refill(cls: Any, items: Any) -> Any:
 def _scalar(hint: Any, data: Any, path: str, strict: bool = True) -> Any:
     try:
         return msgspec.convert(data, hint, strict=strict, dec_hook=_from_text)
-    except (msgspec.ValidationError, TypeError, NameError):
+    except (msgspec.ValidationError, TypeError, NameError) as error:
         got = repr(data)[:80] if isinstance(data, str) else describe_value(data)
-        raise ValueError(f"{path} must be {describe(hint)}, not {got}") from None
+        cause = f" ({error})" if str(error).startswith("Invalid") else ""  # a date's format, say
+        raise ValueError(f"{path} must be {describe(hint)}, not {got}{cause}") from None
 
 
 def _from_text(cls: type, data: Any) -> Any:
@@ -108,6 +109,8 @@ def _from_text(cls: type, data: Any) -> Any:
 def _union(hint: Any, options: tuple[Any, ...], data: Any, path: str) -> Any:
     if type(data) in options:
         return data
+    if len(real := [option for option in options if option is not type(None)]) == 1:
+        return _convert(real[0], data, path)
     reasons = []
     for option in options:
         try:

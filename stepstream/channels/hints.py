@@ -1,10 +1,12 @@
 """Reading annotations."""
 
+import inspect
 import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from weakref import WeakKeyDictionary
 
@@ -80,10 +82,17 @@ def field_hints(cls: Any, scope: Scope = None) -> dict[str, Any]:
     return hints
 
 
+def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that a partial, a decorator or a callable object stands for."""
+    while isinstance(function := inspect.unwrap(function), partial):
+        function = function.func
+    is_object = not inspect.isroutine(function) and not isinstance(function, type)
+    return type(function).__call__ if is_object else function
+
+
 def resolve(hint: Any, function: Callable[..., Any], scope: Scope = None) -> Any:
     """One annotation of `function`, evaluated if it is text. `Any` if that fails."""
-    while hasattr(function, "__wrapped__") or hasattr(function, "func"):
-        function = getattr(function, "__wrapped__", None) or function.func  # type: ignore[attr-defined]
+    function = innermost(function)
     module = sys.modules.get(getattr(function, "__module__", ""))
     names = getattr(function, "__globals__", vars(module) if module else {})
     holder = types.SimpleNamespace(__annotations__={"hint": hint})

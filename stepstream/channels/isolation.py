@@ -198,6 +198,15 @@ class Loan:
                 yield field, copied
 
 
+class Originals(Loan):
+    """In place of a loan, says that a value comes from the engine, so its models need no copy."""
+
+    __slots__ = ()
+
+    def original_of(self, value: Any) -> Any:
+        return value
+
+
 def lend(value: Any) -> Any:
     """The frozen `value` for someone whose changes to it do not matter."""
     return value if type(value) in ATOMS else Loan().lend(value)

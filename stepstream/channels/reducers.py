@@ -112,6 +112,8 @@ class _Add(_Function):
 
 class _Or(_Function):
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
+        if old is None and type(writes[0]) is FrozenDict:  # an optional dict
+            old = seal_dict((), 0)
         if any(type(part) is not FrozenDict for part in (old, *writes)):
             return super().fold(old, writes)
         merged = seal_dict(old, old.traits)

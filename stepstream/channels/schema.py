@@ -42,7 +42,7 @@ def declared_fields(cls: Any, role: str) -> dict[str, Any]:
         return field_hints(cls)
     except NameError as error:
         raise GraphError(
-            f"An annotation of {cls.__name__} cannot be resolved: {error}. "
+            f"An annotation of {cls.__name__} cannot be resolved: {str(error).splitlines()[0]}. "
             "Define or import that name before the graph is built."
         ) from None
 

@@ -63,6 +63,8 @@ class Barrier(Entry):
     reason: str | None = None
     collect: list[str] = []
     """On entering a subgraph: the fields whose every write goes back to the parent."""
+    stamp: tuple[str, str] | None = None
+    """On entering a graph that a node calls: hashes of which graph it is, and of its input."""
 
 
 class Finished(Entry):
@@ -97,8 +99,7 @@ class Answers(Entry):
 
 
 class Once(Entry):
-    """The packed result of `rt.once`, and how many graphs its task had called by then."""
+    """The packed result of `rt.once`."""
 
     id: str
     value: Any
-    calls: int = 0

@@ -52,6 +52,7 @@ class Scope(Entry):
     exits: list[Result] = []
     """For a subgraph: the results that were meant for its parent."""
     reason: str | None = None
+    stamp: tuple[str, str] | None = None
 
     def copy(self) -> "Scope":
         return structs.replace(
@@ -230,7 +231,7 @@ class Fold:
             sources[0] = value_of(arg)
         values = {n: self._evaluate(op, None, sources).value for n, op in barrier.changes.items()}
         tasks = self._targets(barrier.next or [], values)
-        child = Scope(values, 0, tasks, barrier.joins, collect=barrier.collect)
+        child = Scope(values, 0, tasks, barrier.joins, collect=barrier.collect, stamp=barrier.stamp)
         parent.children.setdefault(task, {})[call] = child
 
     def _barrier(self, barrier: Barrier) -> None:

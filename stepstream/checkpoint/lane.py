@@ -102,10 +102,10 @@ class Lane:
                 self._serving, self._process = True, os.getpid()
                 self.database.start(self._serve, self._fail)
 
-    def _take(self, timeout: float) -> list[Job[Any]]:
+    def _take(self) -> list[Job[Any]]:
         """The jobs that are waiting, up to the first `Close`. If there are none, serving ends."""
         try:
-            jobs = [self._jobs.get(timeout=timeout)]
+            jobs = [self._jobs.get(timeout=_LINGER_SECONDS)]
         except Empty:
             with self._lock:
                 self._serving = not self._jobs.empty()
@@ -117,7 +117,7 @@ class Lane:
         return jobs
 
     def _serve(self) -> None:
-        while jobs := self._take(_LINGER_SECONDS):
+        while jobs := self._take():
             for group, members in groupby(jobs, lambda job: type(job).group):
                 if group is None:
                     for job in members:
@@ -159,10 +159,13 @@ class Lane:
                     job.error = _own_copy(error)
 
     def _fail(self, error: BaseException) -> None:
-        while jobs := self._take(0):
-            for job in jobs:
-                job.result, job.error = None, None if type(job) is Close else _own_copy(error)
-            _deliver(jobs)
+        """The database could not be opened. Jobs that come from now on make another try."""
+        with self._lock:
+            jobs = [self._jobs.get() for _ in range(self._jobs.qsize())]
+            self._serving = False
+        for job in jobs:
+            job.result, job.error = None, None if type(job) is Close else _own_copy(error)
+        _deliver(jobs)
 
 
 class Unavailable(StoreError):

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -59,6 +59,8 @@ class SqliteDatabase(Database, Transaction):
     """A SQLite file, or a private database in memory."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if "\0" in os.fspath(path):
+            raise StoreError(f"A store's path cannot hold a NUL character, as {path!r} does.")
         self._path = None if path == MEMORY else Path(path).expanduser().resolve()
         self.name = os.fspath(path)
         self.identity = self._path or object()
@@ -94,6 +96,8 @@ class SqliteDatabase(Database, Transaction):
             raise StoreError(
                 f"The store {self.name} is in a folder that does not exist. Create it."
             )
+        if self._path is not None and os.path.exists(f"{self._path}-wal"):
+            self._refuse_if_foreign(self._path)
         client = await aiosqlite.connect(
             self._path or MEMORY, factory=_Connection, isolation_level=None, timeout=_BUSY_SECONDS
         )
@@ -103,6 +107,18 @@ class SqliteDatabase(Database, Transaction):
             await client.close()
             raise
         return client
+
+    def _refuse_if_foreign(self, path: Path) -> None:
+        """Look without opening the WAL, which closing a connection would fold into the file."""
+        uri = f"{path.as_uri()}?immutable=1"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as probe:
+            [(application,)] = probe.execute("PRAGMA application_id")
+            [(pages,)] = probe.execute("PRAGMA page_count")
+            if pages and application != _APPLICATION_ID:  # ours has its id before it has a WAL
+                raise self._foreign()
+
+    def _foreign(self) -> StoreError:
+        return StoreError(f"{self.name} is another program's database. Name a new file.")
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -135,7 +151,7 @@ class SqliteDatabase(Database, Transaction):
         if application == _APPLICATION_ID:
             return False
         if application or version or self.run("SELECT 1 FROM sqlite_master LIMIT 1"):
-            raise StoreError(f"{self.name} is another program's database. Name a new file.")
+            raise self._foreign()
         return True
 
     def _create(self) -> None:
@@ -165,6 +181,10 @@ class SqliteDatabase(Database, Transaction):
                     connection.rollback()
                 raise
         except (sqlite3.Error, OSError) as error:
+            if "decode to UTF-8" in str(error) and connection.text_factory is str:
+                # Read damaged text as it is, so that a digest can tell which record it is in.
+                connection.text_factory = partial(str, errors="replace")
+                return self.transact(work, write)
             raise self._explain(error) from error
         return result
 

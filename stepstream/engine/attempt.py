@@ -1,16 +1,20 @@
 """One attempt of a task, as the engine sees it. A node sees it through a `Runtime`."""
 
+from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
 
 from stepstream.base.background import Background, stop_all
 from stepstream.engine.deadline import Deadline
-from stepstream.engine.frame import Frame
+from stepstream.engine.frame import Frame, Suspended
 from stepstream.engine.plan import Outcome, Task
-from stepstream.errors import StepstreamError
+from stepstream.errors import ResumeError, StepstreamError
 from stepstream.modes.parts import MessageChunk, MessagesPart, Part
 
 current_attempt: "ContextVar[Attempt | None]" = ContextVar("stepstream_attempt", default=None)
+current_once: ContextVar[str] = ContextVar("stepstream_once", default="")
+"""The id of the `rt.once` whose function is running. What that does is counted apart from the rest
+of its task, since it will not be done again when the task is."""
 
 
 class Handoff(BaseException):
@@ -29,10 +33,10 @@ class Attempt:
     is_suspended = False
     """An interrupt counts even if the node's code caught it."""
     wants_pause = False
-    calls = 0
-    """How many graphs the node has called."""
+    calls: frozenset[int] | set[int] = frozenset()
+    """The numbers of the graphs that the node has called."""
     deadlines: tuple[Deadline, ...] = ()
-    occurrences: dict[tuple[str, str], int] | None = None
+    occurrences: dict[tuple[str, ...], int] | None = None
     messages: "dict[str, Attempt | None] | None" = None
     """The messages that it streamed, each with its author, or None once it is discarded."""
     inner_messages: "dict[str, Attempt | None] | None" = None
@@ -62,6 +66,13 @@ class Attempt:
         how = "was cancelled, failed or timed out" if self.is_abandoned else "has ended"
         return StepstreamError(f"{self.task.node.who} {how}, so its Runtime can no longer be used.")
 
+    def suspend(self, refusal: ResumeError | None = None) -> Suspended:
+        """What to raise to stop the task here. The run raises `refusal` once it has stopped."""
+        self.is_suspended = True
+        if (recorder := self.frame.run.recorder) is not None:
+            recorder.refusal = recorder.refusal or refusal
+        return Suspended()
+
     def owned_tasks(self) -> set[Background]:
         return self.__dict__.setdefault("tasks", set())  # type: ignore[no-any-return]
 
@@ -69,12 +80,12 @@ class Attempt:
         if self.tasks:
             await stop_all(list(self.tasks))
 
-    def count(self, call: str, key: str, by: int = 1) -> int:
-        """Count one more use of `key` in `call`, and return how many came before."""
+    def count(self, key: tuple[str, ...], by: int = 1) -> int:
+        """Count one more use of `key`, and return how many came before."""
         if self.occurrences is None:
             self.occurrences = {}
-        before = self.occurrences.get((call, key), 0)
-        self.occurrences[call, key] = before + by
+        before = self.occurrences.get(key, 0)
+        self.occurrences[key] = before + by
         return before
 
     def put_chunk(self, chunk: MessageChunk) -> None:
@@ -94,13 +105,22 @@ class Attempt:
                 owner.inner_messages = {}
             owner.inner_messages.update(self.inner_messages or ())
             owner.inner_messages.update(self.messages or ())
-        self.messages = self.inner_messages = None
+        if self.frame.speakers is None:
+            self.frame.speakers = {}
+        self.frame.speakers[self.index] = self
 
 
 def discard(messages: "dict[str, Attempt | None] | None") -> None:
     """Withdraw each of `messages` that still stands."""
-    for message_id, author in (messages or {}).items():
+    for message_id, author in list((messages or {}).items()):
         if author is not None:
-            author.frame.put(author.part(MessagesPart, MessageChunk(message_id, "", "discard")))
-    if messages:
-        messages.clear()
+            author.put_chunk(MessageChunk(message_id, "", "discard"))
+
+
+def discard_finished(frame: Frame, indexes: Iterable[int]) -> None:
+    """Withdraw the messages of tasks of the frame's step that finished, and yet must run again."""
+    for index in indexes:
+        attempt = (frame.speakers or {}).get(index)
+        if attempt is not None and attempt.step == frame.progress.at.step + 1:
+            discard(attempt.messages)
+            discard(attempt.inner_messages)

@@ -17,7 +17,7 @@ from stepstream.engine.attempt import current_attempt
 from stepstream.engine.options import RunOptions
 from stepstream.engine.result import Result
 from stepstream.engine.runtime import block_in
-from stepstream.engine.stream import Stream
+from stepstream.engine.stream import Stream, read_twice
 from stepstream.errors import StepstreamError
 from stepstream.modes.parts import StreamPart
 
@@ -68,11 +68,16 @@ class BlockingStream(Generic[StateT]):
             block_on(feed.loop, self._stream.aclose)
 
     def __iter__(self) -> Iterator[StreamPart[StateT]]:
-        return self if self._is_entered else self._bare()
+        feed = self._stream.feed
+        if feed is not None and (feed.is_exhausted or feed.is_stopped):
+            raise read_twice()
+        return self._until_left() if not self._is_entered else self
 
-    def _bare(self) -> Iterator[StreamPart[StateT]]:
-        with self:
-            yield from self
+    def _until_left(self) -> Iterator[StreamPart[StateT]]:
+        try:
+            yield from iter(self.__next__, None)
+        finally:
+            self.__exit__()
 
     def __next__(self) -> StreamPart[StateT]:
         feed = self._stream.feed

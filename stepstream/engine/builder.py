@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 from stepstream.base.control import END, START, Codec
 from stepstream.channels.hints import reachable_classes
 from stepstream.channels.schema import Schema, declared_fields
+from stepstream.channels.shapes import shape_of
 from stepstream.engine.app import CompiledGraph
 from stepstream.engine.calls import node_from
 from stepstream.engine.options import check_choice, check_count
@@ -157,6 +159,16 @@ class StateGraph(Generic[StateT]):
             raise GraphError(
                 "types takes a list of classes and Codec(cls, encode, decode) entries."
             )
+        for cls in (entry for entry in listed if isinstance(entry, type)):
+            if (
+                shape_of(cls) is None
+                and not issubclass(cls, Enum)
+                and cls.__module__ not in sys.stdlib_module_names
+            ):
+                raise GraphError(
+                    f"{cls.__name__} in types is neither a model nor an enum, so it needs a codec: "
+                    f"Codec({cls.__name__}, encode, decode)."
+                )
         schema = Schema(self._state, check_types)
         entry, nodes, tasks = self._wiring.link(retry, timeout)
         subgraphs = _subgraphs(schema, nodes.values())

@@ -57,4 +57,11 @@ async def _recover(
     error: Exception,
 ) -> Any:
     args = (state, error, Runtime(attempt)) if takes_runtime else (state, error)
-    return await (function(*args) if is_async(function) else _in_thread(attempt, function, *args))
+    try:
+        return await (
+            function(*args) if is_async(function) else _in_thread(attempt, function, *args)
+        )
+    except Exception as second:
+        if second is not error and second.__context__ is None:
+            second.__context__ = error
+        raise

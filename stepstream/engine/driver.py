@@ -9,14 +9,14 @@ from time import monotonic
 
 from stepstream.channels.merge import MergeError
 from stepstream.channels.schema import Values
-from stepstream.engine.attempt import Attempt
+from stepstream.engine.attempt import Attempt, discard_finished
 from stepstream.engine.explain import explain_barrier
 from stepstream.engine.frame import Frame, Suspended
 from stepstream.engine.outcome import tasks_for
 from stepstream.engine.plan import Node, Outcome, Router, Task
 from stepstream.engine.pool import Pool, finish
 from stepstream.engine.runtime import Runtime
-from stepstream.engine.step import Checkpoint, advance
+from stepstream.engine.step import Checkpoint, ClashError, advance
 from stepstream.engine.task import run_task
 from stepstream.errors import StepLimitError
 from stepstream.modes.parts import Part
@@ -138,13 +138,14 @@ def _keep_what_stands(
 ) -> None:
     """After a barrier has failed, leave only the tasks that are at fault to run again."""
     progress, recorder = frame.progress, frame.run.recorder
-    if not isinstance(error, MergeError):
+    if not isinstance(error, MergeError | ClashError) or not error.at_fault:
         if lone is not None:
             finish(lone, outcomes[0])
         return
-    blamed = progress.at.tasks[error.at_fault[0]] if error.at_fault else progress.at.tasks[0]
+    blamed = progress.at.tasks[error.at_fault[0]]
     where = Part(None, frame.namespace, blamed.node.name, step=progress.at.step + 1)
     frame.accuse(error, where, f"the update of node {blamed.label!r}")
+    discard_finished(frame, error.at_fault)
     void = [i for i in error.at_fault if i in progress.results or i in progress.children]
     for index in void:
         progress.results.pop(index, None)

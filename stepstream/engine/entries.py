@@ -3,24 +3,26 @@
 `checkpoint.head` folds these entries, and must see the same sources that they were made with.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import OPAQUE, FrozenList, shared_prefix
-from stepstream.channels.isolation import traits_of
+from stepstream.channels.isolation import TOO_DEEP, traits_of
 from stepstream.channels.merge import MergeError
 from stepstream.channels.reducers import Overwrite, each_write
 from stepstream.channels.schema import Values
 from stepstream.checkpoint.bodies import Barrier, Result, Target, Write
 from stepstream.checkpoint.codec import Packer, Unstorable
 from stepstream.checkpoint.delta import Delta
-from stepstream.checkpoint.ops import Op, Same
+from stepstream.checkpoint.ops import Edit, Op, Same, Splice
 from stepstream.engine.frame import Frame
 from stepstream.engine.plan import Outcome, Task
 from stepstream.engine.step import Checkpoint, Progress
 from stepstream.errors import UpdateError
 
+_RECENT = 32  # how far back a new version of an item is compared with the old one
 _NO_SOURCES: Mapping[Any, Any] = {}
 
 
@@ -28,9 +30,13 @@ def _bare(write: Any) -> Any:
     return write.value if type(write) is Overwrite else write
 
 
-def _between(delta: Delta, old: Any, new: Any, field: str, at_fault: Iterable[int]) -> Op:
+def _between(
+    find: Callable[[Any, Any], Op], old: Any, new: Any, field: str, at_fault: Iterable[int]
+) -> Op:
     try:
-        return delta.between(old, new)
+        return find(old, new)
+    except RecursionError:
+        raise MergeError(f"The value of field {field!r} {TOO_DEEP}.", list(at_fault)) from None
     except Unstorable as error:
         raise MergeError(
             f"Field {field!r} cannot be stored: {error}.", list(at_fault)
@@ -47,14 +53,35 @@ def result_entry(frame: Frame, index: int, outcome: Outcome, with_goto: bool) ->
         appends = type(old) is FrozenList and name in frame.plan.schema.reducers
         for write in each_write(written):
             value = _bare(write)
-            # New items for a list seldom have anything in common with its old ones.
-            is_apart = appends and not (type(value) is FrozenList and shared_prefix(old, value))
-            op = _between(delta, NOTHING if is_apart else old, value, name, [index])
+            is_items = appends and type(value) is FrozenList and not shared_prefix(old, value)
+            find = partial(_items, delta) if is_items else delta.between
+            op = _between(find, old, value, name, [index])
             writes.append(Write(name, op, value is not write))
     if not with_goto and not outcome.parent:
         return Result(index, writes)
     goto = _targets(packer, outcome.goto, progress.stored)
     return Result(index, writes, goto, outcome.follow_edges, outcome.pause, outcome.parent)
+
+
+def _items(delta: Delta, old: list[Any], items: list[Any]) -> Op:
+    """Items for a list field. They are new, unless they are versions of a recent item by its id."""
+    recent = range(max(len(old) - _RECENT, 0), len(old))
+    ids = [_id_of(item) for item in items]
+    if not any(ids) or traits_of(old) & OPAQUE:
+        return delta.between(NOTHING, items)
+    places = {_id_of(old[index]): index for index in recent} | {None: None}
+    indexes = [places.get(item_id) for item_id in ids]
+    if indexes.count(None) == len(indexes):
+        return delta.between(NOTHING, items)
+    versions = zip(indexes, items, strict=True)
+    return Splice(
+        [Edit(delta.between(NOTHING if i is None else old[i], item), i) for i, item in versions]
+    )
+
+
+def _id_of(item: Any) -> tuple[str | int] | None:
+    found = item.get("id") if isinstance(item, dict) else getattr(item, "id", None)
+    return (found,) if isinstance(found, str | int) else None
 
 
 def _handed(child: Progress, name: str) -> Mapping[int, Any]:
@@ -74,7 +101,7 @@ def _targets(packer: Packer, tasks: Sequence[Task], sources: Mapping[Any, Any]) 
             targets.append(
                 Target(task.node.name, delta.between(NOTHING, task.arg), packer.pack(task.key))
             )
-        except Unstorable as error:
+        except (Unstorable, RecursionError) as error:
             raise UpdateError(
                 f"The argument of a Send to {task.node.name!r} cannot be stored: {error}."
             ) from error.__cause__
@@ -98,7 +125,7 @@ def changes_of(
             continue
         sources = dict(enumerate(writes.get(name, ()))) if progress.exact else None
         writers = (i for i, outcome in enumerate(outcomes) if name in outcome.update)
-        op = _between(Delta(frame.packer, sources), old, new, name, writers)
+        op = _between(Delta(frame.packer, sources).between, old, new, name, writers)
         if type(op) is not Same:
             changes[name] = op
     return changes
@@ -130,7 +157,9 @@ def entering_entry(frame: Frame, reached: Checkpoint) -> Barrier:
         sources[0] = arg
     # A node's subgraph takes whole fields, so the items of the parent's lists need no index.
     delta = Delta(frame.packer, sources, reach=float("inf") if frame.path[-1][1] else 64)
-    changes = {n: _between(delta, NOTHING, value, n, ()) for n, value in reached.values.items()}
+    changes = {
+        n: _between(delta.between, NOTHING, value, n, ()) for n, value in reached.values.items()
+    }
     barrier = barrier_entry(frame, reached, changes)
-    barrier.collect = sorted(frame.collect)
+    barrier.collect, barrier.stamp = sorted(frame.collect), frame.stamp
     return barrier

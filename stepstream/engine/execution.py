@@ -83,7 +83,7 @@ class Execution(Generic[StateT]):
                 "In a plain def node, call app.sync.invoke or app.sync.stream."
             )
         else:
-            self.frame = frame_for_call(caller, self._plan, options, pipe)
+            self.frame = frame_for_call(caller, self._plan, self._given, options, pipe)
 
     async def execute(self, on_start: Callable[[], object] | None = None) -> None:
         """Run to the end, a pause or a question. `on_start` is called once the input is taken."""
@@ -150,7 +150,7 @@ class Execution(Generic[StateT]):
         if recorder is None or not recorder.memory.open:
             reason = frame.run.reason or ("cancelled" if frame.run.is_stopping else "error")
             return Result(state, "paused", at.step, thread, checkpoint_id, nodes, (), reason)
-        from stepstream.engine.memory import interrupts_of
+        from stepstream.engine.questions import interrupts_of
 
         interrupts = interrupts_of(recorder.memory, recorder.packer)
         return Result(state, "waiting", at.step, thread, checkpoint_id, nodes, interrupts)

@@ -36,7 +36,7 @@ class Run:
     """Why the run paused, if it did."""
     blocked: frozenset[tuple[int, ...]] | set[tuple[int, ...]] = frozenset()
     """The addresses of the tasks that still wait for an answer, and need not run to ask again."""
-    done: dict[str, tuple[Any, int]] | None = None
+    done: dict[str, Any] | None = None
     """What `rt.once` has returned in this run, during the root's step in progress."""
 
     def __init__(self, loop: Loop, options: Options) -> None:
@@ -47,10 +47,12 @@ class Run:
 
     async def breathe(self) -> None:
         """Let other tasks run, and be cancelled if that is due."""
+        due = self.due
         await self.loop.checkpoint()
         if self.is_stopping:
             await self.loop.event().wait()  # the cancellation is on its way
-        self.due = monotonic() + _SLICE_SECONDS
+        if self.due == due:  # the run's tasks share one slice for each turn of the loop
+            self.due = monotonic() + _SLICE_SECONDS
 
     def stop(self) -> None:
         """Start nothing more, and let the next run on the thread wait for this one's end."""
@@ -81,6 +83,9 @@ class Frame:
     taken = 0
     """How many steps it has begun in this run."""
     packer: Any = None
+    stamp: tuple[str, str] | None = None
+    speakers: "dict[int, Attempt] | None" = None
+    """By task index, the latest finished attempt that streamed messages."""
 
     def __init__(
         self,

@@ -11,8 +11,8 @@ from stepstream.checkpoint.head import Head
 from stepstream.checkpoint.threads import metadata_text
 from stepstream.engine.driver import ask_router, pause_reason
 from stepstream.engine.frame import Frame
-from stepstream.engine.memory import check_answers
 from stepstream.engine.outcome import fields_of, input_of, tasks_for
+from stepstream.engine.questions import check_answers
 from stepstream.engine.recorder import Recorder
 from stepstream.engine.restore import Restorer
 from stepstream.engine.step import Checkpoint, Progress, in_order, restart, salvage, written
@@ -101,7 +101,9 @@ async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any)
         recorder.amend(frame, values, update)
         progress.at = Checkpoint(progress.at.step, values, progress.at.tasks, progress.at.joins)
     else:
-        reached = Checkpoint(progress.at.step, values, in_order(tasks_for(plan, goto, who)))
+        tasks = in_order(tasks_for(plan, goto, who))
+        reached = Checkpoint(progress.at.step, values, tasks, progress.at.joins)
         recorder.restart(frame, "update", reached, void, update)
         progress.move_to(reached)
-    await recorder.commit(last=True)
+    recorder.writer.flush(last=True, reason="updated")
+    await recorder.commit()

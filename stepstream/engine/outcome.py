@@ -4,12 +4,12 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 from stepstream.base.control import END, Command, Json, Send
-from stepstream.channels.admit import admit, assigned, check_returned, check_untouched
+from stepstream.channels.admit import admit, assigned, check_returned, check_untouched, is_own
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import ATOMS
 from stepstream.channels.hints import describe_value, field_hints
 from stepstream.channels.isolation import TOO_DEEP, Loan, freeze, same
-from stepstream.channels.schema import Update, Values
+from stepstream.channels.schema import Schema, Update, Values
 from stepstream.engine.plan import Node, Outcome, Plan, Task
 from stepstream.errors import GraphError, UpdateError, did_you_mean
 
@@ -40,14 +40,29 @@ def outcome_of(
         if command.parent:
             if above is None:
                 raise GraphError(f"{who} returned Command(parent=True), but is not in a subgraph.")
+            if above[1].subgraph is not None:
+                given = _beyond_its_writes(schema, given, values, who, loan)
             plan, node, values = above
         update = admit(plan.schema, given, values, who, loan)
-        goto = tasks_for(plan, command.goto, who, node.goes_to)
+        goto = tasks_for(plan, () if command.goto is None else command.goto, who, node.goes_to)
         flags = map(bool, (command.follow_edges, command.pause, command.parent))
         outcome = Outcome(update, goto, *flags)
     if loan is not None:
         check_returned(schema, loan, outcome.update, (task.arg for task in outcome.goto), who)
     return outcome
+
+
+def _beyond_its_writes(
+    schema: Schema[Any], given: Any, values: Values, who: str, loan: Loan | None
+) -> Any:
+    """An update for the parent, less the subgraph's own containers, whose writes go up anyway."""
+    if not schema.is_dict and isinstance(given, schema.cls):
+        return assigned(schema, given, values, who)
+    if not isinstance(given, Mapping):
+        return given
+    held = values if loan is None else values | loan.lent
+    shared = schema.reducers.keys() - schema.private.keys()
+    return {k: v for k, v in given.items() if k not in shared or not is_own(v, held.get(k))}
 
 
 def tasks_for(
@@ -62,6 +77,8 @@ def tasks_for(
     if isinstance(choice, set | frozenset) and any(type(item) is Send for item in choice):
         raise GraphError(f"{who} gave Sends in a set, which has no order. Give a list.")
     is_many = isinstance(choice, Iterable) and not isinstance(choice, str | bytes | Mapping)
+    if type(choice) is tuple and all(type(item) in ATOMS for item in choice) and choice in table:
+        return table[choice]
     tasks: list[Task] = []
     for item in choice if is_many else (choice,):
         if type(item) is Send:

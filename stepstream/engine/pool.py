@@ -7,7 +7,7 @@ turn, and more workers are started only when one has to wait for its node or for
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from stepstream.engine.attempt import Attempt
+from stepstream.engine.attempt import Attempt, discard_finished
 from stepstream.engine.frame import Frame, Suspended
 from stepstream.engine.plan import Outcome
 from stepstream.engine.task import run_task
@@ -25,6 +25,7 @@ def finish(attempt: Attempt, outcome: Outcome) -> None:
         try:
             frame.run.recorder.finished(frame, attempt.index, outcome)
         except UpdateError as error:
+            discard_finished(frame, [attempt.index])
             frame.accuse(error, attempt.part(Part, None), f"node {attempt.task.label!r}")
             raise
     progress = frame.progress
@@ -113,7 +114,7 @@ class Pool:
         for index in others[:10]:
             label, error = frame.progress.at.tasks[index].label, errors[index]
             add_note(
-                first, f"Node {label!r} failed too: {type(error).__name__}: {message_of(error)}"
+                first, f"Node {label!r} failed too: {type(error).__name__}({message_of(error)!r})"
             )
         return first
 

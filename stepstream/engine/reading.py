@@ -14,8 +14,8 @@ from stepstream.checkpoint.head import Head, Scope
 from stepstream.checkpoint.history import Rewind
 from stepstream.checkpoint.store import Store
 from stepstream.checkpoint.tables import ThreadRow
-from stepstream.engine.memory import interrupts_of
 from stepstream.engine.plan import Plan
+from stepstream.engine.questions import interrupts_of
 from stepstream.engine.restore import Restorer, packer_of
 from stepstream.engine.result import Result, unfinished
 from stepstream.errors import ResumeError, did_you_mean
@@ -98,7 +98,13 @@ class ThreadReader:
         if not lazy:
             make_state = partial(lambda state: state, make_state())
         if not scope.tasks:
-            return Result(make_state, "completed", scope.step, thread, head.position)
+            return Result(
+                make_state,
+                "completed" if head.checkpoint else "new",
+                scope.step,
+                thread,
+                head.position,
+            )
         nodes = unfinished([task.node for task in scope.tasks], scope.results)
         interrupts: tuple[Interrupt, ...] = tuple(
             interrupt

@@ -31,6 +31,13 @@ def packer_of(plan: Plan, outer: Packer | None = None) -> Packer:
     return packer
 
 
+def _arrivals(plan: Plan, scope: Scope) -> dict[str, frozenset[str]]:
+    """The sources that have reached each of today's joins, the unfinished step included."""
+    ran = {scope.tasks[i].node for i, result in scope.results.items() if result.follow_edges}
+    arrived = {k: join.sources & {*ran, *scope.joins.get(k, ())} for k, join in plan.joins.items()}
+    return {key: sources for key, sources in arrived.items() if sources}
+
+
 class Restorer:
     """Restores the scopes of one thread."""
 
@@ -84,7 +91,9 @@ class Restorer:
             progress = Progress(Checkpoint(scope.step, values, tasks, self._joins(plan, scope)))
             self._pending(progress, plan, scope, above)
         else:
-            progress = Progress(Checkpoint(scope.step + bool(scope.tasks), values))
+            progress = Progress(
+                Checkpoint(scope.step + bool(scope.tasks), values, (), _arrivals(plan, scope))
+            )
             for index, result in scope.results.items():
                 writes = [write for write in result.writes if write.field in plan.schema.fields]
                 progress.results[index] = Outcome(self._update(plan, writes))
@@ -94,7 +103,7 @@ class Restorer:
         return progress
 
     def _pending(self, progress: Progress, plan: Plan, scope: Scope, above: Plan | None) -> None:
-        progress.reason = scope.reason
+        progress.reason, progress.stamp = scope.reason, scope.stamp
         for index, result in scope.results.items():
             progress.results[index] = self._outcome(
                 above if result.parent and above else plan, result

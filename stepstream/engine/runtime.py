@@ -115,7 +115,7 @@ class Runtime:
 
         The node then runs again from its top, and this call gives the answer, of type `answer`.
         """
-        from stepstream.engine.memory import ask
+        from stepstream.engine.questions import ask
 
         return _Question(partial(ask, self._attempt, key, value, answer))
 
@@ -129,14 +129,18 @@ class Runtime:
         """Call `fn` and store its result. When the task runs again, give that result instead.
 
         A plain function runs in a worker thread. If this is cancelled before `fn` has returned,
-        nothing is stored.
+        nothing is stored, but a plain function runs on, and this process will not call it again.
         """
-        from stepstream.engine.memory import Effect
+        from stepstream.engine.effects import Effect
 
         with Effect(self._attempt, key, fn) as effect:
             if not effect.is_done:
                 call = partial(fn, *args, **kwargs)
-                result = call() if is_async(fn) else await to_thread(effect.loop, call)
+                result = (
+                    call()
+                    if is_async(fn)
+                    else await to_thread(effect.loop, effect.call_in_thread, call)
+                )
                 await effect.store(await result if inspect.isawaitable(result) else result)
         return effect.result()
 
@@ -190,7 +194,7 @@ class BlockingRuntime:
     @overload
     def once(self, key: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
     def once(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        from stepstream.engine.memory import Effect
+        from stepstream.engine.effects import Effect
 
         attempt = self._attempt
         if is_async(fn):
@@ -200,7 +204,8 @@ class BlockingRuntime:
         _refuse_on_loop(attempt, "rt.once")
         with Effect(attempt, key, fn) as effect:
             if not effect.is_done:  # in this thread, whose connections and locks `fn` may use
-                block_in(attempt, partial(effect.store, fn(*args, **kwargs)), "rt.once")
+                result = effect.call_in_thread(partial(fn, *args, **kwargs))
+                block_in(attempt, partial(effect.store, result), "rt.once")
         return effect.result()
 
 

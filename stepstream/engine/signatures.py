@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
 from msgspec import Struct
@@ -21,7 +22,7 @@ class Signature(Struct, frozen=True):
 
 def is_async(function: Callable[..., Any]) -> bool:
     """Whether calling `function` gives a coroutine, and runs none of its code."""
-    while hasattr(function, "func"):
+    while isinstance(function, partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
         type(function).__call__
@@ -35,8 +36,11 @@ def read_signature(function: Any, who: str, scope: Scope, given: str = "state") 
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise GraphError(f"{who} is a generator. Return a result, and stream with `await rt.emit`.")
     try:
-        signature = inspect.signature(function)
-    except ValueError:  # some built-in functions have none
+        signature = inspect.signature(function, follow_wrapped=False)
+        kinds = {parameter.kind for parameter in signature.parameters.values()}
+        if inspect.Parameter.VAR_POSITIONAL in kinds:  # a decorator that passes everything on
+            signature = inspect.signature(function)
+    except (ValueError, TypeError):  # some built-in functions have none
         return Signature()
     count = given.count(",") + 1
     positional = [p for p in signature.parameters.values() if p.kind in _POSITIONAL]

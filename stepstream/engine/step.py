@@ -32,6 +32,12 @@ _ENTERING = (Outcome({}),)
 _label = attrgetter("label")
 
 
+class ClashError(GraphError):
+    """Two tasks would have one name. `at_fault` has the tasks whose Commands gave keys."""
+
+    at_fault: Sequence[int] = ()
+
+
 class Checkpoint(Struct, frozen=True):
     """A barrier: the state after step number `step`, and what is to run on it."""
 
@@ -44,7 +50,17 @@ class Checkpoint(Struct, frozen=True):
 class Progress:
     """How far one graph, the root or a subgraph, has come."""
 
-    __slots__ = ("at", "children", "exact", "exits", "handed", "reason", "results", "stored")
+    __slots__ = (
+        "at",
+        "children",
+        "exact",
+        "exits",
+        "handed",
+        "reason",
+        "results",
+        "stamp",
+        "stored",
+    )
 
     def __init__(self, at: Checkpoint) -> None:
         self.at = at
@@ -58,6 +74,8 @@ class Progress:
         """For a subgraph: the outcomes that are meant for its parent."""
         self.reason: str | None = None
         """Why it paused at this barrier."""
+        self.stamp: tuple[str, str] | None = None
+        """For a graph that a node has called: what that call is known by."""
         self.stored: Mapping[str, Any] = NO_JOINS
         """The values that the log is known to hold, exactly."""
         self.exact = True
@@ -145,7 +163,14 @@ def _route(
         joins = _fire_joins(plan, joins, fired, chosen)
     if len(chosen) == 1 and chosen[0].label:
         return Checkpoint(step, values, (chosen[0],), joins)
-    return Checkpoint(step, values, in_order(chosen), joins)
+    try:
+        return Checkpoint(step, values, in_order(chosen), joins)
+    except ClashError as clash:
+        senders = (
+            i for i, outcome in enumerate(outcomes) if any(t.key is not None for t in outcome.goto)
+        )
+        clash.at_fault = list(senders)
+        raise
 
 
 def in_order(chosen: Iterable[Task]) -> tuple[Task, ...]:
@@ -162,7 +187,7 @@ def in_order(chosen: Iterable[Task]) -> tuple[Task, ...]:
     if sent and len(set(map(_label, tasks))) < len(tasks):
         labels = sorted(map(_label, tasks))
         twice = next(a for a, b in pairwise(labels) if a == b)
-        raise GraphError(f"Two tasks of one step are named {twice!r}. Give each Send its own key.")
+        raise ClashError(f"Two tasks of one step are named {twice!r}. Give each Send its own key.")
     return tasks
 
 

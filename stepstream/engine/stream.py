@@ -21,6 +21,10 @@ from stepstream.modes.pipe import Pipe
 StateT = TypeVar("StateT")
 
 
+def read_twice() -> StepstreamError:
+    return StepstreamError("A stream can be read only once. Call app.stream again for a new run.")
+
+
 class Feed(Generic[StateT]):
     """The run's task, and the pipe from it."""
 
@@ -176,9 +180,7 @@ class Stream(Generic[StateT]):
 
     def _start(self) -> Feed[StateT]:
         if self.feed is not None:
-            raise StepstreamError(
-                "A stream can be read only once. Call app.stream again for a new run."
-            )
+            raise read_twice()
         self.feed = Feed(self._execution, current_loop())
         if self._is_pausing:
             self.pause()

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from hashlib import blake2b
+from itertools import count
 from typing import Any
 
 from stepstream.channels.admit import admit
 from stepstream.channels.checks import NOTHING
+from stepstream.channels.isolation import Originals
 from stepstream.channels.reducers import Overwrite, Reducer, Writes, each_write
 from stepstream.channels.schema import Values
-from stepstream.engine.attempt import Attempt, Handoff
+from stepstream.engine.attempt import Attempt, Handoff, current_once
 from stepstream.engine.driver import ask_router, drive
 from stepstream.engine.frame import NO_MODES, Frame, Suspended
 from stepstream.engine.options import Options
 from stepstream.engine.outcome import fields_of, input_of
 from stepstream.engine.plan import Outcome, Plan
 from stepstream.engine.step import Checkpoint, Progress, restart, written
-from stepstream.errors import UpdateError
+from stepstream.errors import ResumeError, UpdateError
+from stepstream.modes.json import to_json
 from stepstream.modes.pipe import Pipe, Tee
 
 
@@ -60,7 +64,11 @@ async def _enter(frame: Frame, starting_values: Callable[[], Values]) -> None:
         progress.move_to(reached)
     elif not isinstance(progress, Progress):
         assert recorder is not None
-        progress = recorder.restore_child(frame, progress)
+        try:
+            progress = recorder.restore_child(frame, progress)
+        except ResumeError as error:  # not the node's failure, so no retry or fallback may hide it
+            raise frame.owner.suspend(error) from None
+    progress.stamp = progress.stamp or frame.stamp
     frame.progress = children.setdefault(index, {})[call] = progress
     if "values" in frame.modes:
         frame.report_values()
@@ -134,7 +142,7 @@ def _outcome_above(frame: Frame, writes: Mapping[str, Sequence[Any]]) -> Outcome
             gathered[name] = [*gathered.get(name, ()), *each_write(value)]
     given = {name: _as_one(made, reducers.get(name)) for name, made in gathered.items()}
     return Outcome(
-        admit(plan.schema, given, values, node.who),
+        admit(plan.schema, given, values, node.who, Originals()),
         tuple(task for outcome in exits for task in outcome.goto),
         all(outcome.follow_edges for outcome in exits),
         frame.progress.reason is not None,
@@ -148,10 +156,15 @@ def _as_one(writes: Sequence[Any], reducer: Reducer | None) -> Any:
     return Writes(tuple(writes[overwrites[-1] :])) if overwrites else reducer.combine(writes)
 
 
-def frame_for_call(attempt: Attempt, plan: Plan, options: Options, pipe: Pipe | None) -> Frame:
+def frame_for_call(
+    attempt: Attempt, plan: Plan, given: Any, options: Options, pipe: Pipe | None
+) -> Frame:
     """The frame of the next graph that a node calls. With `pipe`, the node reads its parts too."""
-    attempt.calls += 1
-    frame = frame_below(attempt, plan, attempt.calls)
+    if attempt.is_suspended:
+        raise attempt.suspend()
+    stamp = None if attempt.frame.run.recorder is None else _stamp(plan, given)
+    frame = frame_below(attempt, plan, _call_number(attempt, stamp))
+    frame.stamp = stamp
     if options.context is not None:
         frame.context = options.context
     if pipe is not None:
@@ -162,6 +175,34 @@ def frame_for_call(attempt: Attempt, plan: Plan, options: Options, pipe: Pipe | 
     if frame.run.recorder is not None:
         frame.packer = frame.run.recorder.packer_below(frame)
     return frame
+
+
+def _stamp(plan: Plan, given: Any) -> tuple[str, str]:
+    which = to_json([current_once.get(), plan.schema.cls.__name__])
+    return blake2b(which, digest_size=4).hexdigest(), blake2b(
+        to_json(given), digest_size=8
+    ).hexdigest()
+
+
+def _call_number(attempt: Attempt, stamp: tuple[str, str] | None) -> int:
+    """The number of the earlier call that this one repeats, or else the next free one.
+
+    Calls made side by side may come in another order when the node runs again, so they are known
+    by their input. One whose input has changed, by a timestamp say, goes by its order.
+    """
+    earlier = attempt.frame.progress.children.get(attempt.index, {})
+    calls: set[int] = vars(attempt).setdefault("calls", set())
+    number = None
+    if stamp is not None and not earlier.keys() <= calls:
+        open_calls = {
+            n: child.stamp for n, child in earlier.items() if n not in calls and child.stamp
+        }
+        ranked = [(theirs != stamp, n) for n, theirs in open_calls.items() if theirs[0] == stamp[0]]
+        number = min(ranked)[1] if ranked else None
+    if number is None:
+        number = next(n for n in count(len(calls) + 1) if n not in calls and n not in earlier)
+    calls.add(number)
+    return number
 
 
 async def enter_call(frame: Frame, given: Any) -> None:

@@ -7,7 +7,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from stepstream.base.loops import Loop, finish_in
+from stepstream.base.loops import Loop, calls_users_code, finish_in
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import ATOMS, FrozenDict
 from stepstream.channels.isolation import Loan, lend
@@ -24,6 +24,7 @@ from stepstream.modes.parts import Failure, Part, TaskEvent, TasksPart
 _set_attempt = current_attempt.set
 
 
+@calls_users_code
 async def run_task(
     frame: Frame, index: int, on_block: Callable[[], None] | None = None
 ) -> tuple[Attempt, Outcome]:
@@ -163,8 +164,10 @@ async def _after_failure(
     if can_go_on and node.on_failure is not None:
         discard(attempt.inner_messages)
         fallback = Attempt(frame, attempt.task, attempt.index, attempt.number)
-        fallback.calls, fallback.occurrences = attempt.calls, attempt.occurrences
+        fallback.calls, fallback.occurrences = set(attempt.calls), attempt.occurrences
         return fallback, partial(node.on_failure, error=error)
+    if recorder is None and node.subgraph is None:
+        frame.progress.children.pop(attempt.index, None)  # only a store tells calls apart
     if watch is not None:
         watch.tell(attempt, "fail", error)
     if attempt.blame and id(error) in attempt.blame:

@@ -6,13 +6,15 @@ from msgspec import Struct
 
 from stepstream.base.control import Interrupt
 from stepstream.checkpoint.records import Record
-from stepstream.errors import UpdateError, message_of
+from stepstream.errors import message_of
 
 StateT = TypeVar("StateT")
 DataT = TypeVar("DataT")
 
 Mode = Literal["values", "updates", "custom", "messages", "checkpoints", "tasks", "debug"]
 MODES: frozenset[str] = frozenset(get_args(Mode))
+
+_PRIVATE_PACKAGES = ("stepstream.channels.", "stepstream.checkpoint.", "stepstream.engine.")
 
 
 class MessageChunk(Struct, frozen=True, gc=False):
@@ -58,7 +60,9 @@ class Failure(Struct, frozen=True):
 
     @classmethod
     def of(cls, error: BaseException, node: str | None) -> "Failure":
-        kind = UpdateError if isinstance(error, UpdateError) else type(error)  # the public name
+        kind = type(error)
+        while kind.__module__.startswith(_PRIVATE_PACKAGES):  # name the public class
+            kind = kind.__bases__[0]
         return cls(kind.__name__, message_of(error), node)
 
 
