@@ -10,6 +10,8 @@ import trio
 
 from stepstream import START, StateGraph, open_store
 
+MAX_STEPS = 10**9
+
 
 class State(msgspec.Struct):
     turns: int = 0
@@ -28,8 +30,8 @@ def build(kind, store, log):
         finally:
             log.append("cleaned up")
 
-    async def busy(state):
-        if state.turns == 50:
+    async def busy(state, rt):
+        if rt.steps_left == MAX_STEPS - 50:
             ready()
         return {"turns": state.turns + 1}
 
@@ -44,7 +46,7 @@ def build(kind, store, log):
     graph.add_node("work", {"sleeping": sleeping, "busy": busy, "blocked": blocked}[kind])
     for source in (START, "work"):
         graph.add_conditional_edges(source, lambda _, rt: rt.context or "work")
-    return graph.compile(store=store, max_steps=10**9)
+    return graph.compile(store=store, max_steps=MAX_STEPS)
 
 
 OPTIONS = {"thread": "t", "durability": "exit"}
@@ -72,7 +74,8 @@ def run(loop, call, app):
             pass
     elif loop == "sync":
         with app.sync.stream({}, modes=[], **OPTIONS):
-            time.sleep(600)
+            while True:  # one long sleep would miss a signal that comes just before it
+                time.sleep(0.01)
     elif loop == "trio":
         trio.run(globals()[call], app)
     else:
