@@ -184,6 +184,46 @@ async def test_graphs_called_in_another_order_do_not_swap_results(store):
     assert result.state.value == {"ann": "hello ann", "bob": "hello bob"}
 
 
+async def test_a_call_that_had_not_started_does_not_take_the_place_of_one_that_waits(store):
+    leaders = ["ann", "bob"]
+
+    async def greet(state, rt):
+        if state.value == "ann":
+            await rt.interrupt("send")
+        return {"value": f"hello {state.value}"}
+
+    child = line(greet=greet).compile()
+
+    async def call(state):
+        greetings, leader, led = {}, leaders.pop(0), anyio.Event()
+
+        async def one(name):
+            if name != leader:
+                await led.wait()  # as a slow lookup would
+            greetings[name] = (await child.invoke({"value": name})).state.value
+            led.set()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(one, "ann")
+            group.start_soon(one, "bob")
+        return {"value": greetings}
+
+    app = line(call=call).compile(store=store)
+    result = await app.invoke(answering(await app.invoke({}, thread="t"), send=True), thread="t")
+    assert result.state.value == {"ann": "hello ann", "bob": "hello bob"}
+
+
+async def test_a_call_whose_input_has_changed_keeps_its_place(store):
+    stamps, child = iter(range(9)), line(ask=asks("q")).compile()
+
+    async def call(state):
+        return {"value": (await child.invoke({"n": next(stamps)})).state.log}
+
+    app = line(call=call).compile(store=store)
+    result = await app.invoke(answering(await app.invoke({}, thread="t"), q="yes"), thread="t")
+    assert result.state.value == ["yes"]
+
+
 async def test_a_stale_or_unknown_id_is_refused_with_the_answers_beside_it(store):
     app = side_by_side(a=asks("a"), b=asks("b")).compile(store=store)
     waiting = await app.invoke({}, thread="t")

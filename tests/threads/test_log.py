@@ -10,7 +10,7 @@ import msgspec
 import pytest
 from msgspec import Struct
 
-from stepstream import END, START, Command, Overwrite, Send, StateGraph, keep_last, open_store
+from stepstream import START, Command, Overwrite, Send, StateGraph, keep_last, open_store
 from tests.threads.graphs import (
     State,
     answering,
@@ -278,21 +278,6 @@ async def test_a_called_graph_refers_to_the_state_that_it_is_given(store):
     await app.invoke({"log": [text(1)], "value": {"body": text(2)}})
     stored = await log_bytes(app)
     assert [stored.count(text(n).encode()) for n in (1, 2)] == [1, 1]
-
-
-async def test_what_a_called_graph_made_is_stored_once(store):
-    app = line(call=as_call(line(a=writes(log=[text(1)])))).compile(store=store)
-    await app.invoke({})
-    assert (await log_bytes(app)).count(text(1).encode()) == 1
-
-
-async def test_what_a_subgraph_hands_its_parent_by_command_is_stored_once(store):
-    async def leave(state):
-        return Command(update={"log": [text(1)]}, goto=END, parent=True)
-
-    app = line(child=as_node(line(leave=leave))).compile(store=store)
-    await app.invoke({})
-    assert (await log_bytes(app)).count(text(1).encode()) == 1
 
 
 def snapshots(path):

@@ -1,7 +1,9 @@
 """`rt.once`: an effect that is not repeated when its task runs again."""
 
+import threading
 from functools import partial
 
+import anyio
 import pytest
 from msgspec import Struct
 
@@ -130,6 +132,58 @@ async def test_a_failed_merge_does_not_repeat_it(store, restart, bank):
         await app.invoke({}, thread="t")
     result = await (await restart(app)).invoke(None, thread="t")
     assert (result.state.log, bank.paid) == (["mended"], [1])
+
+
+class SlowBank(Bank):
+    """Its payments hang until `release` is set."""
+
+    def __init__(self):
+        super().__init__()
+        self.started, self.release = threading.Event(), threading.Event()
+
+    def pay(self, amount) -> Receipt:
+        receipt = super().pay(amount)
+        self.started.set()
+        self.release.wait(60)
+        return receipt
+
+
+@pytest.mark.parametrize("kind", ["async def", "def"])
+async def test_a_plain_function_that_a_siblings_failure_cut_off_is_not_called_again(store, kind):
+    bank, flaky = SlowBank(), logs("flaky", fails=1)
+
+    async def pay(state, rt):
+        return {"n": (await rt.once("pay", bank.pay, 1)).number}
+
+    def pay_blocking(state, rt):
+        return {"n": rt.sync.once("pay", bank.pay, 1).number}
+
+    async def sibling(state):
+        await anyio.to_thread.run_sync(bank.started.wait, 60)
+        return await flaky(state)
+
+    graph = side_by_side(pay=pay_blocking if kind == "def" else pay, sibling=sibling)
+    app = graph.compile(store=store)
+    with pytest.raises(Boom):
+        await app.invoke({}, thread="t")
+    bank.release.set()
+    assert ((await app.invoke(None, thread="t")).state.n, bank.paid) == (1, [1])
+
+
+async def test_a_retry_joins_a_plain_function_that_is_still_running(store):
+    bank = SlowBank()
+
+    async def pay(state, rt):
+        async with anyio.create_task_group() as group:
+            group.start_soon(rt.once, "pay", bank.pay, 1)
+            await anyio.to_thread.run_sync(bank.started.wait, 60)
+            if rt.attempt == 1:
+                raise Boom
+            await anyio.lowlevel.checkpoint()
+            bank.release.set()
+
+    await line(pay=pay).compile(store=store, retry=Retry(delay=0)).invoke({})
+    assert bank.paid == [1]
 
 
 async def test_a_function_that_raised_is_called_again(store):
