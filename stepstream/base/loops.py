@@ -162,6 +162,12 @@ def current_loop() -> Loop:
     return loop
 
 
+def current_task_id() -> int:
+    from anyio import get_current_task
+
+    return get_current_task().id
+
+
 def detached_context() -> Context:
     """The caller's context variables, for a thread that does not run the caller's event loop."""
     context = copy_context()

@@ -157,7 +157,10 @@ def same(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(same, a, b)) and all(map(same, a.values(), b.values()))
     if isinstance(a, list):
         return len(a) == len(b) and all(map(same, a, b))
-    return isinstance(a, set) and a == b
+    if not isinstance(a, set) or a != b:
+        return False
+    twins = {member: member for member in b}
+    return all(same(member, twins[member]) for member in a)
 
 
 class Loan:

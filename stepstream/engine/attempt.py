@@ -35,6 +35,8 @@ class Attempt:
     wants_pause = False
     calls: frozenset[int] | set[int] = frozenset()
     """The numbers of the graphs that the node has called."""
+    host: int | None = None
+    """The event loop's task that runs the node. Known only if it has called graphs before."""
     deadlines: tuple[Deadline, ...] = ()
     occurrences: dict[tuple[str, ...], int] | None = None
     messages: "dict[str, Attempt | None] | None" = None

@@ -22,7 +22,9 @@ def node_from(name: str, body: Any, on_failure: Any, scope: Scope) -> tuple[Node
         node = Node(name, who, partial(run_as_node, body), subgraph=body)
     else:
         signature = read_signature(body, who, scope)
-        node = Node(name, who, _as_call(body, signature.takes_runtime))
+        node = Node(
+            name, who, _as_call(body, signature.takes_runtime), in_thread=not is_async(body)
+        )
         if (targets := command_targets(signature.returns)) is not None:
             node.goes_to = frozenset(targets)
         if signature.input is not Any:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from stepstream.channels.hints import innermost, reachable_classes, resolve
 from stepstream.channels.isolation import TOO_DEEP, freeze, thaw
@@ -12,10 +12,6 @@ from stepstream.checkpoint.codec import Packer, Unpacker, Unstorable
 from stepstream.engine.attempt import Attempt, current_once
 from stepstream.engine.memory import identify, pack_value
 from stepstream.errors import GraphError, ResumeError, UpdateError
-
-if TYPE_CHECKING:
-    pass
-
 
 _MOST_UNCLAIMED = 1024
 _unstored: dict[tuple[object, str], Future[Any]] = {}

@@ -4,15 +4,12 @@ Both are found by the task's address, a key, and how often the task has used tha
 """
 
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepstream.channels.isolation import TOO_DEEP, freeze
 from stepstream.checkpoint.codec import Packer, Unstorable
 from stepstream.engine.attempt import Attempt, current_once
 from stepstream.errors import GraphError, UpdateError
-
-if TYPE_CHECKING:
-    pass
 
 
 def identify(attempt: Attempt, call: str, key: str) -> tuple[str, tuple[str, ...], int]:

@@ -51,6 +51,7 @@ class Node(Struct, eq=False):
     call: Call
     """Takes the input and the attempt, and gives what the node returns."""
     subgraph: "Plan | None" = None
+    in_thread: bool = False
     retry: Retry | None = None
     timeout: float | None = None
     on_failure: Call | None = None

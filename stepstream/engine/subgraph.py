@@ -6,6 +6,7 @@ from hashlib import blake2b
 from itertools import count
 from typing import Any
 
+from stepstream.base.loops import current_task_id
 from stepstream.channels.admit import admit
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.isolation import Originals
@@ -188,7 +189,8 @@ def _call_number(attempt: Attempt, stamp: tuple[str, str] | None) -> int:
     """The number of the earlier call that this one repeats, or else the next free one.
 
     Calls made side by side may come in another order when the node runs again, so they are known
-    by their input. One whose input has changed, by a timestamp say, goes by its order.
+    by their input. Only a call from the node's own task has a sure place in the order, so only
+    such a call is still known if its input has changed, by a timestamp say.
     """
     earlier = attempt.frame.progress.children.get(attempt.index, {})
     calls: set[int] = vars(attempt).setdefault("calls", set())
@@ -198,7 +200,9 @@ def _call_number(attempt: Attempt, stamp: tuple[str, str] | None) -> int:
             n: child.stamp for n, child in earlier.items() if n not in calls and child.stamp
         }
         ranked = [(theirs != stamp, n) for n, theirs in open_calls.items() if theirs[0] == stamp[0]]
-        number = min(ranked)[1] if ranked else None
+        is_changed, number = min(ranked, default=(False, None))
+        if is_changed and not attempt.task.node.in_thread and attempt.host != current_task_id():
+            number = None
     if number is None:
         number = next(n for n in count(len(calls) + 1) if n not in calls and n not in earlier)
     calls.add(number)

@@ -7,7 +7,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from stepstream.base.loops import Loop, calls_users_code, finish_in
+from stepstream.base.loops import Loop, calls_users_code, current_task_id, finish_in
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import ATOMS, FrozenDict
 from stepstream.channels.isolation import Loan, lend
@@ -38,6 +38,8 @@ async def run_task(
     attempt = Attempt(frame, task, index, 1)
     if frame.run.blocked and node.subgraph is None and attempt.address in frame.run.blocked:
         raise Suspended
+    if index in frame.progress.children:
+        attempt.host = current_task_id()
     watch = _Watch(attempt) if "tasks" in frame.modes else None
     call = node.call if node.timeout is None and not frame.around else _wrapped
     while True:
