@@ -18,7 +18,7 @@ from zoneinfo import ZoneInfo
 
 from stepstream.base.control import Codec
 from stepstream.channels.frozen import FrozenDict, FrozenList, FrozenSet
-from stepstream.channels.isolation import all_atoms
+from stepstream.channels.isolation import all_atoms, thaw
 from stepstream.channels.shapes import Shape, flatten, pairs, shape_of
 
 TAG = "$"
@@ -232,7 +232,8 @@ class Unpacker:
                 f"List it in compile(types=[...])"
             )
         if isinstance(how, Codec):
-            return how.decode(contents["v"])
+            # A decoder may keep what it is given, and the log's own lists must not get out.
+            return how.decode(thaw(contents["v"]))
         if how not in self._fields:
             self._fields[how] = how.fields()
         fields = self._fields[how]

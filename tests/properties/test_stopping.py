@@ -1,0 +1,101 @@
+"""However a run is stopped, going on from the store ends as if it never had been."""
+
+from contextlib import suppress
+
+import anyio
+from hypothesis import reject
+from hypothesis import strategies as st
+
+from stepstream import Resume, open_store
+
+from .graphs import INPUT, build, graphs
+from .harness import for_all, store_path
+from .reference import TwoWrites, states_of
+
+stops = st.tuples(
+    st.sampled_from(["steps", "cancel", "leave", "fail", "interrupt", "pause"]), st.integers(1, 5)
+)
+
+
+class Planned(Exception):
+    pass
+
+
+class Saboteur:
+    """Runs a thread, and stops each run in the way it is told, at the nth step, part or task."""
+
+    def __init__(self):
+        self.stored = set()
+        self.repeated = []
+        self.asking = set()
+
+    async def run(self, app, given, how, nth, durability):
+        self.how, self.countdown = how, nth
+        parts = app.stream(
+            given,
+            thread="t",
+            context=self.at_top_of_task,
+            steps=nth if how == "steps" else None,
+            durability=durability,
+        )
+        with suppress(Planned), anyio.CancelScope() as self.scope:
+            async with parts:
+                async for part in parts:
+                    if part.type == "updates":
+                        self.see_stored(part.task)
+                    if how == "leave" and part.seq + 1 == nth:
+                        break
+
+    def see_stored(self, task):
+        if task in self.stored:
+            self.repeated.append(f"{task} emitted again")
+        self.stored.add(task)
+
+    async def at_top_of_task(self, rt):
+        """Returns whether the task is to ask for a pause."""
+        if rt.task_id in self.stored:
+            self.repeated.append(f"{rt.task_id} ran again")
+        self.countdown -= 1
+        how = self.how if self.countdown == 0 else None
+        if how == "fail":
+            raise Planned
+        if how == "cancel":
+            self.scope.cancel()
+            await anyio.sleep_forever()
+        if how == "interrupt" or rt.task_id in self.asking:
+            self.asking.add(rt.task_id)
+            assert await rt.interrupt("who are you?", rt.task_id) == rt.task_id
+        return how == "pause"
+
+
+@for_all(
+    120,
+    spec=graphs(),
+    stops=st.lists(stops, min_size=1, max_size=5),
+    durability=st.sampled_from(["sync", "async", "exit"]),
+    on_error=st.sampled_from(["cancel", "finish"]),
+)
+async def test_a_thread_that_was_stopped_ends_like_one_that_never_was(
+    spec, stops, durability, on_error
+):
+    try:
+        expected = states_of(spec, INPUT)
+    except TwoWrites:
+        reject()
+    graph, saboteur, given = build(spec, on_error=on_error), Saboteur(), INPUT
+
+    with store_path() as path:
+        for how, nth in [*stops, ("never", 0)]:
+            async with open_store(path) as store:
+                app = graph.with_store(store)
+                if questions := (await app.get_state("t")).interrupts:
+                    given = Resume({question.id: question.value for question in questions})
+                await saboteur.run(app, given, how, nth, durability)
+                given = None
+
+        async with open_store(path) as store:
+            history = await graph.with_store(store).history("t")
+
+    assert history[0].status == "completed"
+    assert [checkpoint.state for checkpoint in reversed(history)] == expected
+    assert saboteur.repeated == []
