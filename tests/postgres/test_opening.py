@@ -1,5 +1,6 @@
 """URLs, passwords, and the making and checking of the tables."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ import anyio
 import pytest
 
 from stepstream import StoreError, open_store
-from tests.postgres.kit import notes_of, write
+from tests.postgres.kit import notebook, notes_of, write
 from tests.servers import PASSWORD, free_port, query
 
 
@@ -158,3 +159,29 @@ def test_a_store_left_open_lets_the_process_end_and_gives_up_its_lease(postgres_
     assert query(postgres_url, "SELECT status FROM stepstream_threads") == [("completed",)]
     assert query(postgres_url, "SELECT * FROM stepstream_leases") == []
     assert query(postgres_url, "SELECT * FROM stepstream_receipts") == []
+
+
+async def test_a_role_needs_no_right_to_create_once_the_tables_exist(postgres_url):
+    async with open_store(postgres_url) as store:
+        await store.threads()
+    query(postgres_url, "CREATE ROLE plain LOGIN PASSWORD 'plain'")
+    query(
+        postgres_url, "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO plain"
+    )
+    async with open_store(f"{postgres_url}?user=plain&password=plain") as store:
+        assert await write(store, "t") == ["hello", "seen"]
+        assert await store.delete("t")
+
+
+async def test_the_queries_in_the_manual_run(postgres_url):
+    page = (Path(__file__).parents[2] / "docs" / "postgres.md").read_text()
+    examples = re.findall(r"^```sql\n(.*?)^```$", page, re.DOTALL | re.MULTILINE)
+
+    async def try_them(state):
+        found.extend(query(postgres_url, example) for example in examples)
+
+    found = []
+    async with open_store(postgres_url) as store:
+        await notebook(store, try_them).invoke({}, thread="order-17", metadata={"user": "ada"})
+    assert len(found) == 4
+    assert all(found)

@@ -14,13 +14,13 @@ from stepstream.checkpoint.postgres.locks import BEGIN_WRITING, COMMIT
 from stepstream.checkpoint.postgres.sources import OwnConnection, Source
 from stepstream.checkpoint.postgres.wire import Dropped, Refused, Statement, Wire
 
-LEASE_SECONDS = 10
+_LEASE_SECONDS = 10
 _RENEW_SECONDS = 2.0
 _SILENCE_SECONDS = 4.0  # leaves time to try a new connection before the lease runs out
 _CLOSE_SECONDS = 2.0
 
 _RENEW = (
-    f"INSERT INTO stepstream_leases VALUES (?, clock_timestamp() + interval '{LEASE_SECONDS} s') "
+    f"INSERT INTO stepstream_leases VALUES (?, clock_timestamp() + interval '{_LEASE_SECONDS} s') "
     "ON CONFLICT (owner) DO UPDATE SET expires = excluded.expires"
 )
 _SWEEP = (
@@ -43,7 +43,7 @@ class Lease:
     @property
     def is_fresh(self) -> bool:
         """Whether the row is known to be there, with time to spare."""
-        return time.monotonic() - self._renewed < LEASE_SECONDS / 2
+        return time.monotonic() - self._renewed < _LEASE_SECONDS / 2
 
     def note_renewal(self, began: float) -> None:
         self._renewed = max(self._renewed, began)

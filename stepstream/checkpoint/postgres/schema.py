@@ -64,16 +64,18 @@ _INDEXES = (
 def prepare(wire: Wire, name: str) -> None:
     """Make the database fit for a store. This can be repeated, and run by many at once."""
     _check_server(wire, name)
-    wire.exchange([*BEGIN_WRITING, LOCK_SCHEMA])
-    if wire.run(
-        "SELECT 1 FROM pg_tables "
-        "WHERE schemaname = current_schema() AND tablename = 'stepstream_settings'"
-    ):
-        _check_format(wire, name)
-        _adopt_restored_log(wire)
-    else:
-        _create(wire)
-    wire.exchange([COMMIT])
+    if not _has_tables(wire):
+        wire.exchange([*BEGIN_WRITING, LOCK_SCHEMA])
+        if not _has_tables(wire):  # another process may have come first
+            _create(wire)
+        wire.exchange([COMMIT])
+    _check_format(wire, name)
+    _adopt_restored_log(wire)
+
+
+def _has_tables(wire: Wire) -> bool:
+    statement = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
+    return bool(wire.run(statement, "stepstream_settings"))
 
 
 def _check_server(wire: Wire, name: str) -> None:
@@ -121,5 +123,6 @@ def _adopt_restored_log(wire: Wire) -> None:
         "FROM stepstream_log"
     )
     if is_ahead:
-        wire.run("UPDATE stepstream_log SET xid = 1")
-        wire.run("UPDATE stepstream_settings SET value = ? WHERE name = 'id'", secrets.token_hex(8))
+        renumber = Statement("UPDATE stepstream_log SET xid = 1")
+        rename = "UPDATE stepstream_settings SET value = ? WHERE name = 'id'"
+        wire.exchange([*BEGIN_WRITING, renumber, Statement(rename, [secrets.token_hex(8)]), COMMIT])

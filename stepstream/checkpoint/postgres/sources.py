@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -97,7 +97,8 @@ class UsersPool(Source):
             finally:
                 wire.roll_back()
         finally:
-            self._finish(self._pool.putconn(connection))
+            with suppress(Unavailable):  # the pool's loop is gone, but the work is done
+                self._finish(self._pool.putconn(connection))
 
     def _borrow(self) -> Any:
         if not self._pool.closed:
