@@ -113,7 +113,10 @@ class Applier:
         if record.kind == "prune":
             if row is None or position < record.position:
                 return GapError(record, position)
-            upkeep.prune(self._sql, row, record.position, record.time)
+            try:
+                upkeep.prune(self._sql, row, record.position, record.time)
+            except StoreError as damage:  # to this store's copy, found before anything is written
+                return damage
             return None
         # Nothing shows that a shorter history leads up to this record, unless it was only copied.
         if row and (position > record.position or (position < record.position and not row.copied)):

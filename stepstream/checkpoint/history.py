@@ -35,9 +35,9 @@ class Rewind:
             )
         start = self._marks[-1] if self._marks else tables.nearest_head(sql, row, self._end)
         fold = Fold(Fold(start).copy())
-        stride = -((start.position - self._end) // _PAGE)
         heads = tables.replay(sql, row, fold, self._end)
-        if stride > 1:
+        if (length := self._end - start.position) > _PAGE:
+            stride = max(_PAGE, length // _PAGE)  # closer marks would cost a query for a few heads
             marks = [
                 fold.copy() for head in heads if (head.position - start.position) % stride == 0
             ]

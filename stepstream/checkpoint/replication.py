@@ -100,7 +100,7 @@ class _Follower:
 
     def __init__(self, source: Store, target: Store) -> None:
         self._source, self._target = source, target
-        self._setting = ""
+        self._setting = self._doubted = ""
         self.place: _Place | None = None
         self.taken = 0
         self.refusals: dict[str, StepstreamError] = {}
@@ -142,7 +142,10 @@ class _Follower:
 
     def _next_page(self, sql: Transaction) -> list[Change]:
         place = self.place
-        return read_feed(sql, place.cursor if place and place.is_behind(sql) else None)
+        # If the feed leads to the same change again, the source is damaged and not restored.
+        if place and place.digest != self._doubted and not place.is_behind(sql):
+            self._doubted, self.place = place.digest, None
+        return read_feed(sql, self.place.cursor if self.place else None)
 
     def _apply(
         self, records: Sequence[Record], sql: Transaction
