@@ -101,6 +101,30 @@ async def test_a_damaged_base_is_named(store, where, damage):
         await notes_of(store, "t")
 
 
+async def test_replicate_names_a_missing_base(store, where):
+    await write(store, "t", "a", "b")
+    await store.prune("t")
+    tamper(where, f"{DAMAGE['missing']} WHERE position = 2")
+    async with open_store(":memory:") as replica:
+        with pytest.raises(StoreError, match="of thread 't' is missing"):
+            await replicate(store, replica)
+
+
+async def test_a_damaged_copy_holds_up_no_other_thread(store, where):
+    async with open_store(":memory:") as source:
+        await write(source, "t", "a", "b")
+        await replicate(source, store)
+        tamper(where, f"{DAMAGE['cut']} WHERE position = 1")
+        await source.prune("t")
+        await write(source, "other", "x")
+        with pytest.raises(StoreError, match="Record 1 of thread 't'"):
+            await replicate(source, store)
+        assert await notes_of(store, "other") == ["x"]
+        await store.delete("t")
+        await replicate(source, store)
+        assert await contents(store) == await contents(source)
+
+
 async def test_a_damaged_marker_is_named(store, where):
     await write(store, "t", "a")
     await store.delete("t")

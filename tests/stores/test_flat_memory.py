@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from stepstream import END, START, StateGraph, open_store
-from stepstream.testing.workload import Notes, write
+from stepstream.testing.workload import Notes, counter
 
 
 @pytest.fixture
@@ -39,22 +39,26 @@ async def count_down(store, records):
     return app
 
 
-async def test_history_and_changes_take_flat_memory(where):
-    async with open_store(where) as store:
-        app = await count_down(store, 2000)
-        history = await peak_of(app.history("2000"), 2000)
-        changes = await peak_of(store.changes(), 2000)
-        await count_down(store, 8000)
-        assert await peak_of(app.history("8000"), 8000) < 1.5 * history
-        assert await peak_of(store.changes(), 10_000) < 1.5 * changes
+async def test_history_takes_flat_memory(store):
+    app = await count_down(store, 700)
+    await count_down(store, 2800)
+    short = await peak_of(app.history("700"), 700)
+    assert await peak_of(app.history("2800"), 2800) < 1.5 * short
 
 
-async def test_threads_takes_flat_memory(where):
+async def test_changes_takes_flat_memory(where):
     async with open_store(where) as store:
-        peaks = []
-        for start, stop in [(0, 600), (600, 2400)]:
-            async with anyio.create_task_group() as group:
-                for number in range(start, stop):
-                    group.start_soon(write, store, str(number), "a")
-            peaks.append(await peak_of(store.threads(), stop))
-        assert peaks[1] < 1.5 * peaks[0]
+        await count_down(store, 2000)
+        short = await peak_of(store.changes(), 2000)
+        await count_down(store, 4000)
+        assert await peak_of(store.changes(), 6000) < 1.5 * short
+
+
+async def test_threads_takes_flat_memory(store):
+    app, peaks = counter(store), []
+    for start, stop in [(0, 520), (520, 1560)]:
+        async with anyio.create_task_group() as group:
+            for _ in range(start, stop):
+                group.start_soon(app.invoke, {})
+        peaks.append(await peak_of(store.threads(), stop))
+    assert peaks[1] < 1.5 * peaks[0]

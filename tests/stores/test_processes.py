@@ -1,14 +1,18 @@
 """Races, kills and full disks, with real processes."""
 
+import shutil
 import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import anyio
 import pytest
 
-from stepstream import ThreadConflictError, open_store
+from stepstream import END, START, StateGraph, ThreadConflictError, open_store
 from stepstream.checkpoint import replicate
-from tests.servers import query
-from tests.stores.worker import single, tally
+from tests.servers import query, shared_postgres
+from tests.stores.worker import Tally, single, tally
 
 
 @pytest.fixture
@@ -60,6 +64,26 @@ async def test_of_two_answers_at_once_only_one_is_acted_on(where, spawn):
         [question] = (await app.invoke({}, thread="t")).interrupts
         winner = race([spawn("hold", where, number, question.id) for number in range(2)])
         assert (await app.get_state("t")).state.seen == [winner]
+
+
+async def test_a_thread_swapped_for_its_twin_as_a_run_opens_it_stays_whole(where):
+    async def swap():
+        async with open_store(where) as other:
+            await other.fork("t", to="twin")
+            await other.delete("t")
+            await other.fork("twin", to="t")
+
+    def entry(state):  # runs after the thread is loaded, and before it is claimed
+        with ThreadPoolExecutor() as pool:
+            pool.submit(anyio.run, swap).result()
+        return END
+
+    async with open_store(where) as store:
+        await tally(store).invoke({}, thread="t")
+        app = StateGraph(Tally).add_conditional_edges(START, entry).compile(store=store)
+        with pytest.raises(ThreadConflictError):
+            await app.invoke({"seen": [9]}, thread="t")
+        assert (await tally(store).invoke({}, thread="t")).state.seen == [1, 2]
 
 
 async def seven(state):
@@ -131,30 +155,48 @@ async def test_a_killed_follower_goes_on_from_its_cursor(where, spawn, tmp_path)
 
 
 @pytest.fixture
-def small_disk(tmp_path):
+def small_disk():
     """A folder on a file system of 1 MB, or None where one cannot be mounted."""
-    (folder := tmp_path / "disk").mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", folder]
-    if subprocess.run(mount, capture_output=True).returncode:
-        yield None
-    else:
-        yield folder
-        subprocess.run(["umount", "--lazy", folder], check=True)
+    with tempfile.TemporaryDirectory() as folder:  # PostgreSQL's account cannot enter tmp_path
+        mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", folder]
+        if subprocess.run(mount, capture_output=True).returncode:
+            yield None
+        else:
+            yield Path(folder)
+            subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-async def test_a_full_disk_loses_nothing_that_was_shown(small_disk, spawn, tmp_path):
-    path = (small_disk or tmp_path) / "runs.db"
-    (filler := path.with_name("filler")).write_bytes(bytes(400_000))
-    writer = spawn("count_until_full", path, 0 if small_disk else 300_000)
+async def fill_and_go_on(writer, where, filler):
     shown = []
     while (line := hear(writer)).isdigit():
         shown.append(int(line))
     assert line == "StoreError"
     assert len(shown) > 3
     filler.unlink()
-    async with open_store(path) as store:
+    async with open_store(where) as store:
         assert (await tally(store).get_state("t")).state.seen == shown
         signal(writer)
         assert hear(writer) == str(len(shown) + 1)
         seen = (await tally(store).invoke(None, thread="t", steps=1)).state.seen
     assert seen == list(range(1, len(shown) + 3))
+
+
+async def test_a_full_disk_loses_nothing_on_sqlite(small_disk, spawn, tmp_path):
+    path = (small_disk or tmp_path) / "runs.db"
+    (filler := path.with_name("filler")).write_bytes(bytes(400_000))
+    writer = spawn("count_until_full", path, 0 if small_disk else 300_000)
+    await fill_and_go_on(writer, path, filler)
+
+
+async def test_a_full_disk_loses_nothing_on_postgres(small_disk, postgres_url, spawn):
+    if small_disk is None:
+        pytest.skip("A small file system cannot be mounted here.")
+    shutil.chown(small_disk, shared_postgres().folder.owner())
+    (filler := small_disk / "filler").write_bytes(bytes(700_000))
+    query(postgres_url, f"CREATE TABLESPACE small LOCATION '{small_disk}'")
+    try:
+        url = f"{postgres_url}?options=-cdefault_tablespace%3Dsmall"
+        await fill_and_go_on(spawn("count_until_full", url, 0), url, filler)
+    finally:
+        query(postgres_url, "DROP SCHEMA public CASCADE")
+        query(postgres_url, "DROP TABLESPACE small")
