@@ -1,5 +1,6 @@
 """A run never gets far ahead of its reader."""
 
+import dataclasses
 import threading
 import tracemalloc
 
@@ -154,8 +155,11 @@ async def test_a_fan_out_starts_no_task_while_the_buffer_is_full():
 
 
 async def test_a_mode_that_nobody_asked_for_takes_no_room_and_no_copy():
-    class Watched(list):
-        def __iter__(self):
+    @dataclasses.dataclass
+    class Watched:
+        value: int = 0
+
+        def __getattribute__(self, name):
             raise AssertionError("What nobody will read was looked at")
 
     async def chatter(state, rt):

@@ -7,7 +7,7 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from stepstream import open_store
+from stepstream import StepstreamError, open_store
 from tests.streams.graphs import (
     PLACES,
     Sleeper,
@@ -175,6 +175,13 @@ async def test_a_stream_that_is_never_read_runs_nothing(store):
     _held = app.stream({}, thread="t")
     await turns()
     assert (await app.get_state("t")).status == "new"
+
+
+async def test_a_stream_that_was_closed_unread_cannot_start_its_run():
+    stream = chain(a=count).compile().stream({})
+    await stream.aclose()
+    with pytest.raises(StepstreamError, match="only once"):
+        await collect(stream)
 
 
 @pytest.mark.parametrize("leave", WAITING_EXITS + BARE_EXITS)
