@@ -92,6 +92,7 @@ def block_on(
     """
     context, done = detached_context(), threading.Lock()
     tasks: list[Background] = []
+    ended: list[bool] = []
     results: list[T] = []
     errors: list[BaseException] = []
 
@@ -108,16 +109,21 @@ def block_on(
             owned.discard(tasks[0])
         if error is not None and not isinstance(error, loop.cancelled):
             errors.append(error)
+        ended.append(True)
         done.release()
 
+    def wait() -> None:
+        # In slices, because a signal that comes just before a wait would not end it.
+        while not ended and not done.acquire(timeout=0.1):
+            pass
+
     done.acquire()
-    loop.post(start)
     try:
-        done.acquire()
+        loop.post(start)
+        wait()
     except BaseException:
-        loop.post(lambda: tasks[0].cancel())
-        if not results and not errors:
-            done.acquire()
+        loop.post(lambda: tasks[0].cancel() if tasks else done.release())
+        wait()
         raise
     if errors:
         raise errors.pop()

@@ -60,6 +60,12 @@ class Loop(ABC):
         """Whether `error` is a cancellation that was never meant for the current task."""
         return False
 
+    def cancelled_under(self, error: BaseException) -> bool:
+        """Whether the current task is being cancelled, and its clean-up raised `error` instead."""
+        from anyio import current_effective_deadline
+
+        return current_effective_deadline() == float("-inf")
+
     async def wait(self, future: "Future[T]") -> T:
         """The result of work in another thread. Cancelling the wait does not cancel the work."""
         done = self.event()
@@ -99,6 +105,15 @@ class AsyncioLoop(Loop):
 
         task = asyncio.current_task()
         return isinstance(error, self.cancelled) and task is not None and not task.cancelling()
+
+    def cancelled_under(self, error: BaseException) -> bool:
+        import asyncio
+
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, self.cancelled):
+            cause = cause.__context__
+        task = asyncio.current_task()
+        return bool(cause and task and task.cancelling()) or super().cancelled_under(error)
 
 
 _interruptible: list[Callable[..., Any]] = []

@@ -77,7 +77,7 @@ def _reducer_in(metadata: tuple[Any, ...], name: str) -> Reducer | None:
         fits = False
     if not fits:
         raise GraphError(f"The reducer of field {name!r} must be a plain function of (old, new).")
-    return as_reducer(function)
+    return as_reducer(function, *functions[-2:-1])
 
 
 def _empty_value_of(hint: Any) -> Default:

@@ -70,9 +70,11 @@ def _refusing(methods: str, instead: str) -> Callable[[C], C]:
     "{'field': [*old, item]}",
 )
 class FrozenList(list[Any], metaclass=_PassesForPlain):
-    __slots__ = ("__weakref__", "grown_from", "traits")
+    __slots__ = ("__weakref__", "grown_from", "memo", "traits")
     traits: int
     grown_from: "weakref.ref[FrozenList] | None"
+    memo: Any
+    """Whatever the field's reducer has worked out about the items, and would not do again."""
 
 
 @_refusing(
@@ -102,7 +104,7 @@ def seal_list(items: Iterable[Any], traits: int) -> FrozenList:
     sealed = list.__new__(FrozenList)
     list.extend(sealed, items)
     sealed.traits = traits
-    sealed.grown_from = None
+    sealed.grown_from = sealed.memo = None
     return sealed
 
 

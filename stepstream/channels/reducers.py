@@ -57,6 +57,10 @@ class Reducer:
         """One write that has the effect of all of `writes`."""
         return Writes(tuple(writes))
 
+    def capped(self, most: int) -> "Reducer | None":
+        """This reducer followed by `keep_last(most)`, if it can do that."""
+        return None
+
     def __call__(self, old: Any, write: Any) -> Any:
         return _shallow(self.fold(freeze(old), [freeze(self.prepare(write))]))
 
@@ -144,7 +148,10 @@ def keep_last(n: int) -> Reducer:
     return _KeepLast(n)
 
 
-def as_reducer(function: Callable[[Any, Any], Any]) -> Reducer:
+def as_reducer(function: Callable[[Any, Any], Any], inner: object = None) -> Reducer:
+    """`inner` is the reducer that the annotated type has already, which `keep_last` caps."""
+    if isinstance(function, _KeepLast) and isinstance(inner, Reducer):
+        return inner.capped(function.most) or function
     if isinstance(function, Reducer):
         return function
     if function in (operator.add, operator.iadd, operator.concat, operator.iconcat):

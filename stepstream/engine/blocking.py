@@ -57,15 +57,24 @@ class BlockingStream(Generic[StateT]):
         self._stream.pause()
 
     def __enter__(self) -> Self:
-        block(self._stream.__aenter__, "app.stream")
+        self._block(self._stream.__aenter__)
         self._is_entered = True
         return self
 
     def __exit__(self, *_: object) -> None:
         self._is_entered = False
         feed = self._stream.feed
-        if feed is not None and not feed.pipe.is_ended:
-            block_on(feed.loop, self._stream.aclose)
+        if feed is not None:
+            feed.is_exhausted = True
+            if not feed.pipe.is_ended:
+                block_on(feed.loop, self._stream.aclose)
+
+    def _block(self, work: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return block(work, "app.stream")
+        except KeyboardInterrupt:  # `work` may have started the run, and nothing else would end it
+            self.__exit__()
+            raise
 
     def __iter__(self) -> Iterator[StreamPart[StateT]]:
         feed = self._stream.feed
@@ -85,7 +94,7 @@ class BlockingStream(Generic[StateT]):
             # A deque is safe across threads, so only an empty buffer costs a trip to the loop.
             part = feed.pipe.parts.popleft()
         else:
-            part = block(partial(anext, self._stream, None), "app.stream")
+            part = self._block(partial(anext, self._stream, None))
         if part is None:
             raise StopIteration
         return cast("StreamPart[StateT]", part)

@@ -50,8 +50,10 @@ class Run:
         due = self.due
         await self.loop.checkpoint()
         if self.is_stopping:
-            await self.loop.event().wait()  # the cancellation is on its way
-        if self.due == due:  # the run's tasks share one slice for each turn of the loop
+            from anyio import sleep
+
+            await sleep(_SLICE_SECONDS)  # the cancellation is on its way, unless this is shielded
+        elif self.due == due:  # the run's tasks share one slice for each turn of the loop
             self.due = monotonic() + _SLICE_SECONDS
 
     def stop(self) -> None:

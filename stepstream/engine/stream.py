@@ -89,9 +89,14 @@ class Feed(Generic[StateT]):
             self.execution.frame.run.stop()
         here = running_loop()
         if here is not None and here.token is self.loop.token:
-            self._task.cancel()
+            self._cancel()
         else:
-            self.loop.post(self._task.cancel)
+            self.loop.post(self._cancel)
+
+    def _cancel(self) -> None:
+        self._task.cancel()
+        self.pipe.parts.clear()
+        self.pipe.abandon()
 
     async def close(self) -> None:
         """Stop the run, and wait until every async task of it has ended."""
@@ -146,12 +151,12 @@ class Stream(Generic[StateT]):
     cancellation stops the run.
     """
 
-    __slots__ = ("__weakref__", "_execution", "_is_pausing", "_reader", "feed")
+    __slots__ = ("__weakref__", "_execution", "_is_closed", "_is_pausing", "_reader", "feed")
 
     def __init__(self, execution: Execution[StateT]) -> None:
         self._execution = execution
         self._reader: Reader[StateT] | None = None
-        self._is_pausing = False
+        self._is_pausing = self._is_closed = False
         self.feed: Feed[StateT] | None = None
 
     @property
@@ -179,7 +184,7 @@ class Stream(Generic[StateT]):
             self._execution.frame.run.is_pausing = True
 
     def _start(self) -> Feed[StateT]:
-        if self.feed is not None:
+        if self.feed is not None or self._is_closed:
             raise read_twice()
         self.feed = Feed(self._execution, current_loop())
         if self._is_pausing:
@@ -203,6 +208,7 @@ class Stream(Generic[StateT]):
 
     async def aclose(self) -> None:
         """Stop the run, and wait until every async task of it has ended."""
+        self._is_closed = True
         if self.feed is not None:
             self.feed.is_exhausted = True
             await self.feed.close()

@@ -160,6 +160,7 @@ async def _after_failure(
         raise error
     recorder = frame.run.recorder
     can_go_on = call in (node.call, _wrapped) and not (recorder and recorder.writer.failure)
+    can_go_on &= not frame.run.is_stopping and not frame.run.loop.cancelled_under(error)
     wait = node.retry.wait_after(attempt.number, error) if node.retry and can_go_on else None
     if wait is not None:
         return await _retry(attempt, error, wait, watch, on_block), call

@@ -4,6 +4,7 @@ It is not anyio's memory channel, which can lose an item when asyncio cancels a 
 way to add the few parts that must not wait, such as a `discard` from a cancelled task.
 """
 
+import sys
 from collections import deque
 from collections.abc import Sized
 from typing import Any, Protocol
@@ -96,6 +97,11 @@ class Pipe:
                 self._reader = self._loop.event()
             await self._reader.wait()
         return bool(self.parts)
+
+    def abandon(self) -> None:
+        """The reader has left. From now on no writer waits, and every part is dropped."""
+        self.parts, self.capacity = deque(maxlen=0), sys.maxsize
+        self.admit()
 
     def end(self) -> None:
         """There will be no more parts."""
