@@ -1,0 +1,1 @@
+"""Models, messages, tools, an agent and token budgets."""

@@ -1,0 +1,94 @@
+"""`Messages`: the field type for a conversation."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from msgspec import Struct
+
+from stepstream.channels.frozen import FrozenList, extended, seal_list
+from stepstream.channels.isolation import freeze
+from stepstream.channels.reducers import Reducer, RefusedWrite
+from stepstream.llm.messages import Message, one_or_many, to_message
+
+
+class Remove(Struct, frozen=True):
+    """In an update to a `Messages` field, removes the message with this id."""
+
+    id: str
+
+
+class AddMessages(Reducer):
+    """Appends a message, or replaces the one that has its id. Keeps at most the last `most`."""
+
+    types: tuple[type, ...] = (Remove,)
+    reads_json = True
+
+    def __init__(self, most: int | None = None) -> None:
+        self._most = most
+
+    def capped(self, most: int) -> Reducer:
+        return type(self)(most)
+
+    def prepare(self, write: Any) -> list[Any]:
+        if type(write) is FrozenList and set(map(type, write)) <= {Message, Remove}:
+            return write
+        return [item if type(item) is Remove else self.convert(item) for item in one_or_many(write)]
+
+    def convert(self, item: Any) -> Any:
+        """One item of a write as a message with an `id`."""
+        return to_message(item)
+
+    def is_result(self, message: Any) -> bool:
+        return bool(message.role == "tool")
+
+    def combine(self, writes: Sequence[Any]) -> Any:
+        return extended(writes[0], writes[1:])
+
+    def fold(self, old: Any, writes: Sequence[Any]) -> FrozenList:
+        old = old if type(old) is FrozenList else freeze(list(old or ()))
+        merged, seen = extended(old, writes), _ids_seen(old)
+        only_appends = True
+        for item in merged[len(old) :]:
+            only_appends &= type(item) is not Remove and item.id not in seen
+            seen.add(item.id)
+        if not only_appends:
+            merged = seal_list(_edited(old, writes), merged.traits)
+        if self._most is not None and len(merged) > self._most:
+            start = len(merged) - self._most
+            while start < len(merged) and self.is_result(merged[start]):
+                start += 1  # providers refuse a tool's result whose call is gone
+            merged = seal_list(merged[start:], merged.traits)
+        merged.memo = seen
+        return merged
+
+
+def _ids_seen(messages: FrozenList) -> set[str]:
+    """A set with at least the ids of `messages`. Lists that grow from one another share it.
+
+    So an append costs no search of the conversation: an id that is not in the set is surely new.
+    """
+    seen: set[str] | None = messages.memo
+    if seen is None or len(seen) > 2 * len(messages) + 64:
+        seen = messages.memo = {message.id for message in messages}
+    return seen
+
+
+def _edited(old: Sequence[Any], writes: Sequence[Any]) -> list[Any]:
+    slots: list[Any] = list(old)
+    places = {message.id: place for place, message in enumerate(old)}
+    removed: set[str] = set()
+    for index, write in enumerate(writes):
+        for item in write:
+            if type(item) is not Remove:
+                place = places.setdefault(item.id, len(slots))
+                slots[place : place + 1] = [item]
+            elif item.id in places:
+                slots[places.pop(item.id)] = None
+                removed.add(item.id)
+            elif item.id not in removed:
+                raise RefusedWrite(index, f"it has no message with the id {item.id!r} to remove")
+    return [message for message in slots if message is not None]
+
+
+Messages = Annotated[list[Message], AddMessages()]
+"""A conversation. Cap it with `Annotated[Messages, keep_last(n)]`."""

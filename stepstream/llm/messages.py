@@ -1,0 +1,134 @@
+"""Chat messages, and the forms in which callers may give one."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, get_args
+
+from msgspec import Struct, ValidationError, convert, field, json
+
+from stepstream.channels.hints import describe_value
+from stepstream.errors import did_you_mean
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+_ROLE_ALIASES = {"developer": "system", "human": "user", "ai": "assistant"}
+# Keys of OpenAI's replies that hold nothing which a later request needs.
+_IGNORED_KEYS = frozenset({"annotations", "audio", "function_call", "refusal"})
+
+
+def new_id() -> str:
+    return os.urandom(12).hex()
+
+
+class ToolCall(Struct, frozen=True):
+    """A model's request to call the tool `name`. `arguments` is JSON, as the model wrote it."""
+
+    id: str
+    name: str
+    arguments: str = "{}"
+
+
+class Usage(Struct, frozen=True):
+    """The tokens of one model call, as the provider counted them."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """One message of a conversation. Its `id` is the `message_id` of its chunks."""
+
+    role: Role
+    content: str = ""
+    id: str = field(default_factory=new_id)
+    images: tuple[str, ...] = ()
+    """Each an http(s) or data URL."""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    """In a tool's result, the call that it answers."""
+    name: str | None = None
+    is_error: bool = False
+    """In a tool's result, whether the call failed or was not made."""
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    provider_data: str | None = None
+    """JSON that the provider needs back as it is, such as the signatures of its reasoning."""
+
+
+MessageLike = Message | str | Mapping[str, Any] | tuple[str, str]
+"""A string is the user's. A dict is in OpenAI's form, and a tuple is (role, content)."""
+
+
+def to_messages(given: MessageLike | Iterable[MessageLike]) -> list[Message]:
+    """One message or several, as a list of `Message`s."""
+    return [to_message(item) for item in one_or_many(given)]
+
+
+def one_or_many(given: Any) -> Iterable[Any]:
+    is_pair = type(given) is tuple and len(given) == 2 and isinstance(given[0], str)
+    return given if isinstance(given, list | tuple) and not is_pair else (given,)
+
+
+def to_message(given: MessageLike) -> Message:
+    """`given` as a `Message`. Raises ValueError or TypeError, with the reason."""
+    if isinstance(given, Message):
+        return given
+    if isinstance(given, str):
+        return Message("user", given)
+    if isinstance(given, tuple) and len(given) == 2:
+        return _from_dict({"role": given[0], "content": given[1]})
+    if isinstance(given, Mapping):
+        return _from_dict(given)
+    raise TypeError(
+        f"a message must be a Message, a string or a dict, not {describe_value(given)}."
+    )
+
+
+def _from_dict(given: Mapping[str, Any]) -> Message:
+    fields = {key: value for key, value in given.items() if value is not None}
+    for key in fields.keys() - Message.__struct_fields__:
+        if key not in _IGNORED_KEYS or fields[key]:
+            known = Message.__struct_fields__
+            raise ValueError(f"a message has no key {key!r}. {did_you_mean(key, known)}")
+    role = fields["role"] = _ROLE_ALIASES.get(str(fields.get("role")), fields.get("role"))
+    if role not in get_args(Role):
+        raise ValueError(
+            f"a message's role cannot be {role!r}. {did_you_mean(role, get_args(Role))}"
+        )
+    try:
+        if isinstance(fields.get("content"), list):
+            fields["content"], fields["images"] = _split_content(fields["content"])
+        if "tool_calls" in fields:
+            fields["tool_calls"] = [_tool_call(call) for call in fields["tool_calls"]]
+        return convert(fields, Message)
+    except KeyError as error:
+        raise ValueError(f"part of a message lacks the key {error}.") from None
+    except (ValidationError, TypeError) as error:
+        raise ValueError(f"a message does not fit: {error}.") from None
+
+
+def _split_content(parts: list[Any]) -> tuple[str, list[str]]:
+    texts, images = [], []
+    for part in parts:
+        if part["type"] == "text":
+            texts.append(part["text"])
+        elif part["type"] == "image_url":
+            image = part["image_url"]
+            images.append(image if isinstance(image, str) else image["url"])
+        else:
+            raise ValueError(f"a message holds text and images, not {part['type']!r} content.")
+    return "\n".join(texts), images
+
+
+def _tool_call(call: Any) -> Any:
+    if not isinstance(call, Mapping):
+        return call
+    function = call.get("function", call)
+    arguments = function.get("arguments", "{}")
+    text = arguments if isinstance(arguments, str) else json.encode(arguments).decode()
+    return {"id": call["id"], "name": function["name"], "arguments": text}
