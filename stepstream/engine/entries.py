@@ -59,7 +59,7 @@ def result_entry(frame: Frame, index: int, outcome: Outcome, with_goto: bool) ->
             writes.append(Write(name, op, value is not write))
     if not with_goto and not outcome.parent:
         return Result(index, writes)
-    goto = _targets(packer, outcome.goto, progress.stored)
+    goto = _targets(packer, outcome.goto, _unchanging(progress.stored) if outcome.goto else {})
     return Result(index, writes, goto, outcome.follow_edges, outcome.pause, outcome.parent)
 
 
@@ -82,6 +82,11 @@ def _items(delta: Delta, old: list[Any], items: list[Any]) -> Op:
 def _id_of(item: Any) -> tuple[str | int] | None:
     found = item.get("id") if isinstance(item, dict) else getattr(item, "id", None)
     return (found,) if isinstance(found, str | int) else None
+
+
+def _unchanging(stored: Mapping[str, Any]) -> dict[Any, Any]:
+    """The stored values that cannot have been changed in place since."""
+    return {name: value for name, value in stored.items() if not traits_of(value) & OPAQUE}
 
 
 def _handed(child: Progress, name: str) -> Mapping[int, Any]:
@@ -152,7 +157,7 @@ def entering_entry(frame: Frame, reached: Checkpoint) -> Barrier:
     """A subgraph's first barrier, in terms of its parent's state and its `Send`'s argument."""
     assert frame.owner is not None
     outer, arg = frame.owner.frame.progress, frame.owner.task.arg
-    sources: dict[Any, Any] = {n: v for n, v in outer.stored.items() if not traits_of(v) & OPAQUE}
+    sources: dict[Any, Any] = _unchanging(outer.stored)
     if arg is not NOTHING and outer.exact:
         sources[0] = arg
     # A node's subgraph takes whole fields, so the items of the parent's lists need no index.
