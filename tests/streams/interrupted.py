@@ -18,7 +18,7 @@ class State(msgspec.Struct):
 
 
 def build(kind, store, log):
-    """A graph that prints "ready" and then never ends, unless its context says to."""
+    """A graph that prints "ready" and never ends, unless its context is "finish"."""
 
     def ready():
         print("ready", flush=True)
@@ -66,6 +66,16 @@ async def unread(app):
         await anyio.sleep_forever()
 
 
+async def kept_awake(work):
+    """asyncio notices a signal that comes just before it goes idle only when it next wakes."""
+
+    def tick():
+        asyncio.get_running_loop().call_later(0.05, tick)
+
+    tick()
+    await work
+
+
 def run(loop, call, app):
     if loop == "sync" and call == "invoke":
         app.sync.invoke({}, **OPTIONS)
@@ -79,7 +89,7 @@ def run(loop, call, app):
     elif loop == "trio":
         trio.run(globals()[call], app)
     else:
-        asyncio.run(globals()[call](app))
+        asyncio.run(kept_awake(globals()[call](app)))
 
 
 def main(loop):
