@@ -1,0 +1,179 @@
+"""`ChatModel`: what every model shares. A subclass only feeds a `Reply` from a `Request`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from msgspec import Struct
+
+from stepstream.engine.blocking import block
+from stepstream.errors import add_note
+from stepstream.llm.errors import ModelError
+from stepstream.llm.messages import Message, MessageLike, to_messages
+from stepstream.llm.output import Output
+from stepstream.llm.reply import Reply
+
+if TYPE_CHECKING:
+    from stepstream.llm.tools import Tool
+
+T = TypeVar("T")
+Prompt = MessageLike | Iterable[MessageLike]
+
+
+class Request(Struct, frozen=True):
+    """One call of `chat`. With an `output`, the reply's text must be JSON in its schema."""
+
+    messages: Sequence[Message]
+    tools: "Sequence[Tool]" = ()
+    output: Output | None = None
+    options: Mapping[str, Any] = {}
+
+
+Observer = Callable[["ChatModel", Request, Reply], AbstractContextManager[object]]
+_observers: ContextVar[tuple[Observer, ...]] = ContextVar("stepstream_observers", default=())
+
+
+@contextmanager
+def observe_models(observer: Observer) -> Iterator[None]:
+    """Within this block, wrap each try of any model in `observer(model, request, reply)`.
+
+    As the observer exits, the reply has its usage, and a failed try's error is passing through.
+    """
+    token = _observers.set((*_observers.get(), observer))
+    try:
+        yield
+    finally:
+        _observers.reset(token)
+
+
+class ChatModel(ABC):
+    """A model that streams to the run which calls it. A subclass implements `generate`."""
+
+    name: str = "model"
+    fallback: Sequence["ChatModel"] = ()
+    """The models to try in turn if this one raises a `ModelError`."""
+
+    @abstractmethod
+    async def generate(self, request: Request, reply: Reply) -> None:
+        """Feed the whole of one reply to `reply`, or raise."""
+
+    @property
+    def sync(self) -> "BlockingModel":
+        """`chat` in blocking form, for a plain `def` node or a script."""
+        return BlockingModel(self)
+
+    @overload
+    async def chat(
+        self,
+        messages: Prompt,
+        *,
+        tools: Iterable[Any] = (),
+        output: None = None,
+        quiet: bool = False,
+        **options: Any,
+    ) -> Message: ...
+    @overload
+    async def chat(
+        self, messages: Prompt, *, output: type[T], quiet: bool = False, **options: Any
+    ) -> T: ...
+    @overload
+    async def chat(
+        self, messages: Prompt, *, output: Any, quiet: bool = False, **options: Any
+    ) -> Any: ...
+    async def chat(
+        self,
+        messages: Prompt,
+        *,
+        tools: Iterable[Any] = (),
+        output: Any = None,
+        quiet: bool = False,
+        **options: Any,
+    ) -> Any:
+        """The model's reply: a `Message`, or a value of the type `output`.
+
+        Inside a node it streams to the messages mode, unless `quiet`. If the call fails or is
+        cancelled, what it streamed is discarded.
+        """
+        request = _request(messages, tools, output, options)
+        failures: list[ModelError] = []
+        for model in self._in_turn():
+            try:
+                return await model._try(request, Reply(quiet=quiet))
+            except ModelError as error:
+                failures.append(error)
+        raise _most_hopeful(failures)
+
+    def _in_turn(self) -> Iterator["ChatModel"]:
+        yield self
+        for model in self.fallback:
+            yield from model._in_turn()
+
+    async def _try(self, request: Request, reply: Reply) -> Any:
+        try:
+            with ExitStack() as stack:
+                for observer in _observers.get():
+                    stack.enter_context(observer(self, request, reply))
+                await self.generate(request, reply)
+                result = reply.message()
+                if request.output is not None:
+                    result = request.output.parse(result, self.name)
+            await reply.end()
+        except BaseException:
+            reply.discard()
+            raise
+        return result
+
+
+def _request(
+    messages: Prompt, tools: Iterable[Any], output: Any, options: Mapping[str, Any]
+) -> Request:
+    conversation = to_messages(messages)
+    if not conversation:
+        raise ValueError("chat needs at least one message.")
+    if tools := tuple(tools):
+        from stepstream.llm.tools import as_tool
+
+        tools = tuple(map(as_tool, tools))
+    if tools and output is not None:
+        raise ValueError("chat takes tools or output, not both. Ask for output in a last call.")
+    return Request(conversation, tools, None if output is None else Output(output), options)
+
+
+def _most_hopeful(failures: list[ModelError]) -> ModelError:
+    """The first error that a retry could cure, else the first, with the others as its notes."""
+    chosen = next((error for error in failures if error.retryable), failures[0])
+    for error in failures:
+        if error is not chosen:
+            add_note(chosen, f"Also failed: {error}")
+    return chosen
+
+
+class BlockingModel:
+    """`model.sync`. See `ChatModel.chat`."""
+
+    def __init__(self, model: ChatModel) -> None:
+        self._model = model
+
+    @overload
+    def chat(
+        self,
+        messages: Prompt,
+        *,
+        tools: Iterable[Any] = (),
+        output: None = None,
+        quiet: bool = False,
+        **options: Any,
+    ) -> Message: ...
+    @overload
+    def chat(
+        self, messages: Prompt, *, output: type[T], quiet: bool = False, **options: Any
+    ) -> T: ...
+    @overload
+    def chat(
+        self, messages: Prompt, *, output: Any, quiet: bool = False, **options: Any
+    ) -> Any: ...
+    def chat(self, messages: Prompt, **options: Any) -> Any:
+        return block(partial(self._model.chat, messages, **options), "model.chat")

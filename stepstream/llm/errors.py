@@ -1,0 +1,31 @@
+"""The ways in which a call to a model fails."""
+
+from stepstream.errors import StepstreamError
+
+
+class ModelError(StepstreamError):
+    """A model gave no whole reply.
+
+    The default `Retry` tries the node again if `retryable`, after at least `retry_after` seconds.
+    `status` is the provider's HTTP status, if it gave one.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        retryable: bool = True,
+        retry_after: float | None = None,
+        status: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.status = status
+
+
+class ContextOverflowError(ModelError):
+    """The messages do not fit in the model's context window, so the same call cannot succeed."""
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message, retryable=False, status=status)

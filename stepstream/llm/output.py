@@ -1,0 +1,103 @@
+"""Structured output: a type as a JSON Schema for the model, and its reply as a value."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from stepstream.channels.convert import from_json, json_schema
+from stepstream.channels.hints import describe
+from stepstream.llm.errors import ModelError
+from stepstream.llm.messages import Message
+
+_FENCED = re.compile(r"\s*```(?:json)?\s*\n(.*)```\s*", re.DOTALL)
+_WRAPPER_KEY = "value"
+
+
+class Output:
+    """The `type` that a reply must have, with its `name` and `schema` for the provider.
+
+    Providers want an object at a schema's root, so any other type is asked for as `{"value": ...}`.
+    """
+
+    def __init__(self, type: Any) -> None:
+        schema = json_schema(type)
+        if schema is None:
+            raise TypeError(
+                f"output={describe(type)} has no JSON Schema. "
+                "Give a Struct, dataclass, TypedDict, pydantic model or a JSON type."
+            )
+        self.type = type
+        self.name = re.sub(r"[^A-Za-z0-9_-]", "_", getattr(type, "__name__", "output"))[:64]
+        definitions = schema.pop("$defs", {})
+        if "$ref" in schema:
+            root = schema["$ref"].rpartition("/")[2]
+            is_recursive = f'/{root}"'.encode() in msgspec.json.encode(definitions)
+            schema = dict(definitions[root] if is_recursive else definitions.pop(root))
+        self._is_wrapped = schema.get("type") != "object"
+        if self._is_wrapped:
+            properties = {_WRAPPER_KEY: schema}
+            schema = {"type": "object", "properties": properties, "required": [_WRAPPER_KEY]}
+        self.schema: dict[str, Any] = {**schema, "$defs": definitions} if definitions else schema
+        _close_objects(self.schema)
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether every object requires all its keys, as OpenAI's strict mode demands."""
+        return all(map(_is_strict, _subschemas(self.schema)))
+
+    def parse(self, message: Message, model: str) -> Any:
+        """The value in `message`. A reply that holds none is a `ModelError`."""
+        fenced = _FENCED.fullmatch(message.content)
+        try:
+            data = msgspec.json.decode(fenced[1] if fenced else message.content)
+            if self._is_wrapped and type(data) is dict and data.keys() == {_WRAPPER_KEY}:
+                data = data[_WRAPPER_KEY]
+            return from_json(self.type, data, "the reply")
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            reason = str(error)
+        if message.finish_reason == "length":
+            reason = "it reached its limit of tokens first. Raise max_tokens"
+        raise ModelError(f"The model {model!r} gave no valid {describe(self.type)}: {reason}.")
+
+
+def _subschemas(schema: Any) -> list[dict[str, Any]]:
+    if not isinstance(schema, dict):
+        return []
+    children = [schema.get("items"), schema.get("additionalProperties")]
+    for key in ("properties", "$defs"):
+        children += schema.get(key, {}).values()
+    for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
+        children += schema.get(key, ())
+    return [schema, *(inner for child in children for inner in _subschemas(child))]
+
+
+def _close_objects(root: dict[str, Any]) -> None:
+    """Say that unknown keys are refused, since `from_json` refuses them."""
+    for schema in _subschemas(root):
+        if "properties" in schema:
+            schema.setdefault("additionalProperties", False)
+
+
+_STRICT_KEYWORDS = frozenset(
+    "$defs $ref additionalProperties anyOf description enum items properties required title type"
+    .split()
+)  # fmt: skip
+
+
+def _is_strict(schema: dict[str, Any]) -> bool:
+    if not schema.keys() <= _STRICT_KEYWORDS or not schema.keys() & {
+        "type",
+        "$ref",
+        "anyOf",
+        "enum",
+    }:
+        return False
+    if "$ref" in schema:
+        return len(schema) == 1
+    if schema.get("type") == "array":
+        return "items" in schema
+    return schema.get("type") != "object" or (
+        schema.get("additionalProperties") is False
+        and set(schema.get("required", ())) == set(schema.get("properties", ()))
+    )

@@ -1,0 +1,103 @@
+"""The one assembler: a model's deltas go in, and chunks and then a `Message` come out."""
+
+from collections.abc import Hashable
+
+from msgspec import Struct
+
+from stepstream.engine.attempt import current_attempt
+from stepstream.engine.runtime import Runtime
+from stepstream.llm.messages import Message, ToolCall, Usage, new_id
+from stepstream.modes.parts import MessageChunk
+
+
+class _OpenCall(Struct):
+    id: str
+    name: str
+    arguments: list[str]
+
+
+class Reply:
+    """One try's reply as it arrives. A model awaits its methods and assigns its attributes.
+
+    Inside a node each delta becomes one chunk, and waits while the reader's buffer is full.
+    """
+
+    def __init__(self, *, quiet: bool = False) -> None:
+        self.id = new_id()
+        self.usage: Usage | None = None
+        self.finish_reason: str | None = None
+        self.provider_data: str | None = None
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[_OpenCall] = []
+        self._calls_by_index: dict[Hashable, _OpenCall] = {}
+        attempt = None if quiet else current_attempt.get()
+        if attempt is not None and attempt.is_over and not attempt.is_abandoned:
+            attempt = None  # work that a finished node left running has no stream
+        self._attempt = attempt
+        self._emit = None if attempt is None else Runtime(attempt).emit
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._text or self._reasoning or self._calls)
+
+    async def text(self, delta: str) -> None:
+        if delta:
+            self._text.append(delta)
+            if self._emit is not None:
+                await self._emit(MessageChunk(self.id, delta))
+
+    async def reasoning(self, delta: str) -> None:
+        if delta:
+            self._reasoning.append(delta)
+            if self._emit is not None:
+                await self._emit(MessageChunk(self.id, delta, "reasoning"))
+
+    async def tool_call(
+        self,
+        index: Hashable,
+        arguments: str = "",
+        *,
+        id: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        """Add to the call at `index`. Its first delta has the `name`, and the `id` if any."""
+        call = self._calls_by_index.get(index)
+        # Some providers number every call 0, or not at all, and tell them apart only by id.
+        if call is None or (id and name and id != call.id):
+            is_usable = id and all(id != earlier.id for earlier in self._calls)
+            call = _OpenCall(id if id and is_usable else f"call_{new_id()}", name or "", [])
+            self._calls_by_index[index] = call
+            self._calls.append(call)
+        elif name and not call.name:
+            call.name = name
+        elif not arguments:
+            return
+        call.arguments.append(arguments)
+        if self._emit is not None:
+            await self._emit(MessageChunk(self.id, arguments, "tool_call", call.id, call.name))
+
+    def message(self) -> Message:
+        """What has arrived so far, under the id of its chunks."""
+        calls = (ToolCall(c.id, c.name, "".join(c.arguments) or "{}") for c in self._calls)
+        return Message(
+            "assistant",
+            "".join(self._text),
+            self.id,
+            reasoning="".join(self._reasoning),
+            tool_calls=tuple(calls),
+            finish_reason=self.finish_reason,
+            usage=self.usage,
+            provider_data=self.provider_data,
+        )
+
+    async def end(self) -> None:
+        """Tell the reader that the message is whole."""
+        if self._emit is not None:
+            await self._emit(MessageChunk(self.id, "", "end"))
+
+    def discard(self) -> None:
+        """Withdraw the chunks that were sent. It never waits, so it works under cancellation."""
+        attempt = self._attempt
+        if attempt is not None and self.id in (attempt.messages or ()):
+            attempt.put_chunk(MessageChunk(self.id, "", "discard"))
