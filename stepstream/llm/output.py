@@ -79,19 +79,13 @@ def _close_objects(root: dict[str, Any]) -> None:
             schema.setdefault("additionalProperties", False)
 
 
-_STRICT_KEYWORDS = frozenset(
-    "$defs $ref additionalProperties anyOf description enum items properties required title type"
-    .split()
-)  # fmt: skip
+_TYPING_KEYWORDS = frozenset({"$ref", "anyOf", "enum", "type"})
+_OBJECT_KEYWORDS = frozenset({"additionalProperties", "properties", "required"})
+_STRICT_KEYWORDS = _TYPING_KEYWORDS | _OBJECT_KEYWORDS | {"$defs", "description", "items", "title"}
 
 
 def _is_strict(schema: dict[str, Any]) -> bool:
-    if not schema.keys() <= _STRICT_KEYWORDS or not schema.keys() & {
-        "type",
-        "$ref",
-        "anyOf",
-        "enum",
-    }:
+    if not schema.keys() <= _STRICT_KEYWORDS or not schema.keys() & _TYPING_KEYWORDS:
         return False
     if "$ref" in schema:
         return len(schema) == 1
