@@ -32,14 +32,13 @@ def question(interrupt: Interrupt) -> str:
 
 def ask(interrupt: Interrupt) -> Any:
     """The answer that was typed, as JSON data. Raises EOFError at Ctrl-D."""
-    click.secho(question(interrupt), bold=True, err=True)
-    schema = interrupt.schema or {}
-    while True:
-        click.secho(f"Answer ({_hint(schema)}): ", fg="cyan", nl=False, err=True)
-        with _plain_ctrl_c():
+    schema, typed = interrupt.schema or {}, ""
+    with _plain_ctrl_c():
+        click.secho(question(interrupt), bold=True, err=True)
+        while not typed.strip():  # a stray Enter is no answer
+            click.secho(f"Answer ({_hint(schema)}): ", fg="cyan", nl=False, err=True)
             typed = input()
-        if typed.strip():  # a stray Enter is no answer
-            return _meaning(typed, schema)
+    return _meaning(typed, schema)
 
 
 def _hint(schema: dict[str, Any]) -> str:

@@ -17,11 +17,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def existing_store(where: str) -> Store:
     """Like `open_store`, but a mistyped path is an error and not a new, empty store."""
+    store = open_store(where)  # which touches nothing yet, and refuses what is no path or URL
     if "://" not in where and where != MEMORY:
         path = Path(where).expanduser()
         if not path.exists() or (path.is_file() and not path.stat().st_size):
             raise StoreError(f"There is no store at {where}. Check the path.")
-    return open_store(where)
+    return store
 
 
 def store_option(*, required: bool, help: str) -> Callable[[F], F]:

@@ -25,7 +25,8 @@ class View(Protocol):
     def add(self, part: StreamPart[Any]) -> None: ...
 
     def completed(self) -> None:
-        """Show the result."""
+        """Show the result, if the view has a place for it."""
+        return
 
 
 class JsonView(View):

@@ -142,6 +142,12 @@ def test_a_password_is_never_echoed(cli, url, shown):
     assert f"({shown})" in cli("draw", "flows.py:letter", url).err
 
 
+def test_connection_keywords_are_not_echoed_as_a_path(cli):
+    ran = cli("threads", "list", "--store", "dbname=runs password=hunter2")
+    assert ran.status == 1
+    assert "hunter2" not in ran.err
+
+
 def test_an_unreachable_database_hides_its_password(cli):
     with socket.socket() as deaf:  # bound, so that nothing else can listen there
         deaf.bind(("127.0.0.1", 0))
