@@ -73,6 +73,11 @@ _BUILT_IN_CODECS: list[Codec[Any]] = [
     *(Codec(cls, str, cls) for cls in (Decimal, Fraction, UUID, *_PATHS)),
 ]
 _BUILT_IN_SHAPES = (tuple, frozenset, bytearray, Counter, OrderedDict, defaultdict, deque)
+_BUILT_INS = frozenset({*_BUILT_IN_SHAPES, *(codec.cls for codec in _BUILT_IN_CODECS)})
+
+
+def _full_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 def _pydantic_codecs() -> list[Codec[Any]]:
@@ -128,11 +133,15 @@ class Packer:
         if how is None:
             return
         # The bare name outlives a move to another module, so it is used unless it is taken.
-        names = [cls.__name__, f"{cls.__module__}.{cls.__qualname__}"]
+        names = [cls.__name__, _full_name(cls)]
         free = [name for name in names if self._by_name.get(name, how).cls is cls]
         self._by_name.update(dict.fromkeys(free, how))
         if free:
             self._entries[cls] = (free[0], how)
+        # Which of two namesakes comes first can change in a deploy, so neither uses the bare name.
+        first = self._by_name[cls.__name__]
+        if first.cls is not cls and first.cls not in _BUILT_INS:
+            self._entries[first.cls] = (_full_name(first.cls), first)
 
     def view(self, value: Any) -> list[Any] | dict[str, Any] | None:
         """The top level of `value`'s packed form, with its parts unpacked. None if it is a leaf."""

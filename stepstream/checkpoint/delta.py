@@ -42,6 +42,7 @@ _SAME = Same()
 _TINY = frozenset({int, float, bool, type(None)})
 _SHORT = 8  # text of up to this length is no longer than a reference to it
 _LIKELY_SHIFTS = 8
+_LOOK_AHEAD = 32
 
 
 def _is_tiny(value: Any) -> bool:
@@ -155,8 +156,11 @@ class Delta:
             return pieces + spans
         positions = dict(zip(map(id, old[at:]), count(at)))
         expected = at  # where in `old` the next item is if nothing has moved
-        if at < min(len(old), len(new)) and (shift := _likely_shift(old, new, at)):
-            pieces, at, expected = [], 0, shift
+        if at < min(len(old), len(new)):
+            if shift := _likely_shift(old, new, at):
+                pieces, at, expected = [], 0, shift
+            else:
+                expected = _next_alike(old, new, at)
         while at < len(new):
             item = new[at]
             found: tuple[Source | None, Any] | None = None
@@ -227,6 +231,17 @@ def _likely_shift(old: list[Any], new: list[Any], unmoved: int) -> int:
     starts = islice(compress(count(), map(is_, old, repeat(new[0]))), _LIKELY_SHIFTS)
     run, shift = max(((_run_length(old, start, new, 0), start) for start in starts), default=(0, 0))
     return shift if run > unmoved else 0
+
+
+def _next_alike(old: list[Any], new: list[Any], at: int) -> int:
+    """Where `old` has the like of `new[at]`, close after `at`. Failing that, `at`.
+
+    A task gets a copy of a deque or a mutable model, so a window inside one has lost its identity.
+    """
+    if at + 1 < min(len(old), len(new)) and old[at + 1] is new[at + 1]:
+        return at  # one item was replaced
+    ahead = map(same, old[at : at + _LOOK_AHEAD], repeat(new[at]))
+    return next(compress(count(at), ahead), at)
 
 
 def _add_span(pieces: list[Piece], span: Span) -> None:

@@ -48,9 +48,7 @@ class Choice:
         tick = state["tick"]
         turn = self.turns[tick % len(self.turns)] if tick < LAST_TICK else []
         return [
-            send(way.node, {"tick": tick + 1, "note": f"sent {i}"})
-            if isinstance(way, Sent)
-            else way
+            send(way.node, {"tick": tick, "note": f"sent {i}"}) if isinstance(way, Sent) else way
             for i, way in enumerate(turn)
         ]
 
@@ -168,7 +166,7 @@ def _function(name, work):
         update = work.update(name, state)
         if work.goto is None and not pause:
             return update
-        goto = work.goto(state) if work.goto else []
+        goto = work.goto(update) if work.goto else []
         return Command(
             update=update,
             goto=goto,

@@ -46,9 +46,9 @@ def run_task(graph, task, state):
     node, arg = graph.nodes[name_of(task)], getattr(task, "arg", {})
     if isinstance(node, Graph):
         return run_subgraph(node, state | arg)
-    given = arg or state
-    goto = node.goto(given) if node.goto else []
-    return Outcome([node.update(name_of(task), given)], goto, node.follow_edges, node.parent)
+    update = node.update(name_of(task), arg or state)
+    goto = node.goto(update) if node.goto else []
+    return Outcome([update], goto, node.follow_edges, node.parent)
 
 
 def run_subgraph(graph, state):

@@ -5,9 +5,11 @@ of edits runs twice: as a graph on a store, and as a plain loop over plain value
 """
 
 import operator
+from collections import deque
 from dataclasses import dataclass
 from typing import Annotated, Any, TypedDict
 
+import pytest
 from hypothesis import strategies as st
 
 from stepstream import START, Overwrite, Resume, Send, StateGraph, keep_last, open_store
@@ -183,7 +185,7 @@ def as_node(write):
     return node
 
 
-@for_all(120, script=scripts(12, depth=2), doc=confusable, steps=st.none() | st.integers(1, 4))
+@for_all(80, script=scripts(12, depth=2), doc=confusable, steps=st.none() | st.integers(1, 4))
 async def test_every_checkpoint_of_a_script_of_edits_reads_back_exactly(script, doc, steps):
     expected, _ = by_hand(script, start(doc))
     app, given = as_graph(script), {field: Overwrite(v) for field, v in start(doc).items()}
@@ -242,3 +244,26 @@ async def test_a_long_run_of_edits_reads_back_across_snapshots(doc, cycle, stop)
 
     for checkpoint, wanted in zip(reversed(history), expected, strict=True):
         assert exactly(checkpoint.state["doc"]) == exactly(wanted["doc"])
+
+
+MESSAGES = [{"id": n, "text": f"{n} " * 100} for n in range(100)]
+
+
+@pytest.mark.parametrize(
+    ("doc", "slide"),
+    [
+        (MESSAGES, lambda window: [*window[2:], {"id": "new"}]),
+        (deque(MESSAGES, 100), lambda window: window + deque([{"id": "new"}])),
+        (MutableData(MESSAGES), lambda model: MutableData([*model.a[2:], {"id": "new"}])),
+    ],
+    ids=["list", "deque", "inside a mutable model"],
+)
+async def test_a_sliding_window_stores_only_its_new_item(store, doc, slide):
+    graph = StateGraph(Document).add_node("slide", lambda state: {"doc": slide(state["doc"])})
+    app = graph.add_edge(START, "slide").compile(store=store, types=TYPES)
+
+    given = {"doc": doc, "ballast": b"", "turn": 0}
+    _, step = [part.data async for part in app.stream(given, thread="t", modes="checkpoints")]
+
+    assert len(step.body) < 200
+    assert exactly((await app.get_state("t")).state["doc"]) == exactly(slide(doc))

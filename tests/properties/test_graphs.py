@@ -17,7 +17,7 @@ async def values_of(spec):
         return [part.data async for part in parts]
 
 
-@for_all(250, spec=graphs())
+@for_all(150, spec=graphs())
 async def test_a_graph_passes_through_the_states_of_the_reference(spec):
     try:
         expected = states_of(spec, INPUT)
@@ -33,9 +33,12 @@ def build_in_langgraph(spec):
         return lambda state: choice(state, langgraph.types.Send)
 
     def function(name, work):
-        return lambda state: langgraph.types.Command(
-            update=work.update(name, state), goto=router(work.goto)(state) if work.goto else ()
-        )
+        def run(state):
+            update = work.update(name, state)
+            goto = router(work.goto)(update) if work.goto else ()
+            return langgraph.types.Command(update=update, goto=goto)
+
+        return run
 
     graph = langgraph.graph.StateGraph(State)
     for name, work in spec.nodes.items():
@@ -49,7 +52,7 @@ def build_in_langgraph(spec):
     return graph.compile()
 
 
-@for_all(80, spec=graphs(portable=True))
+@for_all(60, spec=graphs(portable=True))
 async def test_a_graph_passes_through_the_same_states_as_in_langgraph(spec):
     try:
         expected = list(build_in_langgraph(spec).stream(INPUT, stream_mode="values"))

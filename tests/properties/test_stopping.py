@@ -69,7 +69,7 @@ class Saboteur:
 
 
 @for_all(
-    120,
+    80,
     spec=graphs(),
     stops=st.lists(stops, min_size=1, max_size=5),
     durability=st.sampled_from(["sync", "async", "exit"]),

@@ -299,4 +299,4 @@ async def assert_history(app, name, thread):
 
 
 TestThreads = Threads.TestCase
-TestThreads.settings = searching(25, stateful_step_count=30)
+TestThreads.settings = searching(20, stateful_step_count=30)

@@ -1,10 +1,11 @@
 """Any storable value comes back exactly, wherever a thread keeps it."""
 
+from dataclasses import make_dataclass
 from typing import Any, TypedDict
 
 import pytest
 
-from stepstream import START, Resume, Send, StateGraph, open_store
+from stepstream import START, Command, Resume, Send, StateGraph, open_store
 
 from .harness import exactly, for_all, store_path
 from .values import TYPES, FrozenData, MutableModel, Vector, storable
@@ -99,3 +100,31 @@ async def test_a_set_in_a_model_can_change_to_an_equal_one(store):
     await app.invoke({"given": MutableModel(a={1})}, thread="t")
 
     assert exactly((await app.get_state("t")).state["given"].a) == exactly({True})
+
+
+async def test_a_send_keeps_an_object_as_it_was_changed_in_place(store):
+    async def grow(state):
+        vector = state["given"]
+        vector.numbers.append(2)
+        return Command(update={"given": vector}, goto=Send("take", vector))
+
+    graph = StateGraph(State).add_node(grow).add_node("take", lambda sent: {"sent": sent})
+    graph.add_node("beside", lambda _: None).add_edge(START, "grow").add_edge(START, "beside")
+    app = graph.compile(store=store, types=TYPES)
+
+    await app.invoke({"given": Vector([1])}, thread="t", steps=1)
+    result = await app.invoke(None, thread="t")
+
+    assert result.state["sent"].numbers == [1, 2]
+
+
+async def test_two_classes_of_one_name_stay_apart_when_a_deploy_reorders_them(store):
+    bought, sold = make_dataclass("Item", ["id"]), make_dataclass("Item", ["id"])
+    bought.__module__, sold.__module__ = "buying", "selling"
+    graph = StateGraph(State).add_node("idle", lambda _: None).add_edge(START, "idle")
+
+    before = graph.compile(store=store, types=[bought, sold])
+    await before.invoke({"given": [bought(1), sold(2)]}, thread="t")
+    after = graph.compile(store=store, types=[sold, bought])
+
+    assert (await after.get_state("t")).state["given"] == [bought(1), sold(2)]
