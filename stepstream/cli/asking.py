@@ -1,10 +1,11 @@
 """Puts a waiting run's questions to the person at the terminal."""
 
-import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import sys
+from collections.abc import Sequence
+from select import select
 from typing import Any
 
+import anyio
 import click
 
 from stepstream.base.control import Interrupt
@@ -12,6 +13,7 @@ from stepstream.cli.output import json_text
 from stepstream.cli.params import parse_json
 from stepstream.cli.text import clipped, one_line, visible
 
+_POLL_SECONDS = 0.05
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 _HINTS = {
     "boolean": "y/n",
@@ -30,15 +32,23 @@ def question(interrupt: Interrupt) -> str:
     return f"{heading}: {visible(value) if isinstance(value, str) else json_text(value)}"
 
 
-def ask(interrupt: Interrupt) -> Any:
+async def ask(interrupt: Interrupt) -> Any:
     """The answer that was typed, as JSON data. Raises EOFError at Ctrl-D."""
+    click.secho(question(interrupt), bold=True, err=True)
     schema, typed = interrupt.schema or {}, ""
-    with _plain_ctrl_c():
-        click.secho(question(interrupt), bold=True, err=True)
-        while not typed.strip():  # a stray Enter is no answer
-            click.secho(f"Answer ({_hint(schema)}): ", fg="cyan", nl=False, err=True)
-            typed = input()
+    while not typed.strip():  # a stray Enter is no answer
+        click.secho(f"Answer ({_hint(schema)}): ", fg="cyan", nl=False, err=True)
+        typed = await _read_line()
     return _meaning(typed, schema)
+
+
+async def _read_line() -> str:
+    # Polling, because a Ctrl-C that lands just before a blocking read would not end that read.
+    while sys.platform != "win32" and not select([sys.stdin], [], [], 0)[0]:
+        await anyio.sleep(_POLL_SECONDS)
+    if not (line := sys.stdin.readline()):
+        raise EOFError
+    return line.removesuffix("\n")
 
 
 def _hint(schema: dict[str, Any]) -> str:
@@ -59,13 +69,3 @@ def _meaning(typed: str, schema: dict[str, Any]) -> Any:
         return parse_json(typed)
     except ValueError:
         return typed
-
-
-@contextmanager
-def _plain_ctrl_c() -> Iterator[None]:
-    """The event loop's handler would only note a Ctrl-C, and leave `input` waiting."""
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)

@@ -60,7 +60,7 @@ class Session:
     async def _answer(self, result: Result[Any]) -> Result[Any]:
         """Ask the first open question. Each answer is stored before the next is asked for."""
         interrupt = result.interrupts[0]
-        answer = Resume({interrupt.id: Json(ask(interrupt))})
+        answer = Resume({interrupt.id: Json(await ask(interrupt))})
         click.echo(err=True)
         try:
             return await self._stream(answer)
