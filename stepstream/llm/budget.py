@@ -1,10 +1,13 @@
 """`Budget`: a limit on the tokens that the model calls within a block may spend."""
 
+import sys
 import threading
 from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cached_property
+from importlib import import_module
 from typing import Any, Self
+from weakref import WeakSet
 
 from stepstream.errors import StepstreamError
 from stepstream.llm.messages import Message, Usage
@@ -37,7 +40,7 @@ class Budget:
         self.reserve = whole_number(reserve, "Budget's reserve")
         self.usage = Usage()
         """The sum of what has been charged."""
-        self._calls: set[Meter] = set()
+        self._calls: WeakSet[Meter] = WeakSet()  # a call that is dropped holds nothing
         vocabularies()  # a missing extra shows now, not when the budget runs low
 
     @property
@@ -52,6 +55,8 @@ class Budget:
         return f"<Budget: {self.spent:,} of {self.tokens:,} tokens spent>"
 
     def __enter__(self) -> Self:
+        if "langchain_core.messages.base" in sys.modules:  # its models count outside a graph too
+            import_module("stepstream.llm.langchain")
         _entered.set((*_entered.get(), self))
         return self
 

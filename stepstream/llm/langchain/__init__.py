@@ -1,0 +1,29 @@
+"""LangChain's chat models, messages and tools in a stepstream graph.
+
+Importing this package is what makes LangChain's models stream and count against budgets. A run
+imports it by itself in a program that has imported LangChain.
+"""
+
+from importlib.util import find_spec
+
+from stepstream.errors import missing_extra
+
+if find_spec("langchain_core") is None:
+    raise missing_extra("The LangChain adapter", "langchain")
+
+from stepstream.llm.langchain.callbacks import install
+from stepstream.llm.langchain.convert import from_langchain, to_langchain
+from stepstream.llm.langchain.field import LangChainMessages, stored_types
+from stepstream.llm.langchain.model import as_model
+from stepstream.llm.langchain.tool import as_tool
+
+__all__ = [
+    "LangChainMessages",
+    "as_model",
+    "as_tool",
+    "from_langchain",
+    "stored_types",
+    "to_langchain",
+]
+
+install()

@@ -1,0 +1,178 @@
+"""The callback handler through which LangChain's models stream, and count against budgets.
+
+LangChain asks each of its configure hooks for a handler whenever a model is called. Ours gives
+none outside a node and a budget, so LangChain behaves there as if stepstream were not installed.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.tracers.context import register_configure_hook
+
+from stepstream.base.loops import current_loop, running_loop
+from stepstream.base.threads import to_thread
+from stepstream.engine.attempt import Attempt, current_attempt
+from stepstream.llm.budget import Meter, active_budgets
+from stepstream.llm.langchain.convert import deltas_of, from_langchain
+from stepstream.llm.langchain.relay import Relay
+from stepstream.llm.messages import Message
+from stepstream.modes.parts import MessageChunk
+
+T = TypeVar("T")
+
+UNWATCHED = "stepstream_unwatched"
+"""The metadata key of a call that streams and is charged by other means."""
+_QUIET_TAGS = frozenset({"nostream", "langsmith:nostream"})  # as in LangGraph
+
+
+class _Call:
+    """One prompt to a model, from its start to its reply or error."""
+
+    def __init__(self, meter: Meter | None, relay: Relay | None) -> None:
+        self.meter = meter
+        self.relay = relay
+        self._said: list[str] = []
+
+    def hear(self, message: BaseMessage) -> list[MessageChunk]:
+        if self.meter is not None:
+            self._said += (delta.text for delta in deltas_of(message))
+        return [] if self.relay is None or self.relay.is_orphan else self.relay.chunks_of(message)
+
+    def end(self, reply: BaseMessage) -> list[MessageChunk]:
+        if self.meter is not None:
+            self.meter.charge(from_langchain(reply))
+        return [] if self.relay is None or self.relay.is_orphan else self.relay.last_chunks(reply)
+
+    def fail(self) -> None:
+        if self.meter is not None:
+            if self._said:  # a provider bills a reply that it began
+                self.meter.charge(Message("assistant", "".join(self._said)))
+            self.meter.release()
+        if self.relay is not None:
+            self.relay.discard()
+
+
+class _Handler(BaseCallbackHandler):
+    """Watches one call of `invoke`, `stream`, `generate` or their async forms.
+
+    A handler that waits for the reader must be async under `ainvoke`. Under `invoke` it must not
+    be: LangChain would start an event loop for each token, and swallow errors. Only its async
+    dispatcher reads `run_inline`, and does so before any event, which tells the two apart.
+    """
+
+    raise_error = True
+    ignore_agent = ignore_chain = ignore_custom_event = ignore_retriever = ignore_retry = True
+
+    def __init__(self, attempt: Attempt | None) -> None:
+        self._attempt = attempt
+        self._calls: dict[UUID, _Call] = {}
+        self._is_awaited = False
+
+    @property
+    def run_inline(self) -> bool:  # type: ignore[override]
+        self._is_awaited = True
+        return True
+
+    def _pick(self, awaited: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
+        # Under `ainvoke`, a model that has no async form reports from a thread.
+        return awaited if self._is_awaited and running_loop() is not None else plain
+
+    @property
+    def on_llm_new_token(self) -> Callable[..., Any]:  # type: ignore[override]
+        return self._pick(self._token_awaited, self._token)
+
+    @property
+    def on_llm_end(self) -> Callable[..., Any]:  # type: ignore[override]
+        return self._pick(self._end_awaited, self._end)
+
+    def on_chat_model_start(
+        self,
+        serialized: dict[str, Any],
+        messages: list[list[BaseMessage]],
+        *,
+        run_id: UUID,
+        tags: list[str] | None = None,
+        metadata: dict[str, Any] | None = None,
+        **details: Any,
+    ) -> None:
+        metadata, meter, relay = metadata or {}, None, None
+        if UNWATCHED in metadata:
+            return
+        if active_budgets():
+            tools = (details.get("invocation_params") or {}).get("tools") or ()
+            schemas = [tool if isinstance(tool, dict) else {"tool": tool} for tool in tools]
+            meter = Meter(messages[0], schemas, metadata.get("ls_model_name"))
+        if self._attempt is not None and _QUIET_TAGS.isdisjoint(tags or ()):
+            relay = Relay(self._attempt)
+        self._calls[run_id] = _Call(meter, relay)
+
+    def _token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
+        call = self._calls.get(run_id)
+        if call and (chunks := call.hear(_message_in(token, chunk))) and call.relay:
+            call.relay.send_blocking(chunks)
+
+    async def _token_awaited(
+        self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any
+    ) -> None:
+        call = self._calls.get(run_id)
+        if call and (chunks := call.hear(_message_in(token, chunk))) and call.relay:
+            await call.relay.send(chunks)
+
+    def _finish(self, response: LLMResult, run_id: UUID) -> tuple[Relay | None, list[MessageChunk]]:
+        call = self._calls.pop(run_id, None)
+        replies: Sequence[Any] = response.generations[0] if response.generations else ()
+        if call is not None and replies:
+            return call.relay, call.end(replies[0].message)
+        if call is not None:
+            call.fail()
+        return None, []
+
+    def _end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        relay, chunks = self._finish(response, run_id)
+        if relay and chunks:
+            relay.send_blocking(chunks)
+
+    async def _end_awaited(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        relay, chunks = self._finish(response, run_id)
+        if relay and chunks:
+            # LangChain shields this event from cancellation. A wait that is made from a thread
+            # belongs to the attempt, so it ends with it however long the reader stays away.
+            await to_thread(current_loop(), relay.send_blocking, chunks)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if call := self._calls.pop(run_id, None):
+            call.fail()
+
+
+def _message_in(token: Any, chunk: Any) -> BaseMessage:
+    message: BaseMessage | None = getattr(chunk, "message", None)
+    return AIMessageChunk(token, id=None) if message is None else message
+
+
+class _StreamingHandler(_Handler):
+    """A model streams even under `invoke` if one of its handlers has these two methods."""
+
+    def tap_output_aiter(self, run_id: UUID, output: T) -> T:
+        return output
+
+    def tap_output_iter(self, run_id: UUID, output: T) -> T:
+        return output
+
+
+class _Hook:
+    """Stands in for the context variable that LangChain reads, so that no task has to set one."""
+
+    def get(self) -> _Handler | None:
+        attempt = current_attempt.get()
+        if attempt is not None and "messages" in attempt.frame.modes:
+            return _StreamingHandler(attempt)
+        return _Handler(None) if active_budgets() else None
+
+
+def install() -> None:
+    # Not inheritable: each model of a chain asks again, and gets a handler of its own.
+    register_configure_hook(cast("Any", _Hook()), inheritable=False, handle_class=_Handler)
