@@ -5,19 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from msgspec import Struct
 
 from stepstream.engine.blocking import block
 from stepstream.errors import add_note
+from stepstream.llm.budget import Meter
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message, MessageLike, to_messages
 from stepstream.llm.output import Output
 from stepstream.llm.reply import Reply
-
-if TYPE_CHECKING:
-    from stepstream.llm.tools import Tool
+from stepstream.llm.tools import Tool, as_tool
 
 T = TypeVar("T")
 Prompt = MessageLike | Iterable[MessageLike]
@@ -27,7 +26,7 @@ class Request(Struct, frozen=True):
     """One call of `chat`. With an `output`, the reply's text must be JSON in its schema."""
 
     messages: Sequence[Message]
-    tools: "Sequence[Tool]" = ()
+    tools: Sequence[Tool] = ()
     output: Output | None = None
     options: Mapping[str, Any] = {}
 
@@ -113,10 +112,10 @@ class ChatModel(ABC):
 
     async def _try(self, request: Request, reply: Reply) -> Any:
         try:
-            with ExitStack() as stack:
+            with Meter(request.messages, request.tools, self.name) as meter, ExitStack() as stack:
                 for observer in _observers.get():
                     stack.enter_context(observer(self, request, reply))
-                await self.generate(request, reply)
+                await self._generate_metered(request, reply, meter)
                 result = reply.message()
                 if request.output is not None:
                     result = request.output.parse(result, self.name)
@@ -126,6 +125,15 @@ class ChatModel(ABC):
             raise
         return result
 
+    async def _generate_metered(self, request: Request, reply: Reply, meter: Meter) -> None:
+        try:
+            await self.generate(request, reply)
+        except BaseException:
+            if reply.usage is not None or not reply.is_empty:  # providers bill a reply cut short
+                meter.charge(reply.message())
+            raise
+        meter.charge(reply.message())
+
 
 def _request(
     messages: Prompt, tools: Iterable[Any], output: Any, options: Mapping[str, Any]
@@ -133,10 +141,7 @@ def _request(
     conversation = to_messages(messages)
     if not conversation:
         raise ValueError("chat needs at least one message.")
-    if tools := tuple(tools):
-        from stepstream.llm.tools import as_tool
-
-        tools = tuple(map(as_tool, tools))
+    tools = tuple(map(as_tool, tools))
     if tools and output is not None:
         raise ValueError("chat takes tools or output, not both. Ask for output in a last call.")
     return Request(conversation, tools, None if output is None else Output(output), options)

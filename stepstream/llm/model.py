@@ -1,0 +1,154 @@
+"""`Model`: a chat model at a provider."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from importlib import import_module
+from math import inf
+from types import ModuleType
+from typing import Any, Literal
+
+from stepstream.channels.hints import describe_value
+from stepstream.engine.retry import is_seconds
+from stepstream.errors import did_you_mean, missing_extra
+from stepstream.llm.chat import ChatModel, Request
+from stepstream.llm.providers.endpoint import DIRECT_PREFIXES, Endpoint
+from stepstream.llm.providers.events import Completion
+from stepstream.llm.providers.failures import Failure
+from stepstream.llm.providers.requests import request_body
+from stepstream.llm.reply import Reply
+
+Via = Literal["direct", "litellm"]
+
+_MODULES = {"direct": "direct", "litellm": "via_litellm"}
+# What an OpenAI-compatible server takes as it is. Any other option is litellm's to translate.
+_PLAIN_OPTIONS = frozenset(
+    {
+        "extra_body",
+        "extra_headers",
+        "frequency_penalty",
+        "logit_bias",
+        "max_completion_tokens",
+        "max_tokens",
+        "parallel_tool_calls",
+        "presence_penalty",
+        "prompt_cache_key",
+        "reasoning_effort",
+        "response_format",
+        "safety_identifier",
+        "seed",
+        "service_tier",
+        "stop",
+        "store",
+        "temperature",
+        "tool_choice",
+        "top_p",
+        "user",
+        "verbosity",
+    }
+)
+_TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls")
+_REFUSED_OPTIONS = {
+    ("api_base", "api_key", "fallback", "idle_timeout", "via"): "Give it to Model(), not to chat.",
+    ("tools", "output", "quiet", "messages"): "Give it to chat, not to Model().",
+    ("base_url",): "Use api_base.",
+    ("fallbacks",): "Use fallback.",
+    ("model",): "Make another Model.",
+    ("n",): "A call gives one reply, so make several.",
+    ("stream", "stream_options"): "A reply always streams. To hide it, use quiet=True.",
+    ("timeout",): "Use idle_timeout, or the node's timeout.",
+    ("max_retries", "num_retries"): "Use the node's Retry, which also discards a failed try.",
+}
+
+
+class Model(ChatModel):
+    """The model `name`, which is "provider/model" as litellm spells it.
+
+    OpenAI-compatible providers are read directly and others through litellm, unless `via` says
+    which. `options`, such as `temperature`, go with every call. A provider that sends nothing for
+    `idle_timeout` seconds has failed. One `Model` serves any number of event loops and threads.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        api_base: str | None = None,
+        api_key: str | None = None,
+        fallback: ChatModel | Iterable[ChatModel] = (),
+        via: Via | None = None,
+        idle_timeout: float | None = 300.0,
+        **options: Any,
+    ) -> None:
+        if not isinstance(name, str) or not name.rpartition("/")[2]:
+            raise ValueError(f"A model's name is like 'openai/gpt-4o-mini', not {name!r}.")
+        if not isinstance(api_key, str | None):
+            raise TypeError(f"api_key must be a string, not a {type(api_key).__name__}.")
+        if idle_timeout is not None and not (is_seconds(idle_timeout) and 0 < idle_timeout < inf):
+            raise ValueError(f"idle_timeout must be seconds or None, not {idle_timeout!r}.")
+        self.name = name
+        self.fallback = _checked_fallback(fallback)
+        self._endpoint = Endpoint(name, api_base, api_key)
+        self._via = _checked_via(via, self._endpoint)
+        self._idle_timeout = idle_timeout
+        self._options = _checked_options(options)
+        self._route(options)  # so that a first call does not hold up its event loop to import
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r})"
+
+    async def generate(self, request: Request, reply: Reply) -> None:
+        options = self._options_for(request)
+        body = options | request_body(request, self.name)
+        completion = Completion(reply, self.name)
+        try:
+            await self._route(options).stream(self._endpoint, body, self._idle_timeout, completion)
+            completion.finish()
+        except Failure as failure:
+            error = failure.as_error(self._endpoint, options)
+        else:
+            return
+        raise error  # out here it has no `__context__`, through which a key could be reached
+
+    def _options_for(self, request: Request) -> dict[str, Any]:
+        options = self._options | _checked_options(request.options)
+        unusable = () if request.tools else _TOOL_OPTIONS  # providers refuse them without tools
+        return {k: v for k, v in options.items() if v is not None and k not in unusable}
+
+    def _route(self, options: Mapping[str, Any]) -> ModuleType:
+        is_plain = self._endpoint.is_direct and options.keys() <= _PLAIN_OPTIONS
+        module = _MODULES[self._via or ("direct" if is_plain else "litellm")]
+        try:
+            return import_module(f"stepstream.llm.providers.{module}")
+        except ModuleNotFoundError as error:
+            raise missing_extra("Model", "llm") from error
+
+
+def _checked_fallback(given: ChatModel | Iterable[ChatModel]) -> tuple[ChatModel, ...]:
+    models = tuple(given) if isinstance(given, Iterable) and type(given) is not str else (given,)
+    for model in models:
+        if not isinstance(model, ChatModel):
+            raise TypeError(f"fallback takes models, as Model(name), not {describe_value(model)}.")
+    return models  # type: ignore[return-value]
+
+
+def _checked_via(via: Via | None, endpoint: Endpoint) -> Via | None:
+    if via is not None and via not in _MODULES:
+        raise ValueError(f"via cannot be {via!r}. {did_you_mean(via, _MODULES)}")
+    if via == "direct" and not endpoint.is_direct and endpoint.api_base is None:
+        raise ValueError(
+            f"via='direct' needs the api_base of an OpenAI-compatible server for "
+            f"{endpoint.name!r}, since its provider is none of {', '.join(DIRECT_PREFIXES)}."
+        )
+    return via
+
+
+def _checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    for name in options.keys() - _PLAIN_OPTIONS:
+        for names, advice in _REFUSED_OPTIONS.items():
+            if name in names:
+                raise TypeError(f"{name} is not an option here. {advice}")
+        # Providers have options of their own, so only a near miss is surely a mistake.
+        known = [*_PLAIN_OPTIONS, "api_base", "api_key", "idle_timeout", "output", "tools"]
+        if close := get_close_matches(name, known, n=1, cutoff=0.88):
+            raise TypeError(f"A model has no option {name!r}. Did you mean {close[0]!r}?")
+    return dict(options)

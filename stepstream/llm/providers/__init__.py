@@ -1,0 +1,1 @@
+"""How a `Model` reaches its provider: directly, or through litellm."""
