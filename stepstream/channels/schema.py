@@ -136,6 +136,10 @@ class Schema(Generic[StateT]):
                 shown[name] = lend(value)
         return shown
 
+    def public(self, state: StateT) -> StateT:
+        """A plain state object as a stream would show it."""
+        return self.make(self._masked(self.read(state))) if self.private else state
+
     def _masked(self, values: Mapping[str, Any]) -> dict[str, Any]:
         masked = dict(values)
         for name in self.private.keys() & values.keys():

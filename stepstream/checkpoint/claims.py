@@ -5,12 +5,13 @@ an open store, is alive. Within this process, `writers` says who has each thread
 """
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
+from typing import NamedTuple
 
 from stepstream.base.loops import Loop
 from stepstream.checkpoint import tables
-from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.database import Row, Transaction
 from stepstream.checkpoint.lane import Job, Lane
 from stepstream.checkpoint.records import Record
 from stepstream.checkpoint.tables import ThreadRow
@@ -71,10 +72,27 @@ def busy(thread: str) -> ThreadConflictError:
     )
 
 
+class Table(NamedTuple):
+    """The arguments of `Transaction.insert`, other than the rows."""
+
+    name: str
+    columns: tuple[str, ...]
+    key: str = ""
+
+
+class Cargo(NamedTuple):
+    """Rows for other tables that are stored with a commit, or not at all."""
+
+    rows: Sequence[tuple[Table, Row]]
+    landed: Callable[[BaseException | None], None]
+    """Called on the writer's event loop, with the commit's error if it had one."""
+
+
 def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
     rows = tables.find_rows(sql, {commit.claim.thread for commit in commits})
     records: list[Record] = []
     changed: dict[str, ThreadRow] = {}
+    carried: dict[Table, dict[object, Row]] = {}
     for commit in commits:
         thread = commit.claim.thread
         commit.result = commit.error = None
@@ -86,7 +104,12 @@ def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
         if row is not None:
             rows[thread] = changed[thread] = row
             records += commit.records
+        for table, columns in commit.cargo.rows if commit.cargo else ():
+            key = columns[table.columns.index(table.key)] if table.key else id(columns)
+            carried.setdefault(table, {})[key] = columns
     tables.save(sql, records, changed.values())
+    for table, keyed in carried.items():
+        sql.insert(table.name, table.columns, list(keyed.values()), table.key)
 
 
 class Commit(Job[None]):
@@ -95,7 +118,7 @@ class Commit(Job[None]):
     A run's first commit takes the claim, and its last gives it up, so neither costs a sync.
     """
 
-    __slots__ = ("after", "claim", "first", "last", "reason", "records")
+    __slots__ = ("after", "cargo", "claim", "first", "last", "previous", "reason", "records")
 
     group = staticmethod(_commit_together)
 
@@ -116,6 +139,9 @@ class Commit(Job[None]):
         self.first = first
         self.last = last
         self.reason = reason
+        self.cargo: Cargo | None = None
+        self.previous: Commit | None = None
+        """With cargo, the commit before, whose cargo this one's must follow."""
 
     def admit(self, sql: Transaction, row: ThreadRow | None) -> ThreadRow | None:
         """The thread's row after this commit, or None if it changes nothing."""
@@ -132,22 +158,28 @@ class Commit(Job[None]):
             row = row or ThreadRow(claim.thread, records[0].origin, records[0].time)
             row.owner, row.epoch, row.reason = sql.owner, claim.epoch, None
         elif row is None or (row.owner, row.epoch) != (sql.owner, claim.epoch):
-            if not records:
+            if not records and not self.cargo:
                 return None
             raise ThreadConflictError(
                 f"This run lost its claim on thread {claim.thread!r}, so its step was not stored. "
                 "Another run has taken the thread over, or the store was closed."
             )
-        elif records and row.digest != self.after:
+        elif (records and row.digest != self.after) or (self.previous and self.previous.error):
             raise ThreadConflictError(f"An earlier write to thread {claim.thread!r} has failed.")
         for record in records:
             row.advance(record)
             row.copied = 0
         if self.last:
             row.owner, row.reason = None, self.reason
-        return row
+        return row if records or self.first or self.last else None
+
+    def wake(self) -> None:
+        super().wake()
+        if self.cargo is not None:
+            self.cargo.landed(self.error)
 
     def finish(self) -> None:
+        self.previous = None
         if not self.last:
             return
         self.claim.let_go()

@@ -7,6 +7,7 @@ transaction. That group commit is what lets many runs share one disk sync.
 import os
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -40,6 +41,11 @@ class Job(Generic[T]):
 
     def finish(self) -> None:
         """Called in the database's thread, before the waiter is woken."""
+
+    def wake(self) -> None:
+        """Called on the waiter's event loop."""
+        assert self.done is not None
+        self.done.set()
 
     async def wait(self) -> T:
         assert self.done is not None
@@ -183,10 +189,15 @@ def _own_copy(error: BaseException) -> BaseException:
 
 def _deliver(jobs: list[Job[Any]]) -> None:
     """Wake the waiters of `jobs`, with one message to each event loop."""
-    waiting: dict[Any, tuple[Loop, list[Event]]] = {}
+    waiting: dict[Any, tuple[Loop, list[Job[Any]]]] = {}
     for job in jobs:
         job.finish()
-        if job.loop is not None and job.done is not None:
-            waiting.setdefault(job.loop.token, (job.loop, []))[1].append(job.done)
-    for loop, events in waiting.values():
-        loop.post(lambda events=events: [event.set() for event in events])  # type: ignore[misc]
+        if job.loop is not None:
+            waiting.setdefault(job.loop.token, (job.loop, []))[1].append(job)
+    for loop, its_jobs in waiting.values():
+        loop.post(partial(_wake, its_jobs))
+
+
+def _wake(jobs: list[Job[Any]]) -> None:
+    for job in jobs:
+        job.wake()

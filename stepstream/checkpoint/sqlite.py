@@ -42,6 +42,15 @@ _TABLES = (
     """CREATE TABLE stepstream_snapshots (
         origin TEXT NOT NULL, position INTEGER NOT NULL, span INTEGER NOT NULL,
         body BLOB NOT NULL, PRIMARY KEY (origin, position))""",
+    """CREATE TABLE stepstream_runs (
+        id TEXT PRIMARY KEY, graph TEXT, thread TEXT, thread_key TEXT, user_id TEXT, backend TEXT,
+        created REAL, ended REAL, status TEXT, owner TEXT, cancel INTEGER, began INTEGER,
+        position INTEGER, request BLOB, input BLOB, outcome BLOB)""",
+    "CREATE INDEX stepstream_runs_by_thread ON stepstream_runs (thread_key, created)",
+    "CREATE INDEX stepstream_runs_by_end ON stepstream_runs (ended)",
+    """CREATE TABLE stepstream_parts (
+        run TEXT NOT NULL, number INTEGER NOT NULL, seq INTEGER NOT NULL, upto INTEGER NOT NULL,
+        has_values INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (run, number))""",
 )
 _FIXED_COLUMNS = ("origin", "created")  # an UPDATE that names them would rewrite their indexes
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from hashlib import blake2b
 
 from msgspec import Struct, msgpack, structs
 
@@ -30,6 +31,18 @@ def to_column(text: str) -> str:
 
 def from_column(text: str) -> str:
     return _ESCAPED.sub(lambda m: chr(int(m[1], 16)), text) if "\x1b" in text else text
+
+
+def thread_key(thread: str) -> str:
+    """Stands for a thread id, which may be long, in the index of runs."""
+    return blake2b(to_column(thread).encode(), digest_size=16).hexdigest()
+
+
+def drop_runs(sql: Transaction, condition: str, *parameters: object) -> None:
+    """Remove the runs that meet `condition`, with their journals."""
+    runs = f"FROM stepstream_runs WHERE {condition}"
+    sql.run(f"DELETE FROM stepstream_parts WHERE run IN (SELECT id {runs})", *parameters)
+    sql.run(f"DELETE {runs}", *parameters)
 
 
 class ThreadRow(Struct):

@@ -65,6 +65,9 @@ def prune(sql: Transaction, row: ThreadRow, position: int, now: float) -> None:
 def drop_before(sql: Transaction, row: ThreadRow, floor: int) -> None:
     """Remove what the base record at `floor` stands for."""
     row.floor = floor
+    # A journal holds what its run showed, and may refer to the checkpoint at which it began.
+    ended_before = "thread_key = ? AND began < ? AND ended IS NOT NULL"
+    tables.drop_runs(sql, ended_before, tables.thread_key(row.thread), floor)
     sql.run("DELETE FROM stepstream_log WHERE origin = ? AND position < ?", row.origin, floor)
     # The marker of an earlier pruning names a record that a new follower will never be given.
     sql.run(
@@ -83,6 +86,7 @@ def delete(sql: Transaction, row: ThreadRow, now: float) -> None:
     sql.run("DELETE FROM stepstream_log WHERE origin = ? AND kind <> 'delete'", row.origin)
     sql.run("DELETE FROM stepstream_snapshots WHERE origin = ?", row.origin)
     sql.run("DELETE FROM stepstream_threads WHERE origin = ?", row.origin)
+    tables.drop_runs(sql, "thread_key = ?", tables.thread_key(row.thread))
 
 
 def deletions(sql: Transaction, origins: Collection[str]) -> dict[str, int]:

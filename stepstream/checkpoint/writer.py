@@ -4,13 +4,13 @@ import itertools
 import secrets
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from stepstream.base.control import Status
 from stepstream.base.loops import Loop
 from stepstream.checkpoint import tables
-from stepstream.checkpoint.claims import Claim, Commit, busy, is_running
+from stepstream.checkpoint.claims import Cargo, Claim, Commit, busy, is_running
 from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.head import Head
 from stepstream.checkpoint.records import Kind, Record, digest_of
@@ -26,25 +26,6 @@ class Writer:
     Nothing is written, and other processes see no claim, until the first flush.
     """
 
-    __slots__ = (
-        "_after",
-        "_flights",
-        "_loop",
-        "_started",
-        "_store",
-        "_unflushed",
-        "claim",
-        "committed",
-        "digest",
-        "failure",
-        "is_claimed",
-        "is_closed",
-        "metadata",
-        "position",
-        "size",
-        "unflushed_size",
-    )  # fmt: skip
-
     def __init__(self, store: Store, thread: str, loop: Loop) -> None:
         self._store = store
         self._loop = loop
@@ -52,7 +33,7 @@ class Writer:
         self.digest = self._after = ""
         self._unflushed: list[Record] = []
         self._flights: deque[tuple[Commit, int]] = deque()
-        self._started = False
+        self.is_started = False
         self.is_claimed = self.is_closed = False
         self.metadata = "{}"
         self.position = 0
@@ -60,6 +41,9 @@ class Writer:
         self.committed = 0
         """That of the latest record known to be stored."""
         self.size = self.unflushed_size = 0
+        self._carrier: Commit | None = None
+        self.load_cargo: Callable[[], Cargo | None] | None = None
+        """Asked at each flush for rows to store with it."""
         self.failure: BaseException | None = None
 
     async def open(self, reader: Hashable, is_new: bool = False) -> Any:
@@ -106,10 +90,16 @@ class Writer:
 
     def flush(self, last: bool = False, reason: str | None = None) -> None:
         """Start to store what was appended. The last flush also gives up the claim."""
-        if self.is_closed or (self._started and not self._unflushed and not last):
+        if self.is_closed:
             return
-        first, self._started, self.is_closed = not self._started, True, last
+        cargo = self.load_cargo() if self.load_cargo else None
+        if self.is_started and not (self._unflushed or cargo or last):
+            return
+        first, self.is_started, self.is_closed = not self.is_started, True, last
         commit = Commit(self._loop, self.claim, self._after, self._unflushed, first, last, reason)
+        if cargo is not None:
+            commit.cargo, commit.previous, self._carrier = cargo, self._carrier, commit
+            self._collect()
         self._after, self._unflushed, self.unflushed_size = self.digest, [], 0
         self.claim.stopping |= last
         self._flights.append((commit, self.position))
@@ -122,19 +112,23 @@ class Writer:
             done = flights[-1 - lag][0].done
             assert done is not None
             await done.wait()
+        self._collect()
+        if self.failure is not None:
+            raise self.failure
+
+    def _collect(self) -> None:
+        flights = self._flights
         while flights and (done := flights[0][0].done) is not None and done.is_set():
             commit, position = flights.popleft()
             self.failure = self.failure or commit.error
             if self.failure is None:
                 self.committed, self.is_claimed = position, True
-        if self.failure is not None:
-            raise self.failure
 
     def close(self, reason: str | None = None) -> None:
         """Start to store the rest and give up the thread. Before the first flush, store nothing."""
         if self.failure is not None:
             self._unflushed = []
-        if self._started:
+        if self.is_started:
             self.flush(last=True, reason=reason)
         else:
             self.is_closed = True

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
+from stepstream.base.adapters import adapters
 from stepstream.base.control import Resume
 from stepstream.base.loops import Loop
 from stepstream.engine.attempt import current_attempt
@@ -18,11 +19,12 @@ from stepstream.engine.result import Result, unfinished
 from stepstream.engine.step import Checkpoint, Progress, restart, written
 from stepstream.engine.subgraph import drive_call, enter_call, frame_for_call
 from stepstream.errors import GraphError, ResumeError, StepstreamError, add_note
+from stepstream.modes.parts import ErrorPart, Failure, InterruptPart, Part
 from stepstream.modes.pipe import Pipe
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.store import Store
-    from stepstream.engine.recorder import Recorder
+    from stepstream.engine.recorder import Keeper, Recorder
 
 StateT = TypeVar("StateT")
 
@@ -31,6 +33,7 @@ class Execution(Generic[StateT]):
     """A run, or, if a node made the call and named no thread, a subgraph of that node's run."""
 
     frame: Frame
+    keeper: "Keeper | None" = None
     has_started = False
     _is_new = False
 
@@ -38,6 +41,7 @@ class Execution(Generic[StateT]):
         self, plan: Plan, store: "Store | None", given: Any, options: Mapping[str, Any]
     ) -> None:
         self._plan, self._store, self._given = plan, store, given
+        adapters()  # so that, say, a LangChain model in a node streams with no wiring
         self.options = checked = check_options(plan, options)
         caller = current_attempt.get()
         is_inside = caller is not None and (not caller.is_over or caller.is_abandoned)
@@ -70,9 +74,10 @@ class Execution(Generic[StateT]):
         """Make the frame. With `pipe`, the parts of the modes that were asked for go there."""
         options, caller = self.options, self.caller
         if caller is None:
-            modes = NO_MODES if pipe is None else options.modes
+            outlet = self.keeper.outlet if self.keeper else pipe
+            modes = NO_MODES if outlet is None else options.modes
             self.frame = Frame(
-                Run(loop, options), self._plan, pipe, modes, options.context, self._plan.around
+                Run(loop, options), self._plan, outlet, modes, options.context, self._plan.around
             )
             self.frame.inner_modes = modes if options.subgraphs else NO_MODES
         elif caller.is_over:
@@ -114,11 +119,17 @@ class Execution(Generic[StateT]):
             pass
         except BaseException as error:
             run.reason = "error" if isinstance(error, Exception) else "cancelled"
+            self._conclude(error)
             await _close_after(error, recorder, frame)
             raise
+        self._conclude(recorder.refusal)
         await recorder.close(frame, run.reason)
         if recorder.refusal is not None:
             raise recorder.refusal
+
+    def _conclude(self, error: BaseException | None) -> None:
+        if self.keeper is not None and self.has_started:
+            self.keeper.conclude(error)
 
     def attach_recorder(self) -> "Recorder":
         from stepstream.engine.recorder import Recorder
@@ -126,7 +137,7 @@ class Execution(Generic[StateT]):
         assert self._store is not None
         assert self.options.thread is not None
         run = self.frame.run
-        run.recorder = Recorder(self._store, self.frame, self.options.thread)
+        run.recorder = Recorder(self._store, self.frame, self.options.thread, self.keeper)
         run.recorder.writer.claim.stopping = run.is_stopping
         return run.recorder
 
@@ -136,6 +147,21 @@ class Execution(Generic[StateT]):
             on_start()
         if self.caller is None and "values" in self.frame.modes:
             self.frame.report_values()
+
+    def last_part(self, result: Result[StateT], error: Exception | None) -> Part[Any] | None:
+        """The part that ends the stream of a run that has failed or stopped short."""
+        if error is None:
+            if result.status == "completed":
+                return None
+            return InterruptPart(
+                result.interrupts, step=result.step, next=result.next, reason=result.reason
+            )
+        frame = self.frame
+        _, at = frame.blame.get(id(error), (None, Part(None, frame.namespace, step=result.step)))
+        namespace = at.namespace[len(frame.namespace) :]
+        return ErrorPart(
+            Failure.of(error, at.node), namespace, at.node, at.task, at.attempt, at.step
+        )
 
     def result(self) -> Result[StateT]:
         frame = self.frame

@@ -117,4 +117,4 @@ def _violation(schema: dict[str, Any], value: Any) -> str | None:
 
     validator = Draft202012Validator(schema, registry=Registry())  # which fetches no reference
     error = exceptions.best_match(validator.iter_errors(value))
-    return error and f"the answer{error.json_path[1:]}: {error.message[:200]}"
+    return error and f"{error.message[:200]}{f' (at {error.json_path[2:]})' if error.path else ''}"

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import json, msgpack
 
@@ -46,13 +46,27 @@ def _tasks_over(address: Address) -> Iterable[Address]:
     return (address[:end] for end in range(2, len(address) + 1, 3))
 
 
+class Keeper(Protocol):
+    """Stores a run's parts in the commits of its records, so that none has to wait for those."""
+
+    @property
+    def outlet(self) -> Outlet: ...
+
+    def attach(self, writer: Writer) -> None:
+        """The thread is loaded, and nothing is written yet. May raise, to refuse the run."""
+
+    def conclude(self, error: BaseException | None) -> None:
+        """The run has stopped, and its last commit comes next."""
+
+
 class Recorder:
     """Each method that adds a record changes nothing if it raises. Call `settle` afterwards."""
 
     refusal: ResumeError | None = None
     """An answer that a node found not to fit. The run raises it once it has stopped."""
 
-    def __init__(self, store: Store, root: Frame, thread: str) -> None:
+    def __init__(self, store: Store, root: Frame, thread: str, keeper: Keeper | None) -> None:
+        self._keeper = keeper
         self.thread = thread
         self.writer = Writer(store, thread, root.run.loop)
         self.packer = root.packer = packer_of(root.plan)
@@ -74,6 +88,8 @@ class Recorder:
     async def open(self, is_new: bool) -> Head | Checkpoint | None:
         """Become the thread's writer. Returns its head, or the barrier at which it last ended."""
         found: Head | Checkpoint | None = await self.writer.open(self._root_plan, is_new)
+        if self._keeper is not None:
+            self._keeper.attach(self.writer)
         self._is_blank = found is None
         self._has_tasks = isinstance(found, Head) and bool(found.root.tasks)
         if isinstance(found, Head):
@@ -214,9 +230,8 @@ class Recorder:
         """Emit `part`, which tells of the latest record, once that is durable enough."""
         writer = self.writer
         waits = self._durability == "sync" or not writer.is_claimed
-        if self._outbox or (
-            waits and (writer.committed < writer.position or not writer.is_claimed)
-        ):
+        is_early = waits and (writer.committed < writer.position or not writer.is_claimed)
+        if self._keeper is None and (self._outbox or is_early):
             self._outbox.append((writer.position, outlet, part))
         else:
             outlet.put(part)
@@ -226,7 +241,7 @@ class Recorder:
         if last or self._durability == "sync" or self.writer.unflushed_size > _EXIT_BACKLOG:
             if on_block is not None:
                 on_block()
-            await self.commit(last)
+            await self.commit(last and self._keeper is None)  # a keeper has the last word
         elif self._durability == "async":
             self.writer.flush()
             await self.writer.wait(_ASYNC_LAG)

@@ -7,6 +7,7 @@ names it, raised before anything is written.
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from stepstream.base.adapters import adapters
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.hints import reachable_classes
 from stepstream.channels.isolation import freeze
@@ -26,6 +27,7 @@ def packer_of(plan: Plan, outer: Packer | None = None) -> Packer:
     if key not in plan.cache:
         classes = [entry for entry in plan.types if isinstance(entry, type)]
         types = [*plan.types, *reachable_classes([*plan.hints, *classes])]
+        types += (cls for adapter in adapters() for cls in adapter.stored_types())
         plan.cache[key] = Packer(types) if outer is None else outer.extended(types)
     packer: Packer = plan.cache[key]
     return packer

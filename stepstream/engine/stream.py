@@ -15,7 +15,7 @@ from stepstream.engine.execution import Execution
 from stepstream.engine.options import needs_store
 from stepstream.engine.result import Result
 from stepstream.errors import GraphError, StepstreamError
-from stepstream.modes.parts import ErrorPart, Failure, InterruptPart, Part, StreamPart
+from stepstream.modes.parts import StreamPart
 from stepstream.modes.pipe import Pipe
 
 StateT = TypeVar("StateT")
@@ -52,26 +52,13 @@ class Feed(Generic[StateT]):
             error = None if self.is_stopped else StepstreamError("The run's task was cancelled.")
         self.error = error
         if execution.has_started:
-            self.result = result = execution.result()
-            if isinstance(error, Exception):
-                self.pipe.put(self._error_part(error))
-            elif error is None and result.status != "completed" and not self.is_stopped:
-                last = InterruptPart(
-                    result.interrupts, step=result.step, next=result.next, reason=result.reason
-                )
+            self.result = execution.result()
+            is_told = isinstance(error, Exception) or (error is None and not self.is_stopped)
+            failure = error if isinstance(error, Exception) else None
+            if is_told and (last := execution.last_part(self.result, failure)):
                 self.pipe.put(last)
         self.started.set()
         self.pipe.end()
-
-    def _error_part(self, error: Exception) -> ErrorPart:
-        frame = self.execution.frame
-        _, at = frame.blame.get(
-            id(error), (None, Part(None, frame.namespace, step=frame.progress.at.step))
-        )
-        namespace = at.namespace[len(frame.namespace) :]
-        return ErrorPart(
-            Failure.of(error, at.node), namespace, at.node, at.task, at.attempt, at.step
-        )
 
     def raise_error(self) -> None:
         error, self.error = self.error, None

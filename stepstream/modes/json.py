@@ -58,19 +58,7 @@ def _salvage(value: Any, within: tuple[int, ...]) -> Any:
             return msgspec.Raw(_encode(value))
     within = (*within, id(value))
     try:
-        if (shape := shape_of(type(value))) is not None and (fields := shape.fields()) is not None:
-            config = getattr(value, "__struct_config__", None)
-            tag = {config.tag_field: config.tag} if config and config.tag_field else {}
-            if is_pydantic(type(value)):
-                value = _substitute(value)
-            elif not isinstance(value, tuple):
-                value = tag | {
-                    key: getattr(value, name)
-                    for name, key in zip(
-                        fields, getattr(value, "__struct_encode_fields__", fields), strict=True
-                    )
-                    if hasattr(value, name)
-                }
+        value = value if (fields := fields_in_json(value)) is None else fields
         if isinstance(value, Mapping):
             return {_key(key, within): _salvage(item, within) for key, item in value.items()}
         if isinstance(value, list | tuple | set | frozenset | deque):
@@ -78,6 +66,19 @@ def _salvage(value: Any, within: tuple[int, ...]) -> Any:
         return msgspec.Raw(_encode(value))
     except Exception:
         return type(value).__name__
+
+
+def fields_in_json(value: Any) -> dict[str, Any] | None:
+    """The entries of the JSON object for a model. None for any other value."""
+    shape = None if isinstance(value, tuple) else shape_of(type(value))
+    if shape is None or (fields := shape.fields()) is None:
+        return None
+    if is_pydantic(type(value)):
+        return dict(_substitute(value))
+    config = getattr(value, "__struct_config__", None)
+    tag = {config.tag_field: config.tag} if config and config.tag_field else {}
+    keys = zip(fields, getattr(value, "__struct_encode_fields__", fields), strict=True)
+    return tag | {key: getattr(value, name) for name, key in keys if hasattr(value, name)}
 
 
 def _key(key: Any, within: tuple[int, ...]) -> str:

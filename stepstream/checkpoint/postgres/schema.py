@@ -47,6 +47,32 @@ TABLES = {
         "span": "bigint NOT NULL",
         "body": "bytea NOT NULL",
     },
+    "stepstream_runs": {
+        "id": "text PRIMARY KEY",
+        "graph": "text",
+        "thread": "text",
+        "thread_key": "text",
+        "user_id": "text",
+        "backend": "text",
+        "created": "float8",
+        "ended": "float8",
+        "status": "text",
+        "owner": "text",
+        "cancel": "integer",
+        "began": "bigint",
+        "position": "bigint",
+        "request": "bytea",
+        "input": "bytea",
+        "outcome": "bytea",
+    },
+    "stepstream_parts": {
+        "run": "text NOT NULL",
+        "number": "bigint NOT NULL",
+        "seq": "bigint NOT NULL",
+        "upto": "bigint NOT NULL",
+        "has_values": "integer NOT NULL",
+        "body": "bytea NOT NULL",
+    },
     "stepstream_leases": {"owner": "text PRIMARY KEY", "expires": "timestamptz NOT NULL"},
     "stepstream_receipts": {
         "owner": "text PRIMARY KEY",
@@ -58,6 +84,9 @@ _INDEXES = (
     "CREATE INDEX stepstream_threads_by_age ON stepstream_threads (created, origin)",
     "ALTER TABLE stepstream_log ADD PRIMARY KEY (xid, seq), ADD UNIQUE (origin, position)",
     "ALTER TABLE stepstream_snapshots ADD PRIMARY KEY (origin, position)",
+    "CREATE INDEX stepstream_runs_by_thread ON stepstream_runs (thread_key, created)",
+    "CREATE INDEX stepstream_runs_by_end ON stepstream_runs (ended)",
+    "ALTER TABLE stepstream_parts ADD PRIMARY KEY (run, number)",
 )
 
 

@@ -1,0 +1,13 @@
+"""Finds stepstream's adapters for the libraries that the program has imported."""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+
+_ADAPTERS = {"langchain_core.messages.base": "stepstream.llm.langchain"}
+
+
+def adapters() -> list[ModuleType]:
+    """Importing an adapter sets it up. Each has `stored_types()`, for the classes it can store."""
+    loaded = sys.modules
+    return [import_module(adapter) for library, adapter in _ADAPTERS.items() if library in loaded]
