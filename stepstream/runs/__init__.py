@@ -1,0 +1,20 @@
+"""Runs that outlive their caller: a journal that any reader can join, and the back ends."""
+
+from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError
+from stepstream.runs.reading import Event, Follower
+from stepstream.runs.rows import RunInfo
+from stepstream.runs.runner import RunContext
+from stepstream.runs.service import OWNER, Backend, Runs
+
+__all__ = [
+    "OWNER",
+    "Backend",
+    "Event",
+    "Follower",
+    "InputError",
+    "NotFoundError",
+    "RunContext",
+    "RunInfo",
+    "Runs",
+    "TooManyRunsError",
+]

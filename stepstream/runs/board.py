@@ -1,0 +1,114 @@
+"""Tells this process's readers when a run's journal has grown."""
+
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from weakref import WeakValueDictionary
+
+from msgspec import Struct
+
+from stepstream.base.background import Background
+from stepstream.base.loops import Event, Loop
+from stepstream.checkpoint.database import Row, Transaction
+from stepstream.checkpoint.store import Store
+from stepstream.errors import StoreError
+from stepstream.runs.entries import Entry
+
+_RECENT_GROUPS = 8
+_POLL_SECONDS = 0.025
+_RUNS_PER_QUERY = 500
+
+
+class Group(Struct, frozen=True, gc=False):
+    """The entries that one commit added to a journal. Groups are numbered from 1."""
+
+    number: int
+    seq: int
+    """That of its first part."""
+    entries: Sequence[Entry]
+
+
+class Tail:
+    """What is known here of the end of one journal."""
+
+    __slots__ = ("__weakref__", "_changed", "_loop", "has_ended", "is_local", "number", "recent")
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._changed: Event | None = None
+        self.recent: deque[Group] = deque(maxlen=_RECENT_GROUPS)
+        """Kept for readers that keep up. The others read the store."""
+        self.number = 0
+        self.has_ended = False
+        self.is_local = False
+        """Whether this process writes the journal, so that it need not be polled."""
+
+    def advance(self, number: int, has_ended: bool) -> None:
+        if number > self.number or has_ended > self.has_ended:
+            self.number, self.has_ended = max(number, self.number), has_ended
+            if self._changed is not None:
+                self._changed.set()
+                self._changed = None
+
+    def changed(self) -> Event:
+        if self._changed is None:
+            self._changed = self._loop.event()
+        return self._changed
+
+
+class Board:
+    """The tails that someone holds. One query at a time polls all those that run elsewhere."""
+
+    def __init__(self, store: Store, loop: Loop) -> None:
+        self._store = store
+        self._loop = loop
+        self._tails: WeakValueDictionary[str, Tail] = WeakValueDictionary()
+        self._poller: Background | None = None
+
+    def tail(self, run: str) -> Tail:
+        if (tail := self._tails.get(run)) is None:
+            tail = self._tails[run] = Tail(self._loop)
+        return tail
+
+    def poll(self) -> None:
+        """Keep the tails that are not local up to date, for as long as there are any."""
+        if self._poller is None:
+            self._poller = Background(self._loop, self._poll, self._stopped, Context())
+
+    def _stopped(self, _: BaseException | None) -> None:
+        self._poller = None
+
+    async def _poll(self) -> None:
+        from anyio import sleep
+
+        while True:
+            await sleep(_POLL_SECONDS)
+            runs = [
+                run for run, tail in self._tails.items() if not (tail.is_local or tail.has_ended)
+            ]
+            if not runs:
+                return
+            for start in range(0, len(runs), _RUNS_PER_QUERY):
+                with suppress(StoreError):  # readers wait for the store to come back
+                    await self._refresh(runs[start : start + _RUNS_PER_QUERY])
+
+    async def _refresh(self, runs: list[str]) -> None:
+        found = {run: rest for run, *rest in await self._store.read(partial(_ends_of, runs))}
+        for run in runs:
+            number, ended = found.get(run, (0, True))
+            if (tail := self._tails.get(run)) is not None:
+                tail.advance(number or 0, ended is not None)
+
+    async def close(self) -> None:
+        if self._poller is not None:
+            await self._poller.stop()
+
+
+def _ends_of(runs: list[str], sql: Transaction) -> Sequence[Row]:
+    return sql.run(
+        "SELECT id, (SELECT max(number) FROM stepstream_parts WHERE run = id), ended "
+        f"FROM stepstream_runs WHERE id IN ({', '.join('?' * len(runs))})",
+        *runs,
+    )

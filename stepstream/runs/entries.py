@@ -1,0 +1,138 @@
+"""How parts are kept in a journal.
+
+Most are kept as their JSON. A `values` part is kept as its difference from an earlier one, and the
+first of a run on a large thread as the id of its checkpoint, so a journal grows with what changed.
+"""
+
+from collections import OrderedDict
+from typing import Any
+
+from msgspec import Struct, json, msgpack
+from msgspec.structs import replace
+
+from stepstream.channels.checks import NOTHING
+from stepstream.checkpoint.codec import Packer, is_clean
+from stepstream.checkpoint.delta import Delta
+from stepstream.checkpoint.ops import Op, Put, evaluate
+from stepstream.modes.json import fields_in_json, to_json
+from stepstream.modes.parts import ValuesPart
+
+_REMEMBERED_NAMESPACES = 512
+
+
+class _Entry(Struct, array_like=True, gc=False, tag_field="entry"):
+    pass
+
+
+class Whole(_Entry, tag=0):
+    type: str
+    json: bytes
+
+
+class Changed(_Entry, tag=1):
+    """A values part less its data, and the op, as JSON, that makes that from the one at `base`."""
+
+    shell: bytes
+    namespace: bytes
+    base: bytes | None
+    op: bytes
+
+
+class AtCheckpoint(_Entry, tag=2):
+    """The root's values part without its data, which is the thread's state at `position`."""
+
+    shell: bytes
+    position: int
+
+
+class Settled(_Entry, tag=3):
+    """Not a part: the result of this task is stored, so its messages stand."""
+
+    task: bytes
+
+
+Entry = Whole | Changed | AtCheckpoint | Settled
+
+encode_entries = msgpack.Encoder().encode
+decode_entries = msgpack.Decoder(list[Entry]).decode
+_decode_op = json.Decoder(Op).decode
+ROOT = to_json(())
+
+
+class _Latest(OrderedDict[bytes, Any]):
+    """The latest state in each namespace. Writer and reader forget the same ones."""
+
+    def remember(self, namespace: bytes, state: Any) -> None:
+        self[namespace] = state
+        self.move_to_end(namespace)
+        if ROOT in self:
+            self.move_to_end(ROOT)
+        if len(self) > _REMEMBERED_NAMESPACES:
+            self.popitem(last=False)
+
+
+class _JsonPacker(Packer):
+    """Lets `Delta` work on values as they look in JSON."""
+
+    def view(self, value: Any) -> list[Any] | dict[str, Any] | None:
+        if type(value) in (list, tuple):
+            return value if isinstance(value, list) else list(value)
+        if type(value) == dict:  # noqa: E721 - a frozen dict's class equals dict
+            is_plain = set(map(type, value)) <= {str} and is_clean("".join(value))
+            return value if is_plain else None
+        config = getattr(value, "__struct_config__", None)
+        return (
+            None
+            if config and (config.omit_defaults or config.array_like)
+            else fields_in_json(value)
+        )
+
+    def pack(self, value: Any) -> Any:
+        return json.decode(to_json(value))
+
+
+class _JsonDelta(Delta):
+    __slots__ = ()
+
+    def _leaf(self, old: Any, new: Any) -> Op:
+        return Put(self._packer.pack(new))
+
+    def _text(self, old: Any, new: Any) -> Op:
+        return super()._text(old, new) if isinstance(new, str) else self._leaf(old, new)
+
+
+class ValuesWriter:
+    def __init__(self) -> None:
+        self._latest = _Latest()
+
+    def entry(self, part: ValuesPart[Any], checkpoint: int | None) -> Entry:
+        """`checkpoint` may stand for the root's first state."""
+        shell, namespace = to_json(replace(part, data=None)), to_json(part.namespace)
+        base = next((key for key in (namespace, ROOT) if key in self._latest), None)
+        old = NOTHING if base is None else self._latest[base]
+        self._latest.remember(namespace, part.data)
+        if base is None and checkpoint is not None and not part.namespace:
+            return AtCheckpoint(shell, checkpoint)
+        return Changed(shell, namespace, base, to_json(_JsonDelta(_PACKER).between(old, part.data)))
+
+
+_PACKER = _JsonPacker()
+
+
+class ValuesReader:
+    def __init__(self) -> None:
+        self._latest = _Latest()
+
+    def take(self, entry: Changed) -> Any:
+        old = None if entry.base is None else self._latest[entry.base]
+        state = evaluate(_decode_op(entry.op), old, {})
+        self._latest.remember(entry.namespace, state)
+        return state
+
+    def take_root(self, state: Any) -> Any:
+        self._latest.remember(ROOT, shown := _PACKER.pack(state))
+        return shown
+
+
+def with_data(shell: bytes, state: Any) -> bytes:
+    return shell.replace(b'"data":null', b'"data":' + json.encode(state), 1)

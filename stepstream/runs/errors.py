@@ -1,0 +1,15 @@
+"""The errors of runs that outlive their caller."""
+
+from stepstream.errors import StepstreamError, UpdateError
+
+
+class NotFoundError(StepstreamError):
+    """There is no such graph, run or thread, or it is another user's."""
+
+
+class TooManyRunsError(StepstreamError):
+    """The store has as many unfinished runs as it may."""
+
+
+class InputError(UpdateError):
+    """A run's input or options are wrong. The message tells of nothing but these."""

@@ -1,0 +1,190 @@
+"""Writes a run's parts to the store.
+
+A journal's groups travel as cargo in the commits of the run's own thread. So an `updates` part is
+stored if and only if the result that it tells of is, which is what makes it arrive exactly once
+across a crash, and a writer that has lost its claim can add nothing.
+"""
+
+import time
+from functools import partial
+from typing import Any
+
+from msgspec import Struct, json
+from msgspec.structs import force_setattr
+
+from stepstream.checkpoint.claims import Cargo, Table
+from stepstream.checkpoint.database import Row, Transaction
+from stepstream.checkpoint.writer import Writer
+from stepstream.modes.json import to_json
+from stepstream.modes.parts import MessageChunk, MessagesPart, Part
+from stepstream.runs.board import Group, Tail
+from stepstream.runs.entries import (
+    Entry,
+    Settled,
+    ValuesWriter,
+    Whole,
+    decode_entries,
+    encode_entries,
+)
+from stepstream.runs.rows import Outcome, RunRow, RunStatus
+
+PARTS = Table("stepstream_parts", ("run", "number", "seq", "upto", "has_values", "body"))
+_STARTED = Table("stepstream_runs", ("id", "status", "began", "input"), "id")
+_ADVANCED = Table("stepstream_runs", ("id", "position"), "id")
+ENDED = Table("stepstream_runs", ("id", "status", "ended", "outcome"), "id")
+
+_MOST_PARTS = 1024
+_MOST_BYTES = 1024 * 1024
+_LARGE_THREAD = 8 * 1024  # bytes, from which on a state is not copied into the journal
+_PAGE = 256
+
+
+class Bookmark(Struct):
+    """Where a journal ends, and the parts that withdraw what its unfinished tasks had streamed."""
+
+    number: int = 0
+    seq: int = 0
+    discards: list[MessagesPart] = []
+
+
+def read_bookmark(sql: Transaction, run: str) -> Bookmark:
+    mark = Bookmark()
+    standing: dict[str, dict[str, MessagesPart]] = {}
+    while page := sql.run(
+        "SELECT number, upto, body FROM stepstream_parts WHERE run = ? AND number > ? "
+        "ORDER BY number LIMIT ?",
+        *(run, mark.number, _PAGE),
+    ):
+        mark.number, mark.seq, _ = page[-1]
+        for entry in (entry for *_, body in page for entry in decode_entries(body)):
+            if type(entry) is Settled:
+                standing.pop(json.decode(entry.task), None)
+            elif type(entry) is Whole and entry.type == "messages":
+                part = json.decode(entry.json, type=MessagesPart)
+                messages = standing.setdefault(part.task or "", {})
+                messages[part.data.message_id] = part
+                if part.data.kind == "discard":
+                    del messages[part.data.message_id]
+    for part in (part for messages in standing.values() for part in messages.values()):
+        force_setattr(part, "data", MessageChunk(part.data.message_id, "", "discard"))
+        mark.discards.append(part)
+    return mark
+
+
+class Journal:
+    """The outlet of one run. It gathers parts while a commit is in flight, and sends them next."""
+
+    def __init__(self, row: RunRow, mark: Bookmark) -> None:
+        self.parts: list[Entry] = []
+        self.capacity = _MOST_PARTS
+        self._run = row.id
+        self._tail: Tail
+        self._modes = {*row.asked.modes, "interrupt", "error"}
+        self._number, self._first, self._seq = mark.number, mark.seq, mark.seq
+        self._is_queued, self._position = row.status == "queued", row.position
+        self._writer: Writer | None = None
+        self._values = ValuesWriter()
+        self._speaking: set[str] = set()
+        self._ending: Row | None = None
+        self._size = self._in_flight = 0
+        self._has_values = False
+        for part in mark.discards:
+            self.put(part)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.parts) >= self.capacity
+
+    def ride_with(self, writer: Writer, tail: Tail) -> None:
+        """Store groups in `writer`'s commits, and announce each on `tail`."""
+        self._writer, self._tail, writer.load_cargo = writer, tail, self._cargo
+
+    def put(self, part: Any) -> None:
+        kind, writer = part.type, self._writer
+        if kind == "messages":
+            self._speaking.add(part.task)
+        elif kind == "updates" and part.task in self._speaking:
+            self._speaking.remove(part.task)
+            self.parts.append(Settled(to_json(part.task)))
+        if kind not in self._modes:
+            return
+        force_setattr(part, "seq", self._seq)
+        self._seq += 1
+        if kind == "values":
+            is_large = writer is not None and writer.size > _LARGE_THREAD
+            self.parts.append(
+                self._values.entry(part, writer.position if writer and is_large else None)
+            )
+            self._has_values = True
+        else:
+            self.parts.append(Whole(kind, data := to_json(part)))
+            self._size += len(data)
+            if self._size > _MOST_BYTES:
+                self.capacity = 0
+        # Other parts may be halfway through telling of a record, which the engine then flushes.
+        is_apart = kind in ("messages", "custom") or (writer and not writer.unflushed_size)
+        if writer and writer.is_started and is_apart and not self._in_flight:
+            writer.flush()
+
+    async def room(self) -> None:
+        assert self._writer is not None
+        while self._in_flight:
+            await self._writer.wait()
+            if not self.is_full:
+                return
+        self._writer.flush()
+        await self._writer.wait(lag=1)
+
+    def admit(self) -> None:
+        pass
+
+    def end(self, status: RunStatus, outcome: Outcome, last: Part[Any] | None) -> None:
+        """Have the run's last commit carry its last part and its end."""
+        self._in_flight += 1  # so that the part starts no commit of its own
+        if last is not None:
+            self.put(last)
+        self._in_flight -= 1
+        self._ending = (self._run, status, time.time(), to_json(outcome))
+
+    def rows(self) -> tuple[list[tuple[Table, Row]], Group | None]:
+        """Take what is to be stored."""
+        rows: list[tuple[Table, Row]] = []
+        group = None
+        if self.parts:
+            self._number += 1
+            group = Group(self._number, self._first, self.parts)
+            numbers = (self._number, self._first, self._seq, int(self._has_values))
+            rows.append((PARTS, (self._run, *numbers, encode_entries(self.parts))))
+            self.parts, self._first, self._size, self._has_values = [], self._seq, 0, False
+            self.capacity = _MOST_PARTS
+        if self._ending is not None:
+            rows.append((ENDED, self._ending))
+        return rows, group
+
+    def _cargo(self) -> Cargo | None:
+        assert self._writer is not None
+        rows, group = self.rows()
+        position = self._writer.position
+        if self._is_queued:
+            self._is_queued = False
+            rows.append((_STARTED, (self._run, "running", position, None)))
+        if position != self._position:
+            self._position = position
+            rows.append((_ADVANCED, (self._run, position)))
+        if not rows:
+            return None
+        self._in_flight += 1
+        has_ended, self._ending = self._ending is not None, None
+        return Cargo(rows, partial(self._landed, group, has_ended))
+
+    def _landed(self, group: Group | None, has_ended: bool, error: BaseException | None) -> None:
+        assert self._writer is not None
+        self._in_flight -= 1
+        if error is not None:
+            self.capacity = 0  # so that the next writer asks for room, and meets the error
+            return
+        if group is not None:
+            self._tail.recent.append(group)
+        self._tail.advance(group.number if group else 0, has_ended)
+        if self.parts and not self._in_flight:
+            self._writer.flush()

@@ -1,0 +1,127 @@
+"""The table of runs."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import Struct, json, structs
+
+from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.tables import from_column, thread_key, to_column
+from stepstream.modes.parts import Failure
+
+RunStatus = Literal["queued", "running", "completed", "waiting", "paused", "failed", "cancelled"]
+IfBusy = Literal["reject", "wait", "replace"]
+
+OWNER = "owner"
+"""The key, in a thread's metadata, of the user whose thread it is."""
+
+
+class Request(Struct, frozen=True):
+    """How a run was asked for, apart from its input."""
+
+    modes: list[str]
+    metadata: dict[str, Any]
+    if_busy: IfBusy
+    abandon: bool
+    fingerprint: str
+    """A hash of all that was asked, to tell a repeat from another use of an idempotency key."""
+
+
+class Given(Struct, frozen=True):
+    """A run's input as JSON. With neither field, the run continues its thread."""
+
+    input: dict[str, Any] | None = None
+    resume: dict[str, Any] | None = None
+
+
+class Outcome(Struct, frozen=True):
+    reason: str | None = None
+    next: tuple[str, ...] = ()
+    interrupts: tuple[Any, ...] = ()
+    error: Failure | None = None
+
+
+class RunInfo(Struct, frozen=True):
+    """Where a run stands. Times are seconds since 1970, and `interrupts` are JSON objects."""
+
+    run: str
+    graph: str
+    thread: str
+    user: str | None
+    status: RunStatus
+    modes: list[str]
+    created: float
+    ended: float | None
+    checkpoint_id: int | None
+    reason: str | None
+    next: tuple[str, ...]
+    interrupts: tuple[Any, ...]
+    error: Failure | None
+
+
+class RunRow(Struct):
+    """A run's row, without its input: that may be large, and is dropped once the thread has it."""
+
+    id: str
+    graph: str
+    thread: str
+    user_id: str | None
+    backend: str
+    created: float
+    request: bytes
+    status: RunStatus = "queued"
+    ended: float | None = None
+    owner: str | None = None
+    """The open store whose process is to run it."""
+    cancel: int = 0
+    position: int | None = None
+    """That of the thread after the run's latest commit."""
+    outcome: bytes | None = None
+
+    @property
+    def asked(self) -> Request:
+        return json.decode(self.request, type=Request)
+
+    def info(self) -> RunInfo:
+        end = json.decode(self.outcome, type=Outcome) if self.outcome else Outcome()
+        return RunInfo(
+            run=self.id,
+            graph=self.graph,
+            thread=self.thread,
+            user=self.user_id,
+            status=self.status,
+            modes=self.asked.modes,
+            created=self.created,
+            ended=self.ended,
+            checkpoint_id=self.position,
+            **structs.asdict(end),
+        )
+
+
+_COLUMNS = RunRow.__struct_fields__
+
+
+def select(sql: Transaction, rest: str, *parameters: Any) -> list[RunRow]:
+    """The runs that a statement which ends in `rest` finds."""
+    found = sql.run(f"SELECT {', '.join(_COLUMNS)} FROM stepstream_runs WHERE {rest}", *parameters)
+    rows = [RunRow(*columns) for columns in found]
+    for row in rows:
+        row.thread, row.user_id = from_column(row.thread), row.user_id and from_column(row.user_id)
+    return rows
+
+
+def find(sql: Transaction, run: str) -> RunRow | None:
+    return next(iter(select(sql, "id = ?", to_column(run))), None)
+
+
+def unfinished_on(sql: Transaction, thread: str) -> Sequence[RunRow]:
+    """The thread's runs that have not ended, in the order in which they take their turns."""
+    return select(sql, "thread_key = ? AND ended IS NULL ORDER BY created, id", thread_key(thread))
+
+
+def insert(sql: Transaction, row: RunRow, given: bytes) -> None:
+    stored = structs.replace(
+        row, thread=to_column(row.thread), user_id=row.user_id and to_column(row.user_id)
+    )
+    columns = (*structs.astuple(stored), thread_key(row.thread), given)
+    sql.insert("stepstream_runs", (*_COLUMNS, "thread_key", "input"), [columns])
