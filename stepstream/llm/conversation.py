@@ -1,6 +1,7 @@
 """`Messages`: the field type for a conversation."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Annotated, Any
 
 from msgspec import Struct
@@ -54,12 +55,18 @@ class AddMessages(Reducer):
         if not only_appends:
             merged = seal_list(_edited(old, writes), merged.traits)
         if self._most is not None and len(merged) > self._most:
-            start = len(merged) - self._most
-            while start < len(merged) and self.is_result(merged[start]):
-                start += 1  # providers refuse a tool's result whose call is gone
-            merged = seal_list(merged[start:], merged.traits)
+            merged = seal_list(merged[self._cut(merged, self._most) :], merged.traits)
         merged.memo = seen
         return merged
+
+    def _cut(self, messages: Sequence[Any], most: int) -> int:
+        """Where the last `most` begin. Providers refuse a result whose call is gone, so not at one.
+
+        If only results would be left, their call stays too: the model has yet to read them.
+        """
+        start = len(messages) - most
+        places = chain(range(start, len(messages)), reversed(range(start)))
+        return next((place for place in places if not self.is_result(messages[place])), start)
 
 
 def _ids_seen(messages: FrozenList) -> set[str]:

@@ -85,9 +85,9 @@ def as_tool(function: Any, *, name: str | None = None, description: str | None =
 def to_tool(given: Any, scope: Scope = None, name: str | None = None) -> Tool:
     """`scope` has the caller's local names, which annotations in text may use."""
     if is_from_langchain(given):
-        from stepstream.llm import langchain
+        from stepstream.llm.langchain import as_tool as from_langchain
 
-        given = langchain.as_tool(given)
+        given = from_langchain(given)
     if isinstance(given, Tool):
         return given if name is None else structs.replace(given, name=name)
     from stepstream.llm.parameters import Parameters
