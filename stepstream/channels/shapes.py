@@ -15,6 +15,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
+from stepstream.channels.frozen import ATOMS
+
 Contents = dict[str, Any]
 Default = Callable[[], Any] | None
 """Makes a field's default. None if the field is required."""
@@ -24,6 +26,8 @@ class Shape:
     """The parts of one class's instances."""
 
     mutable = False
+    omitted: Contents = {}
+    """Defaults that the class asks not to have stored, by field."""
 
     def __init__(self, cls: Any) -> None:
         self.cls = cls
@@ -70,6 +74,9 @@ class _Struct(Shape):
         super().__init__(cls)
         self.mutable = not cls.__struct_config__.frozen
         self._has_hook = hasattr(cls, "__post_init__")
+        if cls.__struct_config__.omit_defaults:
+            defaults = zip(cls.__struct_fields__[::-1], cls.__struct_defaults__[::-1], strict=False)
+            self.omitted = {name: d for name, d in defaults if type(d) in ATOMS or d == ()}
 
     def fields(self) -> dict[str, Default]:
         # structs.fields() would resolve the annotations, which fails for a local class.

@@ -76,8 +76,8 @@ _BUILT_IN_SHAPES = (tuple, frozenset, bytearray, Counter, OrderedDict, defaultdi
 _BUILT_INS = frozenset({*_BUILT_IN_SHAPES, *(codec.cls for codec in _BUILT_IN_CODECS)})
 
 
-def _full_name(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
+def _bare(name: str) -> str:
+    return name.partition("[")[0].rpartition(".")[2] + "".join(name.partition("[")[1:])
 
 
 def _pydantic_codecs() -> list[Codec[Any]]:
@@ -132,16 +132,24 @@ class Packer:
             )
         if how is None:
             return
-        # The bare name outlives a move to another module, so it is used unless it is taken.
-        names = [cls.__name__, _full_name(cls)]
-        free = [name for name in names if self._by_name.get(name, how).cls is cls]
-        self._by_name.update(dict.fromkeys(free, how))
-        if free:
-            self._entries[cls] = (free[0], how)
-        # Which of two namesakes comes first can change in a deploy, so neither uses the bare name.
-        first = self._by_name[cls.__name__]
-        if first.cls is not cls and first.cls not in _BUILT_INS:
-            self._entries[first.cls] = (_full_name(first.cls), first)
+        name = cls.__name__ if cls in _BUILT_INS else f"{cls.__module__}.{cls.__qualname__}"
+        if self._by_name.get(name, how).cls is cls:
+            self._by_name[name], self._entries[cls] = how, (name, how)
+
+    def lookup(self, name: str) -> Codec[Any] | Shape:
+        """The class that was stored as `name`, even if it has moved to another module since."""
+        if name not in self._by_name:
+            bare = _bare(name)
+            moved = [
+                how for known, how in self._by_name.items() if "." in known and _bare(known) == bare
+            ]
+            if len({how.cls for how in moved}) != 1:
+                raise Unstorable(
+                    f"it holds a {bare}, and the graph knows {'more than one' if moved else 'no'} "
+                    f"class of that name. List {name} in compile(types=[...])"
+                )
+            self._by_name[name] = moved[0]
+        return self._by_name[name]
 
     def view(self, value: Any) -> list[Any] | dict[str, Any] | None:
         """The top level of `value`'s packed form, with its parts unpacked. None if it is a leaf."""
@@ -155,6 +163,9 @@ class Packer:
             return value if is_plain else {TAG: "dict", "v": flatten(value)}
         name, how = self._entries.get(kind, _UNKNOWN)
         if isinstance(how, Shape) and kind is not frozenset:  # a set's order differs once loaded
+            if omitted := how.omitted:
+                parts = how.open(value).items()
+                return {TAG: name} | {k: v for k, v in parts if v is not omitted.get(k, _UNKNOWN)}
             return {TAG: name, **how.open(value)}
         return None
 
@@ -184,7 +195,7 @@ class Packer:
             try:
                 encoded = how.encode(value)
             except Exception as error:
-                raise Unstorable(f"its {name} could not be encoded: {error}") from error
+                raise Unstorable(f"its {_bare(name)} could not be encoded: {error}") from error
             return {TAG: name, "v": self.pack(encoded)}
         is_model = issubclass(kind, Enum) or shape_of(kind) is not None
         if is_model and self._open_ended:
@@ -205,7 +216,7 @@ class Unpacker:
     """Rebuilds packed values. A lenient one leaves what it cannot rebuild in its packed form."""
 
     def __init__(self, packer: Packer, *, lenient: bool = False) -> None:
-        self._by_name = packer._by_name
+        self._lookup = packer.lookup
         self._lenient = lenient
         self._fields: dict[Shape, dict[str, Callable[[], Any] | None] | None] = {}
         self.exact = True
@@ -231,22 +242,19 @@ class Unpacker:
                 return {TAG: name, **contents}
             if isinstance(error, Unstorable):
                 raise
-            raise Unstorable(f"its {name} cannot be rebuilt: {error}") from error
+            raise Unstorable(f"its {_bare(name)} cannot be rebuilt: {error}") from error
 
     def _build(self, name: str, contents: dict[str, Any]) -> Any:
-        how = self._by_name.get(name)
-        if how is None:
-            raise Unstorable(
-                f"it holds a {name}, and the graph knows no class of that name. "
-                f"List it in compile(types=[...])"
-            )
+        how = self._lookup(name)
         if isinstance(how, Codec):
             # A decoder may keep what it is given, and the log's own lists must not get out.
             return how.decode(thaw(contents["v"]))
         if how not in self._fields:
             self._fields[how] = how.fields()
         fields = self._fields[how]
-        if fields is not None and [*fields] != [*contents]:
+        if how.omitted:
+            contents = how.omitted | contents
+        if fields is not None and fields.keys() != contents.keys():
             self._adapt(name, how, fields, contents)
         return how.build(contents)
 
@@ -256,11 +264,13 @@ class Unpacker:
         """Fit the stored contents of a model to its class, which may have changed since."""
         for field in contents.keys() - fields.keys():
             if not shape.allows(field):
-                raise Unstorable(f"its {name} has the field {field!r}, which the class has lost")
+                raise Unstorable(
+                    f"its {_bare(name)} has the field {field!r}, which the class has lost"
+                )
         for field in fields.keys() - contents.keys():
             if fields[field] is None:
-                raise Unstorable(f"its {name} lacks the field {field!r}, which has no default")
+                raise Unstorable(
+                    f"its {_bare(name)} lacks the field {field!r}, which has no default"
+                )
             contents[field] = fields[field]()
-            self.exact = False
-        if [key for key in contents if key in fields] != [*fields]:
             self.exact = False

@@ -5,7 +5,7 @@ So the search goes by identity first, and compares part by part only where that 
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import compress, count, islice, repeat
+from itertools import chain, compress, count, islice, repeat
 from operator import is_, is_not
 from typing import Any
 
@@ -19,7 +19,7 @@ from stepstream.channels.frozen import (
     shared_run,
 )
 from stepstream.channels.isolation import same, traits_of
-from stepstream.checkpoint.codec import Packer, is_clean
+from stepstream.checkpoint.codec import TAG, Packer, is_clean
 from stepstream.checkpoint.ops import (
     Edit,
     Extend,
@@ -52,7 +52,7 @@ def _is_tiny(value: Any) -> bool:
 class Delta:
     """Makes ops that may refer to `sources`, and to the items of those with at most `reach`."""
 
-    __slots__ = ("_items", "_packer", "_reach", "_sources", "_views", "_whole")
+    __slots__ = ("_items", "_packer", "_reach", "_sources", "_tagged", "_views", "_whole")
 
     def __init__(
         self, packer: Packer, sources: Mapping[Any, Any] | None = None, reach: float = float("inf")
@@ -62,6 +62,8 @@ class Delta:
         self._reach = reach
         self._whole = {id(value): name for name, value in self._sources.items()}
         self._items: dict[int, tuple[Source, Any]] | None = None
+        self._tagged: dict[Source, list[Any]] = {}
+        """The items of the sources that are tuples, or dicts with other keys than text."""
         self._views: list[Any] = []  # keeps alive the objects whose ids `_items` holds
 
     def between(self, old: Any, new: Any) -> Op:
@@ -74,7 +76,8 @@ class Delta:
         if self._sources:
             if id(new) in self._whole:
                 return Take(self._whole[id(new)])
-            if not _has_grown(old, new) and (found := self._find(new)):
+            found = None if _has_grown(old, new) else self._find(new)
+            if found and found[0] not in self._tagged:
                 return Take(*found)
         elif old is NOTHING:
             return Put(self._packer.pack(new))
@@ -94,6 +97,8 @@ class Delta:
             self._items = {}
             for name, source in reversed(list(self._sources.items())):
                 view = self._packer.view(source)
+                if isinstance(view, dict) and view.get(TAG) in ("dict", "tuple") and "v" in view:
+                    view = self._tagged[name] = view["v"]
                 if view is not None and len(view) <= self._reach:
                     self._views.append(view)
                     entries = view.items() if isinstance(view, dict) else enumerate(view)
@@ -113,16 +118,27 @@ class Delta:
 
     def _leaf(self, old: Any, new: Any) -> Op:
         pack = self._packer.pack
-        if isinstance(new, set | frozenset) and type(old) is type(new) and old:
+        if isinstance(new, set | frozenset) and type(old) is type(new):
+            if self._is_union(old, new):
+                return Members([], [], list(self._sources))
             # Only where equal members are sure to be alike: 1 == 1.0 == True.
             kinds = set(map(type, old)) | set(map(type, new))
             if kinds in ({str}, {int}, {bytes}):
                 add, drop = pack(list(new - old)), pack(list(old - new))
                 if len(add) + len(drop) < len(new) and (not drop or _all_bare(pack(list(old)))):
                     return Members(add, drop) if add or drop else _SAME
-            elif set(map(id, old)) <= set(map(id, new)) and not traits_of(new) & OPAQUE:
+            elif old and set(map(id, old)) <= set(map(id, new)) and not traits_of(new) & OPAQUE:
                 return Members(pack(list(new - old)))
         return Put(pack(new))
+
+    def _is_union(self, old: Any, new: Any) -> bool:
+        """Whether the set `new` has just the members of `old` and of the sources, each once."""
+        parts = [old, *self._sources.values()]
+        if len(parts) == 1 or any(type(part) is not type(new) for part in parts):
+            return False
+        members = list(chain.from_iterable(parts))
+        is_alike = len(members) == len(new) and set(map(id, members)) == set(map(id, new))
+        return is_alike and not traits_of(new) & OPAQUE
 
     def _dict(self, old: dict[str, Any], new: dict[str, Any]) -> Op:
         if old and len(old) <= 2 * len(new):
@@ -169,7 +185,7 @@ class Delta:
             elif not _is_tiny(item):
                 found = (None, positions[id(item)]) if id(item) in positions else self._find(item)
             source, index = found or (None, 0)
-            items = old if source is None else self._sources[source]
+            items = old if source is None else self._tagged.get(source, self._sources[source])
             if found and isinstance(index, int):
                 run = _run_length(items, index, new, at)
                 _add_span(pieces, Span(index, index + run, source))

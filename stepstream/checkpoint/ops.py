@@ -40,7 +40,7 @@ class Text(_Op, tag=3):
 
 
 class Span(_Op, tag=4):
-    """Some items of a list: of a source, or of the old value if `source` is None."""
+    """Some items of a list: of a source or its "v" entry, or with no `source`, of the old value."""
 
     start: int
     stop: int
@@ -89,10 +89,11 @@ class Pick(_Op, tag=10):
 
 
 class Members(_Op, tag=11):
-    """The old set, with the packed members in `drop` removed and those in `add` added."""
+    """The old set, with the packed members in `drop` removed and `add` and `sources` added."""
 
     add: list[Any]
     drop: list[Any] = []
+    sources: list[Source] = []
 
 
 Op = Put | Same | Take | Text | Splice | Extend | Patch | Pick | Members
@@ -117,7 +118,8 @@ def evaluate(op: Op, old: Any, sources: Packed) -> Any:
         case Members():
             dropped = set(op.drop)
             kept = [member for member in old["v"] if member not in dropped] if dropped else old["v"]
-            return {**old, "v": kept + op.add}
+            taken = (member for source in op.sources for member in sources[source]["v"])
+            return {**old, "v": [*kept, *op.add, *taken]}
     before = old if isinstance(old, dict) else {}
     made = {key: evaluate(inner, before.get(key), sources) for key, inner in op.ops.items()}
     if isinstance(op, Pick):
@@ -132,9 +134,8 @@ def items_of(pieces: list[Piece], old: Any, sources: Packed) -> list[Any]:
     items: list[Any] = []
     for piece in pieces:
         if type(piece) is Span:
-            items += (old if piece.source is None else sources[piece.source])[
-                piece.start : piece.stop
-            ]
+            whole = old if piece.source is None else sources[piece.source]
+            items += (whole["v"] if type(whole) is dict else whole)[piece.start : piece.stop]
         elif type(piece) is Items:
             items += piece.values
         elif type(piece) is Edit:

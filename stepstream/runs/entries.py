@@ -11,7 +11,7 @@ from msgspec import Struct, json, msgpack
 from msgspec.structs import replace
 
 from stepstream.channels.checks import NOTHING
-from stepstream.checkpoint.codec import Packer, is_clean
+from stepstream.checkpoint.codec import TAG, Packer, is_clean
 from stepstream.checkpoint.delta import Delta
 from stepstream.checkpoint.ops import Op, Put, evaluate
 from stepstream.modes.json import fields_in_json, to_json
@@ -78,7 +78,7 @@ class _JsonPacker(Packer):
         if type(value) in (list, tuple):
             return value if isinstance(value, list) else list(value)
         if type(value) == dict:  # noqa: E721 - a frozen dict's class equals dict
-            is_plain = set(map(type, value)) <= {str} and is_clean("".join(value))
+            is_plain = set(map(type, value)) <= {str} and TAG not in value and is_clean("".join(value))
             return value if is_plain else None
         config = getattr(value, "__struct_config__", None)
         return (
