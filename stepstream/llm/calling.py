@@ -5,10 +5,12 @@ from typing import Any
 
 from msgspec import DecodeError, Struct, json, structs
 
-from stepstream.base.control import Command
+from stepstream.base.control import Command, Send
+from stepstream.channels.checks import NOTHING
 from stepstream.channels.hints import describe_value
 from stepstream.channels.reducers import Overwrite
-from stepstream.engine.attempt import current_attempt
+from stepstream.engine.attempt import Handoff, current_attempt
+from stepstream.engine.plan import Outcome
 from stepstream.engine.runtime import Runtime
 from stepstream.errors import (
     GraphError,
@@ -91,7 +93,10 @@ class ToolNode:
         return await ask_approval(rt, tool, call, arguments)
 
     async def _run(self, call: ToolCall) -> Any:
-        return await self._find(call).call(_parse(call))
+        try:
+            return await self._find(call).call(_parse(call))
+        except Handoff as handoff:  # which would end this task with its call unanswered
+            return _as_command(handoff.outcome)
 
     def _find(self, call: ToolCall) -> Tool:
         if call.name not in self._tools:
@@ -111,6 +116,17 @@ def _parse(call: ToolCall) -> dict[str, Any]:
     if not isinstance(arguments, dict):
         raise ToolError(f"Bad arguments for {call.name}: they must be one JSON object")
     return arguments
+
+
+def _as_command(outcome: Outcome) -> Command[str]:
+    """What a graph that the tool called has sent up with `Command(parent=True)`."""
+    goto = [
+        task.node.name if task.arg is NOTHING else Send(task.node.name, task.arg, task.key)
+        for task in outcome.goto
+    ]
+    return Command(
+        update=outcome.update, goto=goto, follow_edges=outcome.follow_edges, pause=outcome.pause
+    )
 
 
 def _stops_the_run(error: BaseException) -> bool:

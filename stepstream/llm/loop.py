@@ -16,6 +16,7 @@ from stepstream.base.control import END, START, Command, Send
 from stepstream.channels.hints import Scope, describe_value, reachable_classes
 from stepstream.channels.schema import Schema
 from stepstream.engine.builder import StateGraph
+from stepstream.engine.retry import Retry
 from stepstream.engine.signatures import is_async
 from stepstream.errors import GraphError, did_you_mean
 from stepstream.llm.calling import AroundTool, ToolNode
@@ -104,7 +105,8 @@ def agent(
     )
     graph = StateGraph(state, input=input)
     graph.add_node("model", model_node, goes_to=["tool", END])
-    graph.add_node("tool", tool_node, on_failure=tool_node.timed_out)
+    # Never retried: a call that timed out may have had its effect, so the model is told instead.
+    graph.add_node("tool", tool_node, retry=Retry(attempts=1), on_failure=tool_node.timed_out)
     return graph.add_edge(START, "model").add_edge("tool", "model")
 
 

@@ -1,16 +1,32 @@
 """What a function's signature and docstring tell a model, and the way back from its JSON."""
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import partial
 from inspect import Parameter
-from typing import Any
+from typing import Any, get_args
 
 from stepstream.channels.convert import from_json, json_schema
-from stepstream.channels.hints import Scope, describe, describe_value, innermost, resolve, unwrap
-from stepstream.engine.runtime import get_runtime
-from stepstream.engine.signatures import _names_runtime
+from stepstream.channels.hints import (
+    Scope,
+    describe,
+    describe_value,
+    innermost,
+    members,
+    resolve,
+    unwrap,
+)
+from stepstream.engine.runtime import Runtime, get_runtime
 from stepstream.errors import GraphError, did_you_mean, missing_extra
+
+# The entries for parameters, in Google, NumPy and reST style. They move into the schema.
+_ENTRIES = re.compile(
+    r"""^(?:Args|Arguments|Parameters|Params):[ ]*(?:\n+[ ]+.*)+\n*
+      | ^Parameters\n-+(?:\n.+|\n+[ ]+.*)+\n*
+      | ^[:@](?:param|type)[ ].*(?:\n[ ]+.*)*\n*""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 class Parameters:
@@ -31,7 +47,7 @@ class Parameters:
             "additionalProperties": False,
         }
         for name, parameter in self._signature.parameters.items():
-            if _names_runtime(parameter.annotation):
+            if _is_runtime(parameter.annotation, function, scope):
                 self._runtimes.append(name)
             elif name not in fixed:  # what a partial has fixed, a key say, is not the model's
                 self._add(parameter, scope, notes.get(name))
@@ -39,7 +55,7 @@ class Parameters:
     def _add(self, parameter: Parameter, scope: Scope, note: str | None) -> None:
         name, who = parameter.name, f"Parameter {parameter.name!r} of tool {self.name!r}"
         hint = self._hints[name] = _hint_of(parameter, self._function, scope, who)
-        schema = json_schema(hint)
+        schema = _schema_of(hint)
         if schema is None:
             raise GraphError(
                 f"{who} is a {describe(hint)}, which a model cannot write as JSON. Fix its value "
@@ -95,6 +111,27 @@ def _without_partials(function: Any) -> tuple[Any, set[str]]:
     return function, fixed
 
 
+def _is_runtime(annotation: Any, function: Any, scope: Scope) -> bool:
+    hint = resolve(annotation, function, scope)
+    if hint is Any:  # perhaps text, whose import only a type checker sees
+        return str(annotation).rpartition(".")[2] == "Runtime"
+    return Runtime in members(unwrap(hint)[0])
+
+
+def _schema_of(hint: Any) -> dict[str, Any] | None:
+    if not _is_pydantics(hint):
+        return json_schema(hint)
+    from pydantic import TypeAdapter  # msgspec would pass over its bounds and descriptions
+
+    return TypeAdapter(hint).json_schema()
+
+
+def _is_pydantics(value: Any) -> bool:
+    """Whether `value` is a `Field(...)` or a bound of pydantic's, or an annotation with one."""
+    is_mark = type(value).__module__ in ("pydantic.fields", "pydantic.types", "annotated_types")
+    return is_mark or any(map(_is_pydantics, get_args(value)))
+
+
 def _hint_of(parameter: Parameter, function: Any, scope: Scope, who: str) -> Any:
     annotation = parameter.annotation
     if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
@@ -104,6 +141,8 @@ def _hint_of(parameter: Parameter, function: Any, scope: Scope, who: str) -> Any
         )
     if annotation is Parameter.empty:
         raise GraphError(f"{who} has no type. Annotate it, as in `{parameter.name}: str`.")
+    if _is_pydantics(parameter.default):
+        raise GraphError(f"{who} has a Field as its default. Write Annotated[type, Field(...)].")
     hint = resolve(annotation, function, scope)
     if hint is Any and str(annotation).rpartition(".")[2] != "Any":
         raise GraphError(
@@ -122,6 +161,6 @@ def _read_docstring(function: Any) -> tuple[str, dict[str, str]]:
         from docstring_parser import parse
     except ImportError:
         raise missing_extra("Reading a tool's docstring", "llm") from None
-    parsed = parse(text)
-    notes = {param.arg_name: param.description for param in parsed.params if param.description}
-    return (parsed.description or "").strip(), notes
+    notes = {param.arg_name: param.description for param in parse(text).params if param.description}
+    # Not the parser's own description, which ends at the first section and would lose a warning.
+    return (_ENTRIES.sub("", text) if notes else text).strip(), notes

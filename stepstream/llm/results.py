@@ -66,16 +66,14 @@ def mended(messages: Sequence[Message]) -> tuple[Sequence[Message], list[Message
 
     Each call is followed by its result, in the order of the calls. One that has none gets a
     "cancelled" result. The write moves messages by removing and appending them: an `Overwrite`
-    would also replace what the graph above has, when the agent is a subgraph.
+    would also replace what the graph above has, when the agent is a subgraph. The calling message
+    moves too, so that no write of a parallel task can come between it and its results.
     """
     start = _first_fault(messages)
     if start is None:
         return messages, []
     tail = list(_in_order(messages[start:]))
-    whole = [*messages[:start], *tail]
-    while start < len(messages) and whole[start] is messages[start]:
-        start += 1
-    return whole, [*(Remove(message.id) for message in messages[start:]), *whole[start:]]
+    return [*messages[:start], *tail], [*(Remove(moved.id) for moved in messages[start:]), *tail]
 
 
 def _first_fault(messages: Sequence[Message]) -> int | None:
