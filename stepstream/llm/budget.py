@@ -1,14 +1,13 @@
 """`Budget`: a limit on the tokens that the model calls within a block may spend."""
 
-import sys
 import threading
 from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cached_property
-from importlib import import_module
 from typing import Any, Self
 from weakref import WeakSet
 
+from stepstream.base.adapters import adapters
 from stepstream.errors import StepstreamError
 from stepstream.llm.messages import Message, Usage
 from stepstream.llm.tokenizer import vocabularies
@@ -55,8 +54,7 @@ class Budget:
         return f"<Budget: {self.spent:,} of {self.tokens:,} tokens spent>"
 
     def __enter__(self) -> Self:
-        if "langchain_core.messages.base" in sys.modules:  # its models count outside a graph too
-            import_module("stepstream.llm.langchain")
+        adapters()  # so that LangChain's models count outside a graph too
         _entered.set((*_entered.get(), self))
         return self
 

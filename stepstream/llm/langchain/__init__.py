@@ -13,7 +13,7 @@ if find_spec("langchain_core") is None:
 
 from stepstream.llm.langchain.callbacks import install
 from stepstream.llm.langchain.convert import from_langchain, to_langchain
-from stepstream.llm.langchain.field import LangChainMessages, stored_types
+from stepstream.llm.langchain.field import LangChainMessages, reducer_for, stored_types
 from stepstream.llm.langchain.model import as_model
 from stepstream.llm.langchain.tool import as_tool
 
@@ -22,6 +22,7 @@ __all__ = [
     "as_model",
     "as_tool",
     "from_langchain",
+    "reducer_for",
     "stored_types",
     "to_langchain",
 ]

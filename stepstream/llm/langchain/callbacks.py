@@ -4,6 +4,7 @@ LangChain asks each of its configure hooks for a handler whenever a model is cal
 none outside a node and a budget, so LangChain behaves there as if stepstream were not installed.
 """
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 from uuid import UUID
@@ -36,6 +37,21 @@ class _Call:
         self.meter = meter
         self.relay = relay
         self._said: list[str] = []
+        self._task: asyncio.Task[Any] | None = None
+
+    def follow_task(self) -> None:
+        """Fail if this task is cancelled. Under an anyio cancel scope LangChain reports nothing."""
+        if self._task is None and (task := asyncio.current_task()) is not None:
+            self._task = task
+            task.add_done_callback(self._task_ended)
+
+    def _task_ended(self, task: "asyncio.Task[Any]") -> None:
+        if task.cancelled():
+            self.fail()
+
+    def _leave_task(self) -> None:
+        if self._task is not None:
+            self._task.remove_done_callback(self._task_ended)
 
     def hear(self, message: BaseMessage) -> list[MessageChunk]:
         if self.meter is not None:
@@ -43,11 +59,13 @@ class _Call:
         return [] if self.relay is None or self.relay.is_orphan else self.relay.chunks_of(message)
 
     def end(self, reply: BaseMessage) -> list[MessageChunk]:
+        self._leave_task()
         if self.meter is not None:
             self.meter.charge(from_langchain(reply))
         return [] if self.relay is None or self.relay.is_orphan else self.relay.last_chunks(reply)
 
     def fail(self) -> None:
+        self._leave_task()
         if self.meter is not None:
             if self._said:  # a provider bills a reply that it began
                 self.meter.charge(Message("assistant", "".join(self._said)))
@@ -82,11 +100,11 @@ class _Handler(BaseCallbackHandler):
         return awaited if self._is_awaited and running_loop() is not None else plain
 
     @property
-    def on_llm_new_token(self) -> Callable[..., Any]:  # type: ignore[override]
+    def on_llm_new_token(self) -> Callable[..., Any]:
         return self._pick(self._token_awaited, self._token)
 
     @property
-    def on_llm_end(self) -> Callable[..., Any]:  # type: ignore[override]
+    def on_llm_end(self) -> Callable[..., Any]:
         return self._pick(self._end_awaited, self._end)
 
     def on_chat_model_start(
@@ -118,9 +136,10 @@ class _Handler(BaseCallbackHandler):
     async def _token_awaited(
         self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any
     ) -> None:
-        call = self._calls.get(run_id)
-        if call and (chunks := call.hear(_message_in(token, chunk))) and call.relay:
-            await call.relay.send(chunks)
+        if call := self._calls.get(run_id):
+            call.follow_task()
+            if (chunks := call.hear(_message_in(token, chunk))) and call.relay:
+                await call.relay.send(chunks)
 
     def _finish(self, response: LLMResult, run_id: UUID) -> tuple[Relay | None, list[MessageChunk]]:
         call = self._calls.pop(run_id, None)
@@ -150,7 +169,7 @@ class _Handler(BaseCallbackHandler):
 
 def _message_in(token: Any, chunk: Any) -> BaseMessage:
     message: BaseMessage | None = getattr(chunk, "message", None)
-    return AIMessageChunk(token, id=None) if message is None else message
+    return AIMessageChunk(content=token, id=None) if message is None else message
 
 
 class _StreamingHandler(_Handler):

@@ -1,5 +1,6 @@
 """LangChain's messages in a state."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ from langchain_core import messages as lc
 
 from stepstream.channels.frozen import FrozenList, seal_list
 from stepstream.channels.hints import describe_value
+from stepstream.channels.reducers import Reducer
 from stepstream.llm.conversation import AddMessages, Remove
 from stepstream.llm.langchain.convert import to_langchain
 from stepstream.llm.messages import Message, new_id
@@ -21,7 +23,7 @@ def stored_types() -> list[type]:
     return [*dict.fromkeys([*own, lc.ChatMessage, lc.FunctionMessage, *_family(lc.BaseMessage)])]
 
 
-def _family(cls: type) -> Iterator[type]:
+def _family(cls: type[Any]) -> Iterator[type]:
     yield cls
     for child in cls.__subclasses__():
         yield from _family(child)
@@ -69,4 +71,10 @@ class AddLangChainMessages(AddMessages):
 
 
 LangChainMessages = Annotated[list[lc.BaseMessage], AddLangChainMessages()]
-"""A conversation of LangChain messages. Cap it with `Annotated[LangChainMessages, keep_last(n)]`."""
+"""A conversation of LangChain messages. `Annotated[LangChainMessages, keep_last(n)]` caps it."""
+
+
+def reducer_for(function: object) -> Reducer | None:
+    """Our reducer in place of LangGraph's `add_messages`, which would need the history copied."""
+    theirs = getattr(sys.modules.get("langgraph.graph.message"), "add_messages", None)
+    return AddLangChainMessages() if theirs is not None and function is theirs else None

@@ -46,9 +46,23 @@ class _LangChainModel(ChatModel):
         feed = partial(_feed, reply, request.output is not None)
         is_native = isinstance(current_loop(), AsyncioLoop)
         whole = await (pump(feed) if is_native else _from_bridge(pump, feed))
+        if self._is_cut_short(whole):
+            raise ModelError(
+                f"The reply of the model {self.name!r} ended with no finish reason, so it was "
+                "cut short. If its server never sends one, set require_finish_signal=False."
+            )
         reply.usage = convert.usage_of(whole)
         reply.finish_reason = convert.finish_reason_of(whole)
         reply.provider_data = convert.provider_data_of(whole)
+
+    def _is_cut_short(self, reply: BaseMessage) -> bool:
+        """`ChatOpenAI` checks this itself only if its server is OpenAI's own."""
+        metadata = reply.response_metadata
+        return (
+            metadata.get("model_provider") == "openai"
+            and not (metadata.get("finish_reason") or metadata.get("status"))
+            and getattr(self._model, "require_finish_signal", None) is not False
+        )
 
     def _bound(self, request: Request) -> Any:
         # `bind_tools` starts again from the bare model, and would drop what the user has bound.
@@ -87,7 +101,8 @@ class _LangChainModel(ChatModel):
             if hasattr(value, "get_secret_value") and value.get_secret_value():
                 text = text.replace(value.get_secret_value(), "***")
         status = getattr(error, "status_code", None)
-        if isinstance(error, exceptions.ContextOverflowError):
+        is_too_long = getattr(error, "code", None) == "context_length_exceeded"
+        if is_too_long or isinstance(error, exceptions.ContextOverflowError):
             return ContextOverflowError(text, status=status)
         if not isinstance(status, int):
             is_passing = getattr(error, "is_retryable", False) or is_transient(error)

@@ -54,10 +54,11 @@ class Relay:
 
     async def send(self, chunks: Iterable[MessageChunk]) -> None:
         """Send `chunks` from any event loop, waiting for room."""
-        if not self._is_on_loop():
-            return await to_thread(current_loop(), self.send_blocking, chunks)
-        for chunk in chunks:
-            await Runtime(self._attempt).emit(chunk)
+        if self._is_on_loop():
+            for chunk in chunks:
+                await Runtime(self._attempt).emit(chunk)
+        else:
+            await to_thread(current_loop(), self.send_blocking, chunks)
 
     def send_blocking(self, chunks: Iterable[MessageChunk]) -> None:
         """Send `chunks` from plain code, waiting for room unless that would stop the reader."""
