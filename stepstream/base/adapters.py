@@ -8,6 +8,6 @@ _ADAPTERS = {"langchain_core.messages.base": "stepstream.llm.langchain"}
 
 
 def adapters() -> list[ModuleType]:
-    """Importing an adapter sets it up. Each has `stored_types()`, for the classes it can store."""
+    """Importing an adapter sets it up. Each has `stored_types()` and `reducer_for(function)`."""
     loaded = sys.modules
     return [import_module(adapter) for library, adapter in _ADAPTERS.items() if library in loaded]

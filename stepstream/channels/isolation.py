@@ -146,21 +146,40 @@ def same(a: Any, b: Any) -> bool:
     """Whether two values are alike in every part and type. `==` would take 1 for True."""
     if a is b:
         return True
-    kind = type(a)
-    if kind != type(b):  # noqa: E721 - a frozen container's class equals its base
+    kind, theirs = type(a), type(b)
+    if kind is not theirs and _plain(kind) is not _plain(theirs):
         return False
-    if kind in ATOMS:
+    if (kind := _plain(kind)) in ATOMS:
         return repr(a) == repr(b) if kind is float else bool(a == b)
-    if (shape := shape_of(kind)) is not None:
-        a, b = shape.open(a), shape.open(b)
-    if isinstance(a, dict):
-        return len(a) == len(b) and all(map(same, a, b)) and all(map(same, a.values(), b.values()))
-    if isinstance(a, list):
-        return len(a) == len(b) and all(map(same, a, b))
+    if kind is not dict and kind is not list and (shape := shape_of(kind)) is not None:
+        (a, b), kind = shape.comparable(a, b), dict
+    if kind is dict or kind is list:
+        if len(a) != len(b):
+            return False
+        return not a or (_all_same(a, b) and (kind is list or _all_same(a.values(), b.values())))
     if not isinstance(a, set) or a != b:
         return False
     twins = {member: member for member in b}
     return all(same(member, twins[member]) for member in a)
+
+
+def _plain(kind: type) -> type:
+    return (
+        dict
+        if kind is FrozenDict
+        else list
+        if kind is FrozenList
+        else set
+        if kind is FrozenSet
+        else kind
+    )
+
+
+def _all_same(ours: Iterable[Any], theirs: Iterable[Any]) -> bool:
+    for a, b in zip(ours, theirs, strict=False):  # noqa: SIM110 - a generator would cost double
+        if a is not b and not same(a, b):
+            return False
+    return True
 
 
 class Loan:
@@ -175,19 +194,18 @@ class Loan:
 
     def lend(self, value: Any, field: str = "") -> Any:
         """The frozen `value`, with a copy in place of each mutable model."""
+        shape = shape_of(type(value))
+        if shape is not None and shape.mutable:
+            copied = shape.map(value, thaw)
+            self._copies[id(copied)] = (copied, value, field)
+            return copied
         if not traits_of(value) & COPIED:
             return value
+        if shape is not None:
+            return shape.map(value, lambda part: self.lend(part, field))
         if isinstance(value, FrozenList):
             return seal_list([self.lend(item, field) for item in value], value.traits)
-        if isinstance(value, FrozenDict):
-            return seal_dict({k: self.lend(v, field) for k, v in value.items()}, value.traits)
-        shape = shape_of(type(value))
-        assert shape is not None
-        if not shape.mutable:
-            return shape.map(value, lambda part: self.lend(part, field))
-        copied = thaw(value)
-        self._copies[id(copied)] = (copied, value, field)
-        return copied
+        return seal_dict({k: self.lend(v, field) for k, v in value.items()}, value.traits)
 
     def original_of(self, value: Any) -> Any:
         """The original of `value`, if `value` is one of the copies and has not been changed."""

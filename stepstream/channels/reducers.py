@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from stepstream.base.adapters import adapters
 from stepstream.channels.frozen import FrozenDict, FrozenList, extended, seal_dict, seal_list
 from stepstream.channels.hints import describe_value
 from stepstream.channels.isolation import Loan, freeze, traits_of_all
@@ -154,6 +155,9 @@ def as_reducer(function: Callable[[Any, Any], Any], inner: object = None) -> Red
         return inner.capped(function.most) or function
     if isinstance(function, Reducer):
         return function
+    for adapter in adapters():
+        if (quicker := adapter.reducer_for(function)) is not None:
+            return quicker  # type: ignore[no-any-return]
     if function in (operator.add, operator.iadd, operator.concat, operator.iconcat):
         return _Add(function)
     if function in (operator.or_, operator.ior):

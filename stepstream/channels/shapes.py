@@ -64,6 +64,10 @@ class Shape:
         unchanged = not self.mutable and all(map(is_, before.values(), after.values()))
         return value if unchanged else self.build(after)
 
+    def comparable(self, a: Any, b: Any) -> tuple[Contents, Contents]:
+        """Contents that are alike if and only if the two values are."""
+        return self.open(a), self.open(b)
+
 
 def _constant(value: Any) -> Callable[[], Any]:
     return lambda: value
@@ -188,6 +192,35 @@ class _Pydantic(Shape):
         assign(value, "__pydantic_private__", fields.pop("$private", None))
         assign(value, "__dict__", fields)
         return value
+
+    # Chat histories hold thousands of these models, and each task copies and compares them all.
+    # For a model that is only its fields, what follows saves `open` and `build` half their time.
+
+    def _is_bare(self, value: Any) -> bool:
+        return not (self._caches or value.__pydantic_extra__) and value.__pydantic_private__ is None
+
+    def parts(self, value: Any) -> Collection[Any]:
+        return value.__dict__.values() if self._is_bare(value) else super().parts(value)
+
+    def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
+        if not self.mutable or not self._is_bare(value):
+            return super().map(value, convert)
+        fields = value.__dict__.copy()
+        for name, part in fields.items():
+            if part is not None and type(part) is not str:
+                fields[name] = convert(part)
+        copied, assign = object.__new__(self.cls), object.__setattr__
+        assign(copied, "__dict__", fields)
+        assign(copied, "__pydantic_fields_set__", value.__pydantic_fields_set__.copy())
+        assign(copied, "__pydantic_extra__", {} if self._takes_extra else None)
+        assign(copied, "__pydantic_private__", None)
+        return copied
+
+    def comparable(self, a: Any, b: Any) -> tuple[Contents, Contents]:
+        same_set = a.__pydantic_fields_set__ == b.__pydantic_fields_set__
+        if same_set and self._is_bare(a) and self._is_bare(b):
+            return a.__dict__, b.__dict__
+        return super().comparable(a, b)
 
 
 class _NamedTuple(Shape):

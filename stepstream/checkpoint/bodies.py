@@ -80,7 +80,7 @@ class Void(Entry):
 
 
 class Question(Entry):
-    """An interrupt. `about` packs its key, value, node, namespace and schema."""
+    """An interrupt. `about` packs its key, node, namespace, schema and value."""
 
     id: str
     address: Address

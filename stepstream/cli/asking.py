@@ -51,9 +51,16 @@ async def _read_line() -> str:
     return line.removesuffix("\n")
 
 
+def _takes_yes_or_no(schema: dict[str, Any]) -> bool:
+    types = [member.get("type") for member in schema.get("anyOf", [schema])]
+    return "boolean" in types and "string" not in types
+
+
 def _hint(schema: dict[str, Any]) -> str:
     if choices := schema.get("enum"):
         return "one of " + ", ".join(map(json_text, choices))
+    if _takes_yes_or_no(schema) and "anyOf" in schema:
+        return "y/n, or JSON"
     if not schema:
         return "JSON or text"
     return _HINTS.get(str(schema.get("type")), f"JSON that fits {clipped(json_text(schema), 400)}")
@@ -63,7 +70,7 @@ def _meaning(typed: str, schema: dict[str, Any]) -> Any:
     choices: Sequence[Any] = schema.get("enum", ())
     if schema.get("type") == "string" or typed in choices:
         return typed
-    if schema.get("type") == "boolean" and typed.strip().lower() in _YES_OR_NO:
+    if _takes_yes_or_no(schema) and typed.strip().lower() in _YES_OR_NO:
         return _YES_OR_NO[typed.strip().lower()]
     try:
         return parse_json(typed)
