@@ -12,10 +12,11 @@ from stepstream.channels.reducers import Reducer, RefusedWrite
 from stepstream.llm.messages import Message, one_or_many, to_message
 
 
-class Remove(Struct, frozen=True):
+class Remove(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """In an update to a `Messages` field, removes the message with this id."""
 
     id: str
+    missing_ok: bool = False
 
 
 class AddMessages(Reducer):
@@ -92,7 +93,7 @@ def _edited(old: Sequence[Any], writes: Sequence[Any]) -> list[Any]:
             elif item.id in places:
                 slots[places.pop(item.id)] = None
                 removed.add(item.id)
-            elif item.id not in removed:
+            elif item.id not in removed and not item.missing_ok:
                 raise RefusedWrite(index, f"it has no message with the id {item.id!r} to remove")
     return [message for message in slots if message is not None]
 

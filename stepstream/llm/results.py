@@ -73,7 +73,9 @@ def mended(messages: Sequence[Message]) -> tuple[Sequence[Message], list[Message
     if start is None:
         return messages, []
     tail = list(_in_order(messages[start:]))
-    return [*messages[:start], *tail], [*(Remove(moved.id) for moved in messages[start:]), *tail]
+    # The graph above lacks the messages that it gave the agent in a `Send`.
+    removals = [Remove(moved.id, missing_ok=True) for moved in messages[start:]]
+    return [*messages[:start], *tail], [*removals, *tail]
 
 
 def _first_fault(messages: Sequence[Message]) -> int | None:

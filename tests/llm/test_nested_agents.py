@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from stepstream import START, Command, StateGraph
+from stepstream import START, Command, Send, StateGraph
 from stepstream.llm import AgentState, FakeModel, Message, ToolCall, agent
 from tests.llm.agents import ASK, add, answer, call, outline, results
 
@@ -33,6 +33,14 @@ async def test_as_a_node_it_mends_its_parents_messages_and_spares_a_siblings():
     lines = outline((await graph.compile().invoke({"messages": history})).state.messages)
     mended = ["assistant: add()", "add: cancelled", "user: Hello?"]
     assert lines == ["user: Aside.", *mended, "assistant: Done."]
+
+
+async def test_it_mends_a_conversation_that_only_a_send_gave_it():
+    history = [Message("assistant", tool_calls=(ToolCall("c", "add"),)), "Hello?"]
+    graph = StateGraph(AgentState).add_node("helper", agent(FakeModel(["Done."])).compile())
+    graph.add_conditional_edges(START, lambda state: Send("helper", {"messages": history}))
+    lines = outline((await graph.compile().invoke({})).state.messages)
+    assert lines == ["assistant: add()", "add: cancelled", "user: Hello?", "assistant: Done."]
 
 
 def hand_over():
