@@ -13,6 +13,7 @@ graph, which is not timed, and returns an async function that runs it once.
     events(parts)             run(): a node emits `range(parts)`; return the sum of what was read
     chat(reply, store)        run(thread, message): add it and `reply(it)`; return all messages
     one_node(work)            run(value): return `await work(value)`, computed by the only node
+    tokens(url)               run(): a node calls the model at `url`; return the text of each chunk
 
 A store commits each step before the next one starts, SQLite with WAL and `synchronous=FULL`.
 """

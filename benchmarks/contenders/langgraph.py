@@ -119,6 +119,23 @@ def one_node(work):
     return run
 
 
+def tokens(url):
+    from langchain_openai import ChatOpenAI
+
+    model = ChatOpenAI(model="gpt-4o-mini", base_url=url, api_key="none")
+
+    async def talk(state: Count):
+        await model.ainvoke("hi")
+
+    app = _single(Count, talk)
+
+    async def run():
+        parts = app.astream({"count": 0}, stream_mode="messages")
+        return [chunk.content async for chunk, _ in parts if chunk.content]
+
+    return run
+
+
 def _cycle(step, steps, store):
     async def route(state: Count):
         return "step" if state["count"] < steps else END

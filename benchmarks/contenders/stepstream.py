@@ -102,6 +102,27 @@ def one_node(work):
     return run
 
 
+def tokens(url, via="direct"):
+    app = talker(url, via)
+
+    async def run():
+        parts = app.stream({"count": 0}, modes="messages")
+        return [text async for part in parts if (text := part.data.text)]
+
+    return run
+
+
+def talker(url, via="direct"):
+    from stepstream.llm import Model
+
+    model = Model("openai/gpt-4o-mini", api_base=url, api_key="none", via=via)
+
+    async def talk(state: Count):
+        await model.chat("hi")
+
+    return _single(Count, talk)
+
+
 def counter(steps, store):
     """The compiled graph of `loop`, which the workloads without peers drive for themselves."""
 

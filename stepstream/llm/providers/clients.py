@@ -1,6 +1,10 @@
 """One HTTP client for each event loop, closed when that loop ends."""
 
+import asyncio
+import atexit
+import os
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -38,5 +42,18 @@ async def _close_with_loop(token: Any, client: httpx2.AsyncClient) -> AsyncGener
 def _forget_closed_loops() -> None:
     """An asyncio loop that is closed by hand closes no generators."""
     for token in list(_clients):
-        if hasattr(token, "is_closed") and token.is_closed():
+        if isinstance(token, asyncio.AbstractEventLoop) and token.is_closed():
             _clients.pop(token, None)
+
+
+@atexit.register
+def _close_on_running_loops() -> None:
+    """The loop behind `model.sync` never ends, and its open sockets would warn at exit."""
+    for token, (client, _) in list(_clients.items()):
+        if isinstance(token, asyncio.AbstractEventLoop) and token.is_running():
+            with suppress(TimeoutError, RuntimeError):
+                asyncio.run_coroutine_threadsafe(client.aclose(), token).result(timeout=1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_clients.clear)

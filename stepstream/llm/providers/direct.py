@@ -1,8 +1,8 @@
 """Reads an OpenAI-compatible endpoint over HTTP, for a fraction of litellm's cost per token."""
 
 import json
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from math import inf
 from time import monotonic
 from typing import Any, cast
@@ -23,7 +23,7 @@ _DRAIN_SECONDS = 0.25
 _MOST_ERROR_BYTES = 64 * 1024
 _decode = msgspec.json.Decoder(Event).decode
 
-Chunks = AsyncGenerator[bytes]
+Chunks = AsyncIterator[bytes]
 
 
 async def stream(
@@ -39,8 +39,10 @@ async def stream(
         raise ValueError("extra_headers has a name or value that HTTP does not allow.") from None
     except httpx2.RequestError as error:
         raise Failure("could not be reached", _describe(error)) from None
+    is_encoded = "content-encoding" in response.headers
+    chunks = response.aiter_bytes() if is_encoded else aiter(cast(Chunks, response.stream))
     try:
-        await _read(response, idle, completion)
+        await _read(response, chunks, idle, completion)
     except httpx2.RequestError as error:
         if completion.is_whole:
             return  # only the usage was still to come
@@ -50,6 +52,9 @@ async def stream(
     finally:
         with anyio.CancelScope(shield=True):
             await response.aclose()
+            # Closing `chunks` would leave one of httpx2's inner generators for trio to warn about.
+            # Reading on until it meets the closed socket ends them all.
+            await _drain(chunks)
 
 
 def _request(endpoint: Endpoint, body: Mapping[str, Any], idle: float | None) -> httpx2.Request:
@@ -81,19 +86,16 @@ def _encode(fields: Mapping[str, Any]) -> bytes:
         return json.dumps(fields).encode()
 
 
-async def _read(response: httpx2.Response, idle: float | None, completion: Completion) -> None:
-    is_encoded = "content-encoding" in response.headers
-    chunks = cast(Chunks, response.aiter_bytes() if is_encoded else response.aiter_raw())
-    async with aclosing(chunks):
-        if not response.is_success:
-            raise refused(response.status_code, response.headers, await _start_of(chunks))
-        if "json" in (kind := response.headers.get("content-type", "")) or "html" in kind:
-            start = (await _start_of(chunks)).decode(errors="replace")
-            what = "did not answer with a stream, so check its api_base"
-            raise Failure(what, start, retryable=False)
-        await _read_events(chunks, idle, completion)
-        with anyio.move_on_after(_DRAIN_SECONDS):  # only a response read to its end is reused
-            await anext(chunks, None)
+async def _read(
+    response: httpx2.Response, chunks: Chunks, idle: float | None, completion: Completion
+) -> None:
+    if not response.is_success:
+        raise refused(response.status_code, response.headers, await _start_of(chunks))
+    if "json" in (kind := response.headers.get("content-type", "")) or "html" in kind:
+        start = (await _start_of(chunks)).decode(errors="replace")
+        raise Failure("did not answer with a stream, so check its api_base", start, retryable=False)
+    await _read_events(chunks, idle, completion)
+    await _drain(chunks)  # a connection is reused only if its response was read to the end
 
 
 async def _read_events(chunks: Chunks, idle: float | None, completion: Completion) -> None:
@@ -120,6 +122,12 @@ async def _start_of(chunks: Chunks) -> bytes:
         while len(body) < _MOST_ERROR_BYTES and (chunk := await anext(chunks, None)) is not None:
             body += chunk
     return body
+
+
+async def _drain(chunks: Chunks) -> None:
+    with anyio.move_on_after(_DRAIN_SECONDS), suppress(httpx2.RequestError):
+        async for _ in chunks:
+            pass
 
 
 def _describe(error: Exception) -> str:

@@ -79,7 +79,7 @@ class Endpoint:
 
     @property
     def trusts_environment(self) -> bool:
-        """Whether the address is the one that the provider's key in the environment is meant for."""
+        """Whether this is the address that the provider's key in the environment is meant for."""
         if self.api_base is None or self.prefix.startswith(_SELF_ADDRESSED):
             return True
         if (known := self._known) is None:

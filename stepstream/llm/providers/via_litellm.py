@@ -89,12 +89,21 @@ def _arguments(endpoint: Endpoint) -> dict[str, Any]:
         own = litellm.get_llm_provider(endpoint.name)[2]
         key = own or os.environ.get(f"{endpoint.prefix.upper()}_API_KEY") or _NO_KEY
     return {
+        **({"client": _anthropic_client()} if endpoint.prefix == "anthropic" else {}),
         "model": endpoint.name,
         "api_base": endpoint.api_base,
         "api_key": key,
         "max_retries": 0,
         "timeout": _NO_TIMEOUT,
     }
+
+
+@cache
+def _anthropic_client() -> Any:
+    """litellm's own follows a redirect to another host, and takes Anthropic's key header along."""
+    from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
+
+    return AsyncHTTPHandler(follow_redirects=False)
 
 
 class _Watchdog:
