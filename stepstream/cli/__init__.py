@@ -11,6 +11,7 @@ from stepstream.cli.exits import Exit, reporting
 # Each is `command` in the module of its name. The summaries are here so that --help imports none.
 COMMANDS = {
     "run": "Run a graph, and stream what happens.",
+    "serve": "Serve graphs over HTTP.",
     "draw": "Print a graph as a Mermaid flowchart.",
     "threads": "List, inspect, fork, prune and delete a store's threads.",
     "replicate": "Copy one store's changes to another.",

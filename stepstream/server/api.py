@@ -1,0 +1,177 @@
+"""All that a route needs. A handler takes the request, and may raise to refuse it.
+
+`HTTPException(status, message)`, `NotFoundError`, `InputError` and their like become a status with
+`{"status", "message"}`. Any other exception is logged, and is a 500 that does not tell its text.
+"""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from stepstream.channels.hints import field_hints
+from stepstream.checkpoint.threads import ThreadInfo
+from stepstream.engine.app import CompiledGraph
+from stepstream.engine.plan import Plan
+from stepstream.errors import ThreadConflictError, did_you_mean
+from stepstream.runs import OWNER, Event, InputError, NotFoundError, RunInfo, Runs
+from stepstream.server.bodies import read_body, read_query
+from stepstream.server.failures import HIDDEN, Json, redacted
+from stepstream.server.routing import Handler, Route
+from stepstream.server.sse import EventStream, OpenStreams
+
+__all__ = ["GRAPH", "Api", "Json", "read_body", "read_query", "user_of", "writable"]
+
+GRAPH = "graph"
+"""The key, in a thread's metadata, of the name under which its graph is served."""
+USER = "stepstream.user"
+"""The key, in an ASGI scope, of the user who was admitted."""
+INSPECT_MODES = frozenset({"checkpoints", "debug"})
+STOPPING = "The server is stopping. Try again shortly."
+
+
+def user_of(request: Request) -> str | None:
+    """The user that `auth=` named. None only on a server without it, or on a public route."""
+    user: str | None = request.scope[USER]
+    return user
+
+
+def writable(plan: Plan) -> list[str]:
+    """The fields that a client may write."""
+    names = field_hints(plan.input) if plan.input else plan.schema.fields
+    return [name for name in names if name not in plan.schema.private]
+
+
+def check_writable(plan: Plan, update: Mapping[str, Any], where: str) -> None:
+    """Refuse other fields in words that do not tell a private one from one that does not exist."""
+    names = writable(plan)
+    for name in update:
+        if name not in names:
+            raise InputError(
+                f"`{where}` has {name!r}, which callers cannot write. {did_you_mean(name, names)}"
+            )
+
+
+class Api:
+    """One server's runs, as its clients may reach and see them."""
+
+    def __init__(self, runs: Runs, inspect: bool, keep_alive: float) -> None:
+        self.runs, self.inspect, self._keep_alive = runs, inspect, keep_alive
+        self.streams = OpenStreams()
+        self.is_stopping = False
+
+    def route(self, path: str, *, public: bool = False, **handlers: Handler) -> Route:
+        """`route("/threads/{thread}", GET=read)`. Its parameters can be any text, escaped."""
+        return Route(path, handlers, public, self.inspect)
+
+    def stream(
+        self,
+        chunks: AsyncIterable[bytes],
+        headers: Mapping[str, str] | None = None,
+        if_cut: bytes = b"",
+    ) -> EventStream:
+        """An SSE response with keep-alives. It ends with `if_cut` if the server stops first."""
+        return EventStream(
+            chunks, headers, keep_alive=self._keep_alive, if_cut=if_cut, among=self.streams
+        )
+
+    async def start(
+        self,
+        request: Request,
+        graph: str,
+        input: dict[str, Any] | None = None,
+        *,
+        thread: str | None = None,
+        modes: Iterable[str] = ("updates",),
+        metadata: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> RunInfo:
+        """`Runs.start` for the request's user, with its Idempotency-Key. Start every run here."""
+        check_writable(self.runs.graph(graph).plan, input or {}, "input")
+        for mode in () if self.inspect else INSPECT_MODES.intersection(modes):
+            raise InputError(f"`modes` has {mode!r}, which is sent only under --inspect.")
+        for key in {OWNER, GRAPH}.intersection(metadata or ()):
+            raise InputError(f"`metadata` has {key!r}, which only the server sets.")
+        info = None if thread is None else await self.find_thread(request, thread)
+        if info and (own := info.metadata.get(GRAPH, graph)) != graph:
+            # Another graph could show what this thread's graph keeps private.
+            raise ThreadConflictError(f"Thread {thread!r} belongs to the graph {own!r}.")
+        if self.is_stopping:
+            raise HTTPException(503, STOPPING)
+        options.setdefault("key", request.headers.get("idempotency-key") or None)
+        return await self.runs.start(
+            graph,
+            input,
+            thread=thread,
+            modes=modes,
+            metadata={**(metadata or {}), GRAPH: graph},
+            user=user_of(request),
+            **options,
+        )
+
+    async def follow(
+        self, request: Request, run: str, after: int = -1
+    ) -> AsyncIterator[list[Event]]:
+        """A run's parts in batches, as the client may see them. It holds nothing to close."""
+        follower = await self.runs.follow(run, after, user_of(request))
+        return follower if self.inspect else _Screened(follower)
+
+    async def run(self, request: Request, run: str) -> RunInfo:
+        return self.shown(await self.runs.get(run, user_of(request)))
+
+    def shown(self, run: RunInfo) -> RunInfo:
+        if run.error is None or self.inspect:
+            return run
+        return replace(run, error=replace(run.error, message=HIDDEN))
+
+    async def find_thread(self, request: Request, thread: str) -> ThreadInfo | None:
+        """The user's thread, or None if there is no such thread. Another user's is a 404."""
+        info = await self.runs.store.info(thread)
+        if info is not None and user_of(request) not in (None, info.metadata.get(OWNER)):
+            raise _no_thread(thread)
+        return info
+
+    async def thread(self, request: Request, thread: str) -> ThreadInfo:
+        if (info := await self.find_thread(request, thread)) is None:
+            raise _no_thread(thread)
+        return info
+
+    def graph_of(self, thread: ThreadInfo) -> CompiledGraph[Any]:
+        """One that was not made through a server belongs to the only graph, if there is one."""
+        graphs = self.runs.graphs
+        name = thread.metadata.get(GRAPH, next(iter(graphs)) if len(graphs) == 1 else None)
+        if not isinstance(name, str) or name not in graphs:
+            raise ThreadConflictError(
+                f"Thread {thread.thread!r} does not belong to a graph that is served here."
+            )
+        return graphs[name]
+
+    def state(self, graph: CompiledGraph[Any], state: Any) -> Any:
+        """A state of `graph` as the client may see it."""
+        return state if self.inspect or state is None else graph.plan.schema.public(state)
+
+
+def _no_thread(thread: str) -> NotFoundError:
+    return NotFoundError(f"There is no thread {thread!r}.")
+
+
+class _Screened:
+    """Leaves out what only --inspect shows, even of a run that such a server started."""
+
+    _SUSPECT = INSPECT_MODES | {"error", "tasks"}
+
+    def __init__(self, batches: AsyncIterator[list[Event]]) -> None:
+        self._batches = batches
+
+    def __aiter__(self) -> "_Screened":
+        return self
+
+    async def __anext__(self) -> list[Event]:
+        while True:
+            batch = await self._batches.__anext__()
+            if self._SUSPECT.isdisjoint([event.type for event in batch]):
+                return batch
+            if batch := [redacted(event) for event in batch if event.type not in INSPECT_MODES]:
+                return batch

@@ -1,0 +1,183 @@
+"""The ASGI app: its routes, the gate before them, and how it starts and stops."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from contextvars import Context
+from typing import Any
+
+import anyio
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Match
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from stepstream.base.background import Background
+from stepstream.base.loops import Event, current_loop
+from stepstream.checkpoint.opening import open_store
+from stepstream.checkpoint.store import Store
+from stepstream.engine.app import CompiledGraph
+from stepstream.errors import GraphError
+from stepstream.runs import Backend, RunContext, Runs
+from stepstream.server import ui
+from stepstream.server.access import Access, Auth
+from stepstream.server.api import STOPPING, USER, Api, Json
+from stepstream.server.failures import response_to
+from stepstream.server.models import GraphList, Health
+from stepstream.server.routing import Route
+from stepstream.server.run_routes import REJOIN, RunRoutes
+from stepstream.server.schemas import describe
+from stepstream.server.signals import on_stop_signal
+from stepstream.server.sse import KEEP_ALIVE_SECONDS
+from stepstream.server.thread_routes import ThreadRoutes
+
+DEFAULT_STORE = "stepstream.db"
+
+
+def create_app(
+    graphs: Mapping[str, CompiledGraph[Any]],
+    *,
+    store: Store | str | os.PathLike[str] | None = None,
+    auth: Auth | None = None,
+    token: str | None = None,
+    context: Callable[[RunContext], Any] | None = None,
+    inspect: bool = False,
+    max_runs: int = 2000,
+    keep: float = 3600.0,
+    keep_alive: float = KEEP_ALIVE_SECONDS,
+    grace: float = 20.0,
+    backend: Backend | None = None,
+) -> "App":
+    """An ASGI app that serves each of `graphs` under its name. Run it, or mount it.
+
+    `auth` is a plain or async function that gives a request's user id, or None to refuse it, and
+    `token` is a secret that clients send as a bearer. With neither, only this machine is served.
+    `inspect` adds the inspector, and shows `Private` fields and exceptions' text to every client.
+    """
+    _check_graphs(graphs)
+    if not keep_alive > 0:
+        raise GraphError(f"keep_alive must be a number of seconds above 0, not {keep_alive!r}.")
+    given = _store_of(graphs) if store is None else store
+    opened = given if isinstance(given, Store) else open_store(given)
+    runs = Runs(graphs, opened, context=context, keep=keep, max_runs=max_runs, backend=backend)
+    return App(Api(runs, inspect, keep_alive), Access(auth, token), grace, opened is not given)
+
+
+def _check_graphs(graphs: Mapping[str, CompiledGraph[Any]]) -> None:
+    if not isinstance(graphs, Mapping) or not graphs:
+        raise GraphError('create_app takes a dict of graphs by name, such as {"chat": app}.')
+    for name, graph in graphs.items():
+        if not isinstance(name, str) or not name:
+            raise GraphError(f"A graph's name must be text that is not empty, not {name!r}.")
+        if not isinstance(graph, CompiledGraph):
+            raise GraphError(f"{name!r} is not a compiled graph. Pass what .compile() gives.")
+
+
+def _store_of(graphs: Mapping[str, CompiledGraph[Any]]) -> Store | str:
+    stores = {graph.store for graph in graphs.values() if graph.store is not None}
+    if len(stores) > 1:
+        raise GraphError("The graphs have different stores, and a server has one. Name the store.")
+    return stores.pop() if stores else DEFAULT_STORE
+
+
+class App(Starlette):
+    """What `create_app` gives. `runs` starts and follows the same runs from Python."""
+
+    def __init__(self, api: Api, access: Access, grace: float, owns_store: bool) -> None:
+        routes = _routes(api, access)
+        super().__init__(
+            routes=routes,
+            middleware=[Middleware(_Gate, api, access, routes)],
+            exception_handlers={HTTPException: self._refuse},
+            lifespan=self.lifespan,
+        )
+        self.router.redirect_slashes = False
+        self.runs = api.runs
+        self._api, self._grace, self._owns_store = api, grace, owns_store
+        self._stopped: Event | None = None
+
+    async def _refuse(self, _: Request, error: Exception) -> Response:
+        return response_to(error, self._api.inspect)
+
+    @asynccontextmanager
+    async def lifespan(self, _: object = None) -> AsyncIterator[None]:
+        """Continue unfinished runs at the start, and pause the runs at the end or on SIGTERM.
+
+        A mounted app is given no lifespan, so pass this to the outer one as its `lifespan=`.
+        """
+        loop = current_loop()
+        self._stopped, self._api.is_stopping, self._api.streams.is_cut = None, False, False
+        try:
+            await self.runs.store.threads(limit=1)  # a store that is of no use fails the start
+            await self.runs.open()
+            with on_stop_signal(
+                lambda: loop.post(lambda: Background(loop, self.stop, lambda _: None, Context()))
+            ):
+                yield
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self.stop()
+                await self.runs.close(0)  # which a request that was under way may have reopened
+                if self._owns_store:
+                    await self.runs.store.close()
+
+    async def stop(self) -> None:
+        """Refuse new requests, pause the runs at their next barrier, and then cut the streams."""
+        if self._stopped is None:
+            self._stopped, self._api.is_stopping = current_loop().event(), True
+            try:
+                await self.runs.close(self._grace)
+            finally:
+                self._api.streams.cut()
+                self._stopped.set()
+        await self._stopped.wait()
+
+
+def _routes(api: Api, access: Access) -> list[BaseRoute]:
+    async def graphs(_: Request) -> Response:
+        served = api.runs.graphs.items()
+        return Json(GraphList([describe(name, app.plan, api.inspect) for name, app in served]))
+
+    async def health(_: Request) -> Response:
+        return Json(Health("ok"))
+
+    routes: list[BaseRoute] = [
+        *RunRoutes(api).routes(),
+        *ThreadRoutes(api).routes(),
+        *ui.routes(api),
+        api.route("/graphs", GET=graphs),
+        api.route("/health", GET=health, public=True),
+    ]
+    if api.inspect:
+        from stepstream.server import inspector
+
+        routes += inspector.routes(api)
+    return routes
+
+
+class _Gate:
+    """Stands before every route, so that none can forget to ask who is calling."""
+
+    def __init__(self, app: ASGIApp, api: Api, access: Access, routes: list[BaseRoute]) -> None:
+        self._app, self._api, self._access = app, api, access
+        self._public = [route for route in routes if isinstance(route, Route) and route.is_public]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = await self._refusal(Request(scope)) if scope["type"] == "http" else None
+        await (refusal or self._app)(scope, receive, send)
+
+    async def _refusal(self, request: Request) -> Response | None:
+        is_public = any(route.matches(request.scope)[0] is not Match.NONE for route in self._public)
+        try:
+            request.scope[USER] = await self._access.admit(request, is_public)
+        except Exception as error:
+            return response_to(error, self._api.inspect)
+        if not self._api.is_stopping:
+            await self._api.runs.open()  # for a mounted app that was given no lifespan
+            return None
+        if request.method == "GET" and "text/event-stream" in request.headers.get("accept", ""):
+            return Response(REJOIN, media_type="text/event-stream")  # EventSource gives up on a 503
+        return response_to(HTTPException(503, STOPPING), self._api.inspect)

@@ -1,0 +1,81 @@
+"""What a client is told of an error. An exception's own text stays in the log."""
+
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from msgspec import Struct, json
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+
+from stepstream.errors import ResumeError, StoreError, ThreadConflictError, message_of
+from stepstream.modes.json import to_json
+from stepstream.runs import Event, InputError, NotFoundError, TooManyRunsError
+
+log = logging.getLogger("stepstream.server")
+
+HIDDEN = "The error's text is in the server's log."
+
+_STATUSES: Mapping[type[Exception], int] = {
+    NotFoundError: 404,
+    ThreadConflictError: 409,
+    ResumeError: 409,
+    InputError: 422,
+    TooManyRunsError: 429,
+}
+_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    429: {"retry-after": "1"},
+    503: {"retry-after": "1"},
+}
+
+
+class Problem(Struct, frozen=True):
+    """Why a request was refused."""
+
+    status: int
+    message: str
+
+
+class Json(Response):
+    """Any value as JSON, written as parts are."""
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return to_json(content)
+
+
+def response_to(error: Exception, inspect: bool) -> Response:
+    """The answer to a request that raised `error`. One that is not the client's fault is logged."""
+    problem = _problem(error, inspect)
+    headers = error.headers if isinstance(error, HTTPException) else None
+    return Json(problem, problem.status, headers or _HEADERS.get(problem.status))
+
+
+def _problem(error: Exception, inspect: bool) -> Problem:
+    if isinstance(error, HTTPException):
+        return Problem(error.status_code, str(error.detail))
+    if isinstance(error, ClientDisconnect):
+        return Problem(400, "The body was cut short.")
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return Problem(status, str(error))
+    log.error("A request failed", exc_info=error)
+    status = 503 if isinstance(error, StoreError) else 500
+    detail = f"{type(error).__name__}: {message_of(error)}" if inspect else HIDDEN
+    return Problem(status, f"{HTTPStatus(status).phrase}. {detail}")
+
+
+def redacted(event: Event) -> Event:
+    """`event` without the text of the exception that an `error` or `tasks` part tells of."""
+    if event.type not in ("error", "tasks"):
+        return event
+    part = json.decode(event.json)
+    failure = part["data"] if event.type == "error" else part["data"]["error"]
+    if failure is None:
+        return event
+    failure["message"] = HIDDEN
+    return Event(event.seq, event.type, json.encode(part))

@@ -1,0 +1,87 @@
+"""Starts, streams, reads and cancels runs."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import asdict
+from starlette.requests import Request
+from starlette.responses import Response
+
+from stepstream.errors import ResumeError
+from stepstream.runs import Event, InputError, RunInfo
+from stepstream.server.api import Api, Json, read_body, read_query, user_of
+from stepstream.server.models import NewRun, Run, Seq, Started, StreamQuery
+from stepstream.server.routing import Route
+
+# Comments, so that every event is a part. EventSource sees neither, and needs neither: it comes
+# back after any end, and stops at the 204 that it gets once it has had the whole run.
+END = b": end\n\n"
+REJOIN = b": rejoin\n\n"
+
+
+class RunRoutes:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def routes(self) -> list[Route]:
+        route = self._api.route
+        return [
+            route("/graphs/{graph}/runs", POST=self.start),
+            route("/runs/{run}/stream", GET=self.stream),
+            route("/runs/{run}", GET=self.read),
+            route("/runs/{run}/cancel", POST=self.cancel),
+        ]
+
+    async def start(self, request: Request) -> Response:
+        options = asdict(await read_body(request, NewRun))
+        if isinstance(options["modes"], str):
+            options["modes"] = [options["modes"]]
+        run = await self._api.start(request, request.path_params["graph"], **options)
+        return Json(Started(run.run, run.thread))
+
+    async def stream(self, request: Request) -> Response:
+        api, run, after = self._api, request.path_params["run"], _last_seen(request)
+        has_ended = (await api.run(request, run)).ended is not None
+        batches = await api.follow(request, run, after)
+        first = await anext(batches, []) if has_ended else []
+        if has_ended and not first:
+            return Response(status_code=204)
+        return api.stream(_chunks(first, batches), if_cut=REJOIN)
+
+    async def read(self, request: Request) -> Response:
+        return await self._with_state(await self._api.run(request, request.path_params["run"]))
+
+    async def cancel(self, request: Request) -> Response:
+        run = await self._api.runs.cancel(request.path_params["run"], user_of(request))
+        return await self._with_state(self._api.shown(run))
+
+    async def _with_state(self, run: RunInfo) -> Response:
+        graph, state = self._api.runs.graphs.get(run.graph), None
+        if graph is not None and run.ended is not None and run.checkpoint_id:
+            with suppress(ResumeError):  # pruned since, or not a state of today's code
+                result = await graph.get_state(run.thread, at=run.checkpoint_id)
+                state = self._api.state(graph, result.state)
+        return Json(Run(**asdict(run), state=state))
+
+
+def _last_seen(request: Request) -> int:
+    """The header wins, since EventSource comes back to the same URL with a newer id."""
+    after = read_query(request, StreamQuery).after
+    given = request.headers.get("last-event-id")
+    try:
+        return int(msgspec.convert(given, Seq, strict=False)) if given else after
+    except msgspec.ValidationError:
+        raise InputError("`Last-Event-ID` must be the id of an event, such as 12.") from None
+
+
+def _events(batch: list[Event]) -> bytes:
+    return b"".join([b"id: %d\ndata: %b\n\n" % (event.seq, event.json) for event in batch])
+
+
+async def _chunks(first: list[Event], rest: AsyncIterator[list[Event]]) -> AsyncIterator[bytes]:
+    yield _events(first)
+    del first
+    async for batch in rest:
+        yield _events(batch)
+    yield END

@@ -1,0 +1,80 @@
+"""Runs the app on uvicorn."""
+
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+
+import uvicorn
+
+from stepstream.errors import StepstreamError
+from stepstream.server.app import App
+
+_BACKLOG = 4096
+_LINGER_SECONDS = 2
+
+
+def serve(app: App, host: str, port: int, on_ready: Callable[[str], object]) -> None:
+    """Serve until SIGTERM or Ctrl-C. `on_ready` is given the URL once requests are taken."""
+    _allow_many_sockets()
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        backlog=_BACKLOG,
+        timeout_graceful_shutdown=_LINGER_SECONDS,
+    )
+    with _listen(host, port) as listener:
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        _Server(config, app, lambda: on_ready(url)).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise StepstreamError(
+            f"Cannot listen on port {port} of {host}: {error.strerror}. "
+            "Choose another with --port or --host."
+        ) from None
+
+
+def _allow_many_sockets() -> None:
+    """The usual soft limit of 1,024 open files is less than the streams that one process holds."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < (wanted := 65536 if hard < 0 else min(hard, 65536)):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, app: App, on_ready: Callable[[], object]) -> None:
+        super().__init__(config)
+        self._app, self._on_ready = app, on_ready
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        async with self._app.lifespan():  # here, so that an error at the start reaches the caller
+            await super().serve(sockets)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for server in self.servers:
+            server.close()
+        await self._app.stop()  # first, as uvicorn gives the open streams only a moment
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """The first signal asks for a clean stop, which is a success. A second does not wait."""
+        if self.should_exit:
+            os._exit(128 + sig)
+        self.should_exit = True

@@ -1,0 +1,111 @@
+"""Server-sent events, as plain ASGI: an event costs no task, timer or cancel scope."""
+
+from collections.abc import AsyncIterable, Mapping
+
+import anyio
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from stepstream.server.failures import log
+
+KEEP_ALIVE_SECONDS = 15.0
+
+_LAST_WRITE_SECONDS = 1.0
+_HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
+
+
+class OpenStreams:
+    """The streams of one server, which it cuts when it stops."""
+
+    def __init__(self) -> None:
+        self.scopes: set[anyio.CancelScope] = set()
+        self.is_cut = False
+
+    def cut(self) -> None:
+        self.is_cut = True
+        for scope in self.scopes:
+            scope.cancel()
+
+
+class EventStream(Response):
+    """Sends each of `chunks`, which are whole events, in one write, and a comment when idle.
+
+    It stops reading them, and closes them, when the client leaves. If they raise, or the server
+    stops, its last words are `if_cut`.
+    """
+
+    media_type = "text/event-stream"
+
+    def __init__(
+        self,
+        chunks: AsyncIterable[bytes],
+        headers: Mapping[str, str] | None = None,
+        *,
+        keep_alive: float = KEEP_ALIVE_SECONDS,
+        if_cut: bytes = b"",
+        among: OpenStreams | None = None,
+    ) -> None:
+        self.status_code, self.background = 200, None
+        self.init_headers({**_HEADERS, **(headers or {})})
+        self._chunks, self._keep_alive, self._last = chunks, keep_alive, if_cut
+        self._among = among or OpenStreams()
+        self._is_idle = True
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            if scope["method"] != "HEAD" and not self._among.is_cut:
+                await self._stream(receive, send)
+            with anyio.move_on_after(_LAST_WRITE_SECONDS):  # the client may have stopped reading
+                await send({"type": "http.response.body", "body": self._last})
+        except* OSError:
+            pass  # how some servers say that the client has left
+        finally:
+            if close := getattr(self._chunks, "aclose", None):
+                with anyio.CancelScope(shield=True):
+                    await close()
+        if self.background is not None:
+            await self.background()
+
+    async def _stream(self, receive: Receive, send: Send) -> None:
+        async with anyio.create_task_group() as tasks:
+            self._among.scopes.add(tasks.cancel_scope)
+            try:
+                tasks.start_soon(_cancel_on_disconnect, receive, tasks.cancel_scope)
+                tasks.start_soon(self._keep_open, send)
+                await self._pump(send)
+            finally:
+                self._among.scopes.remove(tasks.cancel_scope)
+                tasks.cancel_scope.cancel()
+
+    async def _pump(self, send: Send) -> None:
+        chunks = aiter(self._chunks)
+        while True:
+            try:
+                chunk = await anext(chunks)
+            except StopAsyncIteration:
+                self._last = b""
+                return
+            except Exception:
+                log.exception("A stream was cut short")
+                return
+            self._is_idle = False
+            if chunk:
+                await send(_more(chunk))
+            self._is_idle = True
+
+    async def _keep_open(self, send: Send) -> None:
+        while True:
+            await anyio.sleep(self._keep_alive)
+            if self._is_idle:
+                await send(_more(b": keep-alive\n\n"))
+
+
+def _more(body: bytes) -> Message:
+    return {"type": "http.response.body", "body": body, "more_body": True}
+
+
+async def _cancel_on_disconnect(receive: Receive, scope: anyio.CancelScope) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    scope.cancel()

@@ -1,0 +1,9 @@
+"""The routes of the ui."""
+
+from starlette.routing import BaseRoute
+
+from stepstream.server.api import Api
+
+
+def routes(api: Api) -> list[BaseRoute]:
+    return []
