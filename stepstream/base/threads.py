@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from functools import partial
 from queue import Empty, SimpleQueue
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepstream.base.loops import AsyncioLoop, Loop, current_loop, detached_context
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _IDLE_SECONDS = 10.0
+_QUICK_SECONDS = 0.0001
+_PATIENCE_SECONDS = 0.0005
 _Job = tuple[Callable[[], object], Callable[[], object]]
 _idle: "dict[SimpleQueue[_Job], bool]" = {}  # a stack whose every operation is atomic
 
@@ -49,20 +52,41 @@ def _serve(inbox: "SimpleQueue[_Job]") -> None:
         del work, then
 
 
-async def to_thread(loop: Loop, function: Callable[..., T], *args: Any) -> T:
-    """Call `function` in a worker thread. If cancelled, abandon it and drop its result."""
-    done, context = loop.event(), detached_context()
+class Pace:
+    """Remembers whether a function returned almost at once the last time that it was called."""
+
+    is_quick = False
+
+
+async def to_thread(
+    loop: Loop, function: Callable[..., T], *args: Any, pace: Pace | None = None
+) -> T:
+    """Call `function` in a worker thread. If cancelled, abandon it and drop its result.
+
+    Waking an event loop costs more than many a function does. So if `pace` says that this one is
+    quick, the loop's thread waits for it on the spot, though never for long.
+    """
+    context, on_the_spot = detached_context(), threading.Lock()
     results: list[T] = []
     errors: list[BaseException] = []
+    wake: list[Callable[[], object]] = [on_the_spot.release]
 
     def work() -> None:
+        started = perf_counter()
         try:
             results.append(context.run(function, *args))
         except BaseException as error:
             errors.append(error)
+        if pace is not None:
+            pace.is_quick = perf_counter() - started < _QUICK_SECONDS
 
-    start_in_thread(work, partial(loop.post, done.set))
-    await done.wait()
+    on_the_spot.acquire()
+    start_in_thread(work, lambda: wake[0]())
+    if pace is None or not pace.is_quick or not on_the_spot.acquire(timeout=_PATIENCE_SECONDS):
+        done = loop.event()
+        wake[0] = partial(loop.post, done.set)
+        if not results and not errors:  # checked second, so that the worker's end is never missed
+            await done.wait()
     if errors:
         raise errors.pop()
     return results[0]

@@ -6,7 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from stepstream.channels.checks import ANYTHING, NOTHING, compile_check
-from stepstream.channels.hints import class_of, describe, is_typeddict, members, unwrap
+from stepstream.channels.hints import (
+    class_of,
+    describe,
+    is_langgraphs,
+    is_typeddict,
+    members,
+    unwrap,
+)
 from stepstream.channels.isolation import same
 from stepstream.channels.reducers import Reducer, as_reducer
 from stepstream.channels.shapes import Default
@@ -38,6 +45,12 @@ class Field:
         self.name = name
         self.hint, metadata = unwrap(hint)
         self.check = compile_check(self.hint) if check_types else ANYTHING
+        for item in metadata:
+            if is_langgraphs(kind := item if isinstance(item, type) else type(item)):
+                raise GraphError(
+                    f"Field {name!r} is marked with LangGraph's {kind.__name__}, which has no "
+                    "effect here. docs/from-langgraph.md says what to use instead."
+                )
         self.private = _is_private(metadata)
         self.reducer = _reducer_in(metadata, name)
         self.default: Default = default or (_empty_value_of(self.hint) if self.reducer else None)

@@ -136,7 +136,13 @@ def describe(hint: Any) -> str:
     return f"{name}[{', '.join(map(describe, get_args(hint)))}]" if get_args(hint) else name
 
 
+def is_langgraphs(cls: type) -> bool:
+    return str(cls.__module__).startswith("langgraph.")
+
+
 def describe_value(value: Any) -> str:
     """The type of `value`, as a person would name it. A frozen list is a list."""
     kind = type(value)
+    if is_langgraphs(kind):
+        return f"{kind.__name__} from LangGraph (import it from stepstream instead)"
     return describe(next((plain for plain in (list, dict, set) if kind == plain), kind))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from stepstream.base.threads import to_thread
+from stepstream.base.threads import Pace, to_thread
 from stepstream.channels.hints import Scope, reachable_classes
 from stepstream.engine.attempt import Attempt
 from stepstream.engine.plan import Call, Node, Plan
@@ -37,16 +37,26 @@ def node_from(name: str, body: Any, on_failure: Any, scope: Scope) -> tuple[Node
 
 def _as_call(function: Callable[..., Any], takes_runtime: bool) -> Call:
     if not is_async(function):
+        pace = Pace()
         if takes_runtime:
-            return lambda state, attempt: _in_thread(attempt, function, state, Runtime(attempt))
-        return lambda state, attempt: _in_thread(attempt, function, state)
+            return lambda state, attempt: _in_thread(
+                attempt, pace, function, state, Runtime(attempt)
+            )
+        return lambda state, attempt: _in_thread(attempt, pace, function, state)
     if takes_runtime:
         return lambda state, attempt: function(state, Runtime(attempt))
     return lambda state, _: function(state)
 
 
-async def _in_thread(attempt: Attempt, function: Callable[..., Any], *args: Any) -> Any:
-    returned = await to_thread(attempt.frame.run.loop, function, *args)
+async def _in_thread(
+    attempt: Attempt, pace: Pace | None, function: Callable[..., Any], *args: Any
+) -> Any:
+    run = attempt.frame.run
+    try:
+        returned = await to_thread(run.loop, function, *args, pace=pace)
+    finally:
+        if run.inbox:
+            run.empty_inbox()
     is_wrapper = type(returned) is not dict and inspect.isawaitable(returned)
     return await returned if is_wrapper else returned  # as a lambda around an async function gives
 
@@ -61,7 +71,7 @@ async def _recover(
     args = (state, error, Runtime(attempt)) if takes_runtime else (state, error)
     try:
         return await (
-            function(*args) if is_async(function) else _in_thread(attempt, function, *args)
+            function(*args) if is_async(function) else _in_thread(attempt, None, function, *args)
         )
     except Exception as second:
         if second is not error and second.__context__ is None:

@@ -1,6 +1,8 @@
 """A run, and the frame in which each of its graphs executes."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from threading import get_ident
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +41,12 @@ class Run:
     done: dict[str, Any] | None = None
     """What `rt.once` has returned in this run, during the root's step in progress."""
 
+    inbox: "Sequence[Callable[[], None]]" = ()
+    """Parts on their way from worker threads."""
+    _is_posted = False
+
     def __init__(self, loop: Loop, options: Options) -> None:
+        self.thread_id = get_ident()
         self.loop = loop
         self.options = options
         self.due = monotonic() + _SLICE_SECONDS
@@ -55,6 +62,20 @@ class Run:
             await sleep(_SLICE_SECONDS)  # the cancellation is on its way, unless this is shielded
         elif self.due == due:  # the run's tasks share one slice for each turn of the loop
             self.due = monotonic() + _SLICE_SECONDS
+
+    def post(self, put: Callable[[], None]) -> None:
+        """From a worker thread, have `put` called on the loop. One wake-up serves a burst."""
+        vars(self).setdefault("inbox", deque()).append(put)
+        if not self._is_posted:
+            self._is_posted = True
+            self.loop.post(self.empty_inbox)
+
+    def empty_inbox(self) -> None:
+        self._is_posted = False
+        inbox = self.inbox
+        while isinstance(inbox, deque) and inbox:
+            inbox[0]()  # it counts against the buffer until it is in it
+            inbox.popleft()
 
     def stop(self) -> None:
         """Start nothing more, and let the next run on the thread wait for this one's end."""

@@ -83,7 +83,7 @@ def tasks_for(
     for item in choice if is_many else (choice,):
         if type(item) is Send:
             tasks.append(_sent(plan, item, who, allowed))
-        elif isinstance(item, Hashable) and item in table:
+        elif _is_hashable(item) and item in table:
             if choices is None and allowed is not None and item != END and item not in allowed:
                 raise _undeclared(who, item, allowed)
             tasks += table[item]
@@ -96,6 +96,14 @@ def tasks_for(
                 + did_you_mean(item, map(str, table))
             )
     return tuple(tasks)
+
+
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _undeclared(who: str, name: object, declared: Iterable[str]) -> GraphError:

@@ -3,11 +3,11 @@
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import partial
+from threading import get_ident
 from time import monotonic
 from typing import Any, Generic, Literal, NoReturn, TypeVar, overload
 
 from stepstream.base.background import block_on
-from stepstream.base.loops import running_loop
 from stepstream.base.threads import to_thread
 from stepstream.channels.frozen import ATOMS
 from stepstream.channels.isolation import thaw
@@ -80,12 +80,10 @@ class Runtime:
         frame = attempt.frame
         if monotonic() > frame.run.due:
             await frame.run.breathe()
-        if mode is None:
+        if mode is None and not attempt.is_over:
             mode = "messages" if type(data) is MessageChunk else "custom"
-        elif mode != "custom" and (mode != "messages" or type(data) is not MessageChunk):
-            raise _wrong_mode(attempt, mode)
-        if attempt.is_over:
-            raise attempt.over()
+        else:
+            mode = _checked_mode(attempt, data, mode)
         if mode not in frame.modes or (outlet := frame.outlet) is None:
             return
         if len(outlet.parts) >= outlet.capacity:
@@ -97,10 +95,7 @@ class Runtime:
             attempt.put_chunk(data)
             return
         if type(data) not in ATOMS:
-            try:  # noqa: SIM105 - `suppress` would cost more than the rest of this call
-                data = thaw(data)  # the node may go on to change it
-            except RecursionError:
-                pass  # it refers to itself, so it goes as it is
+            data = _snapshot(data)
         node = attempt.task.node.name
         outlet.put(
             CustomPart(data, frame.namespace, node, attempt.id, attempt.number, attempt.step)
@@ -145,12 +140,33 @@ class Runtime:
         return effect.result()
 
 
-def _wrong_mode(attempt: Attempt, mode: str) -> GraphError:
-    who = attempt.task.node.who
+def _checked_mode(attempt: Attempt, data: Any, mode: EmitMode | None) -> EmitMode:
+    who, is_chunk = attempt.task.node.who, type(data) is MessageChunk
+    if attempt.is_over:
+        raise attempt.over()
+    if mode == "messages" and not is_chunk:
+        raise GraphError(f"{who} must emit a MessageChunk to the messages mode.")
+    if mode not in (None, "custom", "messages"):
+        choices = did_you_mean(mode, ("custom", "messages"))
+        raise GraphError(f"{who} cannot emit to the mode {mode!r}. {choices}")
+    return mode or ("messages" if is_chunk else "custom")
+
+
+def _snapshot(data: Any) -> Any:
+    """A copy of `data`, which the node may go on to change."""
+    try:
+        return thaw(data)
+    except RecursionError:
+        return data  # it refers to itself
+
+
+def _put(attempt: Attempt, data: Any, mode: EmitMode) -> None:
+    if attempt.is_abandoned:
+        return
     if mode == "messages":
-        return GraphError(f"{who} must emit a MessageChunk to the messages mode.")
-    choices = ("custom", "messages")
-    return GraphError(f"{who} cannot emit to the mode {mode!r}. {did_you_mean(mode, choices)}")
+        attempt.put_chunk(data)
+    else:
+        attempt.frame.put(attempt.part(CustomPart, data))
 
 
 class _Question(Generic[T]):
@@ -177,7 +193,17 @@ class BlockingRuntime:
         self._attempt = attempt
 
     def emit(self, data: Any, mode: EmitMode | None = None) -> None:
-        block_in(self._attempt, partial(Runtime(self._attempt).emit, data, mode), "rt.emit")
+        attempt = self._attempt
+        run, outlet = attempt.frame.run, attempt.frame.outlet
+        _refuse_on_loop(attempt, "rt.emit")
+        mode = _checked_mode(attempt, data, mode)
+        if mode not in attempt.frame.modes or outlet is None:
+            return
+        if len(outlet.parts) + len(run.inbox) >= outlet.capacity:
+            block_in(attempt, partial(Runtime(attempt).emit, data, mode), "rt.emit")
+        else:  # there is room, so the thread need not wait for the loop
+            data = data if type(data) in ATOMS else _snapshot(data)
+            run.post(partial(_put, attempt, data, mode))
 
     @overload
     def interrupt(self, key: str, value: Any = None, *, answer: type[T]) -> T: ...
@@ -210,8 +236,7 @@ class BlockingRuntime:
 
 
 def _refuse_on_loop(attempt: Attempt, name: str) -> None:
-    loop = running_loop()
-    if loop is not None and loop.token is attempt.frame.run.loop.token:
+    if get_ident() == attempt.frame.run.thread_id:
         raise StepstreamError(
             f"{attempt.task.node.who} made a blocking call on the event loop, which would "
             f"stop it. Use `await {name}(...)` instead of its sync form."

@@ -48,6 +48,8 @@ def read_signature(function: Any, who: str, scope: Scope, given: str = "state") 
         positional[count].default is inspect.Parameter.empty
         or _names_runtime(positional[count].annotation)
     )
+    if takes_runtime and "RunnableConfig" in str(positional[count].annotation):
+        raise GraphError(f"{who} takes a RunnableConfig. Take `rt: Runtime`, and read rt.context.")
     try:
         signature.bind(*range(count + takes_runtime))
     except TypeError:
