@@ -1,6 +1,7 @@
 """LangChain's messages in a state."""
 
 import copy
+from collections.abc import Sequence
 from typing import Annotated, TypedDict
 
 import pytest
@@ -23,7 +24,11 @@ class Untyped(TypedDict):
     messages: Annotated[list, add_messages]
 
 
-class Formatted(TypedDict):
+class Abstract(TypedDict):
+    messages: Annotated[Sequence[lc.BaseMessage], add_messages]
+
+
+class Wrapped(TypedDict):
     messages: Annotated[list, lambda old, new: add_messages(old, new)]
 
 
@@ -52,7 +57,7 @@ def exactly(messages):
     return [(type(m), vars(m), m.model_fields_set, m.model_extra) for m in messages]
 
 
-@pytest.mark.parametrize("state", [Chat, MessagesState, Untyped, Formatted])
+@pytest.mark.parametrize("state", [Chat, MessagesState, Untyped, Abstract, Wrapped])
 async def test_every_kind_of_message_is_stored_exactly(state, tmp_path):
     async with open_store(tmp_path / "db") as store:
         app = graph_of(state, lambda s: {"messages": [lc.RemoveMessage("x")]}, store=store)
@@ -88,7 +93,7 @@ def test_the_field_gives_what_add_messages_gives(writes):
             ]
 
 
-@pytest.mark.parametrize("state", [Chat, MessagesState])
+@pytest.mark.parametrize("state", [Chat, MessagesState, Wrapped])
 async def test_a_write_may_take_any_form_and_is_left_as_it_was(state):
     mine = lc.HumanMessage("a", id=None)
     write = [mine, "b", ("ai", "c"), {"role": "system", "content": "d"}]

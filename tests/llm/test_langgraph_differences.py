@@ -10,11 +10,13 @@ from typing import Annotated, TypedDict
 
 import pydantic
 import pytest
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langgraph import errors as lg_errors
 from langgraph import graph as lg
 from langgraph import types as lg_types
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.managed import RemainingSteps
 from langgraph.prebuilt import ToolNode
 
 import stepstream as ss
@@ -263,3 +265,20 @@ def test_langgraphs_own_objects_fail_in_our_graphs():
         ours(a=their_question).invoke({})
     with pytest.raises(ss.GraphError):
         ours(a=ToolNode([ping]))
+
+
+def test_a_half_ported_graph_is_refused():
+    class Counted(TypedDict):
+        left: RemainingSteps
+
+    def configured(state, config: RunnableConfig):
+        pass
+
+    with pytest.raises(ss.GraphError, match="LangGraph"):
+        build(ss, {"a": logs("a")}, Counted).compile()
+    with pytest.raises(ss.GraphError, match="RunnableConfig"):
+        ours(a=configured)
+    graph = build(ss, {"a": logs("a")})
+    graph.add_conditional_edges("a", lambda state: [lg_types.Send("a", {})])
+    with pytest.raises(ss.GraphError, match="LangGraph"):
+        graph.compile().sync.invoke({})
