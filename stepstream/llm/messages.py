@@ -1,6 +1,7 @@
 """Chat messages, and the forms in which callers may give one."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args
 
@@ -84,6 +85,11 @@ def to_message(given: MessageLike) -> Message:
         return _from_dict({"role": given[0], "content": given[1]})
     if isinstance(given, Mapping):
         return _from_dict(given)
+    langchain = sys.modules.get("langchain_core.messages.base")
+    if langchain is not None and isinstance(given, langchain.BaseMessage):
+        from stepstream.llm.langchain import from_langchain
+
+        return from_langchain(given)
     raise TypeError(
         f"a message must be a Message, a string or a dict, not {describe_value(given)}."
     )

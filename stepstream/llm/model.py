@@ -123,12 +123,14 @@ class Model(ChatModel):
             raise missing_extra("Model", "llm") from error
 
 
-def _checked_fallback(given: ChatModel | Iterable[ChatModel]) -> tuple[ChatModel, ...]:
-    models = tuple(given) if isinstance(given, Iterable) and type(given) is not str else (given,)
+def _checked_fallback(given: Any) -> tuple[ChatModel, ...]:
+    models = (
+        tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    )
     for model in models:
         if not isinstance(model, ChatModel):
             raise TypeError(f"fallback takes models, as Model(name), not {describe_value(model)}.")
-    return models  # type: ignore[return-value]
+    return models
 
 
 def _checked_via(via: Via | None, endpoint: Endpoint) -> Via | None:

@@ -1,5 +1,6 @@
 """How a `Model` fails, falls back and stops, by every route."""
 
+import gzip
 import socket
 import time
 import traceback
@@ -113,8 +114,9 @@ def test_a_server_that_is_down_is_retryable(route):
         (Raw({"error": {"code": 402, "message": "No credits"}}), "No credits", False),
         (Status(200, body=b"<html>", headers={"Content-Type": "text/html"}), "api_base", False),
         (Status(502, body=b"\xff Bad Gateway " * 20_000), "Bad Gateway", True),
+        (Status(503, body=gzip.compress(b"Zz"), headers={"Content-Encoding": "gzip"}), "Zz", True),
     ],
-    ids=["json", "utf-8", "done", "finish", "code", "html", "gateway"],
+    ids=["json", "utf-8", "done", "finish", "code", "html", "gateway", "gzip"],
 )
 def test_an_odd_answer_is_a_short_clear_error(provider, step, words, retryable):
     provider.script(step)
@@ -138,6 +140,14 @@ async def test_a_key_that_the_provider_echoes_appears_nowhere(provider, route, s
     seen += [path.read_bytes() for path in tmp_path.glob("runs.db*") if path.is_file()]
     assert "Incorrect API key" in repr(seen)
     assert KEY not in repr(seen)
+
+
+def test_secrets_in_a_header_or_the_address_are_removed_from_errors(provider):
+    provider.script(Status(403, "Refused in-the-query and in-a-header."))
+    base, headers = f"{provider.url}?key=in-the-query", {"X-Api-Key": "in-a-header"}
+    error = failure_of(Model("openai/m", api_base=base, extra_headers=headers))
+    assert provider.requests[0].path == "/v1/chat/completions?key=in-the-query"
+    assert "Refused [redacted] and [redacted]" in str(error)
 
 
 def test_a_redirect_never_takes_the_key_along(provider, route):

@@ -1,7 +1,7 @@
 """Where a model is served, and which key may be sent there."""
 
 import os
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import Struct
 
@@ -47,7 +47,7 @@ class Endpoint:
         self.name = name
         prefix, slash, rest = name.partition("/")
         self.prefix, self.model = (prefix, rest) if slash else ("", name)
-        self.api_base = api_base and _checked_base(api_base, "api_base")
+        self.api_base = None if api_base is None else _checked_base(api_base, "api_base")
         self._api_key = api_key
         self._known = _PROVIDERS.get(self.prefix)
 
@@ -59,8 +59,9 @@ class Endpoint:
 
     @property
     def base(self) -> str | None:
-        known = self._known
-        return self.api_base or (known and (_base_from_environment(known) or known.base))
+        if self.api_base or self._known is None:
+            return self.api_base
+        return _base_from_environment(self._known) or self._known.base
 
     @property
     def host(self) -> str:
@@ -96,6 +97,12 @@ class Endpoint:
         if not (key.isascii() and key.isprintable()):
             raise ValueError(f"The key of {self.name!r} has a character that no key has.")
         return key or None
+
+    @property
+    def secrets(self) -> set[str]:
+        """The key, and the parts of the address where one is sometimes put."""
+        url = urlsplit(self.base or "")
+        return {self.key or "", url.password or "", *(value for _, value in parse_qsl(url.query))}
 
     @property
     def key_advice(self) -> str:

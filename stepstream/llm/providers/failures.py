@@ -119,7 +119,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 def _redacted(text: str, endpoint: Endpoint, options: Mapping[str, Any]) -> str:
     """Servers echo the key that they refuse, and litellm may have found one by itself."""
-    secrets = {endpoint.key or "", *_secrets(options), *_secrets(os.environ)}
+    secrets = {*endpoint.secrets, *_secrets(options), *_secrets(os.environ)}
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "[redacted]")
