@@ -1,9 +1,8 @@
-"""The routes of the ui."""
+"""Serves graphs to chat UIs, in the protocols of AG-UI and of the AI SDK."""
 
-from starlette.routing import BaseRoute
+from stepstream.server.ui.endpoints import routes
+from stepstream.server.ui.response import StreamResponse, read_turn
+from stepstream.server.ui.translator import UI_MODES
+from stepstream.server.ui.turn import Turn
 
-from stepstream.server.api import Api
-
-
-def routes(api: Api) -> list[BaseRoute]:
-    return []
+__all__ = ["UI_MODES", "StreamResponse", "Turn", "read_turn", "routes"]

@@ -1,0 +1,132 @@
+"""A copy of the messages that an AG-UI client holds.
+
+The protocol cannot take one message back. It can only replace them all, which takes knowing them.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from stepstream.llm.messages import Message
+from stepstream.server.ui.translator import Draft
+
+Entry = dict[str, Any]
+
+
+def reasoning_id(message: str) -> str:
+    return f"{message}-reasoning"
+
+
+def entries_of(message: Message) -> Iterator[Entry]:
+    """A message in AG-UI's form, where its reasoning is a message of its own."""
+    if message.reasoning:
+        yield {"id": reasoning_id(message.id), "role": "reasoning", "content": message.reasoning}
+    entry: Entry = {"id": message.id, "role": message.role, "content": message.content}
+    if message.role == "tool":
+        entry["toolCallId"] = message.tool_call_id or ""
+        entry |= {"error": message.content} if message.is_error else {}
+    elif message.role == "user" and message.images:
+        images = [{"type": "image", "source": {"type": "url", "value": u}} for u in message.images]
+        entry["content"] = [{"type": "text", "text": message.content}, *images]
+    elif message.tool_calls:
+        entry["toolCalls"] = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in message.tool_calls
+        ]
+    if entry["content"] or message.tool_calls or message.role != "assistant":
+        yield entry
+
+
+class ClientChat:
+    """The client's messages by id, in its order. Those of this run are kept as their drafts."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._held: dict[str, Entry | Draft] = {entry["id"]: entry for entry in entries}
+        self.owners: dict[str, str | None] = {
+            id: entry.get("subagentRunId") for id, entry in self._entries().items()
+        }
+        """The subagent of each message. The client refuses to see one change hands."""
+
+    def __contains__(self, id: str) -> bool:
+        return id in self._held or reasoning_id(id) in self._held
+
+    def add(self, id: str, held: Entry | Draft) -> None:
+        self._held[id] = held
+
+    def calls(self) -> set[str]:
+        lists = (entry.get("toolCalls") or () for entry in self._entries().values())
+        return {call["id"] for calls in lists for call in calls}
+
+    def remove(self, id: str) -> list[Entry]:
+        """Returns the snapshot that takes the message from the client."""
+        had_reasoning = reasoning_id(id) in self._entries()
+        self._held.pop(id, None)
+        self._held.pop(reasoning_id(id), None)
+        snapshot = self.snapshot()
+        # A snapshot with no reasoning in it leaves the client's reasoning alone.
+        if had_reasoning and all(entry["role"] != "reasoning" for entry in snapshot):
+            snapshot.append(_blank(reasoning_id(id)))
+        return snapshot
+
+    def snapshot(self) -> list[Entry]:
+        return list(self._entries().values())
+
+    def align(self, stored: Iterable[Message]) -> list[list[Entry]]:
+        """Returns the snapshots that give the client the thread's messages, if it lacks any.
+
+        What only the client has stays: the thread may be capped, and holds no subagent's words.
+        """
+        held = self._entries()
+        wanted = {e["id"]: e for m in stored if m.role != "system" for e in entries_of(m)}
+        stale = {id: e for id, e in wanted.items() if id not in held or _differs(held[id], e)}
+        if not stale:
+            return []
+        order = _merged(list(held), list(wanted))
+        self._held = {id: self._owned(stale[id]) if id in stale else held[id] for id in order}
+        if order[: len(held)] == list(held):
+            return [self.snapshot()]
+        # The client keeps its own order and appends what is new, so first it has to be emptied.
+        has_reasoning = any(entry["role"] == "reasoning" for entry in held.values())
+        return [[_blank(reasoning_id(""))] if has_reasoning else [], self.snapshot()]
+
+    def _entries(self) -> dict[str, Entry]:
+        entries: dict[str, Entry] = {}
+        for id, held in self._held.items():
+            if isinstance(held, Draft):
+                entries |= {e["id"]: self._owned(e, id) for e in _entries_so_far(held)}
+            else:
+                entries[id] = held
+        return entries
+
+    def _owned(self, entry: Entry, message: str | None = None) -> Entry:
+        owner = self.owners.get(message or entry["id"])
+        return entry if owner is None else entry | {"subagentRunId": owner}
+
+
+def _entries_so_far(draft: Draft) -> Iterator[Entry]:
+    for entry in entries_of(draft.message()):
+        for call in () if draft.has_ended else entry.get("toolCalls", ()):
+            call["function"]["arguments"] = "".join(draft.calls[call["id"]][1])
+        yield entry
+
+
+def _blank(id: str) -> Entry:
+    return {"id": id, "role": "reasoning", "content": ""}
+
+
+def _differs(held: Entry, stored: Entry) -> bool:
+    if isinstance(held.get("content"), list):  # the client's own form of its attachments
+        return False
+    return any((held.get(k) or "") != stored.get(k, "") for k in ("content", "toolCalls", "error"))
+
+
+def _merged(held: list[str], wanted: list[str]) -> list[str]:
+    """`held`, with each id that only `wanted` has put before the next one that both have."""
+    before: dict[str, list[str]] = {}
+    missing: list[str] = []
+    present = set(held)
+    for id in wanted:
+        if id in present:
+            before[id], missing = missing, []
+        else:
+            missing.append(id)
+    return [id for kept in held for id in (*before.get(kept, ()), kept)] + missing

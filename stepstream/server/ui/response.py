@@ -1,0 +1,112 @@
+"""For a web app of the user's own: reads a chat UI's request, and sends a stream as a response."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack
+from typing import Any, Literal
+
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from stepstream.engine.options import check_choice
+from stepstream.engine.stream import Stream
+from stepstream.errors import GraphError, UpdateError
+from stepstream.llm.messages import new_id
+from stepstream.modes.json import to_json
+from stepstream.runs import Event, InputError
+from stepstream.server.bodies import read_body
+from stepstream.server.failures import log, redacted, response_to
+from stepstream.server.sse import KEEP_ALIVE_SECONDS, EventStream
+from stepstream.server.ui.ag_ui import AgUiTranslator
+from stepstream.server.ui.ag_ui_request import AgUiTurn, RunAgentInput
+from stepstream.server.ui.ai_sdk import AiSdkTranslator
+from stepstream.server.ui.ai_sdk_request import AiSdkTurn, ChatRequest
+from stepstream.server.ui.translator import Translator
+from stepstream.server.ui.turn import Turn
+
+Format = Literal["sse", "ag-ui", "ai-sdk"]
+
+
+async def read_turn(request: Request, protocol: Literal["ag-ui", "ai-sdk"]) -> Turn:
+    """What a chat UI asks. A wrong body raises Starlette's `HTTPException`: 400, 413 or 422."""
+    check_choice("protocol", protocol, ("ag-ui", "ai-sdk"))
+    if protocol == "ag-ui":
+        return AgUiTurn(await read_body(request, RunAgentInput))
+    return AiSdkTurn(await read_body(request, ChatRequest))
+
+
+class StreamResponse(EventStream):
+    """Runs `stream`, and sends its parts. If the client leaves, the run is stopped.
+
+    `format` is a format's name, or the `Turn` that the run answers. A run that cannot start gets
+    an error status. An exception's text goes to the log, and to the client only on `show_errors`.
+    """
+
+    def __init__(
+        self,
+        stream: Stream[Any],
+        format: Format | Turn = "sse",
+        *,
+        show_errors: bool = False,
+        headers: Mapping[str, str] | None = None,
+        keep_alive: float = KEEP_ALIVE_SECONDS,
+    ) -> None:
+        if not isinstance(stream, Stream):
+            raise GraphError("StreamResponse takes what app.stream or `await turn.stream` gives.")
+        self._parts, self._shows_errors = stream, show_errors
+        translator = _translator(format, stream.thread, show_errors)
+        if translator is None:
+            super().__init__(self._plain(), headers, keep_alive=keep_alive)
+        else:
+            super().__init__(
+                self._translated(translator),
+                {**translator.headers, **(headers or {})},
+                keep_alive=keep_alive,
+                if_cut=translator.cut("The run was stopped."),
+            )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(self._parts)
+            except Exception as error:
+                cause = InputError(str(error)) if isinstance(error, UpdateError) else error
+                await response_to(cause, self._shows_errors)(scope, receive, send)
+                return
+            # A background task can be long, and the run must not go on beside it.
+            background, self.background = self.background, None
+            await super().__call__(scope, receive, send)
+        if background is not None:
+            await background()
+
+    async def _next(self) -> Event | None:
+        part = await anext(self._parts, None)
+        if part is None:
+            return None
+        if part.type == "error":
+            try:
+                await anext(self._parts, None)
+            except Exception:
+                log.exception("A run failed")
+        event = Event(part.seq, part.type, to_json(part))
+        return event if self._shows_errors else redacted(event)
+
+    async def _plain(self) -> AsyncIterator[bytes]:
+        while event := await self._next():
+            yield b"id: %d\ndata: %b\n\n" % (event.seq, event.json)
+            if event.type == "error":
+                return
+
+    async def _translated(self, translator: Translator) -> AsyncIterator[bytes]:
+        yield translator.frames(translator.start())
+        while not translator.has_ended and (event := await self._next()):
+            yield translator.frames(translator.feed(event.json))
+        yield translator.frames(translator.end()) + translator.last_frame
+
+
+def _translator(format: Format | Turn, thread: str | None, shows_errors: bool) -> Translator | None:
+    if isinstance(format, Turn):
+        return format.translator(None, shows_errors)
+    check_choice("format", format, ("sse", "ag-ui", "ai-sdk"))
+    if format == "ag-ui":
+        return AgUiTranslator(thread or new_id(), new_id(), shows_errors=shows_errors)
+    return AiSdkTranslator(None, shows_errors=shows_errors) if format == "ai-sdk" else None

@@ -1,0 +1,307 @@
+"""What the UI protocols share: a run's parts go in, and a protocol's events come out.
+
+A translator does no I/O. This base decides what the person is to see, and a subclass says it in its
+protocol's words. A message reaches us in up to three ways: as chunks, in its task's update, and in
+the state. It is shown at the first, and again only if it has changed.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Literal
+
+from msgspec import Raw, json
+
+from stepstream.base.control import Interrupt
+from stepstream.llm.conversation import Remove
+from stepstream.llm.messages import Message, ToolCall
+from stepstream.modes.json import to_json
+from stepstream.modes.parts import Failure, MessageChunk, Mode
+from stepstream.server.ui import wire
+from stepstream.server.ui.wire import CONVERSATION, WirePart
+
+UI_MODES: tuple[Mode, ...] = ("messages", "updates", "values", "custom", "tasks")
+"""The modes from which a UI gets all that its protocol can show."""
+
+Event = dict[str, Any]
+Prose = Literal["text", "reasoning"]
+
+_decode_chunk = json.Decoder(MessageChunk).decode
+
+
+class Draft:
+    """An assistant's message, as far as it has been shown."""
+
+    def __init__(self, id: str, origin: WirePart) -> None:
+        self.id, self.origin = id, origin
+        self.prose: dict[Prose, list[str]] = {"text": [], "reasoning": []}
+        self.calls: dict[str, tuple[str, list[str]]] = {}
+        self.writing: Prose | None = None
+        self.has_ended = False
+
+    def message(self) -> Message:
+        calls = (
+            ToolCall(id, name, "".join(text) or "{}") for id, (name, text) in self.calls.items()
+        )
+        text, reasoning = map("".join, self.prose.values())
+        return Message("assistant", text, self.id, reasoning=reasoning, tool_calls=tuple(calls))
+
+    def says(self, message: Message) -> bool:
+        mine = self.message()
+        return (mine.content, mine.tool_calls) == (message.content, message.tool_calls)
+
+
+class Translator(ABC):
+    """One run, for one client. Call `start`, `feed` with each part's JSON, and then `end`."""
+
+    headers: ClassVar[dict[str, str]] = {}
+    last_frame: ClassVar[bytes] = b""
+
+    def __init__(self, shows_errors: bool) -> None:
+        self._shows_errors = shows_errors
+        self._events: list[Event] = []
+        self._known: set[str] = set()
+        """The ids of the messages that need no showing."""
+        self._drafts: dict[str, Draft] = {}
+        self._unsettled: dict[str | None, list[Draft]] = {}
+        """By task, the drafts that a failure of that task would still withdraw."""
+        self._entered: set[tuple[str, ...]] = set()
+        self._fields: dict[str, Raw] | None = None
+        self.has_ended = False
+
+    def start(self) -> list[Event]:
+        return self._take()
+
+    def feed(self, data: bytes) -> list[Event]:
+        part = wire.decode_part(data)
+        self._arrive(part)
+        match part.type:
+            case "messages":
+                self._chunk(_decode_chunk(part.data), part)
+            case "updates":
+                self._update(part)
+            case "values":
+                self._values(part)
+            case "custom":
+                self._custom(part)
+            case "tasks":
+                self._task(json.decode(part.data)["event"], part)
+            case "interrupt":
+                return self.end(json.decode(part.data, type=list[Interrupt]), part)
+            case "error":
+                return self.fail(json.decode(part.data, type=Failure))
+        return self._take()
+
+    def end(
+        self, interrupts: Sequence[Interrupt] = (), stop: WirePart | None = None
+    ) -> list[Event]:
+        """Close the run, unless its last part has. `stop` is the part that cut it short."""
+        if not self.has_ended:
+            self._wind_up()
+            self._finish(interrupts, stop)
+        return self._take()
+
+    def fail(self, failure: Failure) -> list[Event]:
+        if not self.has_ended:
+            self._wind_up()
+            where = f" in node {failure.node!r}" if failure.node else ""
+            detail = f": {failure.message}" if self._shows_errors else "."
+            text = f"The run failed with {failure.kind}{where}{detail}"
+            self._events.append(self._error(failure.kind, text))
+        return self._take()
+
+    def cut(self, text: str) -> bytes:
+        """The frames that end a stream early. Without them, a client takes a cut for a success."""
+        return self.frames([self._error("StreamCut", text)]) + self.last_frame
+
+    def frames(self, events: Iterable[Event]) -> bytes:
+        """`events` as SSE. JSON escapes every line break, so no text can end its frame."""
+        return b"".join([b"data: %b\n\n" % to_json(event) for event in events])
+
+    def _take(self) -> list[Event]:
+        events, self._events = self._events, []
+        return events
+
+    def _wind_up(self) -> None:
+        self.has_ended = True
+        for task in list(self._unsettled):
+            self._settle(task)
+
+    def _settle(self, task: str | None) -> None:
+        for draft in self._unsettled.pop(task, ()):
+            self._end_draft(draft)
+
+    def _chunk(self, chunk: MessageChunk, part: WirePart) -> None:
+        id, kind = chunk.message_id, chunk.kind
+        draft = self._drafts.get(id)
+        if kind == "discard":
+            self._drop(id)
+        elif kind == "end":
+            if chunk.text:
+                self._chunk(MessageChunk(id, chunk.text), part)
+            if id in self._drafts:
+                self._end_draft(self._drafts[id])
+        elif chunk.text or kind == "tool_call":
+            if draft is None or draft.has_ended:  # a task that runs again streams again
+                draft = self._drafts[id] = Draft(id, part)
+                self._begin(draft)
+                self._known.add(id)
+                self._unsettled.setdefault(part.task, []).append(draft)
+            if kind == "tool_call":
+                self._add_to_call(draft, chunk)
+            else:
+                self._switch(draft, kind)
+                draft.prose[kind].append(chunk.text)
+                self._write(draft, kind, chunk.text)
+
+    def _switch(self, draft: Draft, kind: Prose | None) -> None:
+        if draft.writing != kind:
+            if draft.writing is not None:
+                self._close(draft, draft.writing)
+            draft.writing = kind
+            if kind is not None:
+                self._open(draft, kind)
+
+    def _add_to_call(self, draft: Draft, chunk: MessageChunk) -> None:
+        id = chunk.call_id or next(reversed(draft.calls), draft.id)
+        if id not in draft.calls:
+            self._switch(draft, None)
+            draft.calls[id] = (chunk.tool or "", [])
+            self._open_call(draft, id, chunk.tool or "")
+        if chunk.text:
+            draft.calls[id][1].append(chunk.text)
+            self._write_call(draft, id, chunk.text)
+
+    def _end_draft(self, draft: Draft) -> None:
+        if not draft.has_ended:
+            draft.has_ended = True
+            self._switch(draft, None)
+            for call in draft.message().tool_calls:
+                if not draft.calls[call.id][1]:
+                    self._write_call(draft, call.id, call.arguments)
+                self._close_call(draft, call)
+
+    def _drop(self, id: str) -> None:
+        if (draft := self._drafts.pop(id, None)) is not None:
+            self._end_draft(draft)
+            if draft in (siblings := self._unsettled.get(draft.origin.task, [])):
+                siblings.remove(draft)
+        if id in self._known:
+            self._known.remove(id)
+            self._withdraw(id)
+
+    def _update(self, part: WirePart) -> None:
+        for update in wire.decode_fields(part.data).values():
+            write = wire.decode_fields(update).get(CONVERSATION)
+            # The last word on each id counts: an agent moves a message by removing and adding it.
+            items = {item.id: item for item in wire.written(json.decode(write or b"[]"))}
+            for item in items.values():
+                if not isinstance(item, Remove):
+                    self._supersede(item, part, items)
+                    self._show(item, part)
+                elif not part.namespace:
+                    self._drop(item.id)
+        self._settle(part.task)
+
+    def _supersede(self, message: Message, part: WirePart, kept: dict[str, Any]) -> None:
+        """Withdraw what a task streamed of `message`, if it was under another id or has changed."""
+        if message.role != "assistant":
+            return
+        for draft in self._unsettled.get(part.task, ()):
+            if draft.id == message.id:
+                is_stale = not draft.says(message)
+            else:
+                is_new = draft.id not in kept and message.id not in self._known
+                is_stale = is_new and draft.says(message)
+            if is_stale:
+                self._drop(draft.id)
+                return
+
+    def _show(self, message: Message, part: WirePart) -> None:
+        """Show a message that was not streamed, as if it had been."""
+        id = message.id
+        if id in self._known:
+            return
+        if message.role == "tool":
+            self._result(message, part)
+        elif message.role == "assistant":
+            self._chunk(MessageChunk(id, message.reasoning, "reasoning"), part)
+            self._chunk(MessageChunk(id, message.content), part)
+            for call in message.tool_calls:
+                self._chunk(MessageChunk(id, call.arguments, "tool_call", call.id, call.name), part)
+            self._chunk(MessageChunk(id, "", "end"), part)
+            if part.task is None:
+                self._settle(None)
+        self._known.add(id)
+
+    def _values(self, part: WirePart) -> None:
+        is_first = part.namespace not in self._entered
+        if part.namespace and not is_first:
+            return
+        self._entered.add(part.namespace)
+        fields = wire.decode_fields(part.data)
+        messages = wire.conversation_in(json.decode(fields.get(CONVERSATION, b"null")))
+        if is_first:
+            self._enter(messages or [], part)
+        if part.namespace:
+            return
+        if messages is not None:
+            del fields[CONVERSATION]
+            for message in messages:
+                self._show(message, part)
+            self._stored(messages)
+        if fields != self._fields:
+            self._state(self._fields, fields)
+            self._fields = fields
+
+    def _arrive(self, part: WirePart) -> None:  # noqa: B027
+        """Called before any part is read."""
+
+    def _task(self, event: str, part: WirePart) -> None:  # noqa: B027
+        """A task has started, is tried again, or has ended."""
+
+    def _stored(self, messages: list[Message]) -> None:  # noqa: B027
+        """The thread's conversation, at each of the root's barriers."""
+
+    @abstractmethod
+    def _enter(self, messages: list[Message], part: WirePart) -> None:
+        """A graph begins, or goes on, with these messages."""
+
+    @abstractmethod
+    def _begin(self, draft: Draft) -> None: ...
+
+    @abstractmethod
+    def _open(self, draft: Draft, kind: Prose) -> None: ...
+
+    @abstractmethod
+    def _write(self, draft: Draft, kind: Prose, text: str) -> None: ...
+
+    @abstractmethod
+    def _close(self, draft: Draft, kind: Prose) -> None: ...
+
+    @abstractmethod
+    def _open_call(self, draft: Draft, id: str, tool: str) -> None: ...
+
+    @abstractmethod
+    def _write_call(self, draft: Draft, id: str, text: str) -> None: ...
+
+    @abstractmethod
+    def _close_call(self, draft: Draft, call: ToolCall) -> None: ...
+
+    @abstractmethod
+    def _result(self, message: Message, part: WirePart) -> None: ...
+
+    @abstractmethod
+    def _withdraw(self, id: str) -> None: ...
+
+    @abstractmethod
+    def _state(self, old: dict[str, Raw] | None, new: dict[str, Raw]) -> None:
+        """The root's fields, apart from the conversation, have changed."""
+
+    @abstractmethod
+    def _custom(self, part: WirePart) -> None: ...
+
+    @abstractmethod
+    def _finish(self, interrupts: Sequence[Interrupt], stop: WirePart | None) -> None: ...
+
+    @abstractmethod
+    def _error(self, kind: str, text: str) -> Event: ...
