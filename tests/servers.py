@@ -111,8 +111,8 @@ class Server:
 class Postgres(Server):
     """A new cluster. It asks for a password, and leaves syncing its files to the system."""
 
-    def __init__(self):
-        self._initdb = Path(find_program("initdb", "postgresql")).resolve()
+    def __init__(self, initdb=None):
+        self._initdb = Path(initdb or find_program("initdb", "postgresql")).resolve()
         super().__init__()
         self._names = (f"test_{number}" for number in itertools.count())
         (self.folder / "password").write_text(PASSWORD)
@@ -144,6 +144,20 @@ class Postgres(Server):
 
     def drop_database(self, url):
         query(self.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+class Pgvector(Postgres):
+    """A cluster of conda-forge's build, which has the pgvector extension."""
+
+    def __init__(self):
+        prefixes = [Path("/opt/stepstream-pgvector")]
+        if os.geteuid() != 0:  # root's servers run as nobody, who cannot enter root's home
+            tools = os.environ.get("STEPSTREAM_TEST_TOOLS") or "~/.cache/stepstream-tools/bin"
+            prefixes.append(Path(tools).expanduser().parent)
+        found = [p for p in prefixes if (p / "share/extension/vector.control").exists()]
+        if not found:
+            unavailable(f"Install conda-forge's postgresql and pgvector into {prefixes[-1]}.")
+        super().__init__(found[0] / "bin/initdb")
 
 
 class PgBouncer(Server):

@@ -1,0 +1,1 @@
+"""An insurance claims service. See service.py for how to run it."""

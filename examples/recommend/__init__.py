@@ -1,0 +1,1 @@
+"""A film recommendation service. See service.py for how to run it."""
