@@ -1,9 +1,5 @@
-"""The routes of the inspector."""
+"""The inspector: a page from which to run, watch and rewind the graphs of a server."""
 
-from starlette.routing import BaseRoute
+from stepstream.server.inspector.serving import routes
 
-from stepstream.server.api import Api
-
-
-def routes(api: Api) -> list[BaseRoute]:
-    return []
+__all__ = ["routes"]

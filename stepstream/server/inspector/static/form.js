@@ -1,0 +1,107 @@
+// Builds a form from a JSON Schema. Whatever has no simple control is typed as JSON.
+
+import { html } from "./dom.js";
+import { parse } from "./json.js";
+
+const EMPTY = { string: "", integer: 0, number: 0, boolean: false, array: [], null: null };
+
+function resolve(schema, root) {
+  const { $ref, ...rest } = schema ?? {};
+  if (!$ref) return rest;
+  const keys = $ref.split("/").slice(1);
+  return { ...keys.reduce((within, key) => within?.[key], root), ...rest };
+}
+
+/** The default of `schema`, or else the least that fits it. */
+function example(given, root, depth = 0) {
+  const schema = resolve(given, root);
+  const options = schema.anyOf ?? schema.oneOf;
+  if ("default" in schema) return schema.default;
+  if (schema.enum) return schema.enum[0];
+  if (depth > 8) return null; // a class may contain itself
+  if (options) return example(options[0], root, depth + 1);
+  if (schema.type !== "object") return EMPTY[schema.type] ?? null;
+  const fields = (schema.required ?? []).map((name) => [
+    name,
+    example(schema.properties?.[name], root, depth + 1),
+  ]);
+  return Object.fromEntries(fields);
+}
+
+function control(schema, value) {
+  const choices = schema.enum ?? (schema.type === "boolean" && [true, false]);
+  if (choices) {
+    const label = (choice) => (choice === true ? "Yes" : choice === false ? "No" : String(choice));
+    const options = choices.map((each) =>
+      html("option", { selected: each === value }, label(each)),
+    );
+    const element = html("select", {}, options);
+    return { element, read: () => choices[element.selectedIndex] };
+  }
+  if (!Object.keys(schema).length) {
+    const element = html("textarea", { rows: 1, placeholder: "Text, or JSON" });
+    return { element, read: () => parseOrKeep(element.value) };
+  }
+  const isText = schema.type === "string";
+  const text = isText ? (value ?? "") : asJson(value);
+  const attributes = { rows: 1, class: isText ? null : "code", spellcheck: "false" };
+  const element = html("textarea", attributes, text);
+  return { element, read: () => (isText ? element.value : parse(element.value)) };
+}
+
+function parseOrKeep(text) {
+  try {
+    return parse(text);
+  } catch {
+    return text;
+  }
+}
+
+function asJson(value) {
+  const line = JSON.stringify(value);
+  return line.length < 90 ? line.replaceAll('","', '", "') : JSON.stringify(value, null, 2);
+}
+
+function field(name, given, root) {
+  const schema = resolve(given, root);
+  const { element, read } = control(schema, example(given, root));
+  element.setAttribute("aria-label", name);
+  const kind = html("i", {}, typeof schema.type === "string" ? schema.type : "");
+  const label = html("label", { title: schema.description }, html("span", {}, name, kind), element);
+  let isEdited = false;
+  element.addEventListener("input", () => (isEdited = true));
+  return {
+    name,
+    element: label,
+    isEdited: () => isEdited,
+    read() {
+      try {
+        return read();
+      } catch (error) {
+        element.focus();
+        throw new Error(`${name} is not valid JSON: ${error.message}`);
+      }
+    },
+  };
+}
+
+/**
+ * Gives the form's `element`, and `read`, which throws if a field cannot be read.
+ *
+ * An optional field that was not edited is left out: sending its default would overwrite what a
+ * thread already holds, or pass through a reducer.
+ */
+export function form(given, name) {
+  const root = given ?? {};
+  const schema = resolve(root, root);
+  if (!schema.properties) return field(name, root, root);
+  const fields = Object.entries(schema.properties).map(([key, each]) => field(key, each, root));
+  return {
+    element: html("div", { class: "fields" }, ...fields.map((each) => each.element)),
+    read({ onlyEdited = false } = {}) {
+      const required = onlyEdited ? [] : (schema.required ?? []);
+      const sent = fields.filter((each) => each.isEdited() || required.includes(each.name));
+      return Object.fromEntries(sent.map((each) => [each.name, each.read()]));
+    },
+  };
+}

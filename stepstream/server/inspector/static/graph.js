@@ -1,0 +1,75 @@
+// The graph panel: lights up the drawing's nodes and edges as the trace says.
+
+import { byId, setText } from "./dom.js";
+import { draw } from "./drawing.js";
+import { count } from "./format.js";
+import { START, keyOf } from "./trace.js";
+import { Viewport } from "./viewport.js";
+
+export class GraphPanel {
+  #viewport = new Viewport(byId("canvas"), byId("drawing"));
+  #outline;
+  #drawing;
+
+  constructor() {
+    byId("zoom-in").addEventListener("click", () => this.#viewport.zoom(1.25));
+    byId("zoom-out").addEventListener("click", () => this.#viewport.zoom(0.8));
+    byId("zoom-fit").addEventListener("click", () => this.#viewport.fit());
+  }
+
+  paint({ graph, trace, standing }) {
+    if (graph.outline !== this.#outline) this.#draw(graph.outline, []);
+    const jumps = this.#undrawnJumps(trace);
+    if (jumps.length) this.#draw(graph.outline, [...this.#drawing.jumps, ...jumps]);
+    const pending = pendingNodes(standing, trace);
+    for (const [key, node] of this.#drawing.nodes) {
+      light(node, trace.nodes.get(key), pending.get(key));
+    }
+    for (const [element, key] of this.#drawing.edges) {
+      element.classList.toggle("taken", trace.edges.has(key));
+    }
+  }
+
+  #draw(outline, jumps) {
+    this.#outline = outline;
+    this.#drawing = draw(outline, jumps);
+    byId("drawing").replaceChildren(this.#drawing.element);
+    this.#viewport.fit(this.#drawing);
+  }
+
+  /** Choices of routers and commands that declare no targets. */
+  #undrawnJumps(trace) {
+    const { nodes, edges } = this.#drawing;
+    const drawn = new Set(edges.values());
+    const isNew = ([key, { path, source, target, kind }]) =>
+      kind === "choice" &&
+      !drawn.has(key) &&
+      nodes.has(keyOf(...path, target)) &&
+      (source === START || nodes.has(keyOf(...path, source)));
+    return [...trace.edges].filter(isNew).map(([, edge]) => edge);
+  }
+}
+
+/** What the thread itself says of its nodes, which holds even when its runs are long gone. */
+function pendingNodes(standing, trace) {
+  const pending = new Map();
+  if (!standing) return pending;
+  for (const name of standing.next) pending.set(keyOf(name), "next");
+  for (const { namespace, node } of standing.interrupts) {
+    const path = [...trace.pathOf(namespace), node];
+    path.forEach((_, index) => pending.set(keyOf(...path.slice(0, index + 1)), "waiting"));
+  }
+  return pending;
+}
+
+function light({ element, counter, progress, track }, activity, pending) {
+  const { running = 0, done = 0, total = 0, rounds = 0, last = "idle" } = activity ?? {};
+  const state = running ? "running" : last === "failed" ? last : (pending ?? last);
+  if (element.dataset.state !== state) element.dataset.state = state;
+  const isUnderWay = total > 1 && done < total;
+  const times = total > 1 ? total : rounds;
+  const finished = times > 1 ? `×${count(times)}` : "";
+  setText(counter, isUnderWay ? `${done}/${total}` : finished);
+  counter.classList.toggle("long", counter.textContent.length > 6);
+  progress.setAttribute("width", isUnderWay ? (track * done) / total : 0);
+}

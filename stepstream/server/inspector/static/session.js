@@ -1,0 +1,138 @@
+// What the page knows of one thread. All of it is read from the server, so a reload loses nothing:
+// the thread's runs are replayed from their first parts, and the last is followed to its end.
+
+import { get, isPassing, path } from "./api.js";
+import { Steps } from "./steps.js";
+import { follow, sleep } from "./stream.js";
+import { Trace } from "./trace.js";
+
+const POLL_MS = 2000;
+const REFRESH_MS = 250;
+
+export class Session {
+  /** The run that is under way, and the latest that has ended. */
+  run = null;
+  lastRun = null;
+  isOffline = false;
+  /** The entry of `steps` that the person chose, or null to follow the latest. */
+  picked = null;
+
+  #closing = new AbortController();
+  #seen = new Set();
+  #wake = () => {};
+  #isCaughtUp = false;
+  #onChange;
+
+  /** Without a `thread`, there is only the graph to look at. */
+  constructor(graph, thread, onChange) {
+    this.graph = graph;
+    this.thread = thread;
+    this.trace = new Trace(graph.outline);
+    this.steps = new Steps(thread, this.#closing.signal);
+    this.#onChange = onChange;
+  }
+
+  /** The thread's latest checkpoint, once no run is changing it. */
+  get standing() {
+    return this.#isCaughtUp ? this.steps.latest : undefined;
+  }
+
+  get status() {
+    if (this.run) return "running";
+    const { status, reason } = this.standing ?? {};
+    if (reason === "running") return reason; // in a process that is not a server
+    const isCutShort = ["failed", "cancelled"].includes(this.lastRun?.status);
+    return status === "paused" && isCutShort ? this.lastRun.status : status;
+  }
+
+  get shown() {
+    return this.picked ?? this.steps.list.at(-1);
+  }
+
+  close() {
+    this.#closing.abort();
+  }
+
+  /** Reads the thread again now, because the page has just changed it. */
+  refresh() {
+    this.#isCaughtUp = false;
+    this.picked = null;
+    this.#wake();
+    this.#onChange();
+  }
+
+  /** Keeps up with the thread until `close`. Throws if the server refuses. */
+  async watch() {
+    const { signal } = this.#closing;
+    while (this.thread !== null && !signal.aborted) {
+      const woken = new Promise((resolve) => (this.#wake = resolve));
+      try {
+        await this.#catchUp();
+        this.#setLink(true);
+      } catch (error) {
+        if (signal.aborted) return;
+        if (!isPassing(error)) throw error;
+        this.#setLink(false);
+      }
+      await Promise.race([woken, sleep(POLL_MS)]);
+    }
+  }
+
+  async #catchUp() {
+    const { signal } = this.#closing;
+    const { runs } = await get(path`threads/${this.thread}/runs`, signal);
+    const unseen = runs.filter(({ run }) => !this.#seen.has(run)).reverse();
+    if (unseen.length) {
+      this.#isCaughtUp = false;
+      for (const run of unseen) await this.#replay(run);
+      return this.#catchUp();
+    }
+    if (this.#isCaughtUp && this.status !== "running" && runs[0]?.run === this.lastRun?.run) return;
+    await this.steps.refresh();
+    [this.run, this.lastRun, this.#isCaughtUp] = [null, runs[0], true];
+  }
+
+  async #replay(run) {
+    const isLive = run.ended === null;
+    let isOver = false;
+    this.#seen.add(run.run);
+    this.run = isLive ? run : null;
+    this.trace.beginRun(run.modes);
+    const refreshing = isLive && this.#refreshSteps(() => isOver);
+    try {
+      await follow(run.run, {
+        signal: this.#closing.signal,
+        onLink: (isUp) => this.#setLink(isUp),
+        onPart: (part) => {
+          this.trace.take(part);
+          this.#onChange();
+        },
+      });
+    } catch (error) {
+      if (error.status !== 404) throw error; // a 404 is a run that has just expired
+    } finally {
+      isOver = true;
+      this.trace.endRun();
+      await refreshing;
+    }
+  }
+
+  /** Reads the history whenever the run has gone on to another step. */
+  async #refreshSteps(isOver) {
+    for (let read = -1; !isOver(); await sleep(REFRESH_MS)) {
+      const { rootStep } = this.trace;
+      if (rootStep === read) continue;
+      // A failure is tried again in the next round, and reported by the read at the run's end.
+      await this.steps.refresh().then(
+        () => (read = rootStep),
+        () => {},
+      );
+      this.#onChange();
+    }
+  }
+
+  #setLink(isUp) {
+    this.isOffline = !isUp;
+    this.#onChange();
+  }
+}
