@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from stepstream.channels.fields import Private
     from stepstream.channels.reducers import Overwrite, Writes, keep_last
     from stepstream.checkpoint.opening import open_store
+    from stepstream.checkpoint.store import Store
     from stepstream.engine.app import CompiledGraph
     from stepstream.engine.builder import StateGraph
     from stepstream.engine.result import Result
@@ -75,6 +76,7 @@ __all__ = [
     "StateGraph",
     "StepLimitError",
     "StepstreamError",
+    "Store",
     "StoreError",
     "Stream",
     "StreamPart",
@@ -99,6 +101,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.channels.fields": "Private",
             "stepstream.channels.reducers": "Overwrite Writes keep_last",
             "stepstream.checkpoint.opening": "open_store",
+            "stepstream.checkpoint.store": "Store",
             "stepstream.engine.app": "CompiledGraph",
             "stepstream.engine.builder": "StateGraph",
             "stepstream.engine.result": "Result",

@@ -1,6 +1,6 @@
 """The queue through which every event loop reaches one database, in order.
 
-The database's thread takes all the jobs that are waiting, and commits neighbouring writes in one
+The database's thread takes all the jobs that are waiting, and commits the runs' writes in one
 transaction. That group commit is what lets many runs share one disk sync.
 """
 
@@ -124,6 +124,8 @@ class Lane:
 
     def _serve(self) -> None:
         while jobs := self._take():
+            # They are all pending at once, so writes that can share a sync may go first.
+            jobs.sort(key=lambda job: type(job).group is None)
             for group, members in groupby(jobs, lambda job: type(job).group):
                 if group is None:
                     for job in members:

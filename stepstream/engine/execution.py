@@ -1,6 +1,7 @@
 """One call of `invoke` or `stream`, from its options to its result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -90,8 +91,20 @@ class Execution(Generic[StateT]):
         else:
             self.frame = frame_for_call(caller, self._plan, self._given, options, pipe)
 
-    async def execute(self, on_start: Callable[[], object] | None = None) -> None:
+    def execute(self, on_start: Callable[[], object] | None = None) -> Awaitable[None]:
         """Run to the end, a pause or a question. `on_start` is called once the input is taken."""
+        is_wrapped = self._plan.around and self.caller is None
+        return self._execute_wrapped(on_start) if is_wrapped else self._execute(on_start)
+
+    async def _execute_wrapped(self, on_start: Callable[[], object] | None) -> None:
+        """An entry of `around` may wrap the whole run too, with `around_run(thread, result)`."""
+        with ExitStack() as stack:
+            for around in self._plan.around:
+                if (around_run := getattr(around, "around_run", None)) is not None:
+                    stack.enter_context(around_run(self.options.thread, self.result))
+            await self._execute(on_start)
+
+    async def _execute(self, on_start: Callable[[], object] | None) -> None:
         frame, given, self._given = self.frame, self._given, None
         run = frame.run
         if self.caller is not None:
@@ -148,7 +161,7 @@ class Execution(Generic[StateT]):
         if self.caller is None and "values" in self.frame.modes:
             self.frame.report_values()
 
-    def last_part(self, result: Result[StateT], error: Exception | None) -> Part[Any] | None:
+    def last_part(self, result: Result[StateT], error: BaseException | None) -> Part[Any] | None:
         """The part that ends the stream of a run that has failed or stopped short."""
         if error is None:
             if result.status == "completed":

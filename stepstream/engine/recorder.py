@@ -238,10 +238,12 @@ class Recorder:
 
     async def settle(self, on_block: Callable[[], None] | None = None, last: bool = False) -> None:
         """Wait for as much of the log as the durability asks. The `last` time, for all."""
+        if last and self._keeper is not None:
+            return  # the closing commit comes next, and has the keeper's last word too
         if last or self._durability == "sync" or self.writer.unflushed_size > _EXIT_BACKLOG:
             if on_block is not None:
                 on_block()
-            await self.commit(last and self._keeper is None)  # a keeper has the last word
+            await self.commit(last)
         elif self._durability == "async":
             self.writer.flush()
             await self.writer.wait(_ASYNC_LAG)

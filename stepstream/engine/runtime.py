@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import partial
 from threading import get_ident
 from time import monotonic
-from typing import Any, Generic, Literal, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
 
 from stepstream.base.background import block_on
 from stepstream.base.threads import to_thread
@@ -16,11 +16,18 @@ from stepstream.engine.signatures import is_async
 from stepstream.errors import GraphError, StepstreamError, did_you_mean
 from stepstream.modes.parts import CustomPart, MessageChunk
 
+if TYPE_CHECKING:
+    import typing_extensions
+
+    ContextT = typing_extensions.TypeVar("ContextT", default=Any)
+else:
+    ContextT = TypeVar("ContextT")
+
 T = TypeVar("T")
 EmitMode = Literal["custom", "messages"]
 
 
-class Runtime:
+class Runtime(Generic[ContextT]):
     """A task's handle on its run. It is a node's second parameter, or from `get_runtime`."""
 
     __slots__ = ("_attempt",)
@@ -29,9 +36,9 @@ class Runtime:
         self._attempt = attempt
 
     @property
-    def context(self) -> Any:
+    def context(self) -> ContextT:
         """The run's `context=`. It is never stored or streamed."""
-        return self._attempt.frame.context
+        return self._attempt.frame.context  # type: ignore[no-any-return]
 
     @property
     def thread(self) -> str | None:
