@@ -33,6 +33,18 @@ def check_input(plan: Plan, update: Any) -> None:
         raise InputError(str(error)) from None
 
 
+def _check_given(plan: Plan, given: Given, thread: str | None) -> None:
+    for name, value in (("input", given.input), ("resume", given.resume)):
+        if value is not None and not isinstance(value, dict):
+            raise InputError(f"{name} must be a JSON object, not {type(value).__name__}.")
+    if given.input is not None and given.resume is not None:
+        raise InputError("A run takes input or resume, not both.")
+    if given.input is not None:
+        check_input(plan, given.input)
+    elif thread is None:
+        raise InputError("A run needs input, or else the thread that it is to resume or continue.")
+
+
 def _hash(*values: Any) -> str:
     return blake2b(
         json.encode(json.decode(to_json(values)), order="sorted"), digest_size=12
@@ -52,12 +64,10 @@ def new_row(
     key: str | None,
     backend: str,
 ) -> RunRow:
-    if given.input is not None and given.resume is not None:
-        raise InputError("A run takes input or resume, not both.")
-    if given.input is None and thread is None:
-        raise InputError("A run needs input, or else the thread that it is to resume or continue.")
-    if given.input is not None:
-        check_input(plan, given.input)
+    _check_given(plan, given, thread)
+    for name, text in (("user", user), ("key", key)):
+        if text is not None and type(text) is not str:
+            raise InputError(f"{name} must be text, not {type(text).__name__}.")
     try:
         check_choice("if_busy", if_busy, get_args(IfBusy))
         asked = sorted(check_options(plan, {"modes": modes, "abandon": abandon}).modes)
@@ -80,16 +90,17 @@ def admit(
     store: Store, row: RunRow, given: Given, most: int, sql: Transaction
 ) -> tuple[RunRow | None, bool]:
     """Add `row`. Returns the run that it repeats, if any, and whether its thread is free."""
-    thread = tables.find_row(sql, row.thread)  # first, as that keeps other writers from the thread
     asked = row.asked
+    # First, as that keeps other writers away. The run's id stands in for a thread here, because
+    # two requests with one key may each have made up a thread of their own.
+    thread = tables.find_rows(sql, [row.thread, row.id]).get(row.thread)
     if asked.fingerprint and (earlier := rows.find(sql, row.id)):
         if earlier.asked.fingerprint != asked.fingerprint:
             raise InputError("This idempotency key was used for another request. Use a new key.")
         return earlier, False
     ahead = rows.unfinished_on(sql, row.thread)
-    owners = [other.user_id for other in ahead[: thread is None]]
-    owners += [json.decode(thread.metadata).get(OWNER)] if thread else []
-    is_foreign = row.user_id is not None and any(owner != row.user_id for owner in owners)
+    owners = [json.decode(thread.metadata).get(OWNER)] if thread else [r.user_id for r in ahead]
+    is_foreign = owners and row.user_id not in (None, owners[0])
     if is_foreign or (given.input is None and not owners):
         raise NotFoundError(f"There is no thread {row.thread!r}.")
     is_busy = bool(ahead or (thread and claims.is_running(sql, store.lane, thread)))
@@ -98,10 +109,8 @@ def admit(
     if sql.run("SELECT count(*) FROM stepstream_runs WHERE ended IS NULL")[0][0] >= most:
         raise TooManyRunsError(f"There are {most} unfinished runs already. Try again later.")
     for other in ahead if asked.if_busy == "replace" else ():
-        sql.run("UPDATE stepstream_runs SET cancel = 1 WHERE id = ?", other.id)
+        rows.flag_cancel(other.id, sql)
     # Turns go by this time, so another machine's clock must not put the run ahead of others.
     row.created = max([row.created, *(other.created + 1e-6 for other in ahead)])
-    row.owner = sql.owner
-    sql.stay_alive()
     rows.insert(sql, row, to_json(given))
     return None, not is_busy

@@ -1,5 +1,6 @@
 """Tells this process's readers when a run's journal has grown."""
 
+import sys
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from stepstream.runs.entries import Entry
 _RECENT_GROUPS = 8
 _POLL_SECONDS = 0.025
 _RUNS_PER_QUERY = 500
+_GONE = (sys.maxsize, True)  # the end of a removed run: readers look for more, and find no run
 
 
 class Group(Struct, frozen=True, gc=False):
@@ -45,12 +47,24 @@ class Tail:
         self.is_local = False
         """Whether this process writes the journal, so that it need not be polled."""
 
+    @property
+    def needs_polling(self) -> bool:
+        return self._changed is not None and not self.is_local
+
+    def add(self, group: Group) -> None:
+        if self.recent and self.recent[-1].number != group.number - 1:
+            self.recent.clear()  # another process wrote those between
+        self.recent.append(group)
+
     def advance(self, number: int, has_ended: bool) -> None:
         if number > self.number or has_ended > self.has_ended:
-            self.number, self.has_ended = max(number, self.number), has_ended
-            if self._changed is not None:
-                self._changed.set()
-                self._changed = None
+            self.number, self.has_ended = max(number, self.number), has_ended or self.has_ended
+            self.wake()
+
+    def wake(self) -> None:
+        if self._changed is not None:
+            self._changed.set()
+            self._changed = None
 
     def changed(self) -> Event:
         if self._changed is None:
@@ -72,10 +86,21 @@ class Board:
             tail = self._tails[run] = Tail(self._loop)
         return tail
 
-    def poll(self) -> None:
-        """Keep the tails that are not local up to date, for as long as there are any."""
-        if self._poller is None:
+    def forget(self, run: str) -> None:
+        """A new run has this id, as happens when an idempotency key outlives its first run."""
+        if (tail := self._tails.pop(run, None)) is not None:
+            tail.advance(tail.number, has_ended=True)
+
+    async def change_of(self, tail: Tail) -> None:
+        """Wait until the journal may have grown or ended."""
+        if not tail.is_local and self._poller is None:
             self._poller = Background(self._loop, self._poll, self._stopped, Context())
+        await tail.changed().wait()
+
+    async def end_of(self, run: str) -> None:
+        tail = self.tail(run)
+        while not tail.has_ended:
+            await self.change_of(tail)
 
     def _stopped(self, _: BaseException | None) -> None:
         self._poller = None
@@ -85,25 +110,26 @@ class Board:
 
         while True:
             await sleep(_POLL_SECONDS)
-            runs = [
-                run for run, tail in self._tails.items() if not (tail.is_local or tail.has_ended)
-            ]
+            runs = [run for run, tail in self._tails.items() if tail.needs_polling]
             if not runs:
                 return
             for start in range(0, len(runs), _RUNS_PER_QUERY):
                 with suppress(StoreError):  # readers wait for the store to come back
-                    await self._refresh(runs[start : start + _RUNS_PER_QUERY])
+                    await self.refresh(runs[start : start + _RUNS_PER_QUERY])
 
-    async def _refresh(self, runs: list[str]) -> None:
-        found = {run: rest for run, *rest in await self._store.read(partial(_ends_of, runs))}
-        for run in runs:
-            number, ended = found.get(run, (0, True))
-            if (tail := self._tails.get(run)) is not None:
-                tail.advance(number or 0, ended is not None)
+    async def refresh(self, runs: list[str]) -> None:
+        tails = {run: self.tail(run) for run in runs}
+        found = await self._store.read(partial(_ends_of, runs))
+        ends = {run: (number or 0, ended is not None) for run, number, ended in found}
+        for run, tail in tails.items():
+            tail.advance(*ends.get(run, _GONE))
 
     async def close(self) -> None:
+        """Stop polling. A reader that is still waiting starts it again."""
         if self._poller is not None:
             await self._poller.stop()
+        for tail in list(self._tails.values()):
+            tail.wake()
 
 
 def _ends_of(runs: list[str], sql: Transaction) -> Sequence[Row]:

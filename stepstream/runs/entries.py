@@ -4,16 +4,16 @@ Most are kept as their JSON. A `values` part is kept as its difference from an e
 first of a run on a large thread as the id of its checkpoint, so a journal grows with what changed.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from typing import Any
 
-from msgspec import Struct, json, msgpack
+from msgspec import UNSET, Raw, Struct, json, msgpack
 from msgspec.structs import replace
 
 from stepstream.channels.checks import NOTHING
-from stepstream.checkpoint.codec import TAG, Packer, is_clean
+from stepstream.checkpoint.codec import Packer, is_clean
 from stepstream.checkpoint.delta import Delta
-from stepstream.checkpoint.ops import Op, Put, evaluate
+from stepstream.checkpoint.ops import Op, Put, Same, evaluate
 from stepstream.modes.json import fields_in_json, to_json
 from stepstream.modes.parts import ValuesPart
 
@@ -75,27 +75,35 @@ class _JsonPacker(Packer):
     """Lets `Delta` work on values as they look in JSON."""
 
     def view(self, value: Any) -> list[Any] | dict[str, Any] | None:
-        if type(value) in (list, tuple):
+        if isinstance(value, list | tuple | deque):
             return value if isinstance(value, list) else list(value)
-        if type(value) == dict:  # noqa: E721 - a frozen dict's class equals dict
-            is_plain = set(map(type, value)) <= {str} and TAG not in value and is_clean("".join(value))
-            return value if is_plain else None
-        config = getattr(value, "__struct_config__", None)
-        return (
-            None
-            if config and (config.omit_defaults or config.array_like)
-            else fields_in_json(value)
-        )
+        if isinstance(value, dict):
+            if set(map(type, value)) <= {str} and is_clean("".join(value)):
+                return value
+            keys = _keys_in_json(dict.fromkeys(value))
+            return dict(zip(keys, value.values(), strict=True)) if len(keys) == len(value) else None
+        config, fields = getattr(value, "__struct_config__", None), fields_in_json(value)
+        if fields is None or (config and config.array_like):
+            return None
+        if (config and config.omit_defaults) or any(item is UNSET for item in fields.values()):
+            return {key: fields[key] for key in _keys_in_json(value)}
+        return fields
 
     def pack(self, value: Any) -> Any:
-        return json.decode(to_json(value))
+        return Raw(to_json(value))
+
+
+def _keys_in_json(value: Any) -> list[str]:
+    return list(json.decode(to_json(value), type=dict[str, Raw]))
 
 
 class _JsonDelta(Delta):
     __slots__ = ()
 
     def _leaf(self, old: Any, new: Any) -> Op:
-        return Put(self._packer.pack(new))
+        packed = self._packer.pack(new)
+        is_copy = old is not NOTHING and old is not new and self._packer.pack(old) == packed
+        return Same() if is_copy else Put(packed)
 
     def _text(self, old: Any, new: Any) -> Op:
         return super()._text(old, new) if isinstance(new, str) else self._leaf(old, new)
@@ -130,7 +138,7 @@ class ValuesReader:
         return state
 
     def take_root(self, state: Any) -> Any:
-        self._latest.remember(ROOT, shown := _PACKER.pack(state))
+        self._latest.remember(ROOT, shown := json.decode(to_json(state)))
         return shown
 
 

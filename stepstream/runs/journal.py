@@ -3,6 +3,9 @@
 A journal's groups travel as cargo in the commits of the run's own thread. So an `updates` part is
 stored if and only if the result that it tells of is, which is what makes it arrive exactly once
 across a crash, and a writer that has lost its claim can add nothing.
+
+Each go at a run begins by storing a group, even an empty one. Groups have unique numbers, so a go
+that has missed another's, however brief, fails at its first commit and before any node runs.
 """
 
 import time
@@ -26,12 +29,13 @@ from stepstream.runs.entries import (
     decode_entries,
     encode_entries,
 )
-from stepstream.runs.rows import Outcome, RunRow, RunStatus
+from stepstream.runs.rows import FIXED_COLUMNS, Outcome, RunRow, RunStatus, fixed_columns
 
-PARTS = Table("stepstream_parts", ("run", "number", "seq", "upto", "has_values", "body"))
-_STARTED = Table("stepstream_runs", ("id", "status", "began", "input"), "id")
+_PARTS = Table("stepstream_parts", ("run", "number", "seq", "upto", "has_values", "body"))
+# The whole row, so that a run whose thread is deleted just as it starts is still a sound run.
+_STARTED = Table("stepstream_runs", (*FIXED_COLUMNS, "status", "began", "input"), "id")
 _ADVANCED = Table("stepstream_runs", ("id", "position"), "id")
-ENDED = Table("stepstream_runs", ("id", "status", "ended", "outcome"), "id")
+_ENDED = Table("stepstream_runs", ("id", "status", "ended", "outcome", "input"), "id")
 
 _MOST_PARTS = 1024
 _MOST_BYTES = 1024 * 1024
@@ -77,11 +81,13 @@ class Journal:
     def __init__(self, row: RunRow, mark: Bookmark) -> None:
         self.parts: list[Entry] = []
         self.capacity = _MOST_PARTS
-        self._run = row.id
+        self.is_broken = False
+        """Whether a commit has failed, so that no later one can succeed."""
+        self._run, self._row = row.id, row
         self._tail: Tail
         self._modes = {*row.asked.modes, "interrupt", "error"}
         self._number, self._first, self._seq = mark.number, mark.seq, mark.seq
-        self._is_queued, self._position = row.status == "queued", row.position
+        self._is_fresh, self._position = True, row.position
         self._writer: Writer | None = None
         self._values = ValuesWriter()
         self._speaking: set[str] = set()
@@ -110,21 +116,22 @@ class Journal:
             return
         force_setattr(part, "seq", self._seq)
         self._seq += 1
-        if kind == "values":
-            is_large = writer is not None and writer.size > _LARGE_THREAD
-            self.parts.append(
-                self._values.entry(part, writer.position if writer and is_large else None)
-            )
-            self._has_values = True
-        else:
-            self.parts.append(Whole(kind, data := to_json(part)))
-            self._size += len(data)
-            if self._size > _MOST_BYTES:
-                self.capacity = 0
+        self.parts.append(entry := self._entry(part))
+        self._size += len(entry.json if isinstance(entry, Whole) else getattr(entry, "op", b""))
+        if self._size > _MOST_BYTES:
+            self.capacity = 0
+        if writer is None or not writer.is_started or self._in_flight or self._ending:
+            return
         # Other parts may be halfway through telling of a record, which the engine then flushes.
-        is_apart = kind in ("messages", "custom") or (writer and not writer.unflushed_size)
-        if writer and writer.is_started and is_apart and not self._in_flight:
+        if kind in ("messages", "custom") or not writer.unflushed_size:
             writer.flush()
+
+    def _entry(self, part: Any) -> Entry:
+        if part.type != "values":
+            return Whole(part.type, to_json(part))
+        writer, self._has_values = self._writer, True
+        is_large = writer and writer.size > _LARGE_THREAD
+        return self._values.entry(part, writer.position if writer and is_large else None)
 
     async def room(self) -> None:
         assert self._writer is not None
@@ -140,34 +147,37 @@ class Journal:
 
     def end(self, status: RunStatus, outcome: Outcome, last: Part[Any] | None) -> None:
         """Have the run's last commit carry its last part and its end."""
-        self._in_flight += 1  # so that the part starts no commit of its own
+        self._ending = (self._run, status, time.time(), to_json(outcome), None)
         if last is not None:
             self.put(last)
-        self._in_flight -= 1
-        self._ending = (self._run, status, time.time(), to_json(outcome))
 
-    def rows(self) -> tuple[list[tuple[Table, Row]], Group | None]:
-        """Take what is to be stored."""
+    def store_in(self, sql: Transaction) -> int:
+        """Store what has been put, with no writer. Returns the journal's last number."""
+        for table, columns in self._take()[0]:
+            sql.insert(table.name, table.columns, [columns], table.key)
+        return self._number
+
+    def _take(self) -> tuple[list[tuple[Table, Row]], Group | None]:
         rows: list[tuple[Table, Row]] = []
         group = None
-        if self.parts:
+        if self.parts or self._is_fresh:
             self._number += 1
             group = Group(self._number, self._first, self.parts)
             numbers = (self._number, self._first, self._seq, int(self._has_values))
-            rows.append((PARTS, (self._run, *numbers, encode_entries(self.parts))))
+            rows.append((_PARTS, (self._run, *numbers, encode_entries(self.parts))))
             self.parts, self._first, self._size, self._has_values = [], self._seq, 0, False
             self.capacity = _MOST_PARTS
         if self._ending is not None:
-            rows.append((ENDED, self._ending))
+            rows.append((_ENDED, self._ending))
         return rows, group
 
     def _cargo(self) -> Cargo | None:
         assert self._writer is not None
-        rows, group = self.rows()
+        rows, group = self._take()
         position = self._writer.position
-        if self._is_queued:
-            self._is_queued = False
-            rows.append((_STARTED, (self._run, "running", position, None)))
+        if self._is_fresh and self._row.status == "queued":
+            rows.append((_STARTED, (*fixed_columns(self._row), "running", position, None)))
+        self._is_fresh = False
         if position != self._position:
             self._position = position
             rows.append((_ADVANCED, (self._run, position)))
@@ -181,10 +191,11 @@ class Journal:
         assert self._writer is not None
         self._in_flight -= 1
         if error is not None:
+            self.is_broken = True
             self.capacity = 0  # so that the next writer asks for room, and meets the error
             return
         if group is not None:
-            self._tail.recent.append(group)
+            self._tail.add(group)
         self._tail.advance(group.number if group else 0, has_ended)
         if self.parts and not self._in_flight:
             self._writer.flush()

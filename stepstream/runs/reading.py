@@ -1,5 +1,6 @@
 """Reads a run's journal from any point, and goes on with the run."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Self
@@ -12,6 +13,7 @@ from stepstream.runs.board import Board, Group
 from stepstream.runs.entries import (
     AtCheckpoint,
     Changed,
+    Settled,
     ValuesReader,
     Whole,
     decode_entries,
@@ -50,74 +52,59 @@ class Follower:
         self._state_at = state_at
         self._tail = board.tail(run)
         self._values = ValuesReader()
-        self._groups: list[Group] = []
-        """Fetched and not yet read, last first."""
-        self._offset = self._parts_read = 0
-        """How many entries, and how many parts, of the first of them have been read."""
+        self._unread: deque[tuple[int, Whole | Changed | AtCheckpoint]] = deque()
+        """The parts that were fetched and not yet read, each with its `seq`."""
         self._events: list[Event] = []
-        self._number = 0
-        self._is_known = self._is_complete = False
+        self._number: int | None = None
+        """That of the last group that was fetched or passed over."""
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> list[Event]:
-        tail = self._tail
-        while not self._events or self._groups:
-            if self._groups:
-                if not await self._expand():
-                    break
-            elif self._is_complete:
+        while not self._events:
+            if not self._unread and not await self._fetch():
                 raise StopAsyncIteration
-            elif (
-                tail.recent and tail.recent[0].number <= self._number + 1 <= tail.recent[-1].number
-            ):
-                self._groups = [
-                    group for group in reversed(tail.recent) if group.number > self._number
-                ]
-                self._number, self._is_known = self._groups[0].number, True
-            elif not self._is_known or self._number < tail.number:
-                await self._fetch()
-            elif tail.has_ended:
-                raise StopAsyncIteration
-            else:
-                if not tail.is_local:
-                    self._board.poll()
-                await tail.changed().wait()
+            await self._expand()
         events, self._events = self._events, []
         return events
 
-    async def _expand(self) -> bool:
-        """Turn the next group into events. False if that has given enough for now."""
-        group, size = self._groups[-1], 0
-        while self._offset < len(group.entries):
-            entry, seq = group.entries[self._offset], group.seq + self._parts_read
-            if type(entry) is Whole:
-                if seq > self._after:
-                    self._events.append(Event(seq, entry.type, entry.json))
-            elif type(entry) is Changed or type(entry) is AtCheckpoint:
-                if isinstance(entry, Changed):
-                    state = self._values.take(entry)
-                else:
-                    state = self._values.take_root(await self._state_at(entry.position))
-                if seq > self._after:
-                    self._events.append(Event(seq, "values", with_data(entry.shell, state)))
-                    size += len(self._events[-1].json)
-            else:
-                self._parts_read -= 1
-            self._offset += 1
-            self._parts_read += 1
-            if size > _BYTES_PER_PAGE:
+    async def _fetch(self) -> bool:
+        """Wait for more groups, and take their parts. False if the run has no more."""
+        tail = self._tail
+        while self._number is not None and self._number >= tail.number:
+            if tail.has_ended:
                 return False
-        self._groups.pop()
-        self._offset = self._parts_read = 0
-        return not size
+            await self._board.change_of(tail)
+        after = self._number or 0
+        if tail.recent and tail.recent[0].number <= after + 1 <= tail.recent[-1].number:
+            groups = [group for group in tail.recent if group.number > after]
+            self._number = groups[-1].number
+        else:
+            groups, self._number, end = await self._store.read(partial(self._page, after))
+            tail.advance(*end)
+        for group in groups:
+            parts = [entry for entry in group.entries if not isinstance(entry, Settled)]
+            self._unread.extend(enumerate(parts, group.seq))
+        return True
 
-    async def _fetch(self) -> None:
-        groups, number, end = await self._store.read(partial(self._page, self._number))
-        self._groups, self._number, self._is_known = groups[::-1], number, True
-        self._tail.advance(*end)
-        self._is_complete = end[1] and number >= end[0]
+    async def _expand(self) -> None:
+        """Turn unread parts into events: only a page of them, as each state may be large."""
+        size, state = 0, None
+        while self._unread and size <= _BYTES_PER_PAGE:
+            seq, entry = self._unread[0]
+            if isinstance(entry, Changed):
+                state = self._values.take(entry)
+            elif isinstance(entry, AtCheckpoint):
+                state = self._values.take_root(await self._state_at(entry.position))
+            self._unread.popleft()
+            if seq <= self._after:
+                continue
+            if isinstance(entry, Whole):
+                self._events.append(Event(seq, entry.type, entry.json))
+            else:
+                self._events.append(Event(seq, "values", with_data(entry.shell, state)))
+            size += len(self._events[-1].json)
 
     def _page(self, after: int, sql: Transaction) -> tuple[list[Group], int, tuple[int, bool]]:
         """The next groups that matter, the number read up to, and where the journal ends."""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, json, structs
 
-from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.database import Row, Transaction
 from stepstream.checkpoint.tables import from_column, thread_key, to_column
 from stepstream.modes.parts import Failure
 
@@ -116,12 +116,45 @@ def find(sql: Transaction, run: str) -> RunRow | None:
 
 def unfinished_on(sql: Transaction, thread: str) -> Sequence[RunRow]:
     """The thread's runs that have not ended, in the order in which they take their turns."""
-    return select(sql, "thread_key = ? AND ended IS NULL ORDER BY created, id", thread_key(thread))
+    return select(sql, "thread_key = ? AND ended IS NULL ORDER BY created", thread_key(thread))
+
+
+def just_ahead(sql: Transaction, row: RunRow) -> str | None:
+    """The unfinished run whose turn comes last before that of `row`."""
+    found = sql.run(
+        "SELECT id FROM stepstream_runs WHERE thread_key = ? AND ended IS NULL AND created < ? "
+        "ORDER BY created DESC LIMIT 1",
+        *(thread_key(row.thread), row.created),
+    )
+    return found[0][0] if found else None
+
+
+def latest_on(thread: str, user: str | None, limit: int, sql: Transaction) -> list[RunRow]:
+    whose, users = ("", ()) if user is None else ("AND user_id = ?", (to_column(user),))
+    rest = f"thread_key = ? {whose} ORDER BY created DESC LIMIT ?"
+    return select(sql, rest, thread_key(thread), *users, limit)
+
+
+def to_be_cancelled(sql: Transaction) -> list[str]:
+    found = sql.run("SELECT id FROM stepstream_runs WHERE ended IS NULL AND cancel = 1")
+    return [run for (run,) in found]
+
+
+def flag_cancel(run: str, sql: Transaction) -> None:
+    sql.run("UPDATE stepstream_runs SET cancel = 1 WHERE id = ? AND ended IS NULL", run)
+
+
+FIXED_COLUMNS = ("id", "graph", "thread", "thread_key", "user_id", "backend", "created", "request")
+
+
+def fixed_columns(row: RunRow) -> Row:
+    user = row.user_id and to_column(row.user_id)
+    thread = (to_column(row.thread), thread_key(row.thread))
+    return (row.id, row.graph, *thread, user, row.backend, row.created, row.request)
 
 
 def insert(sql: Transaction, row: RunRow, given: bytes) -> None:
-    stored = structs.replace(
-        row, thread=to_column(row.thread), user_id=row.user_id and to_column(row.user_id)
-    )
-    columns = (*structs.astuple(stored), thread_key(row.thread), given)
-    sql.insert("stepstream_runs", (*_COLUMNS, "thread_key", "input"), [columns])
+    """Add a queued run, which this store's process is to carry out."""
+    sql.stay_alive()
+    columns = (*fixed_columns(row), "queued", sql.owner, 0, given)
+    sql.insert("stepstream_runs", (*FIXED_COLUMNS, "status", "owner", "cancel", "input"), [columns])

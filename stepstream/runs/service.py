@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Container, Iterable, Mapping
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from typing import Any, Protocol, Self
@@ -10,17 +11,19 @@ from stepstream.base.background import Background
 from stepstream.base.loops import Event, current_loop
 from stepstream.checkpoint import tables
 from stepstream.checkpoint.database import Transaction
-from stepstream.checkpoint.store import Store
+from stepstream.checkpoint.store import Store, check_thread
 from stepstream.engine.app import CompiledGraph
 from stepstream.engine.options import check_count
-from stepstream.errors import StoreError, did_you_mean
+from stepstream.engine.retry import is_seconds
+from stepstream.errors import GraphError, ResumeError, StoreError, did_you_mean
 from stepstream.runs import admission, rows
 from stepstream.runs.errors import NotFoundError
+from stepstream.runs.keeper import log
 from stepstream.runs.local import LocalBackend
 from stepstream.runs.reading import Follower
 from stepstream.runs.rows import OWNER as OWNER
-from stepstream.runs.rows import Given, IfBusy, RunInfo, RunRow
-from stepstream.runs.runner import RunContext, Runner, log
+from stepstream.runs.rows import Given, IfBusy, Outcome, RunInfo, RunRow
+from stepstream.runs.runner import RunContext, Runner
 
 _TICK_SECONDS = 0.25
 _TICKS_PER_SWEEP = 4
@@ -34,7 +37,8 @@ class Backend(Protocol):
     name: str
     """Marks the runs that it has accepted, which other back ends leave alone."""
 
-    async def open(self, runner: Runner) -> None: ...
+    async def open(self, runner: Runner) -> None:
+        """Other calls may come before this returns, so connect on first use and not here."""
 
     async def launch(self, row: RunRow, given: Given | None) -> None:
         """Have a new run carried out. If this raises, the run is removed.
@@ -69,12 +73,15 @@ class Runs:
         backend: Backend | None = None,
     ) -> None:
         check_count("max_runs", max_runs, least=1)
+        if not is_seconds(keep):
+            raise GraphError(f"keep must be a number of seconds, not {keep!r}.")
         self.graphs = {name: graph.with_store(store) for name, graph in graphs.items()}
         self.store = store
         self._context, self._keep, self._max_runs = context, keep, max_runs
         self._backend: Backend = backend or LocalBackend()
         self._launching: dict[str, Event] = {}
-        self._opened: tuple[Runner, Background] | None = None
+        self._runner: Runner | None = None
+        self._tending: Background | None = None
 
     async def __aenter__(self) -> Self:
         await self.open()
@@ -84,15 +91,18 @@ class Runs:
         await self.close()
 
     async def open(self) -> Runner:
-        loop = current_loop()
-        if self._opened is None or self._opened[0].loop.token is not loop.token:
-            runner = Runner(self.graphs, self.store, self._context, loop)
-            self._opened = (
-                runner,
-                Background(loop, partial(self._tend, runner), lambda _: None, Context()),
-            )
+        loop, runner = current_loop(), self._runner
+        is_here = runner is not None and runner.loop.token is loop.token
+        if runner is None or not is_here or self._tending is None:
+            runner = self._runner = Runner(self.graphs, self.store, self._context, loop)
+            self._tending = Background(loop, partial(self._tend, runner), lambda _: None, Context())
             await self._backend.open(runner)
-        return self._opened[0]
+        return runner
+
+    async def _reader(self) -> Runner:
+        """Like `open`, but a read after `close` must not take back the runs that were left."""
+        runner = self._runner
+        return runner if runner and runner.loop.token is current_loop().token else await self.open()
 
     async def close(self, grace: float = 20.0) -> None:
         """Pause this process's runs at their next barrier, for another process to continue.
@@ -101,13 +111,13 @@ class Runs:
         """
         from anyio import CancelScope
 
-        if self._opened is not None:
-            runner, tending = self._opened
+        runner, tending = self._runner, self._tending
+        if runner is not None and tending is not None:
             with CancelScope(shield=True):
                 await tending.stop()
                 await self._backend.close(grace)
                 await runner.board.close()
-            self._opened = None
+            self._tending = None
 
     def graph(self, name: str) -> CompiledGraph[Any]:
         if name not in self.graphs:
@@ -157,15 +167,18 @@ class Runs:
         earlier, is_free = await self.store.write(work)
         if earlier is not None:
             return earlier.info()
+        runner.board.forget(row.id)
         try:
             await self._backend.launch(row, given if is_free else None)
         except Exception:
-            await self.store.write(
-                lambda sql: tables.drop_runs(sql, "id = ? AND status = 'queued'", row.id)
-            )
+            with suppress(StoreError):
+                await self.store.write(
+                    lambda sql: tables.drop_runs(sql, "id = ? AND status = 'queued'", row.id)
+                )
             raise
         if not is_free and row.asked.if_busy == "replace":
-            await runner.heed_cancels()
+            with suppress(StoreError):  # the run is accepted, and the next tick tries again
+                await runner.heed_cancels()
         return row.info()
 
     async def _row(self, run: str, user: str | None) -> RunRow:
@@ -175,51 +188,55 @@ class Runs:
         return row
 
     async def get(self, run: str, user: str | None = None) -> RunInfo:
-        await self.open()
+        await self._reader()
         return (await self._row(run, user)).info()
 
     async def on_thread(
         self, thread: str, user: str | None = None, limit: int = 20
     ) -> list[RunInfo]:
         """The latest runs of a thread that are still kept, newest first."""
-        await self.open()
-        rest, key = "thread_key = ? ORDER BY created DESC LIMIT ?", tables.thread_key(thread)
-        found = await self.store.read(lambda sql: rows.select(sql, rest, key, limit))
-        return [row.info() for row in found if user in (None, row.user_id)]
+        check_count("limit", limit, least=0)
+        await self._reader()
+        found = await self.store.read(partial(rows.latest_on, check_thread(thread), user, limit))
+        return [row.info() for row in found]
 
     async def follow(self, run: str, after: int = -1, user: str | None = None) -> Follower:
         """A reader of the run's parts whose `seq` is above `after`."""
-        runner = await self.open()
+        runner = await self._reader()
         job = runner.jobs.get(run)
         row = job.row if job and user in (None, job.row.user_id) else await self._row(run, user)
 
-        async def state_at(position: int) -> Any:
-            app = self.graph(row.graph)
-            return app.plan.schema.public((await app.get_state(row.thread, at=position)).state)
+        return Follower(self.store, runner.board, row.id, after, partial(self._state_at, row))
 
-        return Follower(self.store, runner.board, row.id, after, state_at)
+    async def _state_at(self, row: RunRow, position: int) -> Any:
+        app = self.graph(row.graph)
+        try:
+            return app.plan.schema.public((await app.get_state(row.thread, at=position)).state)
+        except ResumeError as error:
+            raise NotFoundError(f"The state on which run {row.id!r} began is gone.") from error
 
     async def wait(self, run: str, user: str | None = None) -> RunInfo:
         """The run once it has ended."""
-        runner = await self.open()
+        runner = await self._reader()
         row = await self._row(run, user)
-        tail = runner.board.tail(row.id)
-        while row.ended is None and not tail.has_ended:
-            if not tail.is_local:
-                runner.board.poll()
-            await tail.changed().wait()
-        return await self.get(run) if row.ended is None else row.info()
+        if row.ended is not None:
+            return row.info()
+        await runner.board.end_of(row.id)
+        return await self.get(run)
 
     async def cancel(self, run: str, user: str | None = None) -> RunInfo:
         """Stop a run, wherever it is, and wait a while for its end. Its thread can go on."""
         from anyio import move_on_after
 
-        runner = await self.open()
+        runner = await self._reader()
         row = await self._row(run, user)
-        flag = "UPDATE stepstream_runs SET cancel = 1 WHERE id = ? AND ended IS NULL"
-        await self.store.write(lambda sql: sql.run(flag, row.id))
+        if row.ended is not None:
+            return row.info()
+        await self.store.write(partial(rows.flag_cancel, row.id))
         if (job := runner.jobs.get(row.id)) is not None:
             job.cancel()
+        else:
+            await runner.end(row, Outcome("cancelled"))
         with move_on_after(_CANCEL_SECONDS):
             return await self.wait(row.id)
         return await self.get(row.id)

@@ -1,0 +1,83 @@
+"""Ties a run's journal to its execution, and writes the run's end."""
+
+import logging
+from typing import Any
+
+from msgspec import json
+
+from stepstream.checkpoint import claims, tables
+from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.store import Store
+from stepstream.checkpoint.writer import Writer
+from stepstream.engine.execution import Execution
+from stepstream.modes.parts import ErrorPart, InterruptPart, Part
+from stepstream.runs import rows
+from stepstream.runs.board import Tail
+from stepstream.runs.errors import NotFoundError
+from stepstream.runs.journal import Journal, read_bookmark
+from stepstream.runs.rows import OWNER, Outcome, RunRow
+from stepstream.runs.turns import Go
+
+log = logging.getLogger("stepstream.runs")
+
+
+class RunKeeper:
+    """The engine's `Keeper` for one go at a run."""
+
+    def __init__(self, go: Go, execution: Execution[Any], tail: Tail) -> None:
+        self.outlet = Journal(go.row, go.mark)
+        self._row, self._position = go.row, go.position
+        self._execution, self._tail = execution, tail
+
+    def attach(self, writer: Writer) -> None:
+        row = self._row
+        if self._position not in (None, writer.position):
+            raise claims.busy(row.thread)  # the look that gave this turn is out of date
+        if writer.position and row.user_id not in (None, json.decode(writer.metadata).get(OWNER)):
+            raise NotFoundError(f"There is no thread {row.thread!r}.")
+        self.outlet.ride_with(writer, self._tail)
+
+    def conclude(self, error: BaseException | None) -> None:
+        """End the run, unless only this go is over: it is handed over, or has lost the store."""
+        if self.outlet.is_broken:
+            return
+        execution, journal = self._execution, self.outlet
+        run, result = execution.frame.run, execution.result()
+        if isinstance(error, Exception | SystemExit):
+            log_failure(self._row, error)
+            last = execution.last_part(result, error)
+            assert isinstance(last, ErrorPart)
+            journal.end("failed", Outcome("error", error=last.data), last)
+        elif result.status == "completed":
+            journal.end("completed", Outcome(), None)
+        elif run.is_stopping:
+            last = InterruptPart((), step=result.step, next=result.next, reason="cancelled")
+            journal.end("cancelled", Outcome("cancelled", result.next), last)
+        elif error is None and run.reason != "requested" and result.status != "new":
+            outcome = Outcome(result.reason, result.next, result.interrupts)
+            journal.end(result.status, outcome, execution.last_part(result, None))
+
+
+def log_failure(row: RunRow, error: BaseException) -> None:
+    log.error("Run %s of %s failed", row.id, row.graph, exc_info=error)
+
+
+def end_unclaimed(store: Store, row: RunRow, outcome: Outcome, sql: Transaction) -> int | None:
+    """End a run as failed or cancelled, and withdraw its unfinished messages.
+
+    Returns its journal's last number. Returns None, and changes nothing, if it holds its thread.
+    """
+    thread = tables.find_row(sql, row.thread)  # first, as that keeps other writers from the thread
+    now = rows.find(sql, row.id)
+    is_running = now and now.status == "running" and thread and thread.position == now.position
+    if is_running and thread and claims.is_running(sql, store.lane, thread):
+        return None
+    mark = read_bookmark(sql, row.id)
+    if now is None or now.ended is not None:
+        return mark.number
+    last: Part[Any] = (
+        ErrorPart(outcome.error) if outcome.error else InterruptPart((), reason=outcome.reason)
+    )
+    journal = Journal(now, mark)
+    journal.end("failed" if outcome.error else "cancelled", outcome, last)
+    return journal.store_in(sql)

@@ -1,0 +1,48 @@
+"""Finds out whether a stored run may have its thread now, and from where it goes on."""
+
+from msgspec import Struct, json
+
+from stepstream.checkpoint import claims, tables
+from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.store import Store
+from stepstream.runs import rows
+from stepstream.runs.journal import Bookmark, read_bookmark
+from stepstream.runs.rows import Given, RunRow
+
+
+class Go(Struct, frozen=True):
+    """The thread is free, and the run is the next on it."""
+
+    row: RunRow
+    given: Given
+    mark: Bookmark
+    position: int | None = None
+    """Where the thread stood at that moment, if that was looked up."""
+
+
+class Wait(Struct, frozen=True):
+    ahead: str | None
+    """The run just before this one. None if it is next, but the thread is in use."""
+
+
+class Stop(Struct, frozen=True):
+    reason: str | None
+    """Why the run is to be ended. None if it has ended already, or is gone."""
+
+
+def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
+    row = rows.find(sql, run)
+    if row is None or row.ended is not None:
+        return Stop(None)
+    if row.cancel:
+        return Stop("cancelled")
+    if ahead := rows.just_ahead(sql, row):
+        return Wait(ahead)
+    thread = tables.find_row(sql, row.thread)
+    if thread and claims.is_running(sql, store.lane, thread):
+        return Wait(None)
+    position = thread.position if thread else 0
+    if row.status == "running" and position != row.position:
+        return Stop("superseded")  # something else wrote to the thread while nobody had the run
+    [(given,)] = sql.run("SELECT input FROM stepstream_runs WHERE id = ?", run)
+    return Go(row, json.decode(given or b"{}", type=Given), read_bookmark(sql, run), position)

@@ -1,0 +1,160 @@
+"""Stores that fail, processes that are killed, and processes that race for one run."""
+
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+import pytest
+
+from stepstream import StoreError, open_store
+from stepstream.checkpoint.sqlite import SqliteDatabase
+from stepstream.checkpoint.store import Store
+from stepstream.runs import NotFoundError, Runs
+
+from .kit import check_chorus, checked, chorus, count, done, messages, play, read, until
+from .suite import ALL
+
+
+class Flaky(SqliteDatabase):
+    """Fails the write that comes after `good` others. If `is_stored`, only its answer is lost."""
+
+    good, is_stored = -1, False
+
+    def transact(self, work, write):
+        self.good -= write
+        if not write or self.good != -1:
+            return super().transact(work, write)
+        if self.is_stored:
+            super().transact(work, write)
+        raise StoreError("The disk is full.")
+
+
+async def with_each_write_failing(make_runs, location, is_stored, graphs, start):
+    """The parts of one run for each write that can fail in it."""
+    database = Flaky(location)
+    runs = await make_runs(graphs, Store(database))
+    await count(runs.store, "stepstream_runs")
+    journals = []
+    for good in range(2, 100):  # the first two are made while the caller waits
+        database.good, database.is_stored = good, is_stored
+        parts = await read(runs, await start(runs))
+        if database.good >= 0:
+            break
+        journals.append(parts)
+    assert journals
+    return journals
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_a_run_goes_on_whichever_commit_fails(make_runs, location, is_stored):
+    def start(runs):
+        return runs.start("chorus", {"left": 1}, modes=ALL)
+
+    for parts in await with_each_write_failing(make_runs, location, is_stored, chorus(0), start):
+        check_chorus(parts, 1)
+
+
+async def test_a_pause_holds_whichever_commit_is_lost(make_runs, location):
+    def start(runs):
+        return play(runs, "pause", "never")
+
+    for parts in await with_each_write_failing(make_runs, location, False, None, start):
+        assert (done(parts), parts[-1]["reason"]) == (["pause"], "command")
+
+
+@pytest.mark.parametrize("good", [0, 1])
+async def test_a_start_that_the_store_refuses_leaves_nothing(make_runs, location, stage, good):
+    runs = await make_runs(store=Store(database := Flaky(location)))
+    await count(runs.store, "stepstream_runs")
+    database.good = good
+    with pytest.raises(StoreError, match="disk is full"):
+        await play(runs, "a", thread="t", key="k")
+    assert done(await read(runs, await play(runs, "b", thread="t", key="k"))) == ["b"]
+    assert stage.calls == ["b"]
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_process_that_was_overtaken_runs_nothing(runs, make_runs, stage, is_cancelled):
+    looked, overtaken = anyio.Event(), anyio.Event()
+
+    async def dawdle(_):
+        looked.set()
+        await overtaken.wait()
+
+    run = await play(runs, "hold", "b", modes=ALL)
+    await stage.reached("hold")
+    await runs.close(grace=0)
+    stage.release("hold")
+    slow = await make_runs(context=dawdle)
+    await looked.wait()
+    if is_cancelled:
+        await runs.cancel(run.run)
+    else:
+        disown = "UPDATE stepstream_runs SET owner = NULL"  # as when its lease has run out
+        await runs.store.write(lambda sql: sql.run(disown))
+        await make_runs()
+    parts, info, calls = await read(runs, run), await runs.wait(run.run), list(stage.calls)
+    overtaken.set()
+    await slow.wait((await play(slow, "c", thread=run.thread, if_busy="wait")).run)
+    await slow.close()
+    assert (await read(slow, run), await slow.get(run.run)) == (parts, info)
+    assert stage.calls == [*calls, "c"]
+
+
+async def test_a_reader_misses_nothing_when_a_run_leaves_and_comes_back(runs, make_runs, stage):
+    run = await play(runs, "hold1", "hold2", modes=ALL)
+    follower = await runs.follow(run.run)
+    await stage.reached("hold1")
+    await runs.close(grace=0)
+    stage.release("hold1")
+    other = await make_runs()
+    await stage.reached("hold2")
+    await other.close(grace=0)
+    stage.release("hold2")
+    await runs.open()
+    parts = checked([event async for events in follower for event in events])
+    assert messages(parts) == (["hold1", "hold2"], ["hold1", "hold2"])
+
+
+async def test_a_reader_is_told_if_its_run_is_removed(runs, stage):
+    run = await play(runs, "hold", modes="messages")
+    await stage.reached("hold")
+    await runs.close(grace=0)
+    follower = await runs.follow(run.run)
+    await anext(follower)
+    await runs.store.delete(run.thread)
+    with pytest.raises(NotFoundError, match="removed"):
+        await anext(follower)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_runs_come_through_kills_at_random_moments(location, anyio_backend):
+    rounds, chance = 25, random.Random(5)
+    async with open_store(location) as store:
+        async with Runs(chorus(60), store) as runs:
+            started = [await runs.start("chorus", {"left": rounds}, modes=ALL) for _ in range(4)]
+            await runs.close(grace=0)
+        live = await runs.follow(started[0].run)
+        events = []
+        for loop in ("asyncio", "trio", "asyncio"):
+            goal = await count(store, "stepstream_log") + chance.randrange(10, 120)
+
+            async def has_got_far(goal=goal):
+                return await count(store, "stepstream_log") >= goal
+
+            command = [sys.executable, "-m", "tests.runs.victim", location, loop]
+            with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as victim:
+                try:
+                    await until(has_got_far)
+                    events += await anext(live)
+                finally:
+                    victim.kill()
+        assert (await runs.get(started[0].run)).status == "running"
+        async with Runs(chorus(0), store) as heir:
+            journals = [await read(heir, run) for run in started]
+            events += [event async for more in live for event in more]
+    assert checked(events) == journals[0]
+    discarded = [text for parts in journals for text in check_chorus(parts, rounds)]
+    assert len(discarded) > 8  # the first close accounts for eight at most

@@ -1,0 +1,5 @@
+from .suite import Suite
+
+
+class TestOnSqlite(Suite):
+    pass
