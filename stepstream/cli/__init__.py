@@ -15,6 +15,7 @@ COMMANDS = {
     "draw": "Print a graph as a Mermaid flowchart.",
     "threads": "List, inspect, fork, prune and delete a store's threads.",
     "replicate": "Copy one store's changes to another.",
+    "workflow": "Hold a coding agent to a JSON workflow, or run one unattended.",
 }
 
 
