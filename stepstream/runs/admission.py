@@ -2,25 +2,28 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, get_args
 
 from msgspec import json
 
 from stepstream.base.control import Json
+from stepstream.base.loops import Loop
 from stepstream.checkpoint import claims, tables
 from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.lane import Job
 from stepstream.checkpoint.store import Store, check_thread, new_thread_id
+from stepstream.checkpoint.tables import ThreadRow
 from stepstream.checkpoint.threads import metadata_text
 from stepstream.engine.options import check_choice, check_options
 from stepstream.engine.outcome import input_of
 from stepstream.engine.plan import Plan
-from stepstream.errors import GraphError, UpdateError
+from stepstream.errors import GraphError, ThreadConflictError, UpdateError
 from stepstream.modes.json import to_json
 from stepstream.runs import rows
 from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError
-from stepstream.runs.rows import OWNER, Given, IfBusy, Request, RunRow
+from stepstream.runs.rows import GRAPH, OWNER, Given, IfBusy, Request, RunRow
 
 
 def check_input(plan: Plan, update: Any) -> None:
@@ -86,31 +89,63 @@ def new_row(
     return RunRow(run, graph, place, user, backend, time.time(), request)
 
 
-def admit(
-    store: Store, row: RunRow, given: Given, most: int, sql: Transaction
-) -> tuple[RunRow | None, bool]:
-    """Add `row`. Returns the run that it repeats, if any, and whether its thread is free."""
-    asked = row.asked
-    # First, as that keeps other writers away. The run's id stands in for a thread here, because
-    # two requests with one key may each have made up a thread of their own.
-    thread = tables.find_rows(sql, [row.thread, row.id]).get(row.thread)
-    if asked.fingerprint and (earlier := rows.find(sql, row.id)):
-        if earlier.asked.fingerprint != asked.fingerprint:
-            raise InputError("This idempotency key was used for another request. Use a new key.")
-        return earlier, False
-    ahead = rows.unfinished_on(sql, row.thread)
-    owners = [json.decode(thread.metadata).get(OWNER)] if thread else [r.user_id for r in ahead]
-    is_foreign = owners and row.user_id not in (None, owners[0])
-    if is_foreign or (given.input is None and not owners):
-        raise NotFoundError(f"There is no thread {row.thread!r}.")
-    is_busy = bool(ahead or (thread and claims.is_running(sql, store.lane, thread)))
-    if is_busy and asked.if_busy == "reject":
-        raise claims.busy(row.thread)
-    if sql.run("SELECT count(*) FROM stepstream_runs WHERE ended IS NULL")[0][0] >= most:
-        raise TooManyRunsError(f"There are {most} unfinished runs already. Try again later.")
-    for other in ahead if asked.if_busy == "replace" else ():
-        rows.flag_cancel(other.id, sql)
-    # Turns go by this time, so another machine's clock must not put the run ahead of others.
-    row.created = max([row.created, *(other.created + 1e-6 for other in ahead)])
-    rows.insert(sql, row, to_json(given))
-    return None, not is_busy
+def _admit_together(sql: Transaction, admissions: Sequence["Admission"]) -> None:
+    # First, as that keeps other writers away. A run's id stands in for a thread here, because two
+    # requests with one key may each have made up a thread of their own.
+    names = {name for each in admissions for name in (each.row.thread, each.row.id)}
+    threads = tables.find_rows(sql, names)
+    for each in admissions:
+        try:
+            each.result, each.error = each.admit(sql, threads.get(each.row.thread)), None
+        except (InputError, NotFoundError, ThreadConflictError, TooManyRunsError) as refusal:
+            each.error = refusal
+
+
+class Admission(Job[tuple[RunRow | None, bool]]):
+    """Adds a run's row. Admissions that come together share a transaction, and so a disk sync."""
+
+    group = staticmethod(_admit_together)
+
+    def __init__(self, loop: Loop, store: Store, row: RunRow, given: Given, most: int) -> None:
+        super().__init__(loop)
+        self.row, self._store, self._given, self._most = row, store, given, most
+
+    def admit(self, sql: Transaction, thread: ThreadRow | None) -> tuple[RunRow | None, bool]:
+        """The run that this repeats, if any, and whether its thread is free.
+
+        It raises only before it has written anything.
+        """
+        row, asked = self.row, self.row.asked
+        if asked.fingerprint and (earlier := rows.find(sql, row.id)):
+            if earlier.asked.fingerprint != asked.fingerprint:
+                raise InputError(
+                    "This idempotency key was used for another request. Use a new one."
+                )
+            return earlier, False
+        ahead = rows.unfinished_on(sql, row.thread)
+        self._check_thread(thread, ahead)
+        is_busy = bool(ahead or (thread and claims.is_running(sql, self._store.lane, thread)))
+        if is_busy and asked.if_busy == "reject":
+            raise claims.busy(row.thread)
+        if sql.run("SELECT count(*) FROM stepstream_runs WHERE ended IS NULL")[0][0] >= self._most:
+            raise TooManyRunsError(f"There are {self._most} unfinished runs. Try again later.")
+        for other in ahead if asked.if_busy == "replace" else ():
+            rows.flag_cancel(other.id, sql)
+        # Turns go by this time, so another machine's clock must not put the run ahead of others.
+        row.created = max([row.created, *(other.created + 1e-6 for other in ahead)])
+        rows.insert(sql, row, to_json(self._given))
+        return None, not is_busy
+
+    def _check_thread(self, thread: ThreadRow | None, ahead: Sequence[RunRow]) -> None:
+        """Refuse a thread that is another user's or graph's, or is needed and missing."""
+        row = self.row
+        metadata = json.decode(thread.metadata) if thread else {}
+        owners = [metadata.get(OWNER)] if thread else [other.user_id for other in ahead]
+        is_foreign = owners and row.user_id not in (None, owners[0])
+        if is_foreign or (self._given.input is None and not owners):
+            raise NotFoundError(f"There is no thread {row.thread!r}.")
+        graphs = [metadata.get(GRAPH, row.graph), *(other.graph for other in ahead)]
+        if row.asked.metadata.get(GRAPH) == row.graph and any(g != row.graph for g in graphs):
+            raise ThreadConflictError(
+                f"Thread {row.thread!r} belongs to another graph. Use another thread."
+            )

@@ -14,6 +14,8 @@ IfBusy = Literal["reject", "wait", "replace"]
 
 OWNER = "owner"
 """The key, in a thread's metadata, of the user whose thread it is."""
+GRAPH = "graph"
+"""A run with its graph's name under this key of its metadata keeps off other graphs' threads."""
 
 
 class Request(Struct, frozen=True):

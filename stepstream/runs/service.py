@@ -163,8 +163,9 @@ class Runs:
 
     async def _launch(self, runner: Runner, row: RunRow, given: Given) -> RunInfo:
         await self.store.settled(row.thread)
-        work = partial(admission.admit, self.store, row, given, self._max_runs)
-        earlier, is_free = await self.store.write(work)
+        job = admission.Admission(runner.loop, self.store, row, given, self._max_runs)
+        self.store.lane.submit(job)
+        earlier, is_free = await job.wait()
         if earlier is not None:
             return earlier.info()
         runner.board.forget(row.id)
@@ -180,6 +181,10 @@ class Runs:
             with suppress(StoreError):  # the run is accepted, and the next tick tries again
                 await runner.heed_cancels()
         return row.info()
+
+    def is_here(self, run: str) -> bool:
+        """Whether this process has the run, queued or running. It reads nothing."""
+        return self._runner is not None and run in self._runner.jobs
 
     async def _row(self, run: str, user: str | None) -> RunRow:
         row = await self.store.read(partial(rows.find, run=run))

@@ -235,6 +235,21 @@ class Suite(Core):
         [info] = await runs.on_thread("t", "ada", limit=1)
         assert (info.run, info.ended) == (run.run, None)
 
+    async def test_a_thread_can_be_kept_to_one_graph(self, make_runs, stage):
+        runs = await make_runs(dict.fromkeys("ab", stage.graphs["play"]))
+
+        def start(graph):
+            options = {"thread": "t", "if_busy": "wait", "metadata": {"graph": graph}}
+            return runs.start(graph, {"todo": ["hold"]}, **options)
+
+        results = await together(partial(start, "a"), partial(start, "b"))
+        refusal, run = sorted(results, key=lambda result: not isinstance(result, Exception))
+        assert isinstance(refusal, ThreadConflictError)
+        stage.release("hold")
+        await runs.wait(run.run)
+        with pytest.raises(ThreadConflictError, match="another graph"):
+            await start("b" if run.graph == "a" else "a")
+
     async def test_runs_past_the_limit_are_refused(self, make_runs):
         runs = await make_runs(max_runs=2)
         first = await play(runs, "hold", key="k")

@@ -3,6 +3,7 @@
 import random
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -13,7 +14,7 @@ from stepstream.checkpoint.sqlite import SqliteDatabase
 from stepstream.checkpoint.store import Store
 from stepstream.runs import NotFoundError, Runs
 
-from .kit import check_chorus, checked, chorus, count, done, messages, play, read, until
+from .kit import check_chorus, checked, chorus, count, done, messages, play, read, together, until
 from .suite import ALL
 
 
@@ -62,6 +63,14 @@ async def test_a_pause_holds_whichever_commit_is_lost(make_runs, location):
 
     for parts in await with_each_write_failing(make_runs, location, False, None, start):
         assert (done(parts), parts[-1]["reason"]) == (["pause"], "command")
+
+
+async def test_starts_that_come_together_share_writes(make_runs, location):
+    runs = await make_runs(store=Store(database := Flaky(location)))
+    starts = [partial(play, runs, "hold", thread=str(number % 50)) for number in range(60)]
+    results = await together(*starts)
+    assert sum(runs.is_here(run.run) for run in results if not isinstance(run, Exception)) == 50
+    assert -database.good < 50
 
 
 @pytest.mark.parametrize("good", [0, 1])
