@@ -15,6 +15,9 @@ from stepstream.llm.messages import Message, ToolCall, new_id
 from stepstream.server.ui.translator import Draft, Event, Prose, Translator
 from stepstream.server.ui.wire import WirePart, call_to_approve
 
+_Sent = tuple[str | None, Event]
+_DELTAS = {"text-delta": "delta", "reasoning-delta": "delta", "tool-input-delta": "inputTextDelta"}
+
 
 class AiSdkTranslator(Translator):
     """`continued` is the client's assistant message that this run adds to, if there is one.
@@ -37,7 +40,7 @@ class AiSdkTranslator(Translator):
         self._run, self._is_replay = run, replay
         self._id: str | None = continued["id"] if continued else None
         self._has_started = False
-        self._step: list[tuple[str | None, Event]] | None = None
+        self._step: list[_Sent] | None = None
         """The events of the step that this run has open, each with its message's id."""
         self._calls: dict[str, str | None] = {}
         """The message of each call that the client has. It fails on a result for any other."""
@@ -88,12 +91,12 @@ class AiSdkTranslator(Translator):
         self._known.update(message.id for message in messages)
 
     def _begin(self, draft: Draft) -> None:
-        if any(self._unsettled.values()):
-            self._reset_without(draft.id)
-        else:
+        if not any(self._unsettled.values()):
             self._end_step()
             self._events.append({"type": "start-step"})
             self._step = []
+        elif draft.id in self._known:
+            self._reset_without(draft.id)
 
     def _end_step(self) -> None:
         if self._step is not None:
@@ -140,7 +143,7 @@ class AiSdkTranslator(Translator):
         kept = [entry for entry in self._step or () if entry[0] != id]
         if len(kept) == len(self._step or ()):
             return False
-        self._step = kept
+        self._step = kept = _joined(kept)
         self._calls = {call: message for call, message in self._calls.items() if message != id}
         self._events += [{"type": "reset-step"}, *(event for _, event in kept)]
         return True
@@ -185,6 +188,20 @@ class AiSdkTranslator(Translator):
 
     def _error(self, kind: str, text: str) -> Event:
         return {"type": "error", "errorText": text}
+
+
+def _joined(step: list[_Sent]) -> list[_Sent]:
+    """`step` with one delta for each open part, since each discard sends it all again."""
+    joined: list[_Sent] = []
+    latest: dict[str | None, Event] = {}
+    for message, event in step:
+        key, last = _DELTAS.get(event["type"]), latest.get(message, {})
+        if key and last | {key: ""} == event | {key: ""}:
+            last[key] += event[key]
+        else:
+            latest[message] = dict(event)
+            joined.append((message, latest[message]))
+    return joined
 
 
 def message_id_of(part: dict[str, Any]) -> str | None:

@@ -13,7 +13,7 @@ from stepstream.server.ui.ag_ui_request import AgUiTurn, RunAgentInput
 from stepstream.server.ui.ai_sdk import AiSdkTranslator
 from stepstream.server.ui.ai_sdk_request import AiSdkTurn, ChatRequest
 from stepstream.server.ui.translator import UI_MODES, Translator
-from stepstream.server.ui.turn import Turn
+from stepstream.server.ui.turn import Opening, Turn
 
 _CUT = "The stream was cut, but its run may go on. Join it again."
 
@@ -38,45 +38,49 @@ class _Handlers:
         return await self._take(request, AiSdkTurn(await read_body(request, ChatRequest)))
 
     async def rejoin(self, request: Request) -> Response:
-        if not (running := await self._running(request, request.path_params["thread"])):
+        thread = request.path_params["thread"]
+        exists = await self._exists(request, thread)
+        if not exists or not (running := await self._running(request, thread)):
             return Response(status_code=204)
         run = running[0].run
         translator = AiSdkTranslator(run, replay=True, shows_errors=self._api.inspect)
         return await self._respond(request, run, translator)
 
     async def _take(self, request: Request, turn: Turn) -> Response:
-        running = await self._running(request, turn.thread)
-        run = (
-            running[0]
-            if running and turn.is_watching
-            else await self._start(request, turn, running)
-        )
+        app = self._api.runs.graph(request.path_params["graph"])
+        if not await self._exists(request, turn.thread):
+            run = await self._start(request, turn.thread, turn.opening(app.plan, None))
+        elif (running := await self._running(request, turn.thread)) and turn.is_watching:
+            run = running[0]
+        else:
+            opening = turn.opening(app.plan, await app.get_state(turn.thread))
+            if running and opening.input is not None:
+                # Stop only closes the client's connection, so its next message ends the last reply.
+                for earlier in reversed(running):
+                    await self._api.runs.cancel(earlier.run, user_of(request))
+                opening = turn.opening(app.plan, await app.get_state(turn.thread))
+            await opening.prepare(app, turn.thread)
+            run = await self._start(request, turn.thread, opening)
         return await self._respond(request, run.run, turn.translator(run.run, self._api.inspect))
 
-    async def _running(self, request: Request, thread: str) -> list[RunInfo]:
-        """The thread's unfinished runs in turn. Refuses one of another user or another graph."""
-        api, name = self._api, request.path_params["graph"]
-        api.runs.graph(name)
-        if (info := await api.find_thread(request, thread)) is None:
-            return []
-        if (own := info.metadata.get(GRAPH, name)) != name:
+    async def _exists(self, request: Request, thread: str) -> bool:
+        """Refuses a thread of another user or another graph, before anything reads or edits it."""
+        name = request.path_params["graph"]
+        self._api.runs.graph(name)
+        info = await self._api.find_thread(request, thread)
+        if info is not None and (own := info.metadata.get(GRAPH, name)) != name:
             raise ThreadConflictError(f"Thread {thread!r} belongs to the graph {own!r}.")
-        runs = await api.runs.on_thread(thread, user_of(request))
+        return info is not None
+
+    async def _running(self, request: Request, thread: str) -> list[RunInfo]:
+        """The thread's unfinished runs, in the order of their turns."""
+        runs = await self._api.runs.on_thread(thread, user_of(request))
         return [run for run in reversed(runs) if run.ended is None]
 
-    async def _start(self, request: Request, turn: Turn, running: list[RunInfo]) -> RunInfo:
-        api, name, thread = self._api, request.path_params["graph"], turn.thread
-        app = api.runs.graph(name)
-        opening = turn.opening(app.plan, await app.get_state(thread))
-        if running and opening.input is not None:
-            # Stop only closes the client's connection, so the next message ends the last reply.
-            for run in reversed(running):
-                await api.runs.cancel(run.run, user_of(request))
-            opening = turn.opening(app.plan, await app.get_state(thread))
-        await opening.prepare(app, thread)
-        return await api.start(
+    async def _start(self, request: Request, thread: str, opening: Opening) -> RunInfo:
+        return await self._api.start(
             request,
-            name,
+            request.path_params["graph"],
             opening.input,
             resume=opening.resume,
             thread=thread,

@@ -128,6 +128,8 @@ class Turn(ABC):
         """The messages to write. If the last is stored already, the client went back to it."""
         places = _places(stored)
         if (last := self.said[-1]).id in places:
+            if not _is_users(stored[places[last.id]]):
+                raise InputError(f"Message {last.id!r} is not the user's, so it cannot be edited.")
             return [last], {CONVERSATION: Overwrite(list(stored[: places[last.id] + 1]))}
         return list(takewhile(lambda m: m.id not in places, reversed(self.said)))[::-1], None
 
@@ -148,6 +150,11 @@ class Turn(ABC):
 
 def _places(messages: Sequence[Any]) -> dict[str, int]:
     return {message.id: place for place, message in enumerate(messages)}
+
+
+def _is_users(message: Any) -> bool:
+    """For our messages and for LangChain's."""
+    return (getattr(message, "role", None) or message.type) in ("user", "human")
 
 
 def _takes_messages(plan: Plan) -> bool:

@@ -1,0 +1,238 @@
+import { deepStrictEqual as equal, match, ok } from "node:assert/strict";
+import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
+import { MARKUP, ownApp, release, said, scenario, server, stored, thread, until } from "./scenarios.mjs";
+
+/** What `useChat` wraps, with its state in a plain object. */
+class Chat extends AbstractChat {
+  constructor(graph, { api = `${server}/graphs/${graph}/ai-sdk`, messages = [], id } = {}) {
+    const data = [];
+    const state = {
+      status: "ready",
+      messages,
+      snapshot: (value) => structuredClone(value),
+      pushMessage: (message) => (state.messages = [...state.messages, structuredClone(message)]),
+      popMessage: () => (state.messages = state.messages.slice(0, -1)),
+      replaceMessage: (at, message) => (state.messages = state.messages.with(at, structuredClone(message))),
+    };
+    super({ id, state, transport: new DefaultChatTransport({ api }), onData: (part) => data.push(part) });
+    this.data = data;
+  }
+
+  async say(text, options) {
+    await this.sendMessage({ text }, options);
+    equal(this.error, undefined);
+  }
+
+  get shown() {
+    const brief = (part) => part.text ?? [part.type, part.state].filter(Boolean).join(" ");
+    return this.messages.map((m) => m.parts.filter((p) => p.type !== "step-start").map(brief));
+  }
+
+  get approval() {
+    return this.lastMessage.parts.find((part) => part.state === "approval-requested");
+  }
+
+  async decide(approved, reason) {
+    await this.addToolApprovalResponse({ id: this.approval.approval.id, approved, reason });
+    ok(lastAssistantMessageIsCompleteWithApprovalResponses({ messages: this.messages }));
+    await this.sendMessage();
+    equal(this.error, undefined);
+  }
+
+  async stopAt(text, request) {
+    await until(() => this.shown.at(-1)?.at(-1) === text);
+    await this.stop();
+    await request;
+  }
+
+  async rejoinAndRelease() {
+    const seen = this.data.length;
+    const request = this.resumeStream();
+    await until(() => this.data.length > seen);
+    await release(this.id);
+    await request;
+    equal(this.error, undefined);
+  }
+}
+
+scenario("ai-sdk: turns keep their ids, and none is stored twice", async () => {
+  const chat = new Chat("chat");
+  await chat.say("one");
+  await chat.say("two");
+  equal(chat.shown, [["one"], ["1 one"], ["two"], ["3 two"]]);
+  const ids = chat.messages.map((m) => m.parts.at(-1).providerMetadata?.stepstream.messageId ?? m.id);
+  equal(ids, (await stored(chat.id)).map((m) => m.id));
+});
+
+scenario("ai-sdk: markup and blank lines stay text, in reasoning too", async () => {
+  const chat = new Chat("chat");
+  await chat.say("markup");
+  const parts = chat.lastMessage.parts.slice(1).map((part) => [part.type, part.text, part.state]);
+  equal(parts, [["reasoning", MARKUP, "done"], ["text", MARKUP, "done"]]);
+});
+
+scenario("ai-sdk: tool calls, results and errors", async () => {
+  const chat = new Chat("chat");
+  await chat.say("prices");
+  equal(chat.shown[1], ["Let me see.", "tool-price output-available", "tool-price output-error", "Done."]);
+  const [, , tea, air] = chat.lastMessage.parts;
+  equal([tea.input, tea.output, air.errorText], [{ item: "tea" }, { price: 4 }, "Not for sale."]);
+});
+
+scenario("ai-sdk: an approval runs the stored call, once", async () => {
+  const chat = new Chat("chat");
+  await chat.say("pay");
+  const { id } = chat.approval.approval;
+  chat.approval.input.amount = 5000;
+  const twin = new Chat("chat", { id: chat.id, messages: structuredClone(chat.messages) });
+  await chat.decide(true);
+  equal(chat.shown, [["pay"], ["tool-pay output-available", "tool-price output-available", "Done."]]);
+  await twin.addToolApprovalResponse({ id, approved: true });
+  await twin.sendMessage();
+  match(twin.error.message, /no open interrupt/);
+  equal(said(await stored(chat.id)).slice(2), ["tool: Paid 5.", 'tool: {"price":4}', "assistant: Done."]);
+});
+
+scenario("ai-sdk: a denial reaches the model with its reason", async () => {
+  const chat = new Chat("chat");
+  await chat.say("pay");
+  await chat.decide(false, "Too much.");
+  equal(chat.shown[1][0], "tool-pay output-denied");
+  match((await stored(chat.id))[2].content, /denied.*Too much/);
+});
+
+scenario("ai-sdk: a new message drops an open approval", async () => {
+  const chat = new Chat("chat");
+  await chat.say("pay");
+  await chat.say("never mind");
+  equal(chat.shown.slice(2), [["never mind"], ["5 never mind"]]);
+  equal((await stored(chat.id))[2].finish_reason, "cancelled");
+});
+
+scenario("ai-sdk: a subgraph's parts say where they are from, across an approval", async () => {
+  const chat = new Chat("chat");
+  await chat.say("delegate");
+  await chat.decide(true);
+  const tools = ["delegate", "pay", "price"].map((name) => `tool-${name} output-available`);
+  equal(chat.shown[1], [...tools, "Done.", "Done."]);
+  const texts = chat.lastMessage.parts.filter((part) => part.type === "text");
+  equal(texts.map((part) => part.providerMetadata.stepstream.namespace.length), [1, 0]);
+});
+
+scenario("ai-sdk: a retry withdraws text, reasoning and calls", async () => {
+  for (const graph of ["chat", "nested"]) {
+    const chat = new Chat(graph);
+    await chat.say("flaky");
+    equal(chat.shown, [["flaky"], ["Right."]]);
+  }
+});
+
+scenario("ai-sdk: a retry withdraws what its subgraph said", async () => {
+  const chat = new Chat("twice");
+  await chat.say("go");
+  equal(chat.shown[1], ["1 go"]);
+});
+
+scenario("ai-sdk: what an earlier step showed is marked as discarded", async () => {
+  const chat = new Chat("twice");
+  await chat.say("prices");
+  const { parts } = chat.lastMessage;
+  const gone = parts.filter((part) => part.type === "data-discard").map((part) => part.id);
+  const texts = parts.filter((part) => part.type === "text");
+  const kept = texts.filter((part) => !gone.includes(part.providerMetadata.stepstream.messageId));
+  equal([texts.length, kept.map((part) => part.text)], [3, ["Let me see.", "Done."]]);
+});
+
+scenario("ai-sdk: a retry leaves a parallel task's text alone", async () => {
+  const chat = new Chat("panel");
+  await chat.say("go");
+  equal(chat.shown[1], ["a1 ends", "b2 ends"]);
+});
+
+scenario("ai-sdk: messages that are returned, renamed or removed", async () => {
+  const chat = new Chat("plain");
+  await chat.say("go");
+  equal(chat.shown[1], ["Streamed.", "Returned."]);
+});
+
+scenario("ai-sdk: regenerating and editing replace what came after", async () => {
+  const chat = new Chat("chat");
+  for (const text of ["one", "two", "pay"]) await chat.say(text);
+  await chat.regenerate({ messageId: chat.messages[3].id });
+  equal(said(await stored(chat.id)), ["user: one", "assistant: 1 one", "user: two", "assistant: 3 two"]);
+  await chat.sendMessage({ text: "uno", messageId: chat.messages[0].id });
+  equal(chat.shown, [["uno"], ["1 uno"]]);
+  equal(said(await stored(chat.id)), ["user: uno", "assistant: 1 uno"]);
+});
+
+scenario("ai-sdk: a client that drops joins the run again", async () => {
+  const chat = new Chat("chat", { id: "c/d e" });
+  await chat.stopAt("Once", chat.sendMessage({ text: "slow" }));
+  await chat.rejoinAndRelease();
+  equal(chat.shown, [["slow"], ["Once upon"]]);
+  await chat.resumeStream();
+  equal([chat.shown, chat.error], [[["slow"], ["Once upon"]], undefined]);
+});
+
+scenario("ai-sdk: a rejoin after an approval replays the whole turn", async () => {
+  for (const graph of ["chat", "nested"]) {
+    const chat = new Chat(graph);
+    await chat.say("pay slowly");
+    await chat.stopAt("Done", chat.decide(true));
+    await chat.rejoinAndRelease();
+    equal(chat.shown, [["pay slowly"], ["Paying.", "tool-pay output-available", "Done now."]]);
+  }
+});
+
+scenario("ai-sdk: the message after a stop ends the run", async () => {
+  const chat = new Chat("chat");
+  await chat.stopAt("Once", chat.sendMessage({ text: "slow" }));
+  await chat.say("next");
+  equal(said(await stored(chat.id)), ["user: slow", "user: next", "assistant: 2 next"]);
+});
+
+scenario("ai-sdk: a cancelled run ends its stream", async () => {
+  const chat = new Chat("chat");
+  const request = chat.say("slow");
+  await until(() => chat.shown[1]?.length);
+  await fetch(`${server}/runs/${chat.data[0].data.run}/cancel`, { method: "POST" });
+  await request;
+  equal(chat.data.at(-1).data, { reason: "cancelled", next: ["model"] });
+});
+
+scenario("ai-sdk: state, custom parts and any interrupt, with no messages field", async () => {
+  const chat = new Chat("order");
+  await chat.say("Order", { body: { input: { item: "ask" } } });
+  const question = () => chat.lastMessage.parts.find((part) => part.type === "data-interrupt").data;
+  equal([question().value, question().open], ["How many?", true]);
+  await chat.sendMessage(undefined, { body: { resume: { [question().id]: 7 } } });
+  equal([chat.shown[1], question().open], [["data-card", "data-interrupt"], false]);
+  const last = (type) => chat.data.findLast((part) => part.type === type).data;
+  equal(last("data-custom"), { working: "ask" });
+  equal(last("data-state"), { item: "ask", notes: ["ask"], total: 7, token: "" });
+  equal((await thread(chat.id)).status, "completed");
+});
+
+scenario("ai-sdk: a failure is an error without its text, and the chat goes on", async () => {
+  const chat = new Chat("chat");
+  await chat.sendMessage({ text: "fail" });
+  equal(chat.error.message, "The run failed with ValueError in node 'model'.");
+  await chat.say("next");
+  equal(chat.shown, [["fail"], [], ["next"], ["2 next"]]);
+});
+
+scenario("ai-sdk: an app of one's own, with a thread", async () => {
+  const chat = new Chat("", { api: `${ownApp}/stored/ai-sdk` });
+  await chat.say("pay");
+  await chat.decide(true);
+  await chat.say("two");
+  await chat.regenerate();
+  equal(chat.shown.slice(1), [["tool-pay output-available", "tool-price output-available", "Done."], ["two"], ["6 two"]]);
+});
+
+scenario("ai-sdk: an app of one's own, with no store", async () => {
+  const chat = new Chat("", { api: `${ownApp}/storeless/ai-sdk` });
+  await chat.say("prices");
+  await chat.say("two");
+  equal(chat.shown.at(-1), ["6 two"]);
+});
