@@ -54,6 +54,13 @@ def _graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
 )
 @click.option("--context", metavar="FILE:NAME", callback=_function, help="Gives rt.context.")
 @click.option(
+    "--allow-origin",
+    "origins",
+    metavar="URL",
+    multiple=True,
+    help="Let pages from this origin call the server (CORS). Can be repeated.",
+)
+@click.option(
     "--inspect", is_flag=True, help="Serve the inspector, Private fields and exceptions' text."
 )
 @click.option(
@@ -79,13 +86,17 @@ def _graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
     show_default=True,
     help="How long SIGTERM waits for steps to end.",
 )
-def command(targets: tuple[str, ...], host: str, port: int, **options: Any) -> None:
+def command(
+    targets: tuple[str, ...], host: str, port: int, origins: tuple[str, ...], **options: Any
+) -> None:
     """Serve each graph over HTTP, under its NAME.
 
     SIGTERM or Ctrl-C pauses the runs at their next barrier, and the next start continues them.
     """
-    if find_spec("uvicorn") is None:
+    if not (find_spec("starlette") and find_spec("uvicorn")):
         raise missing_extra("stepstream serve", "server")
+    from starlette.middleware.cors import CORSMiddleware
+
     from stepstream.server import create_app
     from stepstream.server.access import is_loopback
     from stepstream.server.serving import serve
@@ -95,11 +106,19 @@ def command(targets: tuple[str, ...], host: str, port: int, **options: Any) -> N
             f"Other machines can reach {host!r}. Set {TOKEN_VARIABLE}, or pass --auth."
         )
     app = create_app(_graphs(targets), **options)
+    if origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=[origin.rstrip("/") for origin in origins],
+            allow_methods=["*"],
+            allow_headers=["*"],
+            allow_credentials="*" not in origins,
+        )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
 
     def announce(url: str) -> None:
         click.echo(f"Serving {', '.join(app.runs.graphs)} at {url}", err=True)
         if options["inspect"]:
-            click.echo(f"The inspector is at {url}/inspector", err=True)
+            click.echo(f"The inspector is at {url}/inspector/", err=True)
 
     serve(app, host, port, announce)

@@ -29,11 +29,11 @@ class Access:
             raise GraphError("token must be text that is not blank. For no token, pass None.")
         self._auth = auth
         self._digest = None if token is None else sha256(token.strip().encode()).digest()
-        self.is_local = auth is None and token is None
+        self.has_token = token is not None
 
     async def admit(self, request: Request, is_public: bool) -> str | None:
         """The request's user, or None if there is no `auth`. Raises a 401 or a 403."""
-        if self.is_local:
+        if self._auth is None and not self.has_token:
             _check_local(request)
         if is_public:
             return None
@@ -48,7 +48,10 @@ class Access:
 
 
 async def _user_of(request: Request, auth: Auth) -> str:
-    user = auth(request) if iscoroutinefunction(auth) else await to_thread.run_sync(auth, request)
+    def call() -> list[object]:
+        return [auth(request)]  # in a list, as trio refuses a thread's result that is a coroutine
+
+    [user] = call() if iscoroutinefunction(auth) else await to_thread.run_sync(call)
     if isawaitable(user):
         user = await user
     if user is None or user == "":

@@ -4,6 +4,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import Context
+from functools import cache
 from typing import Any
 
 import anyio
@@ -20,13 +21,15 @@ from stepstream.base.loops import Event, current_loop
 from stepstream.checkpoint.opening import open_store
 from stepstream.checkpoint.store import Store
 from stepstream.engine.app import CompiledGraph
+from stepstream.engine.retry import is_seconds
 from stepstream.errors import GraphError
 from stepstream.runs import Backend, RunContext, Runs
 from stepstream.server import ui
 from stepstream.server.access import Access, Auth
 from stepstream.server.api import STOPPING, USER, Api, Json
 from stepstream.server.failures import response_to
-from stepstream.server.models import GraphList, Health
+from stepstream.server.models import Graph, GraphList, Health
+from stepstream.server.openapi import document
 from stepstream.server.routing import Route
 from stepstream.server.run_routes import REJOIN, RunRoutes
 from stepstream.server.schemas import describe
@@ -58,8 +61,12 @@ def create_app(
     `inspect` adds the inspector, and shows `Private` fields and exceptions' text to every client.
     """
     _check_graphs(graphs)
-    if not keep_alive > 0:
+    if context is not None and not callable(context):
+        raise GraphError("context must be a function of the run, such as `lambda run: value`.")
+    if not (is_seconds(keep_alive) and keep_alive > 0):
         raise GraphError(f"keep_alive must be a number of seconds above 0, not {keep_alive!r}.")
+    if not is_seconds(grace):
+        raise GraphError(f"grace must be a number of seconds, not {grace!r}.")
     given = _store_of(graphs) if store is None else store
     opened = given if isinstance(given, Store) else open_store(given)
     runs = Runs(graphs, opened, context=context, keep=keep, max_runs=max_runs, backend=backend)
@@ -137,9 +144,15 @@ class App(Starlette):
 
 
 def _routes(api: Api, access: Access) -> list[BaseRoute]:
+    @cache
+    def described() -> list[Graph]:
+        return [describe(name, app.plan, api.inspect) for name, app in api.runs.graphs.items()]
+
     async def graphs(_: Request) -> Response:
-        served = api.runs.graphs.items()
-        return Json(GraphList([describe(name, app.plan, api.inspect) for name, app in served]))
+        return Json(GraphList(described()))
+
+    async def openapi(request: Request) -> Response:
+        return Json(document(described(), request.scope.get("root_path", ""), access.has_token))
 
     async def health(_: Request) -> Response:
         return Json(Health("ok"))
@@ -149,6 +162,7 @@ def _routes(api: Api, access: Access) -> list[BaseRoute]:
         *ThreadRoutes(api).routes(),
         *ui.routes(api),
         api.route("/graphs", GET=graphs),
+        api.route("/openapi.json", GET=openapi),
         api.route("/health", GET=health, public=True),
     ]
     if api.inspect:

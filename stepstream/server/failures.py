@@ -10,9 +10,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from stepstream.errors import ResumeError, StoreError, ThreadConflictError, message_of
+from stepstream.errors import (
+    ResumeError,
+    StepstreamError,
+    StoreError,
+    ThreadConflictError,
+    UpdateError,
+    message_of,
+)
 from stepstream.modes.json import to_json
-from stepstream.runs import Event, InputError, NotFoundError, TooManyRunsError
+from stepstream.runs import Event, NotFoundError, TooManyRunsError
 
 log = logging.getLogger("stepstream.server")
 
@@ -22,7 +29,7 @@ _STATUSES: Mapping[type[Exception], int] = {
     NotFoundError: 404,
     ThreadConflictError: 409,
     ResumeError: 409,
-    InputError: 422,
+    UpdateError: 422,
     TooManyRunsError: 429,
 }
 _HEADERS = {
@@ -62,11 +69,23 @@ def _problem(error: Exception, inspect: bool) -> Problem:
         return Problem(400, "The body was cut short.")
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
-            return Problem(status, str(error))
+            return Problem(status, str(error) if inspect else _own_words(error))
     log.error("A request failed", exc_info=error)
     status = 503 if isinstance(error, StoreError) else 500
     detail = f"{type(error).__name__}: {message_of(error)}" if inspect else HIDDEN
     return Problem(status, f"{HTTPStatus(status).phrase}. {detail}")
+
+
+def _own_words(error: Exception) -> str:
+    """One of our messages, without what it quotes from a reducer's or a codec's exception."""
+    text, seen = str(error), set[int]()
+    behind: BaseException = error
+    while (earlier := behind.__cause__ or behind.__context__) and id(earlier) not in seen:
+        if earlier is behind.__cause__ and not isinstance(earlier, StepstreamError):
+            kind = type(earlier).__name__
+            text = text.replace(repr(earlier), kind).replace(message_of(earlier) or kind, kind)
+        seen.add(id(behind := earlier))
+    return text
 
 
 def redacted(event: Event) -> Event:

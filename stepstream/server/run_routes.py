@@ -34,16 +34,34 @@ class RunRoutes:
         ]
 
     async def start(self, request: Request) -> Response:
-        options = asdict(await read_body(request, NewRun))
-        if isinstance(options["modes"], str):
-            options["modes"] = [options["modes"]]
-        run = await self._api.start(request, request.path_params["graph"], **options)
+        body, graph = await read_body(request, NewRun), request.path_params["graph"]
+        body.modes = [body.modes] if isinstance(body.modes, str) else body.modes
+        try:
+            run = await self._api.start(request, graph, **asdict(body))
+        except ResumeError as error:
+            raise await self._explained(error, graph, body) from None
         return Json(Started(run.run, run.thread))
+
+    async def _explained(self, error: ResumeError, graph: str, body: NewRun) -> Exception:
+        """A refusal by a waiting thread, in a client's terms. A wrong answer is a wrong body."""
+        if body.thread is None:
+            return error
+        result = await self._api.runs.graph(graph).get_state(body.thread)
+        asked = {interrupt.id for interrupt in result.interrupts}
+        if body.resume is not None and body.resume.keys() <= asked:
+            return InputError(f"`resume` is wrong: {error}")
+        if body.input is not None and asked and not body.abandon:
+            return ResumeError(
+                f"Thread {body.thread!r} is waiting for an answer. Send `resume`, "
+                "or add `abandon: true` to drop the question."
+            )
+        return error
 
     async def stream(self, request: Request) -> Response:
         api, run, after = self._api, request.path_params["run"], _last_seen(request)
-        has_ended = (await api.run(request, run)).ended is not None
+        is_live = run in (await api.runs.open()).jobs  # which spares most streams a read
         batches = await api.follow(request, run, after)
+        has_ended = not is_live and (await api.run(request, run)).ended is not None
         first = await anext(batches, []) if has_ended else []
         if has_ended and not first:
             return Response(status_code=204)

@@ -1,5 +1,6 @@
 """Runs the app on uvicorn."""
 
+import gc
 import os
 import socket
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from stepstream.server.app import App
 
 _BACKLOG = 4096
 _LINGER_SECONDS = 2
+_YOUNG_OBJECTS = 20_000
 
 
 def serve(app: App, host: str, port: int, on_ready: Callable[[str], object]) -> None:
@@ -36,12 +38,15 @@ def serve(app: App, host: str, port: int, on_ready: Callable[[str], object]) -> 
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise StepstreamError(
             f"Cannot listen on port {port} of {host}: {error.strerror}. "
             "Choose another with --port or --host."
         ) from None
+    # Connections inherit this. Without it, a token could wait for the last one's acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _allow_many_sockets() -> None:
@@ -52,6 +57,13 @@ def _allow_many_sockets() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if 0 <= soft < (wanted := 65536 if hard < 0 else min(hard, 65536)):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _calm_the_collector() -> None:
+    """Every stream stalls while garbage is looked for, by default often and everywhere."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
 
 
 class _Server(uvicorn.Server):
@@ -65,6 +77,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        _calm_the_collector()
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

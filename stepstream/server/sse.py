@@ -28,7 +28,7 @@ class OpenStreams:
 
 
 class EventStream(Response):
-    """Sends each of `chunks`, which are whole events, in one write, and a comment when idle.
+    """Sends each of `chunks`, which are whole events, in one write, and keep-alives between.
 
     It stops reading them, and closes them, when the client leaves. If they raise, or the server
     stops, its last words are `if_cut`.
@@ -49,7 +49,7 @@ class EventStream(Response):
         self.init_headers({**_HEADERS, **(headers or {})})
         self._chunks, self._keep_alive, self._last = chunks, keep_alive, if_cut
         self._among = among or OpenStreams()
-        self._is_idle = True
+        self._is_sending = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -89,15 +89,15 @@ class EventStream(Response):
             except Exception:
                 log.exception("A stream was cut short")
                 return
-            self._is_idle = False
+            self._is_sending = True
             if chunk:
                 await send(_more(chunk))
-            self._is_idle = True
+            self._is_sending = False
 
     async def _keep_open(self, send: Send) -> None:
         while True:
             await anyio.sleep(self._keep_alive)
-            if self._is_idle:
+            if not self._is_sending:
                 await send(_more(b": keep-alive\n\n"))
 
 

@@ -10,8 +10,8 @@ from stepstream.base import control
 from stepstream.checkpoint.threads import ThreadInfo
 from stepstream.engine.app import CompiledGraph
 from stepstream.engine.result import Result
-from stepstream.errors import GraphError, UpdateError
-from stepstream.runs import OWNER, InputError
+from stepstream.errors import GraphError
+from stepstream.runs import OWNER, InputError, NotFoundError
 from stepstream.server import models
 from stepstream.server.api import GRAPH, Api, Json, check_writable, read_body, read_query, user_of
 from stepstream.server.routing import Route
@@ -44,7 +44,7 @@ class ThreadRoutes:
 
     async def read(self, request: Request) -> Response:
         at = read_query(request, models.ThreadQuery).at
-        return await self._thread(await self._named(request), at)
+        return await self._thread(await self._named(request, at), at)
 
     async def edit(self, request: Request) -> Response:
         edit, info = await read_body(request, models.Edit), await self._named(request)
@@ -54,8 +54,8 @@ class ThreadRoutes:
             raise InputError("`goto` is taken only under --inspect.")
         try:
             await graph.update_state(info.thread, control.Json(edit.update), edit.goto)
-        except (UpdateError, GraphError) as error:
-            raise InputError(str(error)) from None
+        except GraphError as error:
+            raise InputError(f"`goto` is wrong: {error}") from None
         return await self._thread(await self._named(request))
 
     async def delete(self, request: Request) -> Response:
@@ -63,7 +63,8 @@ class ThreadRoutes:
         return Response(status_code=204)
 
     async def history(self, request: Request) -> Response:
-        query, info = read_query(request, models.HistoryQuery), await self._named(request)
+        query = read_query(request, models.HistoryQuery)
+        info = await self._named(request, query.before)
         graph = self._api.graph_of(info)
         results = await graph.history(info.thread, query.before, query.limit)
         return Json(models.History([self._checkpoint(graph, result) for result in results]))
@@ -74,21 +75,28 @@ class ThreadRoutes:
         return Json(models.RunList([self._api.shown(run) for run in runs]))
 
     async def fork(self, request: Request) -> Response:
-        fork, info = await read_body(request, models.Fork), await self._named(request)
-        self._api.graph_of(info)
+        fork = await read_body(request, models.Fork)
+        info = await self._named(request, fork.at)
+        # Reading it first, since a copy that this server could not show should not be made.
+        await self._api.graph_of(info).get_state(info.thread, fork.at)
         if fork.to is not None:
             await self._api.find_thread(request, fork.to)
         copy = await self._store.fork(info.thread, fork.at, fork.to)
         return await self._thread(await self._api.thread(request, copy))
 
-    async def _named(self, request: Request) -> ThreadInfo:
-        return await self._api.thread(request, request.path_params["thread"])
+    async def _named(self, request: Request, at: int | None = None) -> ThreadInfo:
+        info = await self._api.thread(request, request.path_params["thread"])
+        if at is not None and at > info.checkpoint_id:
+            raise NotFoundError(
+                f"Thread {info.thread!r} has no checkpoint {at}. Its last is {info.checkpoint_id}."
+            )
+        return info
 
     async def _thread(self, info: ThreadInfo, at: int | None = None) -> Response:
         graph = self._api.graph_of(info)
         checkpoint = self._checkpoint(graph, await graph.get_state(info.thread, at))
-        about = (info.thread, info.metadata, info.created, info.updated)
-        return Json(models.Thread(*asdict(checkpoint).values(), *about))
+        about = {name: getattr(info, name) for name in ("thread", "metadata", "created", "updated")}
+        return Json(models.Thread(**asdict(checkpoint), **about))
 
     def _checkpoint(self, graph: CompiledGraph[Any], result: Result[Any]) -> models.Checkpoint:
         return models.Checkpoint(

@@ -1,0 +1,85 @@
+"""A client on raw sockets. It only notes what arrives and when, so that it takes little CPU."""
+
+import json
+import re
+import selectors
+import socket
+import time
+from bisect import bisect_left
+from itertools import accumulate
+
+_TOKEN = re.compile(rb'"text":"(w\d+ )"')
+_LAST_CHUNK = b"\r\n0\r\n\r\n"
+_SILENCE_SECONDS = 30
+
+
+class Reader:
+    """One connection, which reads a stream. Given a `body`, it first posts that to start a run."""
+
+    def __init__(self, port: int, path: str, body: object = None) -> None:
+        self.socket = socket.create_connection(("127.0.0.1", port))
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._reply = None if body is None else b""
+        self._pieces: list[bytes] = []
+        self._times: list[float] = []
+        self._end = b""
+        self._ask(path, "" if body is None else json.dumps(body))
+
+    def _ask(self, path: str, body: str = "") -> None:
+        head = f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+        self.socket.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+
+    def read(self) -> bool:
+        """Take what has arrived. Returns whether the stream has ended."""
+        if not (data := self.socket.recv(1 << 17)):
+            raise ConnectionError("the server hung up")
+        if self._reply is None:
+            self._times.append(time.monotonic())
+            self._pieces.append(data)
+            self._end = (self._end + data[-16:])[-16:]
+            return self._end.endswith(_LAST_CHUNK)
+        self._reply += data
+        if self._reply.endswith(b"}"):
+            if not self._reply.startswith(b"HTTP/1.1 200"):
+                raise ConnectionError(self._reply.decode())
+            run = json.loads(self._reply.partition(b"\r\n\r\n")[2])["run"]
+            self._reply = None
+            self._ask(f"/runs/{run}/stream")
+        return False
+
+    def tokens(self) -> list[tuple[str, float]]:
+        """Each token, with the time at which it arrived. No HTTP chunk ends inside an event."""
+        ends = list(accumulate(map(len, self._pieces)))
+        return [
+            (found[1].decode(), self._times[bisect_left(ends, found.end())])
+            for found in _TOKEN.finditer(b"".join(self._pieces))
+        ]
+
+
+class Crowd:
+    """Reads any number of connections."""
+
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+
+    def add(self, reader: Reader) -> Reader:
+        self._selector.register(reader.socket, selectors.EVENT_READ, reader)
+        return reader
+
+    def read_until(self, deadline: float) -> None:
+        while (left := deadline - time.monotonic()) > 0:
+            self._read(left)
+
+    def read_to_end(self) -> None:
+        while self._selector.get_map():
+            if not self._read(_SILENCE_SECONDS):
+                raise TimeoutError(f"{len(self._selector.get_map())} streams fell silent")
+        self._selector.close()
+
+    def _read(self, timeout: float) -> bool:
+        ready = self._selector.select(timeout)
+        for key, _ in ready:
+            if key.data.read():
+                self._selector.unregister(key.fileobj)
+                key.data.socket.close()
+        return bool(ready)
