@@ -27,6 +27,11 @@ SUBCOMMANDS = {
     "transition": ("workflow_guard:transition", "Complete the current node, and enter another."),
     "fanout": ("workflow_guard:fanout", "Open a branch for each item."),
     "check": ("workflow_guard:check", "Say whether a tool call is allowed."),
+    "run-node": ("workflow_tools:run_node", "Run the current node's command."),
+    "run": ("workflow_run:run", "Run a workflow with no agent."),
+    "mcp": ("workflow_tools:mcp", "Serve the workflow tools over MCP."),
+    "pi-path": ("workflow_pi:pi_path", "Print the folder that `pi install` takes."),
+    "pi-call": ("workflow_pi:pi_call", "Answer a request of the Pi extension."),
 }
 
 _OPTIONS = "stepstream.workflow.options"

@@ -17,7 +17,7 @@ import anyio
 import anyio.lowlevel
 from msgspec import Struct
 
-from stepstream.errors import StepstreamError
+from stepstream.workflow.errors import WorkflowError
 from stepstream.workflow.watchdog import GRACE_SECONDS, signal_group, watching
 
 KEPT_BYTES = 10 * 1024 * 1024
@@ -28,11 +28,11 @@ Listener = Callable[[str, bytes], Awaitable[None]]
 """Takes "stdout" or "stderr", and what was read from it. The command waits while it does."""
 
 
-class CommandError(StepstreamError):
+class CommandError(WorkflowError):
     """A node's command could not start, failed, or gave a result that cannot be used."""
 
 
-class Ended(Struct, frozen=True):
+class Ended(Struct, frozen=True, rename="camel"):
     """How a command ended, and the end of what it wrote."""
 
     status: int | None

@@ -1,0 +1,48 @@
+"""The subcommands of `stepstream workflow` that offer an agent's tools: `run-node` and `mcp`."""
+
+import json
+import signal
+import sys
+from functools import partial
+
+import anyio
+import click
+
+from stepstream.cli.signals import run_until_signalled
+from stepstream.cli.workflow import REFUSED, Call, subcommand
+from stepstream.workflow import tools
+from stepstream.workflow.conversation import Reply
+
+timeout_option = click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.FloatRange(min=0, min_open=True),
+    help="End a command that takes longer. By default there is no limit.",
+)
+
+
+@subcommand("run-node")
+@click.argument("node")
+@click.option("--run-dir", metavar="DIR", required=True, help="What {runDir} expands to.")
+@timeout_option
+def run_node(call: Call, node: str, run_dir: str, timeout: float | None) -> Reply:
+    """Run the command of NODE, which must be the current node. That does not complete it."""
+    work = partial(tools.run_node, call.conversation, node, run_dir, timeout=timeout)
+    try:
+        return run_until_signalled(work)
+    except tools.CommandFailed as failure:
+        if not call.as_json:
+            raise
+        click.echo(json.dumps({"ok": False, "error": str(failure), **failure.data}))
+        sys.exit(REFUSED)
+
+
+@subcommand("mcp")
+def mcp(call: Call) -> None:
+    """Serve the three workflow tools over MCP, on standard input and output."""
+    from stepstream.workflow.mcp import serve
+
+    # The SDK's read of standard input cannot be cancelled. So Ctrl-C ends us at once, as SIGTERM
+    # does, and the watchdog ends our commands.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    anyio.run(serve, call.conversation)
