@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import fnmatch
 import sys
 from collections.abc import Collection
 from pathlib import Path
@@ -8,23 +9,23 @@ from pathlib import Path
 from benchmarks import postgres, report
 from benchmarks.contenders import CONTENDERS, Contender
 from benchmarks.runner import measure_all
+from benchmarks.suites import every_workload, suites
 from benchmarks.workload import Workload
-from benchmarks.workloads import discover
 
 
 def main() -> int:
-    workloads = discover()
-    parser = _parser(workloads)
+    parser = _parser()
     options = parser.parse_args()
-    _require_known(parser, "workload", options.workloads, workloads)
     _require_known(parser, "contender", options.only, CONTENDERS)
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
 
     contenders = _installed([CONTENDERS[name] for name in options.only])
-    chosen = _runnable([workloads[name] for name in options.workloads or workloads], contenders)
+    chosen = _runnable(_chosen(parser, options), contenders)
     if not chosen:
         parser.error("none of these contenders can run any of these workloads")
+    if options.check:
+        return 1 if measure_all(chosen, contenders, 1, check_only=True).failures else 0
     results = measure_all(chosen, contenders, options.rounds)
 
     print(report.as_markdown(chosen, contenders, results))
@@ -33,26 +34,36 @@ def main() -> int:
     return 1 if results.failures else 0
 
 
-def _parser(workloads: Collection[str]) -> argparse.ArgumentParser:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Measure stepstream beside its peers, and check every output.",
         epilog=f"Databases go under TMPDIR, which should be on a real disk. Set {postgres.URL_ENV} "
         "to use a running PostgreSQL server, as a user who may create databases.",
     )
-    parser.add_argument(
-        "workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(workloads)}"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help="names, or patterns such as 'mode-*'")
+    add("--suite", choices=suites(), default="default", help="what to run if no workload is named")
+    add(
         "--only",
         type=lambda names: names.split(","),
         default=list(CONTENDERS),
         metavar="A,B",
         help=f"default: all of {', '.join(CONTENDERS)}",
     )
-    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="best of N (default: 3)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample here")
+    add("--rounds", type=int, default=1, metavar="N", help="best of N (default: 1)")
+    add("--check", action="store_true", help="only check the outputs, at a tiny size")
+    add("--json", type=Path, metavar="FILE", help="also write every sample here")
     return parser
+
+
+def _chosen(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[Workload]:
+    if not options.workloads:
+        return suites()[options.suite]
+    known = every_workload()
+    names = [name for each in options.workloads for name in fnmatch.filter(known, each) or [each]]
+    _require_known(parser, "workload", names, known)
+    return [known[name] for name in dict.fromkeys(names)]
 
 
 def _require_known(

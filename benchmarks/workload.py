@@ -26,6 +26,7 @@ class Trial:
     store: Any  # The contender's own store, open, if the workload asked for one.
     folder: Path  # Empty, and removed afterwards.
     thread: str  # A thread id, or a prefix for several, that the store has not seen.
+    database: str | None = None  # Where `store` is, for opening it again.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Workload:
     store: Literal["sqlite", "postgres"] | None = None
     repeat: bool = True  # False when more rounds would tell too little for their time.
     baseline: "Workload | None" = None  # What to compare with, where there are no peers.
+    group: str | None = None  # The workloads of a group share a process for each contender.
 
     @property
     def description(self) -> str:
