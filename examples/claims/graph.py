@@ -58,19 +58,19 @@ class Details(Struct):
     cost: float | None
 
 
-async def greet(claim: Claim, rt: Runtime) -> Update:
+async def greet(claim: Claim, rt: Runtime[ChatModel]) -> Update:
     assert rt.thread is not None
     return {"reference": rules.reference_for(rt.thread), **say("Hello! I can file your claim.")}
 
 
-async def classify(claim: Claim, rt: Runtime) -> Update:
+async def classify(claim: Claim, rt: Runtime[ChatModel]) -> Update:
     if not claimants_words(claim):
         return {}
     found = await read_chat(rt.context, claim, CLASSIFY, Classification)
     return {} if found.kind == "unknown" else {"kind": found.kind}
 
 
-async def collect(claim: Claim, rt: Runtime) -> Update:
+async def collect(claim: Claim, rt: Runtime[ChatModel]) -> Update:
     found = await read_chat(rt.context, claim, COLLECT, Details)
     update: Update = {}
     if found.description and found.description.strip():
@@ -98,7 +98,7 @@ async def decide(claim: Claim) -> Update:
     return {"status": "in_review" if rules.needs_review(claim.cost) else "approved"}
 
 
-async def review(claim: Claim, rt: Runtime) -> Update:
+async def review(claim: Claim, rt: Runtime[ChatModel]) -> Update:
     approved = None
     while approved is None:
         answer = await rt.interrupt("review", f"Approve or reject {claim.reference}?", answer=str)

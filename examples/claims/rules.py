@@ -21,7 +21,7 @@ _FIGURE = re.compile(
     (?<![\w$€£¥]) (?<!\d[.,])                       # not the tail of a word or a number
     (?P<before> -?(?:US)?\$\ ?-? | -)?
     (?P<number> (?:\d{1,3}(?:,\d{3})+ | \d+) (?:\.\d{1,2})? )
-    (?:\ ?(?P<scale> k|thousand|grand|m|million)\b)?
+    (?:\ ?(?P<scale> (?a: k|thousand|grand|m|million))\b)?
     (?P<after> \ ?(?:dollars?\b|usd\b|\$(?!\d)) )?
     (?![\w€£¥] | [.,]\d)
     """,
@@ -43,7 +43,7 @@ def _amounts_in(text: str) -> set[Decimal]:
     figures, dollars = set(), set()
     for found in _FIGURE.finditer(text):
         before, number, scale, after = found.groups("")
-        amount = Decimal(number.replace(",", "")) * _SCALES[scale.casefold()]
+        amount = Decimal(number.replace(",", "")) * _SCALES[scale.lower()]
         amount = -amount if "-" in before else amount
         figures.add(amount)
         if "$" in before or after:

@@ -29,10 +29,10 @@ from stepstream import (
     Resume,
     ResumeError,
     Retry,
+    Store,
     ThreadConflictError,
     open_store,
 )
-from stepstream.checkpoint import Store
 from stepstream.llm import Model, ModelError
 
 from .graph import Claim, Kind, Status, graph
@@ -181,6 +181,7 @@ def reply(result: Result[Claim], text: str) -> Reply:
 @app.exception_handler(ResumeError)
 async def busy(request: Request, error: Exception) -> JSONResponse:
     """The store admits one run on a thread, and one answer to a question, across processes."""
+    log.warning("Refused a request: %s", error)
     return JSONResponse({"detail": "Another request has this session. Send yours again."}, 409)
 
 

@@ -67,23 +67,23 @@ class Search(Struct):
     feedback: Annotated[list[str], operator.add] = []
 
 
-async def refine(search: Search, rt: Runtime) -> Update:
+async def refine(search: Search, rt: Runtime[Backends]) -> Update:
     reply = await rt.context.model.chat([("system", REFINE), request_of(search)], quiet=True)
     return {"refined_query": reply.content.strip() or search.query, "attempts": 1}
 
 
-def retrieve(search: Search, rt: Runtime) -> Update:
+def retrieve(search: Search, rt: Runtime[Backends]) -> Update:
     # A plain function runs in a worker thread, so the embedding holds up no other request.
     return {"candidates": rt.context.catalogue.nearest(search.refined_query, CANDIDATES)}
 
 
-async def answer(search: Search, rt: Runtime) -> Update:
+async def answer(search: Search, rt: Runtime[Backends]) -> Update:
     prompt = "\n".join(["Films:", *map(str, search.candidates), "", request_of(search)])
     found = await rt.context.model.chat([("system", ANSWER), prompt], output=Answer, quiet=True)
     return {"recommendations": among(search.candidates, found.picks)[:MAX_PICKS]}
 
 
-async def judge(search: Search, rt: Runtime) -> Update:
+async def judge(search: Search, rt: Runtime[Backends]) -> Update:
     if not search.recommendations:
         return {"feedback": [NO_PICKS]}
     films = [f"{r.film} Reason given: {r.reason}" for r in search.recommendations]

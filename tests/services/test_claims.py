@@ -90,6 +90,7 @@ def test_it_asks_until_it_has_everything_then_approves_a_small_claim(http, provi
         ("$5,000", 500, "collecting"),
         ("$5,200", 200, "collecting"),
         ("5 grand", 5, "collecting"),
+        ("5 m\u0131llion", 100, "collecting"),
         ("1.200,50", 1.2, "collecting"),
         ("€900", 900, "collecting"),
         ("$999.999", 999.999, "collecting"),
