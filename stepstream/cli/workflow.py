@@ -27,6 +27,7 @@ SUBCOMMANDS = {
     "transition": ("workflow_guard:transition", "Complete the current node, and enter another."),
     "fanout": ("workflow_guard:fanout", "Open a branch for each item."),
     "check": ("workflow_guard:check", "Say whether a tool call is allowed."),
+    "hook": ("workflow_guard:hook", "Check a tool call as Claude Code's PreToolUse hook."),
     "run-node": ("workflow_tools:run_node", "Run the current node's command."),
     "run": ("workflow_run:run", "Run a workflow with no agent."),
     "mcp": ("workflow_tools:mcp", "Serve the workflow tools over MCP."),
@@ -42,6 +43,7 @@ class Call(NamedTuple):
 
     conversation: Conversation
     as_json: bool
+    project_given: bool = False
 
 
 def _shared_options() -> list[click.Parameter]:
@@ -71,7 +73,9 @@ def subcommand(name: str) -> Callable[[Callable[..., Reply | None]], click.Comma
         def call(**arguments: Any) -> None:
             options = click.get_current_context().meta.get(_OPTIONS, {})
             conversation = Conversation(options.get("project", "."), options.get("id", "default"))
-            reply = function(Call(conversation, "json" in options), **arguments)
+            reply = function(
+                Call(conversation, "json" in options, "project" in options), **arguments
+            )
             if reply is not None and "json" in options:
                 click.echo(json.dumps({"ok": True, "text": reply.text, **reply.data}))
             elif reply is not None and reply.text:

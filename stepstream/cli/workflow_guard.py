@@ -1,12 +1,13 @@
 """The subcommands of `stepstream workflow` that read and move the guard."""
 
 import json
+import os
 import sys
 
 import click
 
 from stepstream.cli.workflow import Call, subcommand
-from stepstream.workflow.conversation import Reply
+from stepstream.workflow.conversation import Conversation, Reply
 from stepstream.workflow.errors import Refusal
 
 _name = click.argument("name", default="default")
@@ -86,3 +87,22 @@ def check(call: Call, tool: str, text: str) -> Reply:
     if not isinstance(tool_input, dict):
         raise Refusal('The tool\'s input must be a JSON object, such as {"path": "README.md"}.')
     return call.conversation.check(tool, tool_input)
+
+
+@subcommand("hook")
+def hook(call: Call) -> None:
+    """Check the tool call on standard input, as Claude Code's PreToolUse hook.
+
+    An allowed call prints nothing, so that Claude Code's own permissions still apply.
+    """
+    from stepstream.workflow.claude import find_project, read_call
+
+    conversation = call.conversation
+    try:
+        tool, tool_input, cwd = read_call(sys.stdin.buffer.read())
+        if not call.project_given:
+            starts = [os.environ.get("CLAUDE_PROJECT_DIR"), cwd, "."]
+            conversation = Conversation(find_project(starts, conversation.id), conversation.id)
+        conversation.check(tool, tool_input, cwd)
+    except KeyboardInterrupt:  # status 130 would let the call through
+        raise Refusal("The check was interrupted.") from None

@@ -12,9 +12,12 @@ from stepstream.workflow.definition import (
     TRANSITION_TOOL,
     Workflow,
     load_workflow,
+    workflow_path,
 )
 from stepstream.workflow.errors import Refusal, WorkflowError
 from stepstream.workflow.guard import Invocation, State
+from stepstream.workflow.rules.calls import check_input
+from stepstream.workflow.rules.paths import PathRules
 from stepstream.workflow.statefile import WAY_OUT, StateFile, encode
 
 _INACTIVE = "No workflow is active."
@@ -102,10 +105,23 @@ class Conversation:
         argv, cwd = guard.invocation(workflow, node, run_dir=run_dir, cwd=str(self.project))
         return Invocation(argv, str(self.project / cwd))
 
-    def check(self, tool: str, tool_input: Mapping[str, object]) -> Reply:
-        """Refuse a tool call that the current node does not allow. With no workflow, all pass."""
+    def check(self, tool: str, tool_input: Mapping[str, object], cwd: str | None = None) -> Reply:
+        """Refuse a tool call that the current node does not allow. With no workflow, all pass.
+
+        Relative paths in the call start at `cwd`, or else at the project.
+        """
         if (active := self._load()) is not None:
-            guard.require_tool(*active, tool)
+            workflow, state = active
+            guard.require_tool(workflow, state, tool)
+            node = workflow.node(state.current)
+            paths = PathRules(
+                state.current,
+                node,
+                project=self.project,
+                cwd=self.project / (cwd or ""),
+                source=workflow_path(self.project, workflow.name),
+            )
+            check_input(state.current, node, paths, tool, tool_input)
         return Reply("", {"allowed": True, "active": active is not None})
 
     def _load(self, *, strict: bool = True) -> tuple[Workflow, State] | None:

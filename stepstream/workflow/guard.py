@@ -14,7 +14,8 @@ from stepstream.errors import did_you_mean
 from stepstream.workflow.definition import Workflow
 from stepstream.workflow.errors import Refusal, listed
 
-_PLACEHOLDER = re.compile(r"\{(node|template|item|runDir|cwd)\}")
+# `${item}` belongs to the shell script or JavaScript that the command holds.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(node|template|item|runDir|cwd)\}")
 
 
 class Group(NamedTuple):
