@@ -53,15 +53,21 @@ export function followEnd(scroller) {
   };
 }
 
-/** Gives a function that has `paint` called in the next frame, however often it is asked. */
-export function oncePerFrame(paint) {
+/**
+ * Gives a function that has `paint` called soon, however often it is asked. After a paint comes a
+ * rest of several times its length, which leaves the thread free for parts and for the person.
+ */
+export function paced(paint) {
   let isDue = false;
+  let restsUntil = 0;
+  const run = () => {
+    const start = performance.now();
+    isDue = false;
+    paint();
+    restsUntil = performance.now() + Math.min(4 * (performance.now() - start), 200);
+  };
   return () => {
-    if (isDue) return;
+    if (!isDue) setTimeout(() => requestAnimationFrame(run), restsUntil - performance.now());
     isDue = true;
-    requestAnimationFrame(() => {
-      isDue = false;
-      paint();
-    });
   };
 }

@@ -1,13 +1,12 @@
 // Draws a graph's outline as SVG, with each subgraph laid out by itself inside its node.
 
-import { svg } from "./dom.js";
+import { setText, svg } from "./dom.js";
 import { clip } from "./format.js";
 import { layOut } from "./layout.js";
 import { END, START, keyOf } from "./trace.js";
 
 const NODE_HEIGHT = 38;
 const NAME_LEFT = 28;
-const COUNT_ROOM = 50;
 const HEADER = 36;
 const PADDING = 16;
 const LOOP_REACH = 26;
@@ -71,11 +70,12 @@ function terminal(name, path) {
 function box({ name, subgraph }, path, found) {
   const label = clip(name, 28);
   const inner = subgraph && drawGraph(subgraph, [...path, name], found);
-  const least = NAME_LEFT + textWidth(label, 13) + COUNT_ROOM;
-  const width = Math.max(least, inner ? inner.width + 2 * PADDING : 128);
+  const least = NAME_LEFT + textWidth(label, 13) + PADDING;
+  const width = Math.max(least, inner ? inner.width + 2 * PADDING : 116);
   const height = inner ? HEADER + inner.height + PADDING : NODE_HEIGHT;
   const y = NODE_HEIGHT / 2;
-  const counter = svg("text", { class: "count", x: width - 11, y });
+  const badge = svg("rect", { class: "badge", y: -8, height: 16, rx: 8 });
+  const counter = svg("text", { class: "count" });
   const progress = svg("rect", { class: "progress", x: 10, y: NODE_HEIGHT - 6, height: 2, rx: 1 });
   const element = svg(
     "g",
@@ -85,11 +85,22 @@ function box({ name, subgraph }, path, found) {
     svg("rect", { class: "body", width, height, rx: 9 }),
     svg("circle", { class: "lamp", cx: 16, cy: y, r: 4 }),
     svg("text", { class: "name", x: NAME_LEFT, y }, label),
+    badge,
     counter,
     progress,
   );
   inner?.element.setAttribute("transform", `translate(${(width - inner.width) / 2} ${HEADER})`);
-  found.nodes.set(keyOf(...path, name), { element, counter, progress, track: width - 20 });
+  found.nodes.set(keyOf(...path, name), {
+    element,
+    showCount(text, fraction) {
+      const size = text ? text.length * 6.6 + 10 : 0;
+      setText(counter, text);
+      counter.setAttribute("x", width + 6 - size / 2);
+      badge.setAttribute("x", width + 6 - size);
+      badge.setAttribute("width", size);
+      progress.setAttribute("width", (width - 20) * fraction);
+    },
+  });
   return { name, element: svg("g", {}, element, inner?.element), width, ownWidth: width, height };
 }
 

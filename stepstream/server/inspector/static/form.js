@@ -1,6 +1,6 @@
 // Builds a form from a JSON Schema. Whatever has no simple control is typed as JSON.
 
-import { html } from "./dom.js";
+import { button, html } from "./dom.js";
 import { parse } from "./json.js";
 
 const EMPTY = { string: "", integer: 0, number: 0, boolean: false, array: [], null: null };
@@ -26,6 +26,20 @@ function example(given, root, depth = 0) {
     example(schema.properties?.[name], root, depth + 1),
   ]);
   return Object.fromEntries(fields);
+}
+
+function isConversation(schema, root) {
+  const { role, content } = resolve(schema.items, root).properties ?? {};
+  return Boolean(content && resolve(role, root).enum?.includes("user"));
+}
+
+function conversationControl() {
+  const element = html("textarea", { rows: 2, placeholder: "A user's message, or a JSON list" });
+  const read = () => {
+    const typed = parseOrKeep(element.value);
+    return Array.isArray(typed) ? typed : [{ role: "user", content: element.value }];
+  };
+  return { element, read };
 }
 
 function control(schema, value) {
@@ -59,21 +73,42 @@ function parseOrKeep(text) {
 
 function asJson(value) {
   const line = JSON.stringify(value);
-  return line.length < 90 ? line.replaceAll('","', '", "') : JSON.stringify(value, null, 2);
+  return line.length < 90
+    ? JSON.stringify(value, null, 1).replace(/(,?)\n */g, (_, comma) => comma && ", ")
+    : JSON.stringify(value, null, 2);
+}
+
+/** A button that appends `item` to the list in `textarea`, which shows what shape an item has. */
+function adder(name, textarea, item) {
+  const add = () => {
+    const list = parseOrKeep(textarea.value);
+    if (Array.isArray(list)) textarea.value = asJson([...list, item]);
+    textarea.dispatchEvent(new Event("input"));
+    textarea.focus();
+  };
+  return button("+ item", add, { class: "link", title: `Add an item to ${name}` });
 }
 
 function field(name, given, root) {
   const schema = resolve(given, root);
-  const { element, read } = control(schema, example(given, root));
+  const isChat = isConversation(schema, root);
+  const { element, read } = isChat ? conversationControl() : control(schema, example(given, root));
   element.setAttribute("aria-label", name);
-  const kind = html("i", {}, typeof schema.type === "string" ? schema.type : "");
-  const label = html("label", { title: schema.description }, html("span", {}, name, kind), element);
-  let isEdited = false;
-  element.addEventListener("input", () => (isEdited = true));
+  const kind =
+    schema.items && !isChat
+      ? adder(name, element, example(schema.items, root))
+      : html("i", {}, schema.type);
+  const label = html(
+    "div",
+    { class: "control", title: schema.description },
+    html("span", {}, name, kind),
+    element,
+  );
+  element.addEventListener("input", () => label.classList.add("edited"));
   return {
     name,
     element: label,
-    isEdited: () => isEdited,
+    isEdited: () => label.classList.contains("edited"),
     read() {
       try {
         return read();

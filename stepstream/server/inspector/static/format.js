@@ -9,6 +9,7 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
 export function duration(seconds) {
+  if (seconds < 0.000995) return `${Math.round(seconds * 1e6)} µs`;
   if (seconds < 0.00995) return `${+(seconds * 1000).toFixed(1)} ms`;
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 120) return `${+seconds.toFixed(seconds < 10 ? 2 : 1)} s`;

@@ -1,6 +1,6 @@
 // The graph panel: lights up the drawing's nodes and edges as the trace says.
 
-import { byId, setText } from "./dom.js";
+import { byId } from "./dom.js";
 import { draw } from "./drawing.js";
 import { count } from "./format.js";
 import { START, keyOf } from "./trace.js";
@@ -62,14 +62,11 @@ function pendingNodes(standing, trace) {
   return pending;
 }
 
-function light({ element, counter, progress, track }, activity, pending) {
+function light({ element, showCount }, activity, pending) {
   const { running = 0, done = 0, total = 0, rounds = 0, last = "idle" } = activity ?? {};
   const state = running ? "running" : last === "failed" ? last : (pending ?? last);
   if (element.dataset.state !== state) element.dataset.state = state;
-  const isUnderWay = total > 1 && done < total;
   const times = total > 1 ? total : rounds;
-  const finished = times > 1 ? `×${count(times)}` : "";
-  setText(counter, isUnderWay ? `${done}/${total}` : finished);
-  counter.classList.toggle("long", counter.textContent.length > 6);
-  progress.setAttribute("width", isUnderWay ? (track * done) / total : 0);
+  if (total > 1 && done < total) showCount(`${count(done)}/${count(total)}`, done / total);
+  else showCount(times > 1 ? `×${count(times)}` : "", 0);
 }

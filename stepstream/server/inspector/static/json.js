@@ -6,7 +6,8 @@ function keepBigIntegers(_, value, context) {
 }
 
 // A reviver makes parsing several times slower, and few texts need it.
-export const parse = (text) => JSON.parse(text, /\d{16}/.test(text) ? keepBigIntegers : undefined);
+export const parse = (text) =>
+  JSON.parse(text, /(?<![\d.])\d{16}/.test(text) ? keepBigIntegers : undefined);
 
 export const isContainer = (value) =>
   typeof value === "object" && value !== null && !JSON.isRawJSON?.(value);

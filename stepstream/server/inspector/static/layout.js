@@ -10,7 +10,7 @@
 const GAP = 20;
 const EDGE_LAYER_HEIGHT = 34;
 const PORT_SPACING = 16;
-const CORNER = 12;
+const CORNER = 24;
 const SWEEPS = 12;
 
 /**
@@ -169,12 +169,14 @@ function placeDown(layers) {
 
 /** Where the edge to `waypoint` meets `node`. Ways back take the sides, and the rest the middle. */
 function port(node, side, waypoint) {
-  const reach = Math.max(node.ownWidth / 2 - CORNER, 0);
+  const reach = Math.max(node.ownWidth / 2 - CORNER, node.ownWidth / 5);
   const forward = node[side].filter(({ isBack }) => !isBack).map(({ to }) => to);
   const place = forward.sort((a, b) => a.x - b.x).indexOf(waypoint);
-  if (place < 0) return node.x + Math.min(Math.max(waypoint.x - node.x, -reach), reach);
   const spacing = Math.min(PORT_SPACING, (2 * reach) / forward.length);
-  return node.x + (place - (forward.length - 1) / 2) * spacing;
+  if (place >= 0) return node.x + (place - (forward.length - 1) / 2) * spacing;
+  const sign = waypoint.x < (forward.length ? mean(forward.map(({ x }) => x)) : node.x) ? -1 : 1;
+  const clear = forward.length ? ((forward.length + 1) / 2) * spacing : 0;
+  return node.x + sign * Math.min(Math.max(sign * (waypoint.x - node.x), clear), reach);
 }
 
 function route({ upper, lower, chain, ...edge }) {

@@ -5,7 +5,7 @@ import { bindActions, report } from "./actions.js";
 import { readAddress } from "./address.js";
 import { get } from "./api.js";
 import { Controls } from "./controls.js";
-import { byId, oncePerFrame } from "./dom.js";
+import { byId, paced } from "./dom.js";
 import { GraphPanel } from "./graph.js";
 import { OutputPanel } from "./output.js";
 import { PromptsPanel } from "./prompts.js";
@@ -21,7 +21,7 @@ const GROW_MS = 50;
 
 function start(graphs) {
   let session, listedStatus;
-  const repaint = oncePerFrame(paint);
+  const repaint = paced(paint);
   const actions = bindActions(() => session, repaint);
   const threads = new ThreadList(graphs);
   const list = () => threads.refresh(session).catch(report);

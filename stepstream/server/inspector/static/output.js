@@ -2,8 +2,7 @@
 
 import { button, byId, followEnd, hint, html, setChildren, setText } from "./dom.js";
 import { count, plural } from "./format.js";
-import { entry, paged, tree } from "./value.js";
-import { isObject } from "./json.js";
+import { unfolded } from "./value.js";
 
 const PAGE = 100;
 const LONGEST_TEXT = 20_000;
@@ -14,7 +13,7 @@ export class OutputPanel {
   #cards = new Map();
   #trace;
   #shown = PAGE;
-  #empty = hint("Streamed messages and custom parts appear here.");
+  #empty = hint("Messages and custom parts appear here.");
   #earlier;
   #repaint;
 
@@ -83,8 +82,10 @@ function card(item) {
     html("span", { class: "when" }, `step ${item.rootStep}`),
   );
   if (item.pieces) return html("article", { class: "message" }, header);
-  const body = isObject(item.data)
-    ? paged(Object.entries(item.data), ([key, value]) => entry(key, value, 0))
-    : tree(item.data);
-  return html("article", { class: "custom" }, header, html("div", { class: "value" }, body));
+  return html(
+    "article",
+    { class: "custom" },
+    header,
+    html("div", { class: "value" }, unfolded(item.data, 0)),
+  );
 }

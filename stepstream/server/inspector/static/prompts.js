@@ -1,9 +1,9 @@
 // What stopped the thread: its open questions, each with a form, or the error of its last run.
 
-import { byId, hint, html, setChildren } from "./dom.js";
+import { button, byId, hint, html, setChildren } from "./dom.js";
 import { form } from "./form.js";
 import { plural } from "./format.js";
-import { tree } from "./value.js";
+import { tree, unfolded } from "./value.js";
 
 const MOST_SHOWN = 20;
 
@@ -32,23 +32,47 @@ export class PromptsPanel {
   }
 
   #question({ id, key, value, schema, namespace, node }) {
-    const fields = schema?.type === "boolean" ? null : form(schema, key);
-    const onsubmit = (event) => {
-      event.preventDefault();
-      this.#actions.answer(id, () => (fields ? fields.read() : event.submitter.value === "yes"));
-    };
-    const buttons = fields
-      ? [html("button", { class: "primary" }, "Answer")]
-      : [html("button", { class: "primary", value: "yes" }, "Yes"), html("button", {}, "No")];
+    const answer = (read) => this.#actions.answer(id, read);
+    const { takesBoolean, others } = splitBoolean(schema);
+    const yes = button("Yes", () => answer(() => true), { class: "primary" });
+    const choices = html(
+      "div",
+      { class: "buttons" },
+      yes,
+      button("No", () => answer(() => false)),
+    );
+    const typed = others && answerForm(form(others, key), answer);
     return html(
-      "form",
-      { class: "prompt", "data-status": "waiting", onsubmit },
+      "div",
+      { class: "prompt", "data-status": "waiting" },
       html("h3", {}, `${[...namespace, node].join(" › ")} asks: ${key}`),
-      value !== null && html("div", { class: "value" }, tree(value, 2)),
-      fields?.element,
-      html("div", { class: "buttons" }, buttons),
+      value !== null && html("div", { class: "value" }, unfolded(value, 1)),
+      takesBoolean
+        ? [choices, typed && html("details", {}, html("summary", {}, "Another answer"), typed)]
+        : typed,
     );
   }
+}
+
+/** Whether true and false are answers, and the schema of any other answers. */
+function splitBoolean(schema) {
+  const { anyOf, ...rest } = schema ?? {};
+  const others = (anyOf ?? [rest]).filter(({ type }) => type !== "boolean");
+  if (!others.length) return { takesBoolean: true, others: null };
+  const takesBoolean = others.length < (anyOf?.length ?? 1);
+  return {
+    takesBoolean,
+    others: { ...rest, ...(others.length > 1 ? { anyOf: others } : others[0]) },
+  };
+}
+
+function answerForm(fields, answer) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    answer(() => fields.read());
+  };
+  const submit = html("div", { class: "buttons" }, html("button", { class: "primary" }, "Answer"));
+  return html("form", { onsubmit }, fields.element, submit);
 }
 
 const failure = ({ kind, message, node }) =>

@@ -57,7 +57,7 @@ export class Session {
   refresh() {
     this.#isCaughtUp = false;
     this.picked = null;
-    this.#wake();
+    this.#wake(true);
     this.#onChange();
   }
 
@@ -74,7 +74,8 @@ export class Session {
         if (!isPassing(error)) throw error;
         this.#setLink(false);
       }
-      await Promise.race([woken, sleep(POLL_MS)]);
+      // A read that was under way when the thread changed may have missed the change.
+      if (await Promise.race([woken, sleep(POLL_MS)])) this.#isCaughtUp = false;
     }
   }
 
@@ -94,11 +95,11 @@ export class Session {
 
   async #replay(run) {
     const isLive = run.ended === null;
-    let isOver = false;
+    const over = new AbortController();
     this.#seen.add(run.run);
     this.run = isLive ? run : null;
     this.trace.beginRun(run.modes);
-    const refreshing = isLive && this.#refreshSteps(() => isOver);
+    const refreshing = isLive && this.#refreshSteps(over.signal);
     try {
       await follow(run.run, {
         signal: this.#closing.signal,
@@ -111,15 +112,16 @@ export class Session {
     } catch (error) {
       if (error.status !== 404) throw error; // a 404 is a run that has just expired
     } finally {
-      isOver = true;
+      over.abort();
       this.trace.endRun();
       await refreshing;
     }
   }
 
   /** Reads the history whenever the run has gone on to another step. */
-  async #refreshSteps(isOver) {
-    for (let read = -1; !isOver(); await sleep(REFRESH_MS)) {
+  async #refreshSteps(over) {
+    const ended = new Promise((resolve) => over.addEventListener("abort", resolve));
+    for (let read = 0; !over.aborted; await Promise.race([ended, sleep(REFRESH_MS)])) {
       const { rootStep } = this.trace;
       if (rootStep === read) continue;
       // A failure is tried again in the next round, and reported by the read at the run's end.

@@ -12,7 +12,7 @@ export class TimelinePanel {
   #follow = followEnd(this.#scroller);
   #rows = new Map();
   #onPick;
-  #empty = hint("Each task of a run gets a bar here.");
+  #empty = hint("Each task gets a bar here, if its run has the tasks mode.");
 
   constructor(actions, repaint) {
     this.#onPick = actions.pickNumber;

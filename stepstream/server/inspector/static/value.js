@@ -2,7 +2,7 @@
 
 import { button, html } from "./dom.js";
 import { clip, count, plural } from "./format.js";
-import { isContainer } from "./json.js";
+import { isContainer, isObject } from "./json.js";
 
 const PAGE = 50;
 const LONGEST_TEXT = 2000;
@@ -19,7 +19,13 @@ export function tree(value, depth = 1, longest = LONGEST_TEXT) {
   return details;
 }
 
-export const entry = (key, value, depth) =>
+/** An object as its bare entries, and any other value as a tree. */
+export const unfolded = (value, depth) =>
+  isObject(value)
+    ? paged(Object.entries(value), ([key, each]) => entry(key, each, depth))
+    : tree(value);
+
+const entry = (key, value, depth) =>
   html("div", { class: "entry" }, html("span", { class: "key" }, key), tree(value, depth));
 
 /** The first page of `items`, each made by `show`, and a button for the next. */
