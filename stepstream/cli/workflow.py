@@ -11,10 +11,9 @@ import click
 
 from stepstream.cli.exits import report
 from stepstream.cli.text import visible
+from stepstream.cli.workflow_quick import REFUSED
 from stepstream.errors import StepstreamError
 from stepstream.workflow.conversation import Conversation, Reply
-
-REFUSED = 2  # also for every failure: to Claude Code, any other status lets a call through
 
 # Each is `MODULE:COMMAND` within this package. The summaries are here so that --help imports none.
 SUBCOMMANDS = {

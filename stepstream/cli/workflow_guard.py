@@ -1,14 +1,10 @@
 """The subcommands of `stepstream workflow` that read and move the guard."""
 
-import json
-import os
-import sys
-
 import click
 
+from stepstream.cli import workflow_quick
 from stepstream.cli.workflow import Call, subcommand
-from stepstream.workflow.conversation import Conversation, Reply
-from stepstream.workflow.errors import Refusal
+from stepstream.workflow.conversation import Reply
 
 _name = click.argument("name", default="default")
 
@@ -74,19 +70,13 @@ def fanout(call: Call, group: str, template: str, join: str, items: tuple[str, .
 
 @subcommand("check")
 @click.argument("tool")
-@click.argument("text", metavar="JSON", default="{}")
+@click.argument("text", metavar="JSON")
 def check(call: Call, tool: str, text: str) -> Reply:
     """Exit with 0 if the current node allows TOOL with the input JSON, and with 2 if not.
 
     A JSON of - is read from standard input.
     """
-    try:
-        tool_input = json.loads(sys.stdin.buffer.read() if text == "-" else text)
-    except (ValueError, RecursionError) as error:
-        raise Refusal(f"The tool's input is not JSON: {error}.") from None
-    if not isinstance(tool_input, dict):
-        raise Refusal('The tool\'s input must be a JSON object, such as {"path": "README.md"}.')
-    return call.conversation.check(tool, tool_input)
+    return workflow_quick.check(call.conversation, tool, text)
 
 
 @subcommand("hook")
@@ -95,14 +85,5 @@ def hook(call: Call) -> None:
 
     An allowed call prints nothing, so that Claude Code's own permissions still apply.
     """
-    from stepstream.workflow.claude import find_project, read_call
-
-    conversation = call.conversation
-    try:
-        tool, tool_input, cwd = read_call(sys.stdin.buffer.read())
-        if not call.project_given:
-            starts = [os.environ.get("CLAUDE_PROJECT_DIR"), cwd, "."]
-            conversation = Conversation(find_project(starts, conversation.id), conversation.id)
-        conversation.check(tool, tool_input, cwd)
-    except KeyboardInterrupt:  # status 130 would let the call through
-        raise Refusal("The check was interrupted.") from None
+    project = str(call.conversation.project) if call.project_given else None
+    workflow_quick.hook(project, call.conversation.id)

@@ -76,19 +76,19 @@ class Conversation:
 
     def goto(self, node: str) -> Reply:
         """Move anywhere, unchecked, even from a node that the file no longer has."""
-        workflow, state = self._change(None, lambda *active: guard.goto(*active, node))
+        workflow, state = self._change(None, lambda flow, at: guard.goto(flow, at, node))
         return _reply(f"Moved to {node!r}.", workflow, state)
 
     def transition(self, target: str, reason: str = "") -> Reply:
         workflow, state = self._change(
-            TRANSITION_TOOL, lambda *active: guard.transition(*active, target)
+            TRANSITION_TOOL, lambda flow, at: guard.transition(flow, at, target)
         )
         headline = "The workflow has finished at" if target in workflow.finish else "Moved to"
         return _reply(f"{headline} {target!r}.", workflow, state, target=target, reason=reason)
 
     def fanout(self, group: str, template: str, items: Iterable[str], join: str) -> Reply:
         workflow, state = self._change(
-            FANOUT_TOOL, lambda *active: guard.fanout(*active, group, template, items, join)
+            FANOUT_TOOL, lambda flow, at: guard.fanout(flow, at, group, template, items, join)
         )
         branches = list(state.groups[group].branches)
         headline = f"Opened group {group!r}. Complete each of its branches, then enter {join!r}."

@@ -67,7 +67,7 @@ class PathRules:
         try:
             if (status := os.stat(path)).st_nlink == 1 or os.path.isdir(path):
                 return False
-            others = [self._own[1], *Path(self._own[0]).glob(".state*")]
+            others = [Path(self._own[1]), *Path(self._own[0]).glob(".state*")]
             return any(os.path.samestat(status, os.stat(other)) for other in others)  # a hard link
         except OSError:
             return False
