@@ -81,7 +81,10 @@ class _JsonPacker(Packer):
             if set(map(type, value)) <= {str} and is_clean("".join(value)):
                 return value
             keys = _keys_in_json(dict.fromkeys(value))
-            return dict(zip(keys, value.values(), strict=True)) if len(keys) == len(value) else None
+            # A compound key may hold a set, and so be spelt otherwise once loaded from a store.
+            if len(keys) < len(value) or any(key.startswith(("[", "{")) for key in keys):
+                return None
+            return dict(zip(keys, value.values(), strict=True))
         config, fields = getattr(value, "__struct_config__", None), fields_in_json(value)
         if fields is None or (config and config.array_like):
             return None

@@ -73,7 +73,7 @@ class Job:
         self._scope = CancelScope()
         self._tail = runner.board.tail(row.id)
         self._execution: Execution[Any] | None = None
-        self._is_cancelled = self._is_handing_over = False
+        self._is_cancelled = self._is_handing_over = self._has_started = False
         self.accepted: Event = runner.loop.event()
         """Set once the run has taken its input, or has been left to wait for its turn."""
         self.done: Event = runner.loop.event()
@@ -143,13 +143,18 @@ class Job:
         return None
 
     async def _try(self, go: Go) -> bool:
-        """Returns False if the thread turns out to be in use."""
+        """Returns False if the turn was lost to another writer."""
         try:
             await self._execute(go)
         except ThreadConflictError:
             return False
         except StoreError:
-            raise
+            if self._has_started:
+                raise
+            await self._runner.board.refresh([go.row.id])
+            if self._tail.number == go.mark.number:
+                raise
+            return False  # another go came between, and took this one's group number
         except Exception as error:  # the run cannot start, and no caller is there to be told
             log_failure(go.row, error)
             await self._runner.end(go.row, Outcome("error", error=Failure.of(error, None)))
@@ -166,7 +171,7 @@ class Job:
         try:
             await execution.execute(self._on_start)
         except (Exception, SystemExit) as error:
-            if not execution.has_started:
+            if not self._has_started:
                 raise
             if not self._tail.has_ended:  # or else the journal has the error
                 raise StoreError(f"The end of run {go.row.id} was not stored.") from error
@@ -184,7 +189,7 @@ class Job:
         return await context if isawaitable(context) else context
 
     def _on_start(self) -> None:
-        self._tail.is_local = True
+        self._has_started = self._tail.is_local = True
         self.accepted.set()
 
 

@@ -85,7 +85,7 @@ async def test_a_start_that_the_store_refuses_leaves_nothing(make_runs, location
 
 
 @pytest.mark.parametrize("is_cancelled", [False, True])
-async def test_a_process_that_was_overtaken_runs_nothing(runs, make_runs, stage, is_cancelled):
+async def test_an_overtaken_process_runs_nothing(runs, make_runs, stage, caplog, is_cancelled):
     looked, overtaken = anyio.Event(), anyio.Event()
 
     async def dawdle(_):
@@ -110,6 +110,7 @@ async def test_a_process_that_was_overtaken_runs_nothing(runs, make_runs, stage,
     await slow.close()
     assert (await read(slow, run), await slow.get(run.run)) == (parts, info)
     assert stage.calls == [*calls, "c"]
+    assert not caplog.records
 
 
 async def test_a_reader_misses_nothing_when_a_run_leaves_and_comes_back(runs, make_runs, stage):
