@@ -94,11 +94,7 @@ class Api:
             raise InputError(f"`modes` has {mode!r}, which is sent only under --inspect.")
         for key in {OWNER, GRAPH}.intersection(metadata or ()):
             raise InputError(f"`metadata` has {key!r}, which only the server sets.")
-        info = None if thread is None else await self.find_thread(request, thread)
-        if info and (own := info.metadata.get(GRAPH, graph)) != graph:
-            # Another graph could show what this thread's graph keeps private.
-            raise ThreadConflictError(f"Thread {thread!r} belongs to the graph {own!r}.")
-        if self.is_stopping:
+        if self.is_stopping:  # a start would take back the runs that were handed over
             raise HTTPException(503, STOPPING)
         options.setdefault("key", request.headers.get("idempotency-key") or None)
         return await self.runs.start(

@@ -1,6 +1,7 @@
 """Reads a request's body and query, within limits that keep a refusal cheap."""
 
 from array import array
+from functools import partial
 from itertools import accumulate
 from typing import TypeVar
 
@@ -32,10 +33,15 @@ async def read_body(request: Request, kind: type[T]) -> T:
 
 def read_query(request: Request, kind: type[T]) -> T:
     """The query as a `kind`, or else a 422."""
+    given = request.query_params
     try:
-        return msgspec.convert(dict(request.query_params), kind, strict=False)
+        query = msgspec.convert(dict(given), kind, strict=False)
     except msgspec.ValidationError as error:
         raise HTTPException(422, f"The query is wrong: {error}") from None
+    for name in filter(partial(hasattr, query), given):
+        if len(given.getlist(name)) > 1 or getattr(query, name) is None:
+            raise HTTPException(422, f"The query is wrong: give `{name}` one value, or omit it.")
+    return query
 
 
 async def _read_bytes(request: Request) -> bytearray:

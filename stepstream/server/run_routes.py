@@ -59,9 +59,8 @@ class RunRoutes:
 
     async def stream(self, request: Request) -> Response:
         api, run, after = self._api, request.path_params["run"], _last_seen(request)
-        is_live = run in (await api.runs.open()).jobs  # which spares most streams a read
         batches = await api.follow(request, run, after)
-        has_ended = not is_live and (await api.run(request, run)).ended is not None
+        has_ended = not api.runs.is_here(run) and (await api.run(request, run)).ended is not None
         first = await anext(batches, []) if has_ended else []
         if has_ended and not first:
             return Response(status_code=204)

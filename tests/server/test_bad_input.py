@@ -88,6 +88,8 @@ def test_a_body_at_the_limit_is_taken(client):
     [
         ("GET", "/threads?limit=0", 422, "limit"),
         ("GET", "/threads?status=done", 422, "status"),
+        ("GET", "/threads?status=null", 422, "status"),
+        ("GET", "/threads?limit=1&limit=2", 422, "limit"),
         ("GET", "/threads?after=x", 422, "after"),
         ("GET", "/threads/t?at=99999999999999999999", 422, "at"),
         ("GET", "/runs/r/stream?after=x", 422, "after"),

@@ -72,7 +72,7 @@ def test_a_thread_stays_with_its_graph(client):
     body = {"input": {}, "thread": finish(client, "echo", input={})["thread"]}
     refused = client.post("/graphs/narrow/runs", json=body)
     assert refused.status_code == 409
-    assert "'echo'" in refused.json()["message"]
+    assert "another graph" in refused.json()["message"]
 
 
 @pytest.mark.parametrize(("served", "status"), [({"echo": graphs.echo}, 200), (graphs.ALL, 409)])
