@@ -101,9 +101,11 @@ def _instance(cls: type) -> Check:
 
 def _literal(hint: Any) -> Check:
     choices = get_args(hint)
+    texts = {choice for choice in choices if type(choice) is str}
 
     def test(value: Any, old: Any) -> Mismatch | None:
-        return None if any(same(value, choice) for choice in choices) else Mismatch(hint, value)
+        fits = value in texts if type(value) is str else any(same(value, c) for c in choices)
+        return None if fits else Mismatch(hint, value)
 
     return Check(frozenset(), test)
 
@@ -138,7 +140,7 @@ def _iterable(hint: Any, cls: type, item: Check) -> Check:
     def test(value: Any, old: Any) -> Mismatch | None:
         if not isinstance(value, cls):
             return Mismatch(hint, value)
-        if item is ANYTHING or not isinstance(value, _ITERABLES):
+        if item is ANYTHING or not isinstance(value, _ITERABLES) or not value:
             return None
         if isinstance(value, list) and isinstance(old, list) and old:
             fresh: Iterable[tuple[int, Any]] = ((i, value[i]) for i in fresh_positions(old, value))

@@ -5,8 +5,9 @@ and two values that are the same object are known to be equal.
 """
 
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress, count, islice
+from itertools import compress, count, islice, repeat
 from operator import is_not
 from typing import Any, NoReturn, TypeVar
 
@@ -113,6 +114,14 @@ def seal_dict(items: Any, traits: int) -> FrozenDict:
     sealed = dict.__new__(FrozenDict)
     dict.update(sealed, items)
     sealed.traits = traits
+    return sealed
+
+
+def seal_flat_dicts(dicts: Sequence[dict[Any, Any]]) -> list[FrozenDict]:
+    """`seal_dict` for many dicts of atoms, with no Python call for each."""
+    sealed: list[FrozenDict] = list(map(dict.__new__, repeat(FrozenDict, len(dicts))))
+    deque(map(dict.update, sealed, dicts), maxlen=0)
+    deque(map(setattr, sealed, repeat("traits"), repeat(0)), maxlen=0)
     return sealed
 
 

@@ -6,6 +6,7 @@ inside it: those are lent out as copies, and the originals never leave the engin
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from stepstream.channels.frozen import (
@@ -20,6 +21,7 @@ from stepstream.channels.frozen import (
     FrozenSet,
     fresh_positions,
     seal_dict,
+    seal_flat_dicts,
     seal_list,
     seal_set,
 )
@@ -28,6 +30,8 @@ from stepstream.channels.shapes import shape_of
 MAX_DEPTH = 100
 TOO_DEEP = f"refers to itself, or is nested more than {MAX_DEPTH} deep"
 
+_EMPTY = ()
+_only_dicts = frozenset({id(dict)}).issuperset
 _NO_VALUE_HASH: tuple[Any, ...] = (None, object.__hash__)
 
 all_atoms = ATOMS.issuperset
@@ -55,17 +59,30 @@ def freeze(value: Any, old: Any = None, loan: "Loan | None" = None, depth: int =
     if kind is set:
         return seal_set(value, traits_of_all(value) & OPAQUE)
     shape = shape_of(kind)
-    if shape is None or (not shape.mutable and all_atoms(map(type, shape.parts(value)))):
+    if shape is None or (not shape.mutable and not _inner(shape.parts(value))):
         return value
     if loan is not None and (original := loan.original_of(value)) is not None:
         return original
     return shape.map(value, lambda part: freeze(part, None, loan, depth + 1))
 
 
+def _inner(parts: Iterable[Any]) -> list[Any]:
+    """Those of a model's parts that have to be looked into. Often there are none."""
+    return [part for part in parts if type(part) not in ATOMS and part is not _EMPTY]
+
+
+def are_flat_dicts(items: list[Any]) -> bool:
+    """Whether `items` are plain dicts of atoms, as a chat history often is. At the speed of C."""
+    values = chain.from_iterable(map(dict.values, items))
+    return _only_dicts(map(id, map(type, items))) and all_atoms(map(type, values))
+
+
 def _freeze_list(value: list[Any], old: Any, loan: "Loan | None", depth: int) -> FrozenList:
     if all_atoms(map(type, value)):
         return seal_list(value, 0)
     known = old if type(old) is FrozenList and not old.traits & UNSEALED else None
+    if not known and depth < MAX_DEPTH and are_flat_dicts(value):
+        return seal_list(seal_flat_dicts(value), CONTAINER | NESTED)
     frozen = seal_list(value, known.traits if known else 0)
     for i in fresh_positions(known, value) if known else range(len(value)):
         item = freeze(value[i], None, loan, depth)
@@ -100,7 +117,7 @@ def traits_of(value: Any) -> int:
     elif kind is list:  # as a shape opens a collection
         inner = traits_of_all(value)
     elif (shape := shape_of(kind)) is not None:
-        inner = traits_of_all(shape.parts(value)) | (COPIED if shape.mutable else 0)
+        inner = traits_of_all(_inner(shape.parts(value))) | (COPIED if shape.mutable else 0)
     else:
         # A class that hashes by value has promised that its instances do not change.
         return OPAQUE if kind.__hash__ in _NO_VALUE_HASH else 0
@@ -137,7 +154,7 @@ def thaw(value: Any) -> Any:
         return set(value)
     if kind in ATOMS or (shape := shape_of(kind)) is None:
         return value
-    if not shape.mutable and all_atoms(map(type, shape.parts(value))):
+    if not shape.mutable and not _inner(shape.parts(value)):
         return value
     return shape.map(value, thaw)
 

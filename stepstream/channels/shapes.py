@@ -58,11 +58,14 @@ class Shape:
         return self.open(value).values()
 
     def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
-        """`value` with each part converted. A mutable value is always copied."""
+        """`value` with each part but atoms converted. A mutable value is always copied."""
         before = self.open(value)
-        after = {name: convert(part) for name, part in before.items()}
-        unchanged = not self.mutable and all(map(is_, before.values(), after.values()))
-        return value if unchanged else self.build(after)
+        changed = {
+            name: new
+            for name, part in before.items()
+            if type(part) not in ATOMS and (new := convert(part)) is not part
+        }
+        return self.build(before | changed) if changed or self.mutable else value
 
     def comparable(self, a: Any, b: Any) -> tuple[Contents, Contents]:
         """Contents that are alike if and only if the two values are."""
@@ -77,6 +80,7 @@ class _Struct(Shape):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         self.mutable = not cls.__struct_config__.frozen
+        self._has_dict: bool = cls.__struct_config__.dict
         self._has_hook = hasattr(cls, "__post_init__")
         if cls.__struct_config__.omit_defaults:
             defaults = zip(cls.__struct_fields__[::-1], cls.__struct_defaults__[::-1], strict=False)
@@ -95,13 +99,15 @@ class _Struct(Shape):
         return fields
 
     def allows(self, name: str) -> bool:
-        return bool(self.cls.__struct_config__.dict)
+        return self._has_dict
 
     def open(self, value: Any) -> Contents:
-        return self._without_caches(structs.asdict(value) | getattr(value, "__dict__", {}))
+        if not self._has_dict:
+            return structs.asdict(value)
+        return self._without_caches(structs.asdict(value) | value.__dict__)
 
     def parts(self, value: Any) -> Collection[Any]:
-        return super().parts(value) if hasattr(value, "__dict__") else structs.astuple(value)
+        return super().parts(value) if self._has_dict else structs.astuple(value)
 
     def build(self, contents: Contents) -> Any:
         names = self.cls.__struct_fields__

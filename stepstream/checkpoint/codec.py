@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from itertools import repeat
+from operator import contains
 from pathlib import PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
 from typing import Any
 from uuid import UUID
@@ -18,7 +20,7 @@ from zoneinfo import ZoneInfo
 
 from stepstream.base.control import Codec
 from stepstream.channels.frozen import FrozenDict, FrozenList, FrozenSet
-from stepstream.channels.isolation import all_atoms, thaw
+from stepstream.channels.isolation import all_atoms, are_flat_dicts
 from stepstream.channels.shapes import Shape, flatten, pairs, shape_of
 
 TAG = "$"
@@ -223,10 +225,14 @@ class Unpacker:
         """False once a model has needed a default: what was unpacked is not what is stored."""
 
     def unpack(self, packed: Any) -> Any:
-        """The plain value of `packed`, which may share flat containers with it."""
+        """The plain value of `packed`. It shares no list or dict with it."""
         kind = type(packed)
         if kind is list:
-            return packed if all_atoms(map(type, packed)) else [self.unpack(i) for i in packed]
+            if all_atoms(map(type, packed)):
+                return packed.copy()
+            if are_flat_dicts(packed) and not any(map(contains, packed, repeat(TAG))):
+                return list(map(dict.copy, packed))
+            return [self.unpack(item) for item in packed]
         if kind is not dict:
             return packed
         if all_atoms(map(type, packed.values())):
@@ -247,8 +253,7 @@ class Unpacker:
     def _build(self, name: str, contents: dict[str, Any]) -> Any:
         how = self._lookup(name)
         if isinstance(how, Codec):
-            # A decoder may keep what it is given, and the log's own lists must not get out.
-            return how.decode(thaw(contents["v"]))
+            return how.decode(contents["v"])
         if how not in self._fields:
             self._fields[how] = how.fields()
         fields = self._fields[how]

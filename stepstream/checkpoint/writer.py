@@ -46,11 +46,13 @@ class Writer:
         """Asked at each flush for rows to store with it."""
         self.failure: BaseException | None = None
 
-    async def open(self, reader: Hashable, is_new: bool = False) -> Any:
-        """What `reader` last cached for the thread if that is current, else its `Head`, or None."""
+    async def open(self, reader: Hashable, is_new: bool, fits: Callable[[Any], bool]) -> Any:
+        """What `reader` cached, if it is current and `fits`. Else the thread's `Head`, or None."""
         await self.claim.acquire(self._loop)
         thread, store = self.claim.thread, self._store
         digest, cached = store.heads.take(thread, reader)
+        if digest is not None and not fits(cached):
+            digest = None
 
         def load(sql: Transaction) -> tuple[ThreadRow | None, Head | None]:
             row = tables.find_row(sql, thread)

@@ -18,7 +18,7 @@ from stepstream.engine.restore import Restorer
 from stepstream.engine.step import Checkpoint, Progress, in_order, restart, salvage, written
 from stepstream.errors import ResumeError
 
-Found = Head | Checkpoint | None
+Found = Head | Progress | None
 
 
 async def open_thread(frame: Frame, recorder: Recorder, given: Any, is_new: bool) -> str | None:
@@ -26,10 +26,10 @@ async def open_thread(frame: Frame, recorder: Recorder, given: Any, is_new: bool
     options = frame.run.options
     if options.metadata is not None:
         metadata_text(options.metadata)
-    found = await recorder.open(is_new)
+    found = await recorder.open(is_new, go_on := given is None or type(given) is Resume)
     if options.metadata:  # first, so that every checkpoint of a new thread, and its forks, have it
         recorder.describe(frame, options.metadata)
-    if given is None or type(given) is Resume:
+    if go_on:
         _go_on(frame, recorder, found, given)
         reason = "steps" if options.steps == 0 and frame.progress.at.tasks else None
     else:
@@ -44,10 +44,7 @@ def _progress(
     if isinstance(found, Head):
         restorer = Restorer(recorder.thread, frame.packer)
         return restorer.progress(frame.plan, found.root, None, replaced, go_on)
-    progress = Progress(found or Checkpoint(0, frame.plan.schema.with_defaults({})))
-    if found is not None:
-        progress.stored = found.values
-    return progress
+    return found or Progress(Checkpoint(0, frame.plan.schema.with_defaults({})))
 
 
 def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> str | None:
@@ -85,7 +82,7 @@ def _go_on(frame: Frame, recorder: Recorder, found: Found, resume: Resume | None
 async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any) -> None:
     """Write `given` to the thread. With `goto`, those tasks take the place of the pending ones."""
     plan, who = frame.plan, "update_state"
-    found = await recorder.open(is_new=False)
+    found = await recorder.open(is_new=False, go_on=goto is None)
     given = fields_of(plan, given)
     # A value that is replaced whole is not loaded, which is how one that no longer fits is mended.
     replaced = [

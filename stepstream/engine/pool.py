@@ -84,12 +84,13 @@ class Pool:
                 break
             index = pending.pop()
             try:
-                attempt, outcome = await run_task(frame, index, grow)
-                finish(attempt, outcome)
+                try:
+                    attempt, outcome = await run_task(frame, index, grow)
+                    finish(attempt, outcome)
+                except Suspended:
+                    self._is_suspended = True
                 if run.recorder is not None:
                     await run.recorder.settle(grow)
-            except Suspended:
-                self._is_suspended = True
             except BaseException as error:
                 if _is_cancellation(error, run.loop.cancelled):
                     pending.clear()

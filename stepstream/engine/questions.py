@@ -40,9 +40,7 @@ async def ask(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
         about = pack_value(packer, [key, node.name, list(frame.namespace), schema], what)
         about.append(pack_value(packer, value, what))
         recorder.ask(frame, Question(question_id, attempt.address, about))
-    suspended = attempt.suspend(refusal)
-    await recorder.commit()
-    raise suspended
+    raise attempt.suspend(refusal)  # whoever catches this commits the question
 
 
 def _read_answer(answer: Answer, hint: Any, packer: Packer) -> Any:

@@ -121,10 +121,11 @@ class ThreadReader:
     def _state(self, thread: str, plan: Plan | None, scope: Scope) -> Any:
         if plan is None:
             unpack = Unpacker(self._packer, lenient=True).unpack
-            return {name: thaw(unpack(value)) for name, value in scope.values.items()}
-        restorer = Restorer(thread, self._packer)
-        values = plan.schema.with_defaults(restorer.values(plan, scope))
-        return plan.schema.plain(restorer.complete(plan, values))
+            return {name: unpack(value) for name, value in scope.values.items()}
+        restorer, schema = Restorer(thread, self._packer, frozen=False), plan.schema
+        stored = restorer.values(plan, scope)
+        values = restorer.complete(plan, schema.with_defaults(dict.fromkeys(stored)))
+        return schema.make({n: stored[n] if n in stored else thaw(v) for n, v in values.items()})
 
     def _below(
         self, thread: str, plan: Plan | None, scope: Scope, name: str

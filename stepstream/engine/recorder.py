@@ -4,11 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from msgspec import json, msgpack
+from msgspec import Struct, json, msgpack
 
 from stepstream.base.control import Status
+from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import OPAQUE
-from stepstream.channels.isolation import traits_of
+from stepstream.channels.isolation import traits_of_all
 from stepstream.channels.schema import Values
 from stepstream.checkpoint.bodies import (
     Address,
@@ -44,6 +45,14 @@ _encode = msgpack.Encoder().encode
 def _tasks_over(address: Address) -> Iterable[Address]:
     """The address of a task, and those of the tasks that it runs inside."""
     return (address[:end] for end in range(2, len(address) + 1, 3))
+
+
+class _Left(Struct):
+    """A thread as a run left it, kept so that the next run need not load it."""
+
+    progress: Progress
+    memory: Memory
+    began: str
 
 
 class Keeper(Protocol):
@@ -85,18 +94,23 @@ class Recorder:
             return "new"
         return "waiting" if self.memory.open else "paused" if self._has_tasks else "completed"
 
-    async def open(self, is_new: bool) -> Head | Checkpoint | None:
-        """Become the thread's writer. Returns its head, or the barrier at which it last ended."""
-        found: Head | Checkpoint | None = await self.writer.open(self._root_plan, is_new)
+    async def open(self, is_new: bool, go_on: bool) -> Head | Progress | None:
+        """Become the thread's writer. Returns its head, or the progress that its last run left."""
+        found: Head | _Left | None = await self.writer.open(
+            self._root_plan, is_new, lambda left: go_on or not left.progress.at.tasks
+        )
         if self._keeper is not None:
             self._keeper.attach(self.writer)
-        self._is_blank = found is None
-        self._has_tasks = isinstance(found, Head) and bool(found.root.tasks)
-        if isinstance(found, Head):
-            self.memory, self.salt = found.memory, found.began
-            for question in self.memory.open.values():
-                self._index(question)
-        return found
+        if found is None:
+            self._is_blank = True
+            return None
+        self.memory, self.salt = found.memory, found.began
+        for question in self.memory.open.values():
+            self._index(question)
+        self._has_tasks = bool(
+            found.root.tasks if isinstance(found, Head) else found.progress.at.tasks
+        )
+        return found if isinstance(found, Head) else found.progress
 
     def packer_below(self, frame: Frame) -> Packer:
         return packer_of(frame.plan, frame.packer)
@@ -267,9 +281,23 @@ class Recorder:
 
             with CancelScope(shield=True):
                 await self.commit()
-        progress = getattr(root, "progress", None)
-        if self.writer.is_claimed and self.writer.failure is None and progress is not None:
-            at = progress.at
-            is_at_rest = not self._has_tasks and progress.stored is at.values
-            if is_at_rest and not any(traits_of(value) & OPAQUE for value in at.values.values()):
-                self.writer.remember(self._root_plan, at)
+        writer = self.writer
+        is_clean = (
+            writer.is_claimed and writer.failure is None and reason not in ("error", "cancelled")
+        )
+        if is_clean and _stands_for_log(root.progress):
+            writer.remember(self._root_plan, _Left(root.progress, self.memory, self.salt))
+
+
+def _stands_for_log(progress: Progress) -> bool:
+    """Whether loading the thread would give `progress` again, now and later."""
+    at = progress.at
+    if (
+        progress.children
+        or progress.results
+        or not progress.exact
+        or progress.stored is not at.values
+    ):
+        return False
+    held = (*at.values.values(), *(task.arg for task in at.tasks if task.arg is not NOTHING))
+    return not traits_of_all(held) & OPAQUE

@@ -41,9 +41,10 @@ def _arrivals(plan: Plan, scope: Scope) -> dict[str, frozenset[str]]:
 
 
 class Restorer:
-    """Restores the scopes of one thread."""
+    """Restores the scopes of one thread. Values that are only to be read need not be `frozen`."""
 
-    def __init__(self, thread: str, packer: Packer) -> None:
+    def __init__(self, thread: str, packer: Packer, frozen: bool = True) -> None:
+        self._is_frozen = frozen
         self._thread = thread
         self._unpacker = Unpacker(packer)
 
@@ -52,7 +53,8 @@ class Restorer:
 
     def _unpack(self, packed: Any, what: str) -> Any:
         try:
-            return freeze(self._unpacker.unpack(packed))
+            value = self._unpacker.unpack(packed)
+            return freeze(value) if self._is_frozen else value
         except Unstorable as error:
             raise self._error(f"has {what} that no longer fits: {error}.") from error.__cause__
 

@@ -112,7 +112,9 @@ class Reader(Generic[StateT]):
     async def __anext__(self) -> StreamPart[StateT]:
         if not self._parts:
             try:
-                is_readable = await self._pipe.readable()
+                if self._pipe.is_pressed:
+                    await self._feed.loop.checkpoint()
+                is_readable = bool(self._parts) or await self._pipe.readable()
             except BaseException:
                 if self.stops_on_cancel:
                     self._feed.stop()

@@ -36,7 +36,16 @@ class Outlet(Protocol):
 class Pipe:
     """Holds `size` parts. Writers that have to wait are served in order."""
 
-    __slots__ = ("_loop", "_reader", "_seq", "capacity", "is_ended", "parts", "writers")
+    __slots__ = (
+        "_loop",
+        "_reader",
+        "_seq",
+        "capacity",
+        "is_ended",
+        "is_pressed",
+        "parts",
+        "writers",
+    )
 
     def __init__(self, loop: Loop, size: int) -> None:
         self._loop = loop
@@ -47,6 +56,8 @@ class Pipe:
         self.capacity = size
         """`size`, less the places promised to writers that have been woken and have not yet run."""
         self.is_ended = False
+        self.is_pressed = False
+        """Whether a writer will run in this turn of the loop, so that the reader need not park."""
 
     @property
     def is_full(self) -> bool:
@@ -65,7 +76,11 @@ class Pipe:
         if not self.writers:
             # A reader that keeps up has been woken already. Letting it run is cheaper than
             # parking, and halves the turns of the event loop that a full buffer costs.
-            await self._loop.checkpoint()
+            self.is_pressed = True
+            try:
+                await self._loop.checkpoint()
+            finally:
+                self.is_pressed = False
             if not self.writers and len(self.parts) < self.capacity:
                 return
         turn = self._loop.event()
