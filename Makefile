@@ -1,6 +1,8 @@
 # Each target sets up what it needs, in a virtual environment inside the checkout.
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests start many processes, each of which would otherwise compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test check format bench constraints clean
 

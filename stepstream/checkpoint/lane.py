@@ -125,7 +125,7 @@ class Lane:
     def _serve(self) -> None:
         while jobs := self._take():
             # They are all pending at once, so writes that can share a sync may go first.
-            jobs.sort(key=lambda job: type(job).group is None)
+            jobs.sort(key=lambda job: (type(job).group is None, id(type(job).group)))
             for group, members in groupby(jobs, lambda job: type(job).group):
                 if group is None:
                     for job in members:
