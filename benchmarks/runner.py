@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
-from pathlib import Path
 
 from benchmarks import postgres, worker
 from benchmarks.contenders import Contender
+from benchmarks.processes import CHECKOUT
 from benchmarks.workload import Workload
 
-CHECKOUT = Path(__file__).parent.parent
 PROCESS_TIMEOUT = 300
 
 Key = tuple[Workload, Contender]
@@ -99,6 +98,6 @@ def _ask_worker(request: worker.Request) -> list[Outcome]:
 
 
 def _environment() -> dict[str, str]:
-    """Leave out the settings that would slow a contender: tracing, and no bytecode cache."""
-    unwanted = ("LANGCHAIN_", "LANGSMITH_", "PYTHONDONTWRITEBYTECODE")
+    """Leave out the settings that would slow a contender: tracing, a store, no bytecode cache."""
+    unwanted = ("LANGCHAIN_", "LANGSMITH_", "STEPSTREAM_STORE", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}

@@ -4,9 +4,9 @@ Each row is written once, over the thin adapters in `libraries`, and is measured
 at ten times that. A module's rows are one group, and one table of the report.
 """
 
-from benchmarks.wide import calls, shapes, states
+from benchmarks.wide import calls, outside, shapes, states, threads
 from benchmarks.workload import Workload
 
 
 def workloads() -> list[Workload]:
-    return [row for module in (calls, states, shapes) for row in module.ROWS]
+    return [row for module in (calls, states, shapes, threads, outside) for row in module.ROWS]

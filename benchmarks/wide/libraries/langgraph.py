@@ -151,6 +151,14 @@ async def replicate(source, target):
         stored = versions
 
 
+def run_command(update, store, loop):
+    return ["benchmarks.wide.programs.langgraph_script", update, *([store] if store else [])]
+
+
+def serve_command(store):
+    return ["benchmarks.wide.programs.langgraph_server", store]
+
+
 def _config(thread):
     return {"configurable": {"thread_id": thread}}
 

@@ -10,6 +10,7 @@ from stepstream import Send as Send
 from stepstream import StateGraph as StateGraph
 from stepstream.checkpoint import replicate as replicate
 
+COUNTER = "benchmarks.wide.programs.counter:graph"
 TAKES_STRUCTS = True
 RETRY_AT_ONCE = {"retry": Retry(attempts=2, delay=0)}
 
@@ -128,3 +129,12 @@ async def history(app, thread):
 async def fork(app, thread, at):
     """The state of a new branch."""
     return (await app.fork(thread, at=at)).state
+
+
+def run_command(update, store, loop):
+    stored = ["--store", store] if store else []
+    return ["stepstream.cli", "run", COUNTER, "--input", update, "--json", "--loop", loop, *stored]
+
+
+def serve_command(store):
+    return ["stepstream.cli", "serve", COUNTER, "--store", store, "--port", "0"]

@@ -1,0 +1,110 @@
+"""The command line and HTTP, beside the least that does the same with LangGraph."""
+
+import atexit
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from functools import partial
+from http.client import HTTPConnection
+from typing import Any
+
+from benchmarks.loops import Trio
+from benchmarks.processes import listening
+from benchmarks.wide.rows import OWN_LOOP, Library, Table
+from benchmarks.workload import Trial, expect
+
+_ports: dict[Library, int] = {}
+
+
+async def command(lib: Library, trial: Trial, stored: bool = False) -> float:
+    update = json.dumps({"count": 0, "steps": trial.size})
+    store = str(trial.folder / "store.db") if stored else None
+    loop = "trio" if isinstance(trial.loop, Trio) else "asyncio"
+    arguments = [sys.executable, "-m", *lib.run_command(update, store, loop)]
+    start = time.perf_counter()
+    output = subprocess.run(arguments, stdout=subprocess.PIPE, check=True).stdout
+    seconds = time.perf_counter() - start
+    _check_updates(output.splitlines(), trial.size)
+    return seconds
+
+
+async def http_steps(lib: Library, trial: Trial) -> float:
+    with _connect(lib, trial) as connection:
+        start = time.perf_counter()
+        events = _run(connection, trial.thread, trial.size)
+        seconds = time.perf_counter() - start
+    _check_updates(events, trial.size)
+    return seconds
+
+
+async def http_runs(lib: Library, trial: Trial) -> float:
+    with _connect(lib, trial) as connection:
+        start = time.perf_counter()
+        runs = [_run(connection, f"{trial.thread}-{number}", 1) for number in range(trial.size)]
+        seconds = time.perf_counter() - start
+    for events in runs:
+        _check_updates(events, 1)
+    return seconds
+
+
+async def http_state(lib: Library, trial: Trial) -> float:
+    with _connect(lib, trial) as connection:
+        _run(connection, trial.thread, 3)
+        start = time.perf_counter()
+        replies = [_request(connection, f"/threads/{trial.thread}") for _ in range(trial.size)]
+        seconds = time.perf_counter() - start
+    expect([json.loads(each)["state"] for each in replies], [{"count": 3, "steps": 3}] * trial.size)
+    return seconds
+
+
+def _connect(lib: Library, trial: Trial) -> closing[HTTPConnection]:
+    """All of this process's trials share one server, which takes longer to start than they run."""
+    if lib not in _ports:
+        stack = ExitStack()
+        atexit.register(stack.close)
+        arguments = lib.serve_command(str(trial.folder / "store.db"))
+        _ports[lib], _ = stack.enter_context(listening(arguments, trial.folder / "log"))
+    return closing(HTTPConnection("127.0.0.1", _ports[lib], timeout=60))
+
+
+def _request(connection: HTTPConnection, path: str, body: Any = None) -> bytes:
+    if body is None:
+        connection.request("GET", path)
+    else:
+        connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+    response = connection.getresponse()
+    expect(response.status, 200)
+    return response.read()
+
+
+def _run(connection: HTTPConnection, thread: str, steps: int) -> list[bytes]:
+    body = {"input": {"count": 0, "steps": steps}, "thread": thread}
+    reply = _request(connection, "/graphs/graph/runs", body)
+    if reply.startswith(b"{"):  # The run's id, where the bare endpoint gives its stream at once.
+        reply = _request(connection, f"/runs/{json.loads(reply)['run']}/stream")
+    return [line.removeprefix(b"data:") for line in reply.splitlines() if line.startswith(b"data:")]
+
+
+def _check_updates(parts: Iterable[bytes], steps: int) -> None:
+    updates = [json.loads(part)["data"] for part in parts]
+    expect(updates, [{"step": {"count": count}} for count in range(1, steps + 1)])
+
+
+_row = Table("The command line and HTTP").row
+_process, _http = partial(_row, whole=True), partial(_row, contenders=OWN_LOOP)
+
+ROWS = [
+    *_process("cli", "a process that prints {size} steps as JSON", command, 300),
+    *_process(
+        "cli-sqlite",
+        "a process that prints {size} steps, SQLite",
+        partial(command, stored=True),
+        50,
+    ),
+    *_http("http-steps", "a step of {size}, stored and sent as SSE", http_steps, 50),
+    *_http("http-runs", "a one-node run of {size}, stored and sent as SSE", http_runs, 15),
+    *_http("http-state", "a read of a thread's state, of {size}", http_state, 30),
+]

@@ -1,0 +1,1 @@
+"""What the rows for the command line and HTTP run in other processes."""
