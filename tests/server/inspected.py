@@ -72,7 +72,7 @@ async def wait(state: State):
 
 
 async def chatter(state: State, rt: Runtime):
-    for number in range(75_000):
+    for number in range(80_000):
         await rt.emit(MessageChunk("long", f"{number} "))
 
 
@@ -88,7 +88,6 @@ def fan_out(node):
 
 async def tick(_, rt: Runtime):
     await rt.emit("tick")
-    await rt.emit("tock")
 
 
 def count(state: State):

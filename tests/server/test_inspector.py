@@ -69,7 +69,10 @@ def visit(page, server, **address):
 
 
 def press(page, name):
-    page.get_by_role("button", name=name, exact=True).dispatch_event("click")
+    """Cheaper than a real click, which waits for frames to see that the button has settled."""
+    page.locator(f'button:is(:text-is("{name}"), [aria-label="{name}"]):visible').dispatch_event(
+        "click"
+    )
 
 
 def run(page, server, graph, **fields):
@@ -246,7 +249,7 @@ def test_the_page_stays_small_on_5000_tasks_and_100000_parts(page, server):
     assert int(re.sub(r"\D", "", page.locator("#part-count").inner_text())) > 100_000
     assert page.locator("*").count() < 1500
     shown = page.locator(".message p").text_content()
-    assert (len(shown), shown[-12:]) == (20_000, "74998 74999 ")
+    assert (len(shown), shown[-12:]) == (20_000, "79998 79999 ")
     expect(page.locator(".task .label").last).to_have_text("chatter")
     page.locator("#timeline").evaluate("timeline => timeline.scrollTo(0, 0)")
     expect(page.locator(".task .label").first).to_have_text("each:one:0")

@@ -17,7 +17,7 @@ import { TimelinePanel } from "./timeline.js";
 import { takeTokenFromAddress } from "./token.js";
 
 const LIST_MS = 3000;
-const GROW_MS = 50;
+const GROW_MS = 100;
 
 function start(graphs) {
   let session, listedStatus;
