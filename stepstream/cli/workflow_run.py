@@ -58,7 +58,7 @@ _RUNS = ".pi/runs"
 @click.option("--continue", "go_on", is_flag=True, help="Continue, and never start a new run.")
 @click.option("--restart", is_flag=True, help="Start anew, even if the last run is unfinished.")
 @store_option(required=False, help=f"Checkpoint here, and not to {_RUNS}/runs.db.")
-@click.option("--thread", metavar="ID", help="The default is NAME, or with --id, NAME/ID.")
+@click.option("--thread", metavar="ID", help="The thread to run on. The default is from NAME.")
 @click.option("--modes", metavar="MODE,...", callback=params.mode_list, help="The parts to print.")
 @click.option(
     "--loop",
@@ -92,16 +92,23 @@ def run(call: Call, **flags: Any) -> None:
 
 
 def _session(call: Call, flags: dict[str, Any]) -> Session:
-    name, project, id_ = flags["name"], call.conversation.project, call.conversation.id
-    app = compile_workflow(name, project, jobs=flags["jobs"], timeout=flags["timeout"])
+    project = call.conversation.project
+    app = compile_workflow(flags["name"], project, jobs=flags["jobs"], timeout=flags["timeout"])
     modes = flags["modes"] or (("custom", "updates") if call.as_json else ("custom",))
     return Session(
         app.with_store(open_store(flags["store"] or _runs_folder(project) / "runs.db")),
-        RunOptions(thread=flags["thread"] or (name if id_ == "default" else f"{name}/{id_}")),
+        RunOptions(thread=flags["thread"] or _default_thread(call, flags)),
         _view_maker(modes, call.as_json),
         can_ask=not call.as_json and sys.stdin.isatty() and sys.stderr.isatty(),
         command=None if flags["store"] == MEMORY else _same_command(call, flags),
     )
+
+
+def _default_thread(call: Call, flags: dict[str, Any]) -> str:
+    """In a store that other projects may use too, it includes the project."""
+    project, id_ = call.conversation.project, call.conversation.id
+    thread: str = flags["name"] if id_ == "default" else f"{flags['name']}@{id_}"
+    return f"{project}:{thread}" if flags["store"] else thread
 
 
 async def _start_or_continue(session: Session, project: Path, flags: dict[str, Any]) -> Exit:

@@ -18,7 +18,7 @@ import anyio.lowlevel
 from msgspec import Struct
 
 from stepstream.workflow.errors import WorkflowError
-from stepstream.workflow.watchdog import GRACE_SECONDS, signal_group, watching
+from stepstream.workflow.watchdog import GRACE_SECONDS, signal_group, wake, watching
 
 KEPT_BYTES = 10 * 1024 * 1024
 _READ_BYTES = 64 * 1024
@@ -164,6 +164,7 @@ class _Child:
 def _start(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
     if os.name != "posix":
         raise CommandError("A workflow's commands need process groups. On Windows, use WSL.")
+    wake()
     try:
         return subprocess.Popen(
             argv,

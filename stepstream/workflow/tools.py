@@ -83,7 +83,7 @@ async def run_node(
 def _section(ended: Ended, name: str, text: str) -> list[str]:
     if not text.strip():
         return []
-    cut = f", less its first {ended.dropped[name]:,} bytes" if name in ended.dropped else ""
+    cut = f" (cut; bytes dropped: {ended.dropped[name]:,})" if name in ended.dropped else ""
     return [f"{name}{cut}:", text.rstrip()]
 
 

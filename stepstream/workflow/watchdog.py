@@ -26,6 +26,12 @@ def signal_group(group: int, number: int) -> bool:
     return True
 
 
+def wake() -> None:
+    """Start the watchdog ahead of a command, which is unwatched until `watching` is entered."""
+    with suppress(OSError):
+        _pipe()
+
+
 @contextmanager
 def watching(group: int) -> Iterator[None]:
     """End the process group if we die inside the block."""
