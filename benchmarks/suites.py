@@ -1,5 +1,7 @@
 """Which workloads are run together."""
 
+import fnmatch
+
 from benchmarks import wide
 from benchmarks.workload import Workload
 from benchmarks.workloads import discover
@@ -19,6 +21,9 @@ HEADLINE = {
     "chat-on-disk": "1,000 chat turns on disk",
 }
 
+# Larger sizes of rows in the default suite, which would push it past four minutes.
+LONG = ("http-1000-*", "held-replies-x10")
+
 
 def every_workload() -> dict[str, Workload]:
     return {**discover(), **{workload.name: workload for workload in wide.workloads()}}
@@ -27,8 +32,10 @@ def every_workload() -> dict[str, Workload]:
 def suites() -> dict[str, list[Workload]]:
     found = discover()
     headline = [found.pop(name) for name in HEADLINE]
+    long = [found.pop(name) for pattern in LONG for name in fnmatch.filter(found, pattern)]
     return {
         "default": [*headline, *found.values()],
         "headline": headline,
+        "long": long,
         "wide": wide.workloads(),
     }
