@@ -1,7 +1,7 @@
 """`stepstream workflow check` and `hook`, without click.
 
-They run before each of an agent's tool calls, and importing click takes as long as all the rest
-of their work. Arguments in any but the plain form are left to click, which calls the same code.
+They run before each of an agent's tool calls, where the 20 ms of importing click would count.
+Arguments in any but the plain form are left to click, which calls the same code.
 """
 
 import json

@@ -143,9 +143,9 @@ class CommandRules:
 def _allows(pattern: str, command: Command) -> bool:
     """Assignments match one for one, so that the `*` of `A=* make` cannot hold a program."""
     *heads, rest = pattern.split(" ", len(command.assignments))
-    if pattern.strip("*") and (
-        len(heads) != len(command.assignments)
-        or not all(map(command_matches, heads, (word.text for word in command.assignments)))
+    if len(heads) != len(command.assignments) or not all(
+        "=" in head and command_matches(head, word.text)
+        for head, word in zip(heads, command.assignments, strict=True)
     ):
         return False
     text = " ".join(word.text for word in command.words)

@@ -15,6 +15,7 @@ _SEARCH_LIMIT = 50_000  # entries looked at for a denied path, before giving up
 
 # These mean something else to the process that opens them than they do to us.
 _PER_PROCESS = re.compile(r"/+(proc/(self|thread-self)|dev/(fd|tcp|udp))/")
+_NO_NAME = re.compile("[\0\ud800-\udfff]")
 _ODD_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 
 
@@ -81,7 +82,7 @@ class PathRules:
 
     def _absolute(self, path: str) -> str:
         absolute = os.path.join(self._cwd, path)
-        if "\0" in path or _PER_PROCESS.match(os.path.normpath(absolute)):
+        if _NO_NAME.search(path) or _PER_PROCESS.match(os.path.normpath(absolute)):
             raise Refusal(f"The guard cannot tell which file {path!r} is. Give a plain path.")
         return absolute
 

@@ -4,6 +4,10 @@ import re
 from collections.abc import Sequence
 from os.path import basename
 
+from stepstream.workflow.errors import Refusal
+
+_WRAPPED_WORDS = 500  # the work is quadratic, and a hook that times out lets the call through
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -36,6 +40,8 @@ def layers(words: Sequence[str]) -> list[Sequence[str]]:
     """A command, and all that it may wrap. Options are not told apart, so any word may start it."""
     if basename(words[0]) not in _WRAPPERS:
         return [words]
+    if len(words) > _WRAPPED_WORDS:
+        raise Refusal(f"The guard reads at most {_WRAPPED_WORDS} words after {words[0]!r}.")
     return [words[at:] for at in range(len(words))]
 
 
