@@ -103,7 +103,7 @@ def _options() -> tuple[int, int]:
         "loopback. Fail unless what it holds levels off and every thread loads afterwards.",
     )
     parser.add_argument("--minutes", type=float, default=20, help="default: 20")
-    parser.add_argument("--rate", type=int, default=5, help="visits a second (default: 5)")
+    parser.add_argument("--rate", type=int, default=8, help="visits a second (default: 8)")
     options = parser.parse_args()
     if not 0.1 <= options.minutes <= 24 * 60:
         parser.error("--minutes must be from 0.1 to 1440")
