@@ -17,7 +17,9 @@ class Reply(msgspec.Struct):
 
 async def speak(state: Reply, rt: Runtime) -> None:
     for number in range(state.tokens):
-        await asyncio.sleep(state.first + number * state.gap - time.monotonic())
+        # Tokens that are overdue come at once, as they would from a provider's socket.
+        if (early := state.first + number * state.gap - time.monotonic()) > 0:
+            await asyncio.sleep(early)
         await rt.emit(MessageChunk("reply", f"w{number} "))
 
 

@@ -22,6 +22,9 @@ def serve(app: App, host: str, port: int, on_ready: Callable[[str], object]) -> 
     _allow_many_sockets()
     config = uvicorn.Config(
         app,
+        # Not uvloop, which accepts one connection per turn of the loop. When streams make the
+        # turns long, new and rejoining clients would queue for seconds.
+        loop="asyncio",
         lifespan="off",
         ws="none",
         log_level="warning",
