@@ -15,6 +15,8 @@ from stepstream.cli.workflow_quick import REFUSED
 from stepstream.errors import StepstreamError
 from stepstream.workflow.conversation import Conversation, Reply
 
+__all__ = ["REFUSED", "Call", "command", "subcommand"]
+
 # Each is `MODULE:COMMAND` within this package. The summaries are here so that --help imports none.
 SUBCOMMANDS = {
     "start": ("workflow_guard:start", "Start a workflow afresh."),
