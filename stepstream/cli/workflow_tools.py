@@ -13,10 +13,18 @@ from stepstream.cli.workflow import REFUSED, Call, subcommand
 from stepstream.workflow import tools
 from stepstream.workflow.conversation import Reply
 
+
+def _seconds(_: click.Context, __: click.Parameter, given: float | None) -> float | None:
+    if given is not None and not given > 0:  # so written to refuse NaN too
+        raise click.BadParameter("It must be a number above 0.")
+    return given
+
+
 timeout_option = click.option(
     "--timeout",
     metavar="SECONDS",
-    type=click.FloatRange(min=0, min_open=True),
+    type=float,
+    callback=_seconds,
     help="End a command that takes longer. By default there is no limit.",
 )
 

@@ -211,6 +211,7 @@ def test_a_timeout_fails_the_run(tmp_path, workflow):
     outcome = workflow("run", "--timeout", 0.05, "--loop", "trio")
     assert outcome.status == 2
     assert "'slow' ran past its timeout" in outcome.err
+    assert "above 0" in workflow("run", "--timeout", "nan").err
 
 
 @pytest.mark.parametrize(
