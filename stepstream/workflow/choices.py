@@ -54,7 +54,7 @@ def evident_template(workflow: Workflow, node: str) -> str | None:
 
 def evident_join(workflow: Workflow, template: str | None) -> str | None:
     """The one node that `template` leads to, besides itself."""
-    if template not in workflow.nodes:
+    if template is None or template not in workflow.nodes:
         return None
     onward = {*workflow.nodes[template].next} - {template}
     return onward.pop() if len(onward) == 1 else None
