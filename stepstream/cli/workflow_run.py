@@ -23,8 +23,7 @@ from stepstream.cli.session import Session
 from stepstream.cli.signals import run_until_signalled
 from stepstream.cli.stores import store_option
 from stepstream.cli.text import without_password
-from stepstream.cli.workflow import Call, subcommand
-from stepstream.cli.workflow_quick import REFUSED
+from stepstream.cli.workflow import REFUSED, Call, subcommand
 from stepstream.cli.workflow_tools import timeout_option
 from stepstream.engine.options import RunOptions
 from stepstream.workflow.errors import Refusal, WorkflowError
