@@ -180,6 +180,65 @@ class PgBouncer(Server):
         return [self._program, "pgbouncer.ini"]
 
 
+class TemporalServer:
+    """Temporal's development server. It keeps its workflows in a file, so they outlive a kill."""
+
+    def __init__(self):
+        tools = os.environ.get("STEPSTREAM_TEST_TOOLS") or "~/.cache/stepstream-tools/bin"
+        found = shutil.which("temporal", path=Path(tools).expanduser())
+        self._program = found or find_program("temporal", "conda-forge's temporalio-cli")
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.folder = Path(tempfile.mkdtemp(prefix="stepstream-temporal-"))
+        self.process = None
+
+    def start(self):
+        options = f"--headless --ip 127.0.0.1 --port {self.port} --db-filename temporal.db"
+        options += " --sqlite-pragma journal_mode=wal --sqlite-pragma synchronous=off"
+        log = self.folder / "log"
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(
+                [self._program, "server", "start-dev", *options.split()],
+                cwd=self.folder,
+                stdout=output,
+                stderr=output,
+            )
+        deadline = time.monotonic() + _START_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            if "Metrics:" in log.read_text():  # the last line of its greeting
+                return
+            time.sleep(0.02)
+        self.kill()
+        pytest.fail(f"Temporal did not start:\n{log.read_text()}")
+
+    def kill(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+            self.process = None
+
+    def remove(self):
+        self.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@cache
+def shared_temporal():
+    server = TemporalServer()
+    atexit.register(server.remove)
+    server.start()
+    return server
+
+
+@pytest.fixture
+def temporal_server():
+    """The Temporal that a test process shares. Use a task queue of your own on it."""
+    server = shared_temporal()
+    yield server
+    if server.process is None:
+        server.start()
+
+
 @cache
 def shared_postgres():
     server = Postgres()

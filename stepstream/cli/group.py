@@ -10,6 +10,7 @@ from stepstream.cli.exits import Exit, reporting
 COMMANDS = {
     "run": "Run a graph, and stream what happens.",
     "serve": "Serve graphs over HTTP.",
+    "worker": "Carry out the runs that servers put on Temporal.",
     "draw": "Print a graph as a Mermaid flowchart.",
     "threads": "List, inspect, fork, prune and delete a store's threads.",
     "replicate": "Copy one store's changes to another.",

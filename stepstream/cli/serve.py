@@ -9,6 +9,7 @@ import click
 
 from stepstream.cli.loading import load_graph, load_module
 from stepstream.cli.stores import store_option
+from stepstream.cli.temporal import take_temporal, temporal_options
 from stepstream.engine.app import CompiledGraph
 from stepstream.errors import missing_extra
 
@@ -27,13 +28,26 @@ def _function(_: click.Context, __: click.Parameter, given: str | None) -> Any:
     return function
 
 
-def _graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
+def load_graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
     graphs = {}
     for target in targets:
         if (name := target.rpartition(":")[2]) in graphs:
             raise click.UsageError(f"Two graphs are named {name!r}. Give one another name.")
         graphs[name] = load_graph(target)
     return graphs
+
+
+context_option = click.option(
+    "--context", metavar="FILE:NAME", callback=_function, help="Gives rt.context."
+)
+grace_option = click.option(
+    "--grace",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    default=20.0,
+    show_default=True,
+    help="How long SIGTERM waits for steps to end.",
+)
 
 
 @click.command("serve")
@@ -52,7 +66,7 @@ def _graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
 @click.option(
     "--auth", metavar="FILE:NAME", callback=_function, help="Gives a request's user id, or None."
 )
-@click.option("--context", metavar="FILE:NAME", callback=_function, help="Gives rt.context.")
+@context_option
 @click.option(
     "--allow-origin",
     "origins",
@@ -78,14 +92,8 @@ def _graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
     show_default=True,
     help="How long a run can be read after its end.",
 )
-@click.option(
-    "--grace",
-    metavar="SECONDS",
-    type=click.FloatRange(0),
-    default=20.0,
-    show_default=True,
-    help="How long SIGTERM waits for steps to end.",
-)
+@grace_option
+@temporal_options("Leave the runs to workers. With no address, from TEMPORAL_ADDRESS or its file.")
 def command(
     targets: tuple[str, ...], host: str, port: int, origins: tuple[str, ...], **options: Any
 ) -> None:
@@ -105,7 +113,13 @@ def command(
         raise click.UsageError(
             f"Other machines can reach {host!r}. Set {TOKEN_VARIABLE}, or pass --auth."
         )
-    app = create_app(_graphs(targets), **options)
+    if (temporal := take_temporal(options)) is not None:
+        from stepstream.runs.temporal import TemporalBackend
+
+        if options["context"] is not None:
+            raise click.UsageError("With --temporal no node runs here. Pass --context to workers.")
+        options["backend"] = TemporalBackend(temporal)
+    app = create_app(load_graphs(targets), **options)
     if origins:
         app.add_middleware(
             CORSMiddleware,

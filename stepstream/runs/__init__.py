@@ -1,6 +1,6 @@
 """Runs that outlive their caller: a journal that any reader can join, and the back ends."""
 
-from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError
+from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, UnavailableError
 from stepstream.runs.reading import Event, Follower
 from stepstream.runs.rows import RunInfo
 from stepstream.runs.runner import RunContext
@@ -17,4 +17,5 @@ __all__ = [
     "RunInfo",
     "Runs",
     "TooManyRunsError",
+    "UnavailableError",
 ]

@@ -1,6 +1,6 @@
 """The errors of runs that outlive their caller."""
 
-from stepstream.errors import StepstreamError, UpdateError
+from stepstream.errors import StepstreamError, StoreError, UpdateError
 
 
 class NotFoundError(StepstreamError):
@@ -13,3 +13,11 @@ class TooManyRunsError(StepstreamError):
 
 class InputError(UpdateError):
     """A run's input or options are wrong. The message tells of nothing but these."""
+
+
+class UnavailableError(StoreError):
+    """Temporal cannot be reached, or refuses. As with a store that is away, try again later."""
+
+
+class WorkerError(StepstreamError):
+    """The worker that was given a run lacks its graph, or has another store."""

@@ -53,20 +53,27 @@ class Runner:
                 if (job := self.jobs.get(run)) is not None:
                     job.cancel()
 
-    async def end(self, row: RunRow, outcome: Outcome) -> None:
-        """End a run as failed or cancelled, unless it holds its thread."""
+    async def end(self, row: RunRow, outcome: Outcome) -> bool:
+        """End a run as failed or cancelled. Returns False instead if it holds its thread."""
         number = await self.store.write(partial(end_unclaimed, self.store, row, outcome))
         if number is not None:
             self.board.tail(row.id).advance(number, has_ended=True)
+        return number is not None
+
+    async def fail(self, row: RunRow, error: Exception) -> bool:
+        """Like `end`, for a run that cannot start, and whose caller is not there to be told."""
+        log_failure(row, error)
+        return await self.end(row, Outcome("error", error=Failure.of(error, None)))
 
 
 class Job:
     """One go at a run. If it ends and the run has not, another go can take the run up.
 
     Processes may each have a job for the same run. The thread's claim lets one run at a time.
+    Unless it `waits`, a job ends as soon as it finds that the turn is not its run's.
     """
 
-    def __init__(self, runner: Runner, row: RunRow) -> None:
+    def __init__(self, runner: Runner, row: RunRow, waits: bool = True) -> None:
         from anyio import CancelScope
 
         self._runner, self._store, self.row = runner, runner.store, row
@@ -74,6 +81,9 @@ class Job:
         self._tail = runner.board.tail(row.id)
         self._execution: Execution[Any] | None = None
         self._is_cancelled = self._is_handing_over = self._has_started = False
+        self._waits = waits
+        self.held_up: Wait | None = None
+        """What a job that does not wait would have waited for."""
         self.accepted: Event = runner.loop.event()
         """Set once the run has taken its input, or has been left to wait for its turn."""
         self.done: Event = runner.loop.event()
@@ -93,6 +103,10 @@ class Job:
             self._scope.cancel()
         else:
             self._execution.frame.run.is_pausing = True
+
+    def abandon(self) -> None:
+        """Stop now, and leave the run for another process. Unfinished tasks will run again."""
+        self._scope.cancel()
 
     async def run(self, given: Given | None = None) -> bool:
         """Returns whether the run has ended. Raises if the store fails, or the claim is lost.
@@ -133,7 +147,11 @@ class Job:
                 case Stop(None):
                     return await board.refresh([self.row.id])
                 case Stop(reason):
-                    return await self._runner.end(self.row, Outcome(reason))
+                    await self._runner.end(self.row, Outcome(reason))
+                    return None
+                case Wait() as wait if not self._waits:
+                    self.held_up = wait
+                    return None
                 case Wait(str(ahead)):
                     await board.end_of(ahead)
                 case Go() as go if await self._try(go):
@@ -155,9 +173,8 @@ class Job:
             if self._tail.number == go.mark.number:
                 raise
             return False  # another go came between, and took this one's group number
-        except Exception as error:  # the run cannot start, and no caller is there to be told
-            log_failure(go.row, error)
-            await self._runner.end(go.row, Outcome("error", error=Failure.of(error, None)))
+        except Exception as error:
+            await self._runner.fail(go.row, error)
         return True
 
     async def _execute(self, go: Go) -> None:

@@ -1,0 +1,92 @@
+"""The servers' side: starts workflows, and sees to runs that have lost theirs."""
+
+import time
+from collections.abc import Container
+from functools import partial
+
+from temporalio.client import WorkflowExecutionStatus as Status
+
+from stepstream.runs import rows
+from stepstream.runs.errors import WorkerError
+from stepstream.runs.rows import Given, Outcome, RunRow
+from stepstream.runs.runner import Runner
+from stepstream.runs.temporal import calls
+from stepstream.runs.temporal.checks import check_start
+from stepstream.runs.temporal.connection import Temporal
+from stepstream.runs.temporal.stores import check_shared, store_id
+
+_FIRST_CHECK_SECONDS = 1.0
+_LONGEST_GAP_SECONDS = 30.0
+_CHECKS_PER_SWEEP = 50
+
+
+class TemporalBackend:
+    """Leaves each run to the workers of `temporal`. This process runs no node."""
+
+    name = "temporal"
+
+    def __init__(self, temporal: Temporal) -> None:
+        self._temporal = temporal
+        self._runner: Runner
+        self._store_id: str | None = None
+        self._due: dict[str, float] = {}
+        """When each unfinished run's workflow is next checked."""
+
+    async def open(self, runner: Runner) -> None:
+        self._runner, self._store_id = runner, None
+        check_shared(runner.store)
+
+    async def launch(self, row: RunRow, given: Given | None) -> None:
+        if given is not None:
+            await check_start(self._runner.graphs[row.graph].plan, self._runner.store, row, given)
+        await self._start(row)
+
+    async def _start(self, row: RunRow) -> None:
+        self._store_id = self._store_id or await store_id(self._runner.store)
+        await calls.start(self._temporal, self._store_id, row)
+
+    async def tend(self, launching: Container[str]) -> None:
+        """End the cancelled runs that no worker has, and check that the others have a workflow."""
+        runner, now = self._runner, time.time()
+        found = await runner.store.read(
+            lambda sql: rows.select(sql, "ended IS NULL AND backend = ?", self.name)
+        )
+        ours = [row for row in found if row.graph in runner.graphs and row.id not in launching]
+        # All that needs only the store comes first, so that it is done while Temporal is away.
+        ended = [row for row in ours if row.cancel and await runner.end(row, Outcome("cancelled"))]
+        for thread in {row.thread for row in ended}:
+            await calls.wake_next(self._temporal, runner.store, thread)
+        self._due = {
+            row.id: self._due.get(row.id, row.created + _FIRST_CHECK_SECONDS) for row in ours
+        }
+        due = [row for row in ours if not row.cancel and self._due[row.id] <= now]
+        for row in sorted(due, key=lambda row: self._due[row.id])[:_CHECKS_PER_SWEEP]:
+            await self._check(row, age=now - row.created)
+            self._due[row.id] = now + min(now - row.created, _LONGEST_GAP_SECONDS)
+
+    async def _check(self, row: RunRow, age: float) -> None:
+        match await calls.status_of(self._temporal, row):
+            case None if age > self._temporal.timeout:  # until then, its server may yet refuse it
+                await self._start(row)
+            case Status.CANCELED | Status.TERMINATED:  # with Temporal's own tools
+                await self._runner.store.write(partial(rows.flag_cancel, row.id))
+            case Status.FAILED | Status.COMPLETED:
+                await self._fail_if_unfinished(row)
+
+    async def _fail_if_unfinished(self, row: RunRow) -> None:
+        """A worker with another store cannot write to this one, so a server must speak for it.
+
+        If that store is a copy of this one, the worker finds no run, and the workflow completes.
+        """
+        runner = self._runner
+        now = await runner.store.read(partial(rows.find, run=row.id))
+        if now is not None and now.ended is None and now.created == row.created:
+            error = WorkerError(
+                f"A worker of the task queue {self._temporal.task_queue!r} has another store than "
+                "this server. Give them the same store, or each store a task queue of its own."
+            )
+            if await runner.fail(row, error):
+                await calls.wake_next(self._temporal, runner.store, row.thread)
+
+    async def close(self, grace: float) -> None:
+        """The runs are the workers', so there is nothing to hand over."""

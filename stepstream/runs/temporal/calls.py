@@ -1,0 +1,63 @@
+"""The requests that servers and workers make of a run's workflow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode
+
+from stepstream.checkpoint.store import Store
+from stepstream.runs import rows
+from stepstream.runs.rows import RunRow
+from stepstream.runs.temporal.connection import Temporal
+from stepstream.runs.temporal.workflow import RunWorkflow, Ticket, workflow_id
+
+_LONGEST_WORKFLOW_TASK = 10.0
+
+
+async def start(temporal: Temporal, store_id: str, row: RunRow) -> None:
+    """Start the run's workflow, unless it is open already."""
+    await temporal.call(
+        lambda client: client.start_workflow(
+            RunWorkflow.run,
+            Ticket(store_id, row.id, temporal.lost_after),
+            id=workflow_id(row),
+            task_queue=temporal.task_queue,
+            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            task_timeout=timedelta(seconds=min(temporal.lost_after, _LONGEST_WORKFLOW_TASK)),
+        )
+    )
+
+
+async def status_of(temporal: Temporal, row: RunRow) -> WorkflowExecutionStatus | None:
+    """None if Temporal knows of no workflow for the run."""
+
+    async def describe(client: Client) -> WorkflowExecutionStatus | None:
+        with _unless_missing():
+            return (await client.get_workflow_handle(workflow_id(row)).describe()).status
+        return None
+
+    return await temporal.call(describe)
+
+
+async def wake_next(temporal: Temporal, store: Store, thread: str) -> None:
+    """Have the run whose turn it is on `thread` looked at now."""
+
+    async def signal(row: RunRow, client: Client) -> None:
+        with _unless_missing():  # a workflow that is yet to start begins with a look anyway
+            await client.get_workflow_handle(workflow_id(row)).signal(RunWorkflow.wake)
+
+    if waiting := await store.read(partial(rows.unfinished_on, thread=thread)):
+        await temporal.call(partial(signal, waiting[0]))
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise

@@ -1,0 +1,60 @@
+"""Keeps an activity alive while its work is on another event loop, which a node may block."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context
+from typing import TypeVar
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from stepstream.base.background import Background
+from stepstream.base.loops import Loop
+from stepstream.errors import StoreError
+from stepstream.runs.keeper import log
+
+T = TypeVar("T")
+
+BEATS_PER_TIMEOUT = 5
+
+
+async def with_heartbeat(loop: Loop, work: Callable[[], Awaitable[T]]) -> T:
+    """In an activity, await `work` on `loop`. Its error is logged, and Temporal told only the type.
+
+    The work goes on if Temporal gives the activity up, as it does after an outage of its own: the
+    thread's claim decides who may write, and stopping would only have a step run twice.
+    """
+    outcome = asyncio.wrap_future(_start(loop, work))
+    timeout = activity.info().heartbeat_timeout
+    interval = timeout.total_seconds() / BEATS_PER_TIMEOUT if timeout else None
+    while not outcome.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([outcome], timeout=interval)
+        if not outcome.done() and not activity.is_cancelled():
+            activity.heartbeat()
+    if (error := outcome.exception()) is None:
+        return outcome.result()
+    log.error(
+        "%s stopped, and will be tried again: %s",
+        activity.info().workflow_id,
+        error,
+        exc_info=None if isinstance(error, StoreError) else error,
+    )
+    raise ApplicationError("The error's text is in the worker's log.", type=type(error).__name__)
+
+
+def _start(loop: Loop, work: Callable[[], Awaitable[T]]) -> Future[T]:
+    future = Future[T]()
+
+    async def main() -> None:
+        future.set_result(await work())
+
+    def end(error: BaseException | None) -> None:
+        if not future.done():
+            stopped = RuntimeError(f"The worker's task was ended by {error!r}.")
+            future.set_exception(error if isinstance(error, Exception) else stopped)
+
+    loop.post(lambda: Background(loop, main, end, Context()))
+    return future

@@ -1,0 +1,199 @@
+"""The workers' side: the activity that continues a run from the store."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context
+from datetime import timedelta
+from functools import partial
+from typing import Any, Self
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.worker import Worker as Poller
+
+from stepstream.base.background import Background
+from stepstream.base.loops import current_loop
+from stepstream.checkpoint.store import Store
+from stepstream.engine.app import CompiledGraph
+from stepstream.engine.options import check_count
+from stepstream.errors import GraphError, StoreError, did_you_mean
+from stepstream.runs import rows
+from stepstream.runs.errors import WorkerError
+from stepstream.runs.keeper import log
+from stepstream.runs.runner import Job, RunContext, Runner
+from stepstream.runs.temporal import calls
+from stepstream.runs.temporal.connection import Temporal, temporal_loop
+from stepstream.runs.temporal.heartbeat import BEATS_PER_TIMEOUT, with_heartbeat
+from stepstream.runs.temporal.stores import check_shared, store_id
+from stepstream.runs.temporal.workflow import ACTIVITY, RunWorkflow, Ticket, Verdict
+
+_TICK_SECONDS = 0.25
+
+
+class Worker:
+    """Carries out the runs of `graphs` that servers put on `temporal`, `concurrency` at a time.
+
+    It works from `open` to `close`, or inside `async with`, and runs nodes on that event loop.
+    `context` gives a run's `rt.context`.
+    """
+
+    def __init__(
+        self,
+        graphs: Mapping[str, CompiledGraph[Any]],
+        store: Store,
+        temporal: Temporal,
+        *,
+        concurrency: int = 100,
+        context: Callable[[RunContext], Any] | None = None,
+    ) -> None:
+        check_count("concurrency", concurrency, least=1)
+        check_shared(store)
+        self.graphs = {name: graph.with_store(store) for name, graph in graphs.items()}
+        self.store, self.temporal = store, temporal
+        self._concurrency, self._context = concurrency, context
+        self._shift: _Shift | None = None
+
+    async def __aenter__(self) -> Self:
+        await self.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def open(self) -> None:
+        """Start to take runs. Raises if the store or Temporal cannot be reached."""
+        if self._shift is None:
+            runner = Runner(self.graphs, self.store, self._context, current_loop())
+            temporal = self.temporal.another()
+            shift = _Shift(runner, temporal, await store_id(self.store), self._concurrency)
+            await shift.begin()
+            self._shift = shift
+
+    async def wait(self) -> None:
+        """Wait until the worker is closed. Raises if Temporal turns it away for good."""
+        if self._shift is None:
+            raise GraphError("This worker is not open. Call wait inside `async with worker`.")
+        await current_loop().wait(self._shift.polling)
+
+    async def close(self, grace: float = 20.0) -> None:
+        """Take no more runs, and hand those that are here to other workers at their next barrier.
+
+        A step that lasts longer than `grace` seconds is cancelled, and its tasks will run again.
+        """
+        from anyio import CancelScope
+
+        shift, self._shift = self._shift, None
+        if shift is not None:
+            with CancelScope(shield=True):
+                await shift.end(grace)
+
+
+class _Shift:
+    """A worker from its opening to its close. The runs are on the runner's loop, the polls not."""
+
+    def __init__(self, runner: Runner, temporal: Temporal, store: str, concurrency: int) -> None:
+        self._runner, self._temporal = runner, temporal
+        self._store_id, self._concurrency = store, concurrency
+        self._is_ending = False
+        self._stop_polling = asyncio.Event()
+        self._heeding: Background
+        self.polling: Future[None]
+
+    async def begin(self) -> None:
+        pollers = await self._temporal.call(self._pollers)
+        self.polling = temporal_loop.submit(self._poll(pollers))
+        self._heeding = Background(self._runner.loop, self._heed_cancels, lambda _: None, Context())
+
+    async def _pollers(self, client: Client) -> list[Poller]:
+        """One for each task queue that this worker serves."""
+        runs = Poller(
+            client,
+            task_queue=self._temporal.task_queue,
+            workflows=[RunWorkflow],
+            activities=[self._activity],
+            max_concurrent_activities=self._concurrency,
+            # A cached workflow sticks to its worker, and waits for it when that has gone.
+            max_cached_workflows=0,
+            max_heartbeat_throttle_interval=timedelta(
+                seconds=self._temporal.lost_after / BEATS_PER_TIMEOUT
+            ),
+        )
+        return [runs]
+
+    async def _poll(self, pollers: list[Poller]) -> None:
+        running = [asyncio.create_task(poller.run()) for poller in pollers]
+        stopping = asyncio.create_task(self._stop_polling.wait())
+        await asyncio.wait([stopping, *running], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        pairs = zip(pollers, running, strict=True)
+        shutdowns = [asyncio.create_task(each.shutdown()) for each, run in pairs if not run.done()]
+        errors = await asyncio.gather(*running, return_exceptions=True)
+        for shutdown in shutdowns:
+            shutdown.cancel()
+        for error in filter(None, errors):
+            raise self._temporal.unavailable(str(error.__cause__ or error))
+
+    async def end(self, grace: float) -> None:
+        from anyio import move_on_after
+
+        self._is_ending, jobs = True, list(self._runner.jobs.values())
+        temporal_loop.loop.post(self._stop_polling.set)
+        for job in jobs:
+            job.hand_over()
+        with move_on_after(grace):
+            for job in jobs:
+                await job.done.wait()
+        for job in jobs:
+            job.abandon()
+        for job in jobs:
+            await job.done.wait()
+        # If Temporal cannot be told in this time, it finds out from the missing heartbeats.
+        with move_on_after(2 * self._temporal.timeout), suppress(StoreError):
+            await self._runner.loop.wait(self.polling)
+        await self._heeding.stop()
+        await self._runner.board.close()
+
+    async def _heed_cancels(self) -> None:
+        from anyio import sleep
+
+        while True:
+            await sleep(_TICK_SECONDS)
+            with suppress(StoreError):  # which the runs meet too, and report
+                await self._runner.heed_cancels()
+
+    @activity.defn(name=ACTIVITY)
+    async def _activity(self, ticket: Ticket) -> Verdict:
+        if ticket.store != self._store_id:
+            log.error(
+                "Run %s was accepted by a server with another store than this worker's, %s. Give "
+                "them the same store, or each store a task queue of its own.",
+                *(ticket.run, self._runner.store.lane.database.name),
+            )
+            return Verdict.OTHER_STORE
+        return await with_heartbeat(self._runner.loop, partial(self._continue, ticket.run))
+
+    async def _continue(self, run: str) -> Verdict:
+        runner = self._runner
+        if (row := await runner.store.read(partial(rows.find, run=run))) is None:
+            return Verdict.ENDED  # it was refused after all, or its thread was deleted
+        if self._is_ending:
+            return Verdict.HANDED_OVER
+        if run in runner.jobs:
+            return Verdict.BUSY  # Temporal gave up on an attempt that is still going
+        if row.ended is None and row.graph not in runner.graphs:
+            if not await runner.fail(row, self._lacks(row.graph)):
+                return Verdict.BUSY
+        elif not await (job := Job(runner, row, waits=False)).run():
+            if job.held_up is not None:
+                return Verdict.BEHIND if job.held_up.ahead else Verdict.BUSY
+            return Verdict.HANDED_OVER if self._is_ending else Verdict.BUSY
+        await calls.wake_next(self._temporal, runner.store, row.thread)
+        return Verdict.ENDED
+
+    def _lacks(self, graph: str) -> WorkerError:
+        return WorkerError(
+            f"A worker of the task queue {self._temporal.task_queue!r} has no graph {graph!r}. "
+            f"{did_you_mean(graph, self._runner.graphs)} Give each of its workers all the graphs."
+        )

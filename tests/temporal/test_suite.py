@@ -1,0 +1,5 @@
+from tests.runs.suite import Suite
+
+
+class TestOnTemporal(Suite):
+    pass
