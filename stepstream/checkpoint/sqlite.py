@@ -51,6 +51,8 @@ _TABLES = (
     """CREATE TABLE stepstream_parts (
         run TEXT NOT NULL, number INTEGER NOT NULL, seq INTEGER NOT NULL, upto INTEGER NOT NULL,
         has_values INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (run, number))""",
+    "CREATE TABLE stepstream_tasks (id TEXT PRIMARY KEY, run TEXT NOT NULL, body BLOB NOT NULL)",
+    "CREATE INDEX stepstream_tasks_by_run ON stepstream_tasks (run)",
 )
 _FIXED_COLUMNS = ("origin", "created")  # an UPDATE that names them would rewrite their indexes
 

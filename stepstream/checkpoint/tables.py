@@ -39,9 +39,10 @@ def thread_key(thread: str) -> str:
 
 
 def drop_runs(sql: Transaction, condition: str, *parameters: object) -> None:
-    """Remove the runs that meet `condition`, with their journals."""
+    """Remove the runs that meet `condition`, with their journals and queued tasks."""
     runs = f"FROM stepstream_runs WHERE {condition}"
-    sql.run(f"DELETE FROM stepstream_parts WHERE run IN (SELECT id {runs})", *parameters)
+    for table in ("stepstream_parts", "stepstream_tasks"):
+        sql.run(f"DELETE FROM {table} WHERE run IN (SELECT id {runs})", *parameters)
     sql.run(f"DELETE {runs}", *parameters)
 
 

@@ -10,7 +10,7 @@ from stepstream.channels.hints import reachable_classes
 from stepstream.channels.schema import Schema, declared_fields
 from stepstream.channels.shapes import shape_of
 from stepstream.engine.app import CompiledGraph
-from stepstream.engine.calls import node_from
+from stepstream.engine.calls import node_from, on_queue
 from stepstream.engine.options import check_choice, check_count
 from stepstream.engine.plan import Around, Join, Node, Plan
 from stepstream.engine.retry import Retry, is_seconds
@@ -59,11 +59,12 @@ class StateGraph(Generic[StateT]):
         timeout: float | None = None,
         on_failure: Callable[..., Any] | None = None,
         goes_to: str | Iterable[str] | None = None,
+        queue: str | None = None,
     ) -> Self:
         """Add a function or a compiled graph. Without a name, a function goes by its own.
 
         `on_failure(state, error)` gives the node's result once it has failed for good. `goes_to`
-        declares the targets of its `Command`s.
+        declares the targets of its `Command`s. On Temporal, the workers of `queue` run its tasks.
         """
         if not isinstance(name, str):
             action = name
@@ -83,6 +84,8 @@ class StateGraph(Generic[StateT]):
         body = action.plan if isinstance(action, CompiledGraph) else action
         node, hints = node_from(name, body, on_failure, _callers_names())
         node.retry, node.timeout = retry, timeout
+        if queue is not None:
+            on_queue(node, queue)
         if goes_to is not None:
             node.goes_to = frozenset(_names(goes_to, "goes_to"))
         self._wiring.nodes[name] = node

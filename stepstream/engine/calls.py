@@ -1,7 +1,8 @@
 """Gives every kind of node one way to be called: with its input and its attempt."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from stepstream.engine.plan import Call, Node, Plan
 from stepstream.engine.runtime import Runtime
 from stepstream.engine.signatures import command_targets, is_async, read_signature
 from stepstream.engine.subgraph import run_as_node
+from stepstream.errors import GraphError
 
 
 def node_from(name: str, body: Any, on_failure: Any, scope: Scope) -> tuple[Node, list[Any]]:
@@ -33,6 +35,36 @@ def node_from(name: str, body: Any, on_failure: Any, scope: Scope) -> tuple[Node
         signature = read_signature(on_failure, f"The on_failure of {name!r}", scope, "state, error")
         node.on_failure = partial(_recover, on_failure, signature.takes_runtime)
     return node, hints
+
+
+def on_queue(node: Node, queue: object) -> None:
+    """Let a run that has queues carry out the node's attempts elsewhere."""
+    if not isinstance(queue, str) or not re.fullmatch(r"[\w.-]{1,100}", queue, re.ASCII):
+        raise GraphError(
+            f"The queue of node {node.name!r} must be a name of up to 100 letters, digits, dots, "
+            f"dashes and underscores, not {queue!r}."
+        )
+    for inner in queued_nodes(node.subgraph) if node.subgraph else ():
+        if inner.queue != queue:
+            raise GraphError(
+                f"{node.who} has the queue {queue!r}, so node {inner.name!r} inside it cannot "
+                f"have the queue {inner.queue!r}. Give a queue to only one of them."
+            )
+    node.queue, node.call = queue, partial(_dispatched, node.call)
+
+
+def queued_nodes(plan: Plan) -> Iterator[Node]:
+    """The nodes that have a queue, at any depth."""
+    for node in plan.nodes.values():
+        if node.queue is not None:
+            yield node
+        elif node.subgraph is not None:
+            yield from queued_nodes(node.subgraph)
+
+
+def _dispatched(call: Call, state: Any, attempt: Attempt) -> Any:
+    dispatch = attempt.frame.run.dispatch
+    return call(state, attempt) if dispatch is None else dispatch(call, state, attempt)
 
 
 def _as_call(function: Callable[..., Any], takes_runtime: bool) -> Call:

@@ -10,7 +10,7 @@ from stepstream.base.loops import Loop
 from stepstream.engine.deadline import Deadline, held
 from stepstream.engine.options import Options
 from stepstream.engine.outcome import Above
-from stepstream.engine.plan import Around, Outcome, Plan
+from stepstream.engine.plan import Around, Call, Outcome, Plan
 from stepstream.engine.step import Progress
 from stepstream.errors import add_note
 from stepstream.modes.parts import DebugEvent, DebugPart, Part, UpdatesPart, ValuesPart
@@ -40,6 +40,8 @@ class Run:
     """The addresses of the tasks that still wait for an answer, and need not run to ask again."""
     done: dict[str, Any] | None = None
     """What `rt.once` has returned in this run, during the root's step in progress."""
+    dispatch: Call | None = None
+    """Takes the place of a node that has a queue, and is given its call, input and attempt."""
 
     inbox: "Sequence[Callable[[], None]]" = ()
     """Parts on their way from worker threads."""

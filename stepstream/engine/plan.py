@@ -54,6 +54,7 @@ class Node(Struct, eq=False):
     in_thread: bool = False
     retry: Retry | None = None
     timeout: float | None = None
+    queue: str | None = None
     on_failure: Call | None = None
     """Takes the input, the attempt and the error."""
     goes_to: frozenset[str] | None = None

@@ -197,6 +197,12 @@ class Recorder:
         self.memory.done[once.id] = once
         self._append(frame, "once", once)
 
+    def adopt(self, frame: Frame, kind: Kind, body: bytes, withdrawn: Iterable[str]) -> None:
+        """Add a record that a subgraph of one of the frame's tasks has made in another process."""
+        for question in withdrawn:
+            self.memory.open.pop(question, None)
+        self._append(frame, kind, body)
+
     def describe(self, frame: Frame, metadata: Mapping[str, Any]) -> None:
         """Add `metadata` to the thread's."""
         text = metadata_text({**json.decode(self.writer.metadata), **metadata})

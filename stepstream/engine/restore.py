@@ -109,10 +109,10 @@ class Restorer:
     def _pending(self, progress: Progress, plan: Plan, scope: Scope, above: Plan | None) -> None:
         progress.reason, progress.stamp = scope.reason, scope.stamp
         for index, result in scope.results.items():
-            progress.results[index] = self._outcome(
+            progress.results[index] = self.outcome(
                 above if result.parent and above else plan, result
             )
-        progress.exits = [self._outcome(above, result) for result in scope.exits if above]
+        progress.exits = [self.outcome(above, result) for result in scope.exits if above]
         for name, writes in scope.handed.items():
             progress.handed[name] = [self._write(write) for write in writes]
         for index, calls in scope.children.items():
@@ -169,6 +169,6 @@ class Restorer:
             n: made[0] if len(made) == 1 else Writes(tuple(made)) for n, made in gathered.items()
         }
 
-    def _outcome(self, plan: Plan, result: Result) -> Outcome:
+    def outcome(self, plan: Plan, result: Result) -> Outcome:
         update, goto = self._update(plan, result.writes), tuple(self._tasks(plan, result.goto))
         return Outcome(update, goto, result.follow_edges, result.pause, result.parent)

@@ -26,16 +26,16 @@ _set_attempt = current_attempt.set
 
 @calls_users_code
 async def run_task(
-    frame: Frame, index: int, on_block: Callable[[], None] | None = None
+    frame: Frame, index: int, on_block: Callable[[], None] | None = None, first: int = 1
 ) -> tuple[Attempt, Outcome]:
     """Run the task at `index` of the frame's step to its outcome, and say which attempt gave it.
 
     Raises `Suspended`, or what the node raised last. `on_block` is called when the node first
-    has to wait for something.
+    has to wait for something. `first` is the number of the first attempt.
     """
     task = frame.progress.at.tasks[index]
     node = task.node
-    attempt = Attempt(frame, task, index, 1)
+    attempt = Attempt(frame, task, index, first)
     if frame.run.blocked and node.subgraph is None and attempt.address in frame.run.blocked:
         raise Suspended
     if index in frame.progress.children:
@@ -108,6 +108,8 @@ async def _wrapped(state: Any, attempt: Attempt) -> Any:
     node = attempt.task.node
     async with AsyncExitStack() as stack:
         for around in attempt.frame.around:
+            if node.queue is not None and attempt.frame.run.dispatch is not None:
+                break  # they wrap the node where it runs
             manager = around(Runtime(attempt))
             if isinstance(manager, AbstractAsyncContextManager) and not hasattr(
                 manager, "__enter__"

@@ -73,6 +73,11 @@ TABLES = {
         "has_values": "integer NOT NULL",
         "body": "bytea NOT NULL",
     },
+    "stepstream_tasks": {
+        "id": "text PRIMARY KEY",
+        "run": "text NOT NULL",
+        "body": "bytea NOT NULL",
+    },
     "stepstream_leases": {"owner": "text PRIMARY KEY", "expires": "timestamptz NOT NULL"},
     "stepstream_receipts": {
         "owner": "text PRIMARY KEY",
@@ -87,6 +92,7 @@ _INDEXES = (
     "CREATE INDEX stepstream_runs_by_thread ON stepstream_runs (thread_key, created)",
     "CREATE INDEX stepstream_runs_by_end ON stepstream_runs (ended)",
     "ALTER TABLE stepstream_parts ADD PRIMARY KEY (run, number)",
+    "CREATE INDEX stepstream_tasks_by_run ON stepstream_tasks (run)",
 )
 
 
