@@ -139,7 +139,7 @@ def _outcome_of(error: BaseException) -> str:
 
 def _request_attributes(model: ChatModel, request: Request) -> dict[str, Any]:
     provider, _, name = model.name.partition("/") if "/" in model.name else ("", "", model.name)
-    options, rt = {**getattr(model, "_options", {}), **request.options}, _task.get()
+    options, rt = {**getattr(model, "options", {}), **request.options}, _task.get()
     return {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _PROVIDERS.get(provider, provider) or None,

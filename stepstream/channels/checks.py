@@ -7,6 +7,8 @@ from collections import Counter, abc, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
+from itertools import chain, repeat
+from operator import attrgetter, itemgetter
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from stepstream.channels.frozen import ATOMS, fresh_positions
@@ -49,11 +51,22 @@ class Check(NamedTuple):
     atoms: frozenset[type]
     """Types of which every value fits: callers test these first, and mostly stop there."""
     test: Callable[[Any, Any], Mismatch | None]
+    sweep: Callable[[list[Any]], bool] = lambda values: False
+    """True if all of many values surely fit. It goes by columns, with no Python call for each."""
+
+    def clears(self, values: Iterable[Any]) -> bool:
+        column = list(values)
+        return self.atoms.issuperset(map(type, column)) or self.sweep(column)
 
 
-ANYTHING = Check(ATOMS, lambda value, old: None)
+def _are_all(values: list[Any], cls: type | tuple[type, ...]) -> bool:
+    return all(map(isinstance, values, repeat(cls)))
+
+
+ANYTHING = Check(ATOMS, lambda value, old: None, lambda values: True)
 
 _NUMBERS: dict[type, tuple[type, ...]] = {float: (float, int), complex: (complex, float, int)}
+_MANY = 8
 _ITERABLES = (list, tuple, set, frozenset, deque)
 
 
@@ -96,7 +109,11 @@ def _instance(cls: type) -> Check:
         fits = isinstance(value, accepted) and not (is_number and type(value) is bool)
         return None if fits else Mismatch(cls, value)
 
-    return Check(ATOMS.intersection(accepted), test)
+    return Check(
+        ATOMS.intersection(accepted),
+        test,
+        lambda values: not is_number and _are_all(values, accepted),
+    )
 
 
 def _literal(hint: Any) -> Check:
@@ -107,7 +124,10 @@ def _literal(hint: Any) -> Check:
         fits = value in texts if type(value) is str else any(same(value, c) for c in choices)
         return None if fits else Mismatch(hint, value)
 
-    return Check(frozenset(), test)
+    def sweep(values: list[Any]) -> bool:
+        return set(map(type, values)) == {str} and texts.issuperset(values)
+
+    return Check(frozenset(), test, sweep)
 
 
 def _union(hint: Any, options: list[Check]) -> Check:
@@ -125,7 +145,13 @@ def _union(hint: Any, options: list[Check]) -> Check:
                 deepest = found
         return deepest
 
-    return Check(frozenset().union(*(option.atoms for option in options)), test)
+    atoms = frozenset[type]().union(*(option.atoms for option in options))
+
+    def sweep(values: list[Any]) -> bool:
+        rest = [value for value in values if type(value) not in atoms]
+        return any(option.sweep(rest) for option in options)
+
+    return Check(atoms, test, sweep)
 
 
 def _first(checked: Iterable[tuple[Any, Check, Any, Any]], step: str) -> Mismatch | None:
@@ -144,13 +170,17 @@ def _iterable(hint: Any, cls: type, item: Check) -> Check:
             return None
         if isinstance(value, list) and isinstance(old, list) and old:
             fresh: Iterable[tuple[int, Any]] = ((i, value[i]) for i in fresh_positions(old, value))
-        elif item.atoms.issuperset(map(type, value)):
+        elif item.atoms.issuperset(map(type, value)) or (len(value) > _MANY and item.clears(value)):
             return None
         else:
             fresh = enumerate(value)
         return _first(((i, item, part, NOTHING) for i, part in fresh), "[{}]")
 
-    return Check(frozenset(), test)
+    def sweep(values: list[Any]) -> bool:
+        are_sound = _are_all(values, cls) and _are_all(values, _ITERABLES)
+        return are_sound and item.clears(chain.from_iterable(values))
+
+    return Check(frozenset(), test, sweep)
 
 
 def _fixed_tuple(hint: Any, items: list[Check]) -> Check:
@@ -175,7 +205,13 @@ def _mapping(hint: Any, cls: type, key: Check, item: Check) -> Check:
         before = old if isinstance(old, dict) else {}
         return _first(((k, item, v, before.get(k, NOTHING)) for k, v in value.items()), "[{!r}]")
 
-    return Check(frozenset(), test)
+    def sweep(values: list[Any]) -> bool:
+        if not _are_all(values, dict) or (cls is not dict and not _are_all(values, cls)):
+            return False
+        items = chain.from_iterable(map(dict.values, values))
+        return key.clears(chain.from_iterable(values)) and (item is ANYTHING or item.clears(items))
+
+    return Check(frozenset(), test, sweep)
 
 
 def _model(cls: type) -> Check:
@@ -209,7 +245,15 @@ def _model(cls: type) -> Check:
                 return found.under(f"[{name!r}]" if is_dict else f".{name}")
         return None
 
-    return Check(frozenset(), test)
+    def sweep(values: list[Any]) -> bool:
+        get = itemgetter if is_dict else attrgetter
+        with suppress(KeyError, AttributeError):
+            return _are_all(values, expected) and all(
+                check.clears(map(get(name), values)) for name, check in fields()
+            )
+        return False
+
+    return Check(frozenset(), test, sweep)
 
 
 def _pydantic_accepts(model: Any, name: str, part: Any) -> bool:

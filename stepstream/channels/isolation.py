@@ -6,7 +6,8 @@ inside it: those are lent out as copies, and the originals never leave the engin
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, compress, repeat
+from operator import is_
 from typing import Any
 
 from stepstream.channels.frozen import (
@@ -31,6 +32,7 @@ MAX_DEPTH = 100
 TOO_DEEP = f"refers to itself, or is nested more than {MAX_DEPTH} deep"
 
 _EMPTY = ()
+_MANY = 8
 _only_dicts = frozenset({id(dict)}).issuperset
 _NO_VALUE_HASH: tuple[Any, ...] = (None, object.__hash__)
 
@@ -77,12 +79,35 @@ def are_flat_dicts(items: list[Any]) -> bool:
     return _only_dicts(map(id, map(type, items))) and all_atoms(map(type, values))
 
 
+def _constant(values: list[Any], depth: int) -> int | None:
+    """The traits of `values` if they are only atoms, tuples and frozen models, at any depth.
+
+    A long conversation is such a list. This takes it a level at a time, mostly at the speed of C.
+    """
+    parts: list[Any] = []
+    kinds = set(map(type, values)) - ATOMS
+    for kind in kinds:
+        if (shape := shape_of(kind)) is None or shape.mutable or depth >= MAX_DEPTH:
+            return None
+        of_kind = compress(values, map(is_, map(type, values), repeat(kind)))
+        parts += shape.all_parts(of_kind)
+    inner = _constant(parts, depth + 1) if kinds else None
+    return 0 if not kinds else None if inner is None else _nested(inner)
+
+
+def _nested(inner: int) -> int:
+    """The traits of something whose parts have the traits `inner`."""
+    return inner % NESTED | (inner // NESTED * 2 + 1) * NESTED
+
+
 def _freeze_list(value: list[Any], old: Any, loan: "Loan | None", depth: int) -> FrozenList:
     if all_atoms(map(type, value)):
         return seal_list(value, 0)
     known = old if type(old) is FrozenList and not old.traits & UNSEALED else None
     if not known and depth < MAX_DEPTH and are_flat_dicts(value):
         return seal_list(seal_flat_dicts(value), CONTAINER | NESTED)
+    if not known and len(value) > _MANY and (traits := _constant(value, depth)) is not None:
+        return seal_list(value, traits)
     frozen = seal_list(value, known.traits if known else 0)
     for i in fresh_positions(known, value) if known else range(len(value)):
         item = freeze(value[i], None, loan, depth)
@@ -121,7 +146,7 @@ def traits_of(value: Any) -> int:
     else:
         # A class that hashes by value has promised that its instances do not change.
         return OPAQUE if kind.__hash__ in _NO_VALUE_HASH else 0
-    return inner % NESTED | (inner // NESTED * 2 + 1) * NESTED
+    return _nested(inner)
 
 
 def traits_of_all(values: Iterable[Any]) -> int:

@@ -57,6 +57,9 @@ class Shape:
     def parts(self, value: Any) -> Collection[Any]:
         return self.open(value).values()
 
+    def all_parts(self, values: Iterable[Any]) -> Iterable[Any]:
+        return chain.from_iterable(map(self.parts, values))
+
     def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
         """`value` with each part but atoms converted. A mutable value is always copied."""
         before = self.open(value)
@@ -108,6 +111,9 @@ class _Struct(Shape):
 
     def parts(self, value: Any) -> Collection[Any]:
         return super().parts(value) if self._has_dict else structs.astuple(value)
+
+    def all_parts(self, values: Iterable[Any]) -> Iterable[Any]:
+        return chain.from_iterable(map(self.parts if self._has_dict else structs.astuple, values))
 
     def build(self, contents: Contents) -> Any:
         names = self.cls.__struct_fields__
@@ -252,6 +258,9 @@ class _Constant(Shape):
 
     def parts(self, value: Any) -> Collection[Any]:
         return value  # type: ignore[no-any-return]
+
+    def all_parts(self, values: Iterable[Any]) -> Iterable[Any]:
+        return chain.from_iterable(values)
 
     def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
         parts = [convert(part) for part in value]

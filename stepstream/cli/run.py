@@ -80,7 +80,7 @@ def command(**flags: Any) -> Exit:
     session = Session(
         app,
         RunOptions(thread=flags["thread"], steps=flags["steps"], abandon=flags["abandon"]),
-        _view_maker(flags["modes"], flags["as_json"]),
+        view_maker(flags["modes"], flags["as_json"]),
         can_ask=not flags["as_json"] and sys.stdin.isatty() and sys.stderr.isatty(),
         command=_same_command(flags, app),
     )
@@ -130,7 +130,7 @@ def _app(flags: dict[str, Any]) -> CompiledGraph[Any]:
     return app
 
 
-def _view_maker(modes: tuple[str, ...], as_json: bool) -> Callable[[], View]:
+def view_maker(modes: tuple[str, ...], as_json: bool) -> Callable[[], View]:
     if as_json:
         return partial(JsonView, modes, Output())
     if sys.stdout.isatty():

@@ -18,7 +18,7 @@ from stepstream.checkpoint.opening import open_store
 from stepstream.checkpoint.sqlite import MEMORY
 from stepstream.cli import params
 from stepstream.cli.exits import Exit, report
-from stepstream.cli.run import _view_maker
+from stepstream.cli.run import view_maker
 from stepstream.cli.session import Session
 from stepstream.cli.signals import run_until_signalled
 from stepstream.cli.stores import store_option
@@ -98,7 +98,7 @@ def _session(call: Call, flags: dict[str, Any]) -> Session:
     return Session(
         app.with_store(open_store(flags["store"] or _runs_folder(project) / "runs.db")),
         RunOptions(thread=flags["thread"] or _default_thread(call, flags)),
-        _view_maker(modes, call.as_json),
+        view_maker(modes, call.as_json),
         can_ask=not call.as_json and sys.stdin.isatty() and sys.stderr.isatty(),
         command=None if flags["store"] == MEMORY else _same_command(call, flags),
     )

@@ -32,7 +32,7 @@ class AddMessages(Reducer):
         return type(self)(most)
 
     def prepare(self, write: Any) -> list[Any]:
-        if type(write) is FrozenList and set(map(type, write)) <= {Message, Remove}:
+        if isinstance(write, list) and set(map(type, write)) <= {Message, Remove}:
             return write
         return [item if type(item) is Remove else self.convert(item) for item in one_or_many(write)]
 

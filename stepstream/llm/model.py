@@ -90,7 +90,7 @@ class Model(ChatModel):
         self._endpoint = Endpoint(name, api_base, api_key)
         self._via = _checked_via(via, self._endpoint)
         self._idle_timeout = idle_timeout
-        self._options = _checked_options(options)
+        self.options = _checked_options(options)
         self._route(options)  # so that a first call does not hold up its event loop to import
 
     def __repr__(self) -> str:
@@ -110,7 +110,7 @@ class Model(ChatModel):
         raise error  # out here it has no `__context__`, through which a key could be reached
 
     def _options_for(self, request: Request) -> dict[str, Any]:
-        options = self._options | _checked_options(request.options)
+        options = self.options | _checked_options(request.options)
         unusable = () if request.tools else _TOOL_OPTIONS  # providers refuse them without tools
         return {k: v for k, v in options.items() if v is not None and k not in unusable}
 
