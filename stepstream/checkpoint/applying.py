@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from stepstream.checkpoint import tables, upkeep
 from stepstream.checkpoint.claims import busy
 from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.digests import follows
 from stepstream.checkpoint.head import Head, damaged
-from stepstream.checkpoint.records import Record, follows
+from stepstream.checkpoint.records import Record
 from stepstream.checkpoint.tables import ThreadRow
 from stepstream.errors import StepstreamError, StoreError
 

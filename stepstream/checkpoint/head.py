@@ -25,8 +25,9 @@ from stepstream.checkpoint.bodies import (
     Void,
     Write,
 )
+from stepstream.checkpoint.digests import follows
 from stepstream.checkpoint.ops import Extend, Op, Packed, Put, evaluate, items_of
-from stepstream.checkpoint.records import CHECKPOINT_KINDS, Record, follows
+from stepstream.checkpoint.records import CHECKPOINT_KINDS, Record
 from stepstream.errors import StoreError
 
 

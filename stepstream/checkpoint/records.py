@@ -3,10 +3,9 @@
 docs/storage.md describes this format. A change to it needs a new `FORMAT` and a migration.
 """
 
-from hashlib import blake2b
 from typing import Literal
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 from stepstream.base.control import Status
 
@@ -37,20 +36,3 @@ class Record(Struct, frozen=True, gc=False):
     digest: str
     """A hash of this record and all before it."""
     body: bytes
-
-
-def digest_of(
-    previous: str, position: int, kind: str, status: str, time: float, body: bytes
-) -> str:
-    hasher = blake2b(msgpack.encode((previous, position, kind, status, time)), digest_size=8)
-    hasher.update(body)
-    return hasher.hexdigest()
-
-
-def follows(record: Record, previous: str) -> bool:
-    """Whether `record` is whole, and was written after the record whose digest is `previous`."""
-    try:
-        content = (record.position, record.kind, record.status, record.time, record.body)
-        return record.digest == digest_of(previous, *content)
-    except TypeError:  # SQLite lets a damaged column hold any type
-        return False

@@ -12,8 +12,9 @@ from stepstream.base.loops import Loop
 from stepstream.checkpoint import tables
 from stepstream.checkpoint.claims import Cargo, Claim, Commit, busy, is_running
 from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.digests import digest_of
 from stepstream.checkpoint.head import Head
-from stepstream.checkpoint.records import Kind, Record, digest_of
+from stepstream.checkpoint.records import Kind, Record
 from stepstream.checkpoint.store import Store
 from stepstream.checkpoint.tables import ThreadRow
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from hashlib import blake2b
 from itertools import count
 from typing import Any
 
@@ -20,7 +19,6 @@ from stepstream.engine.outcome import fields_of, input_of
 from stepstream.engine.plan import Outcome, Plan
 from stepstream.engine.step import Checkpoint, Progress, restart, written
 from stepstream.errors import ResumeError, UpdateError
-from stepstream.modes.json import to_json
 from stepstream.modes.pipe import Pipe, Tee
 
 
@@ -179,6 +177,10 @@ def frame_for_call(
 
 
 def _stamp(plan: Plan, given: Any) -> tuple[str, str]:
+    from hashlib import blake2b  # these two would add a tenth to every program's start-up
+
+    from stepstream.modes.json import to_json
+
     which = to_json([current_once.get(), plan.schema.cls.__name__])
     return blake2b(which, digest_size=4).hexdigest(), blake2b(
         to_json(given), digest_size=8
