@@ -28,6 +28,13 @@ if TYPE_CHECKING:
     show_default=True,
     help="How many runs this process has at once.",
 )
+@click.option(
+    "--queue",
+    "queues",
+    metavar="NAME",
+    multiple=True,
+    help="Also run the tasks of the nodes with this queue, --concurrency at once. Repeatable.",
+)
 @context_option
 @grace_option
 @temporal_options("Temporal's address. By default from TEMPORAL_ADDRESS or its config file.")

@@ -42,6 +42,8 @@ class Run:
     """What `rt.once` has returned in this run, during the root's step in progress."""
     dispatch: Call | None = None
     """Takes the place of a node that has a queue, and is given its call, input and attempt."""
+    queue: str | None = None
+    """On a queue's worker, the queue whose task this is."""
 
     inbox: "Sequence[Callable[[], None]]" = ()
     """Parts on their way from worker threads."""

@@ -108,7 +108,7 @@ async def _wrapped(state: Any, attempt: Attempt) -> Any:
     node = attempt.task.node
     async with AsyncExitStack() as stack:
         for around in attempt.frame.around:
-            if node.queue is not None and attempt.frame.run.dispatch is not None:
+            if node.queue and attempt.frame.run.dispatch and node.queue != attempt.frame.run.queue:
                 break  # they wrap the node where it runs
             manager = around(Runtime(attempt))
             if isinstance(manager, AbstractAsyncContextManager) and not hasattr(

@@ -1,6 +1,7 @@
 """Carries out stored runs in this process: each waits for its turn, runs, and records its end."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from inspect import isawaitable
 from typing import Any
@@ -12,6 +13,7 @@ from stepstream.base.loops import Event, Loop
 from stepstream.checkpoint.store import Store
 from stepstream.engine.app import CompiledGraph
 from stepstream.engine.execution import Execution
+from stepstream.engine.frame import Run
 from stepstream.errors import StoreError, ThreadConflictError
 from stepstream.modes.parts import Failure
 from stepstream.runs import rows
@@ -22,6 +24,9 @@ from stepstream.runs.rows import Given, Outcome, RunRow
 from stepstream.runs.turns import Go, Stop, Wait, look
 
 _BUSY_SECONDS = 0.05
+
+Escort = Callable[[RunRow, Run], AbstractAsyncContextManager[None]]
+"""What a back end wraps around each go at a run."""
 
 
 class RunContext(Struct, frozen=True):
@@ -45,6 +50,15 @@ class Runner:
         self.graphs, self.store, self.context, self.loop = graphs, store, context, loop
         self.board = Board(store, loop)
         self.jobs: dict[str, Job] = {}
+        self.escort: Escort = lambda row, run: nullcontext()
+
+    async def context_for(self, row: RunRow) -> Any:
+        if self.context is None:
+            return None
+        info = await self.store.info(row.thread)
+        metadata = (info.metadata if info else {}) | row.asked.metadata
+        context = self.context(RunContext(row.user_id, row.thread, metadata))
+        return await context if isawaitable(context) else context
 
     async def heed_cancels(self) -> None:
         """Stop the jobs whose runs another process has asked to cancel."""
@@ -179,14 +193,15 @@ class Job:
 
     async def _execute(self, go: Go) -> None:
         plan = self._runner.graphs[go.row.graph].plan
-        options = _options_of(go.row) | {"context": await self._context()}
+        options = _options_of(go.row) | {"context": await self._runner.context_for(self.row)}
         execution = Execution[Any](plan, self._store, _input_of(go.given), options)
         execution.keeper = RunKeeper(go, execution, self._tail)
         execution.prepare(self._runner.loop)
         self._execution = execution
         execution.frame.run.is_pausing = self._is_handing_over
         try:
-            await execution.execute(self._on_start)
+            async with self._runner.escort(go.row, execution.frame.run):
+                await execution.execute(self._on_start)
         except (Exception, SystemExit) as error:
             if not self._has_started:
                 raise
@@ -196,14 +211,6 @@ class Job:
             self._execution = execution.keeper = None
             self._tail.is_local = False
             self._tail.wake()
-
-    async def _context(self) -> Any:
-        if (make := self._runner.context) is None:
-            return None
-        info = await self._store.info(self.row.thread)
-        metadata = (info.metadata if info else {}) | self.row.asked.metadata
-        context = make(RunContext(self.row.user_id, self.row.thread, metadata))
-        return await context if isawaitable(context) else context
 
     def _on_start(self) -> None:
         self._has_started = self._tail.is_local = True

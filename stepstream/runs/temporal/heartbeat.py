@@ -38,7 +38,7 @@ async def with_heartbeat(loop: Loop, work: Callable[[], Awaitable[T]]) -> T:
         return outcome.result()
     log.error(
         "%s stopped, and will be tried again: %s",
-        activity.info().workflow_id,
+        activity.info().workflow_id or activity.info().activity_id,
         error,
         exc_info=None if isinstance(error, StoreError) else error,
     )

@@ -1,7 +1,7 @@
 """The workers' side: the activity that continues a run from the store."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context
@@ -17,6 +17,7 @@ from stepstream.base.background import Background
 from stepstream.base.loops import current_loop
 from stepstream.checkpoint.store import Store
 from stepstream.engine.app import CompiledGraph
+from stepstream.engine.calls import queued_nodes
 from stepstream.engine.options import check_count
 from stepstream.errors import GraphError, StoreError, did_you_mean
 from stepstream.runs import rows
@@ -26,17 +27,22 @@ from stepstream.runs.runner import Job, RunContext, Runner
 from stepstream.runs.temporal import calls
 from stepstream.runs.temporal.connection import Temporal, temporal_loop
 from stepstream.runs.temporal.heartbeat import BEATS_PER_TIMEOUT, with_heartbeat
+from stepstream.runs.temporal.queues.broker import Broker
+from stepstream.runs.temporal.queues.dispatcher import Dispatcher
+from stepstream.runs.temporal.queues.performer import Performer
 from stepstream.runs.temporal.stores import check_shared, store_id
 from stepstream.runs.temporal.workflow import ACTIVITY, RunWorkflow, Ticket, Verdict
 
 _TICK_SECONDS = 0.25
+_LEAVING_SECONDS = 0.1
 
 
 class Worker:
     """Carries out the runs of `graphs` that servers put on `temporal`, `concurrency` at a time.
 
     It works from `open` to `close`, or inside `async with`, and runs nodes on that event loop.
-    `context` gives a run's `rt.context`.
+    `context` gives a run's `rt.context`. It also takes `concurrency` tasks at a time from each of
+    `queues`.
     """
 
     def __init__(
@@ -47,12 +53,14 @@ class Worker:
         *,
         concurrency: int = 100,
         context: Callable[[RunContext], Any] | None = None,
+        queues: str | Iterable[str] = (),
     ) -> None:
         check_count("concurrency", concurrency, least=1)
         check_shared(store)
         self.graphs = {name: graph.with_store(store) for name, graph in graphs.items()}
         self.store, self.temporal = store, temporal
         self._concurrency, self._context = concurrency, context
+        self.queues = _check_queues(queues, graphs)
         self._shift: _Shift | None = None
 
     async def __aenter__(self) -> Self:
@@ -68,7 +76,7 @@ class Worker:
             runner = Runner(self.graphs, self.store, self._context, current_loop())
             temporal = self.temporal.another()
             shift = _Shift(runner, temporal, await store_id(self.store), self._concurrency)
-            await shift.begin()
+            await shift.begin(self.queues)
             self._shift = shift
 
     async def wait(self) -> None:
@@ -90,6 +98,20 @@ class Worker:
                 await shift.end(grace)
 
 
+def _check_queues(
+    given: str | Iterable[str], graphs: Mapping[str, CompiledGraph[Any]]
+) -> tuple[str, ...]:
+    known = {str(node.queue) for graph in graphs.values() for node in queued_nodes(graph.plan)}
+    queues = (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
+    for queue in queues:
+        if queue not in known:
+            raise GraphError(
+                f"No node of this worker's graphs has the queue {queue!r}. "
+                + did_you_mean(queue, known)
+            )
+    return queues
+
+
 class _Shift:
     """A worker from its opening to its close. The runs are on the runner's loop, the polls not."""
 
@@ -97,16 +119,19 @@ class _Shift:
         self._runner, self._temporal = runner, temporal
         self._store_id, self._concurrency = store, concurrency
         self._is_ending = False
+        self._broker, self._performer = Broker(temporal), Performer(runner)
+        self._dispatcher = Dispatcher(runner, self._broker)
+        runner.escort = self._dispatcher.escort
         self._stop_polling = asyncio.Event()
         self._heeding: Background
         self.polling: Future[None]
 
-    async def begin(self) -> None:
-        pollers = await self._temporal.call(self._pollers)
+    async def begin(self, queues: Iterable[str]) -> None:
+        pollers = await self._temporal.call(partial(self._pollers, queues))
         self.polling = temporal_loop.submit(self._poll(pollers))
         self._heeding = Background(self._runner.loop, self._heed_cancels, lambda _: None, Context())
 
-    async def _pollers(self, client: Client) -> list[Poller]:
+    async def _pollers(self, queues: Iterable[str], client: Client) -> list[Poller]:
         """One for each task queue that this worker serves."""
         runs = Poller(
             client,
@@ -120,7 +145,8 @@ class _Shift:
                 seconds=self._temporal.lost_after / BEATS_PER_TIMEOUT
             ),
         )
-        return [runs]
+        serving = (self._concurrency, self._runner.loop, self._performer.perform)
+        return [runs, *(self._broker.poller(client, queue, *serving) for queue in queues)]
 
     async def _poll(self, pollers: list[Poller]) -> None:
         running = [asyncio.create_task(poller.run()) for poller in pollers]
@@ -143,16 +169,19 @@ class _Shift:
         for job in jobs:
             job.hand_over()
         with move_on_after(grace):
+            await self._performer.finish()
             for job in jobs:
                 await job.done.wait()
         for job in jobs:
             job.abandon()
+        await self._performer.abandon()
         for job in jobs:
             await job.done.wait()
         # If Temporal cannot be told in this time, it finds out from the missing heartbeats.
         with move_on_after(2 * self._temporal.timeout), suppress(StoreError):
             await self._runner.loop.wait(self.polling)
         await self._heeding.stop()
+        await self._dispatcher.lookout.close()
         await self._runner.board.close()
 
     async def _heed_cancels(self) -> None:
@@ -172,7 +201,12 @@ class _Shift:
                 *(ticket.run, self._runner.store.lane.database.name),
             )
             return Verdict.OTHER_STORE
-        return await with_heartbeat(self._runner.loop, partial(self._continue, ticket.run))
+        verdict = await with_heartbeat(self._runner.loop, partial(self._continue, ticket.run))
+        if verdict is Verdict.HANDED_OVER:
+            # Until Temporal notices that our polls are gone, it may give the run to one of them.
+            with suppress(asyncio.CancelledError):  # which is how temporalio tells of the shutdown
+                await asyncio.sleep(_LEAVING_SECONDS)
+        return verdict
 
     async def _continue(self, run: str) -> Verdict:
         runner = self._runner
