@@ -23,6 +23,7 @@ from stepstream import (
 from stepstream.runs import Runs
 from stepstream.runs.temporal import Worker
 from stepstream.runs.temporal.queues import dispatcher
+from tests.llm.provider import Provider
 from tests.runs.kit import data, messages, until
 from tests.servers import postgres_url as postgres_url
 
@@ -162,6 +163,17 @@ async def test_tasks_outlive_their_runs_worker_and_wait_while_nobody_reads_them(
         assert chunks == ["be", "discard", "be", "gun"]
 
 
+async def test_a_models_tokens_reach_the_runs_stream(fleet):
+    async def talk(state):
+        return {"value": (await provider.model().chat("Hello")).content}
+
+    with Provider() as provider:
+        provider.script("Good ", "day")
+        parts = await fleet.run(one(talk))
+    assert messages(parts) == (["Good day"], [])
+    assert (await fleet.state()).value == "Good day"
+
+
 class Overloaded(Exception):
     def __init__(self, model, *, wait):
         super().__init__(f"{model} is busy")
@@ -209,7 +221,7 @@ async def test_all_kinds_of_exception_keep_their_name_and_message(fleet):
 
     graph = StateGraph(State).add_node("work", work, queue="gpu", on_failure=recover)
     kinds = ["pydantic", "key", "os", "group", "object"]
-    graph.add_conditional_edges(START, lambda _: [Send("work", kind) for kind in kinds])
+    graph.add_conditional_edges(START, lambda _: [Send("work", k, f"{k}\ud800") for k in kinds])
     await fleet.run(graph.compile())
     log = (await fleet.state()).log
     assert len(log) == 10
@@ -270,6 +282,24 @@ async def test_cancelling_the_run_cancels_its_task(fleet):
     await fleet.reached("stopped")
     assert messages(await fleet.parts(run)) == ([], ["half"])
     assert (await fleet.runs.get(run.run)).status == "cancelled"
+
+
+async def test_a_closing_worker_leaves_its_task_to_another(fleet):
+    async def work(state, rt):
+        await rt.emit(MessageChunk(rt.context, rt.context))
+        if rt.context == "first":
+            await anyio.sleep_forever()
+        await rt.emit(MessageChunk(rt.context, "", "end"))
+
+    await fleet.serve(one(work))
+    await fleet.worker("home")
+    run = await fleet.start()
+    await until(fleet.rows)
+    first = await fleet.worker("first", "gpu")
+    await fleet.heard(run, "messages")
+    await first.close(grace=0)
+    await fleet.worker("second", "gpu")
+    assert messages(await fleet.parts(run)) == (["second"], ["first"])
 
 
 @pytest.mark.parametrize("how", ["is a graph", "calls a graph", "is inside a graph"])

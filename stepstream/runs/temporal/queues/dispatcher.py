@@ -13,6 +13,7 @@ from anyio import CancelScope, move_on_after, sleep
 from stepstream.base.background import Background
 from stepstream.checkpoint.claims import Cargo
 from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.tables import to_column
 from stepstream.engine.attempt import Attempt
 from stepstream.engine.deadline import held
 from stepstream.engine.frame import Run
@@ -104,7 +105,7 @@ def _route_to(attempt: Attempt) -> list[tuple[int, str]]:
             "to the node that calls it."
         )
     owner = attempt.frame.owner
-    return [*(_route_to(owner) if owner else ()), (attempt.index, attempt.task.label)]
+    return [*(_route_to(owner) if owner else ()), (attempt.index, to_column(attempt.task.label))]
 
 
 def _order_for(attempt: Attempt, route: list[tuple[int, str]]) -> Order:

@@ -15,7 +15,6 @@ from stepstream.checkpoint.bodies import Address, Result
 from stepstream.checkpoint.claims import Table
 from stepstream.checkpoint.database import Row, Transaction
 from stepstream.checkpoint.records import Kind
-from stepstream.modes.parts import Part
 from stepstream.runs.temporal.queues.errors import Raised
 
 TASKS = Table("stepstream_tasks", ("id", "run", "body"), "id")
@@ -39,7 +38,7 @@ class Order(Struct, array_like=True):
 
     box: str
     route: list[tuple[int, str]]
-    """The index and label of each task from the root graph down to this one."""
+    """The index and label of each task from the root down to this one, as `to_column` gives it."""
     attempt: int
     modes: frozenset[str]
     inner_modes: frozenset[str]
@@ -79,10 +78,10 @@ class Returned(_Entry, tag=3):
 
 class Failed(_Entry, tag=4):
     error: Raised
-    where: Part[None] | None
-    """The task, perhaps of a subgraph, that raised it."""
-    occurrences: dict[tuple[str, ...], int] | None
-    """How often the node used each key of `rt.once` and `rt.interrupt`. `on_failure` counts on."""
+    where: Any
+    """Packed: the namespace, node, task, attempt and step that it came from, or None."""
+    occurrences: Any
+    """Packed: how often the node used each key of `rt.once`, from where `on_failure` counts on."""
 
 
 class Stopped(_Entry, tag=5):

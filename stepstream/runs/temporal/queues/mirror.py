@@ -97,7 +97,7 @@ class Mirror:
         arg = NOTHING if target.arg is None else freeze(how.unpack(value_of(target.arg)))
         frame.progress = progress = Progress(Checkpoint(scope.step, values))
         progress.exact, progress.stored = how.exact, stored if how.exact else {}
-        return Task(node, label, arg, how.unpack(target.key))
+        return Task(node, tables.from_column(label), arg, how.unpack(target.key))
 
     def _values(self, frame: Frame, scope: Scope, how: _Sharing) -> Values:
         state = self._states.pop(frame.path, None)

@@ -10,6 +10,7 @@ from stepstream.channels.checks import NOTHING
 from stepstream.channels.reducers import Overwrite, each_write
 from stepstream.checkpoint.bodies import Result, Target, Write
 from stepstream.checkpoint.ops import Put
+from stepstream.checkpoint.tables import to_column
 from stepstream.engine.attempt import Attempt
 from stepstream.engine.frame import Frame, Run, Suspended
 from stepstream.engine.memory import pack_value
@@ -31,7 +32,7 @@ _MOST_MIRRORS = 16
 class Performer:
     def __init__(self, runner: Runner) -> None:
         self._runner, self._store = runner, runner.store
-        self._mirrors = OrderedDict[str, Mirror]()
+        self._mirrors = OrderedDict[tuple[str, float], Mirror]()
         self._working: dict[CancelScope, Event] = {}
         self._is_closing = False
 
@@ -96,18 +97,19 @@ class Performer:
             attempt, outcome = await run_task(frame, order.route[-1][0], first=order.attempt)
             return Returned(_packed(attempt, outcome))
         except Suspended:
-            return Stopped(run.reason, str(recorder.refusal) if recorder.refusal else None)
+            return Stopped(
+                run.reason, to_column(str(recorder.refusal)) if recorder.refusal else None
+            )
         except (Exception, SystemExit) as error:
             if frame is None and isinstance(error, StoreError):
                 raise
-            _, where = (frame or root).blame.get(id(error), (None, None))
-            occurrences = attempts[0].occurrences if attempts else None
-            return Failed(pack_error(error, root.packer), where, occurrences)
+            return _failed(error, frame or root, attempts[0].occurrences if attempts else None)
 
     async def _frame_for(
         self, row: RunRow, order: Order, root: Frame, recorder: OutboxRecorder
     ) -> Frame:
-        self._mirrors[row.id] = mirror = self._mirrors.pop(row.id, None) or Mirror(row.thread)
+        key = (row.id, row.created)  # an idempotency key that outlives its run gives its id again
+        self._mirrors[key] = mirror = self._mirrors.pop(key, None) or Mirror(row.thread)
         if len(self._mirrors) > _MOST_MIRRORS:
             self._mirrors.popitem(last=False)
         async with mirror.lock:
@@ -130,6 +132,12 @@ async def _in_place(ordered: list[Attempt], call: Call, state: Any, attempt: Att
             "Give a queue to only one of them."
         )
     return await call(state, attempt)
+
+
+def _failed(error: BaseException, frame: Frame, occurrences: object) -> Failed:
+    _, at = frame.blame.get(id(error), (None, None))
+    where = None if at is None else (at.namespace, at.node, at.task, at.attempt, at.step)
+    return Failed(pack_error(error, frame.packer), *map(frame.packer.pack, (where, occurrences)))
 
 
 def _packed(attempt: Attempt, outcome: Outcome) -> Result:

@@ -6,7 +6,9 @@ from typing import Any
 from msgspec import Raw, Struct, json, msgpack
 
 from stepstream.checkpoint.bodies import Once, Question
+from stepstream.checkpoint.codec import Unpacker
 from stepstream.checkpoint.head import Scope
+from stepstream.checkpoint.tables import from_column
 from stepstream.engine.attempt import Attempt, discard
 from stepstream.engine.plan import Outcome
 from stepstream.engine.restore import Restorer
@@ -101,7 +103,8 @@ class Relay:
     def _say(self, sent: _Sent) -> None:
         attempt = self._attempt
         if sent.type == "messages":
-            self._author(sent).put_chunk(_decode_chunk(sent.data))
+            chunk = _decode_chunk(sent.data)
+            self._author(sent, chunk.message_id).put_chunk(chunk)
             return
         if sent.type == "updates" and (speaker := self._speakers.pop(sent.task, None)):
             attempt.inner_messages = attempt.inner_messages or {}
@@ -109,16 +112,12 @@ class Relay:
         data = json.decode(sent.data) if sent.type == "values" else sent.data
         self._frame.put(sent.part(_CLASSES[sent.type], data))
 
-    def _author(self, sent: _Sent) -> Attempt:
-        if sent.task == self._attempt.id:
+    def _author(self, sent: _Sent, message: str) -> Attempt:
+        if len(sent.namespace) == len(self._frame.namespace):
             return self._attempt
-        if sent.task not in self._speakers:
-            finished = (self._attempt.inner_messages or {}).get(_decode_chunk(sent.data).message_id)
-            is_same = isinstance(finished, _Speaker) and finished.latest.task == sent.task
-            self._speakers[sent.task] = (
-                finished if isinstance(finished, _Speaker) and is_same else _Speaker(self._attempt)
-            )
-        speaker = self._speakers[sent.task]
+        speaker = (self._attempt.inner_messages or {}).get(message)
+        if not isinstance(speaker, _Speaker) or speaker.latest.task != sent.task:
+            speaker = self._speakers.setdefault(sent.task, _Speaker(self._attempt))
         speaker.latest = sent
         return speaker
 
@@ -153,9 +152,10 @@ class Relay:
         if isinstance(end, Stopped):
             self._speakers.clear()  # the messages of a task that waits do stand
             frame.run.reason = frame.run.reason or end.reason
-            raise attempt.suspend(ResumeError(end.refusal) if end.refusal else None)
+            raise attempt.suspend(ResumeError(from_column(end.refusal)) if end.refusal else None)
         error = unpack_error(end.error, frame.packer)
-        if end.where is not None:
-            attempt.blame = {id(error): (error, end.where)}
-        attempt.occurrences, attempt.calls = end.occurrences, set(self._calls)
+        where, attempt.occurrences = Unpacker(frame.packer).unpack([end.where, end.occurrences])
+        attempt.calls = set(self._calls)
+        if where is not None:
+            attempt.blame = {id(error): (error, parts.Part(None, *where))}
         raise error
