@@ -195,6 +195,7 @@ class TemporalServer:
     def start(self):
         options = f"--headless --ip 127.0.0.1 --port {self.port} --db-filename temporal.db"
         options += " --sqlite-pragma journal_mode=wal --sqlite-pragma synchronous=off"
+        options += " --dynamic-config-value frontend.enableCancelWorkerPollsOnShutdown=true"
         log = self.folder / "log"
         with log.open("wb") as output:
             self.process = subprocess.Popen(

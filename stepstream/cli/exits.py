@@ -16,7 +16,16 @@ from stepstream.errors import StepstreamError
 
 STORE_VARIABLE = "STEPSTREAM_STORE"
 
-_PLUMBING = {"stepstream", "click", "anyio", "trio", "asyncio", "importlib", "contextlib"}
+_PLUMBING = {
+    "stepstream",
+    "click",
+    "anyio",
+    "trio",
+    "asyncio",
+    "importlib",
+    "contextlib",
+    "concurrent",
+}
 
 
 class Exit(IntEnum):

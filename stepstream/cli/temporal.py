@@ -23,7 +23,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "--profile": ("A profile in Temporal's config file.", {}),
     "--config-file": ("Temporal's config file.", _FILE),
     "--lost-after": (
-        "How long a worker may be silent before it loses its runs.  [default: 15]",
+        "How long a worker may be silent before it loses its runs.  [default: 10]",
         {"metavar": "SECONDS", "type": click.FloatRange(1, 86400)},
     ),
 }

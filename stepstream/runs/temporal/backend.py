@@ -15,9 +15,9 @@ from stepstream.runs.temporal.checks import check_start
 from stepstream.runs.temporal.connection import Temporal
 from stepstream.runs.temporal.stores import check_shared, store_id
 
-_FIRST_CHECK_SECONDS = 1.0
+_SHORTEST_GAP_SECONDS = 1.0
 _LONGEST_GAP_SECONDS = 30.0
-_CHECKS_PER_SWEEP = 50
+_CHECKS_PER_SWEEP = 20
 
 
 class TemporalBackend:
@@ -29,8 +29,8 @@ class TemporalBackend:
         self._temporal = temporal
         self._runner: Runner
         self._store_id: str | None = None
-        self._due: dict[str, float] = {}
-        """When each unfinished run's workflow is next checked."""
+        self._checked: dict[str, float] = {}
+        """When each unfinished run was last known to need nothing."""
 
     async def open(self, runner: Runner) -> None:
         self._runner, self._store_id = runner, None
@@ -56,13 +56,17 @@ class TemporalBackend:
         ended = [row for row in ours if row.cancel and await runner.end(row, Outcome("cancelled"))]
         for thread in {row.thread for row in ended}:
             await calls.wake_next(self._temporal, runner.store, thread)
-        self._due = {
-            row.id: self._due.get(row.id, row.created + _FIRST_CHECK_SECONDS) for row in ours
-        }
-        due = [row for row in ours if not row.cancel and self._due[row.id] <= now]
-        for row in sorted(due, key=lambda row: self._due[row.id])[:_CHECKS_PER_SWEEP]:
+        self._checked = {row.id: self._checked.get(row.id, row.created) for row in ours}
+        due = [row for row in ours if not row.cancel and self._due(row) <= now]
+        for row in sorted(due, key=self._due)[:_CHECKS_PER_SWEEP]:
+            self._checked[row.id] = now
             await self._check(row, age=now - row.created)
-            self._due[row.id] = now + min(now - row.created, _LONGEST_GAP_SECONDS)
+
+    def _due(self, row: RunRow) -> float:
+        """A run that has not started is checked soon, and then less and less often."""
+        checked = self._checked[row.id]
+        gap = _LONGEST_GAP_SECONDS if row.status == "running" else 2 * (checked - row.created)
+        return checked + min(max(gap, _SHORTEST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
 
     async def _check(self, row: RunRow, age: float) -> None:
         match await calls.status_of(self._temporal, row):

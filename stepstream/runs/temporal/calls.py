@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
@@ -15,7 +16,14 @@ from stepstream.runs.rows import RunRow
 from stepstream.runs.temporal.connection import Temporal
 from stepstream.runs.temporal.workflow import RunWorkflow, Ticket, workflow_id
 
-_LONGEST_WORKFLOW_TASK = 10.0
+# Such a task takes milliseconds, and one that went to a worker as it stopped is lost for this long.
+_WORKFLOW_TASK_TIMEOUT = timedelta(seconds=4)
+
+
+async def check_namespace(temporal: Temporal) -> None:
+    """Connecting does not show that the namespace exists, or that our key may use it."""
+    request = DescribeNamespaceRequest(namespace=temporal.namespace)
+    await temporal.call(lambda client: client.workflow_service.describe_namespace(request))
 
 
 async def start(temporal: Temporal, store_id: str, row: RunRow) -> None:
@@ -27,7 +35,7 @@ async def start(temporal: Temporal, store_id: str, row: RunRow) -> None:
             id=workflow_id(row),
             task_queue=temporal.task_queue,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-            task_timeout=timedelta(seconds=min(temporal.lost_after, _LONGEST_WORKFLOW_TASK)),
+            task_timeout=_WORKFLOW_TASK_TIMEOUT,
         )
     )
 

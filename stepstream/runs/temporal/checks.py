@@ -23,12 +23,12 @@ async def check_start(plan: Plan, store: Store, row: RunRow, given: Given) -> No
         answers = {id: Json(answer) for id, answer in given.resume.items()}
         memory = await store.read(partial(_questions, row.thread))
         check_answers(answers, memory, packer_of(plan), row.thread)
-    elif given.input is not None and not row.asked.abandon:
-        if await store.read(partial(_is_waiting, row.thread)):
-            raise ResumeError(
-                f"Thread {row.thread!r} is waiting for an answer. Resume it with one, "
-                "or pass abandon to drop the question and start afresh."
-            )
+    minds_questions = given.input is not None and not row.asked.abandon
+    if minds_questions and await store.read(partial(_is_waiting, row.thread)):
+        raise ResumeError(
+            f"Thread {row.thread!r} is waiting for an answer. Resume it with one, "
+            "or pass abandon to drop the question and start afresh."
+        )
 
 
 def _is_waiting(thread: str, sql: Transaction) -> bool:

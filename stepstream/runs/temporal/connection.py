@@ -57,7 +57,7 @@ class Temporal:
         tls_server_name: str | None = None,
         profile: str | None = None,
         config_file: Path | None = None,
-        lost_after: float = 15.0,
+        lost_after: float = 10.0,
         timeout: float = 3.0,
     ) -> None:
         for name, seconds in (("lost_after", lost_after), ("timeout", timeout)):

@@ -17,7 +17,7 @@ from stepstream.runs.keeper import log
 
 T = TypeVar("T")
 
-BEATS_PER_TIMEOUT = 5
+BEATS_PER_TIMEOUT = 3
 
 
 async def with_heartbeat(loop: Loop, work: Callable[[], Awaitable[T]]) -> T:
@@ -32,7 +32,7 @@ async def with_heartbeat(loop: Loop, work: Callable[[], Awaitable[T]]) -> T:
     while not outcome.done():
         with suppress(asyncio.CancelledError):
             await asyncio.wait([outcome], timeout=interval)
-        if not outcome.done() and not activity.is_cancelled():
+        if not outcome.done() and not _is_given_up():
             activity.heartbeat()
     if (error := outcome.exception()) is None:
         return outcome.result()
@@ -43,6 +43,12 @@ async def with_heartbeat(loop: Loop, work: Callable[[], Awaitable[T]]) -> T:
         exc_info=None if isinstance(error, StoreError) else error,
     )
     raise ApplicationError("The error's text is in the worker's log.", type=type(error).__name__)
+
+
+def _is_given_up() -> bool:
+    """A worker that shuts down cancels its activities too, but those still count."""
+    why = activity.cancellation_details()
+    return why is not None and (why.not_found or why.timed_out)
 
 
 def _start(loop: Loop, work: Callable[[], Awaitable[T]]) -> Future[T]:

@@ -23,6 +23,7 @@ from stepstream.errors import GraphError, StoreError, did_you_mean
 from stepstream.runs import rows
 from stepstream.runs.errors import WorkerError
 from stepstream.runs.keeper import log
+from stepstream.runs.rows import RunRow
 from stepstream.runs.runner import Job, RunContext, Runner
 from stepstream.runs.temporal import calls
 from stepstream.runs.temporal.connection import Temporal, temporal_loop
@@ -127,6 +128,7 @@ class _Shift:
         self.polling: Future[None]
 
     async def begin(self, queues: Iterable[str]) -> None:
+        await calls.check_namespace(self._temporal)
         pollers = await self._temporal.call(partial(self._pollers, queues))
         self.polling = temporal_loop.submit(self._poll(pollers))
         self._heeding = Background(self._runner.loop, self._heed_cancels, lambda _: None, Context())
@@ -201,30 +203,40 @@ class _Shift:
                 *(ticket.run, self._runner.store.lane.database.name),
             )
             return Verdict.OTHER_STORE
-        verdict = await with_heartbeat(self._runner.loop, partial(self._continue, ticket.run))
-        if verdict is Verdict.HANDED_OVER:
-            # Until Temporal notices that our polls are gone, it may give the run to one of them.
-            with suppress(asyncio.CancelledError):  # which is how temporalio tells of the shutdown
-                await asyncio.sleep(_LEAVING_SECONDS)
-        return verdict
+        return await with_heartbeat(self._runner.loop, partial(self._continue, ticket.run))
 
     async def _continue(self, run: str) -> Verdict:
-        runner = self._runner
-        if (row := await runner.store.read(partial(rows.find, run=run))) is None:
+        from anyio import sleep
+
+        store = self._runner.store
+        if (row := await store.read(partial(rows.find, run=run))) is None:
             return Verdict.ENDED  # it was refused after all, or its thread was deleted
+        verdict = await self._attempt(row)
+        if verdict is Verdict.HANDED_OVER:
+            # Until Temporal notices that our polls are gone, it may give the run to one of them.
+            await sleep(_LEAVING_SECONDS)
+        if verdict in (Verdict.ENDED, Verdict.HANDED_OVER):
+            # After a hand-over that is this run, in case Temporal no longer awaits our verdict.
+            await calls.wake_next(self._temporal, store, row.thread)
+        return verdict
+
+    async def _attempt(self, row: RunRow) -> Verdict:
+        runner = self._runner
         if self._is_ending:
             return Verdict.HANDED_OVER
-        if run in runner.jobs:
-            return Verdict.BUSY  # Temporal gave up on an attempt that is still going
+        if row.id in runner.jobs:
+            return Verdict.HELD
         if row.ended is None and row.graph not in runner.graphs:
-            if not await runner.fail(row, self._lacks(row.graph)):
-                return Verdict.BUSY
-        elif not await (job := Job(runner, row, waits=False)).run():
-            if job.held_up is not None:
-                return Verdict.BEHIND if job.held_up.ahead else Verdict.BUSY
-            return Verdict.HANDED_OVER if self._is_ending else Verdict.BUSY
-        await calls.wake_next(self._temporal, runner.store, row.thread)
-        return Verdict.ENDED
+            return Verdict.ENDED if await runner.fail(row, self._lacks(row.graph)) else Verdict.HELD
+        runner.board.forget(row.id)  # what is left of an earlier run with the same idempotency key
+        job = Job(runner, row, waits=False)
+        if await job.run():
+            return Verdict.ENDED
+        if job.held_up is None and self._is_ending:
+            return Verdict.HANDED_OVER
+        if job.held_up is not None and job.held_up.ahead is not None:
+            return Verdict.BEHIND
+        return Verdict.HELD if row.status == "running" else Verdict.BUSY
 
     def _lacks(self, graph: str) -> WorkerError:
         return WorkerError(

@@ -36,13 +36,15 @@ class Verdict(StrEnum):
     ENDED = "ended"
     HANDED_OVER = "handed over"
     BEHIND = "behind another run"
+    HELD = "held by an earlier attempt"
     BUSY = "thread in use"
     OTHER_STORE = "other store"
 
 
 # The first and the longest wait, in seconds. A run that is behind another is woken when that ends,
-# so its timer is only a net. Nobody says when a claim is let go or lapses, so that is polled.
-_WAITS = {Verdict.BEHIND: (5.0, 60.0), Verdict.BUSY: (0.25, 4.0)}
+# so its timer is only a net. Nobody says when a claim lapses, so that is polled, though slowly:
+# after an outage of Temporal, every run that went on meanwhile is held.
+_WAITS = {Verdict.BEHIND: (5.0, 60.0), Verdict.HELD: (3.0, 15.0), Verdict.BUSY: (0.25, 4.0)}
 
 
 def workflow_id(row: RunRow) -> str:

@@ -1,0 +1,159 @@
+"""Two servers, four workers, PostgreSQL and Temporal, on default settings, under faults."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import anyio
+import httpx
+import pytest
+
+from stepstream import open_store
+from tests.runs.kit import data, messages
+from tests.servers import postgres_url as postgres_url
+
+from . import graphs
+
+RUNS = 200
+ENDINGS = ["completed", "completed", "completed", "failed", "waiting"] * 10
+
+
+class Process:
+    def __init__(self, log, *arguments):
+        self.log = log
+        with log.open("w") as output:
+            command = [sys.executable, "-m", "stepstream.cli", *arguments]
+            self.popen = subprocess.Popen(command, cwd=log.parent, stdout=output, stderr=output)
+        self.pid, self.send = self.popen.pid, self.popen.send_signal
+
+    async def says(self, pattern):
+        while not (found := re.search(pattern, self.log.read_text())):
+            assert self.popen.poll() is None, self.log.read_text()
+            await anyio.sleep(0.05)
+        return found[1]
+
+
+@pytest.fixture
+def spawn(tmp_path, postgres_url, temporal):
+    processes = []
+
+    def start(command, *options):
+        options += ("--store", postgres_url, "--temporal", temporal.address)
+        options += ("--task-queue", temporal.task_queue, f"{graphs.__file__}:ticker")
+        processes.append(Process(tmp_path / f"{command}-{len(processes)}.log", command, *options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.popen.kill()
+        process.popen.wait()
+
+
+def client_of(url):
+    # With no certificates to load, since one pool for every stream would be quadratic.
+    return httpx.AsyncClient(base_url=url, verify=False, trust_env=False, timeout=None)
+
+
+class Reader:
+    """Follows one run, and rejoins on the next server when it loses its own."""
+
+    def __init__(self, run, thread, ending):
+        self.run, self.thread, self.ending, self.parts = run, thread, ending, []
+
+    @property
+    def ticks(self):
+        updates = data(self.parts, "updates")
+        return [number for each in updates if "tick" in each for number in each["tick"]["ticks"]]
+
+    @property
+    def worker(self):
+        return next(reversed(data(self.parts, "custom")), None)
+
+    async def follow(self, urls):
+        for url in urls:
+            last = {"last-event-id": str(self.parts[-1]["seq"])} if self.parts else {}
+            with suppress(httpx.TransportError):
+                async with (
+                    client_of(url) as client,
+                    client.stream("GET", f"/runs/{self.run}/stream", headers=last) as response,
+                ):
+                    async for line in response.aiter_lines():
+                        if line.startswith("data: "):
+                            self.parts.append(json.loads(line.removeprefix("data: ")))
+                    return
+
+    def check(self, state):
+        numbers = list(range(len(self.ticks)))
+        assert [part["seq"] for part in self.parts] == list(range(len(self.parts)))
+        assert messages(self.parts)[0] == list(map(str, numbers))
+        assert self.ticks == state.ticks == numbers
+        last = {"completed": "updates", "failed": "error", "waiting": "interrupt"}[self.ending]
+        assert self.parts[-1]["type"] == last
+
+
+async def post(url, readers):
+    async with client_of(url) as client:
+        for ending in ENDINGS:
+            body = {"input": {"ending": ending}, "modes": ["updates", "messages", "custom"]}
+            response = await client.post("/graphs/ticker/runs", json=body)
+            readers.append(Reader(**response.raise_for_status().json(), ending=ending))
+
+
+async def until_all_are_on(readers, *workers, within):
+    pids = {worker.pid for worker in workers}
+    with anyio.fail_after(within):
+        while not all(reader.worker in pids for reader in readers):
+            await anyio.sleep(0.2)
+
+
+@pytest.mark.timeout(240)
+async def test_200_runs_outlive_workers_a_server_and_temporal(
+    spawn, temporal_server, postgres_url, tmp_path
+):
+    servers = [spawn("serve", "--port", "0") for _ in range(2)]
+    workers = [spawn("worker", "--concurrency", str(RUNS)) for _ in range(4)]
+    *killed, frozen, survivor = workers
+    urls = [await server.says(r"at (http://\S+)\n") for server in servers]
+    for worker in workers:
+        await worker.says("(Working)")
+    readers, hold = [], tmp_path / "hold"
+    hold.touch()  # the runs step only around the faults, which spares the processors
+    async with anyio.create_task_group() as group:
+        for number in range(RUNS // len(ENDINGS)):
+            group.start_soon(post, urls[number % 2], readers)
+
+    async with anyio.create_task_group() as group:
+        for number, reader in enumerate(readers):
+            group.start_soon(reader.follow, urls[number % 2 :])
+        await until_all_are_on(readers, *workers, within=60)
+        assert {reader.worker for reader in readers} == {worker.pid for worker in workers}
+
+        hold.unlink()
+        while not any(reader.ticks for reader in readers):
+            await anyio.sleep(0.05)
+        for victim in (*killed, servers[0]):
+            victim.send(signal.SIGKILL)
+        frozen.send(signal.SIGSTOP)
+        hold.touch()
+        await until_all_are_on(readers, survivor, within=30)
+
+        temporal_server.kill()
+        await anyio.to_thread.run_sync(temporal_server.start)
+
+        survivor.send(signal.SIGTERM)
+        hold.unlink()
+        frozen.send(signal.SIGCONT)  # to finish steps of runs that are no longer its own
+        await until_all_are_on(readers, frozen, within=60)
+        (tmp_path / "stop").touch()
+
+    assert survivor.popen.wait() == 0
+    async with open_store(postgres_url) as store, client_of(urls[1]) as client:
+        for reader in readers:
+            assert (await client.get(f"/runs/{reader.run}")).json()["status"] == reader.ending
+            reader.check((await graphs.ticker.with_store(store).get_state(reader.thread)).state)
+    # Only a lost worker's step is done again. Neither Temporal's restart nor SIGTERM costs one.
+    for reader in readers:
+        assert len(messages(reader.parts)[1]) <= (data(reader.parts, "custom")[0] != survivor.pid)
