@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import Context, copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from stepstream.errors import StepstreamError
@@ -82,12 +83,43 @@ def _yield_to_asyncio() -> Generator[None, None, None]:
     yield
 
 
+class _Flag:
+    """`asyncio.Event` for hot paths: no deque, no search for the loop, and no coroutine."""
+
+    __slots__ = ("_is_set", "_new_future", "_waiters")
+
+    def __init__(self, new_future: "Callable[[], asyncio.Future[None]]") -> None:
+        self._new_future = new_future
+        self._is_set = False
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        self._is_set = True
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        self._waiters.clear()
+
+    def wait(self) -> Awaitable[None]:
+        waiter = self._new_future()
+        if self._is_set:
+            waiter.set_result(None)
+            return waiter
+        while self._waiters and self._waiters[-1].done():  # waits that were cancelled
+            self._waiters.pop()
+        self._waiters.append(waiter)
+        return waiter
+
+
 class AsyncioLoop(Loop):
     __slots__ = ()
 
     def __init__(self, module: Any, loop: "asyncio.AbstractEventLoop") -> None:
         self.token = loop
-        self.event = module.Event
+        self.event = partial(_Flag, loop.create_future)
         self.checkpoint = _yield_to_asyncio
         self.cancelled = module.CancelledError
 

@@ -194,7 +194,8 @@ def new_thread_id() -> str:
 
 def check_thread(thread: object) -> str:
     if type(thread) is not str:
-        raise GraphError(f"A thread id must be text, not {type(thread).__name__}. Pass str(id).")
+        way_out = "the id itself, not a config" if isinstance(thread, dict) else "str(id)"
+        raise GraphError(f"A thread id must be text, not {type(thread).__name__}. Pass {way_out}.")
     return thread
 
 

@@ -10,7 +10,7 @@ from stepstream.base.threads import Pace, to_thread
 from stepstream.channels.hints import Scope, reachable_classes
 from stepstream.engine.attempt import Attempt
 from stepstream.engine.plan import Call, Node, Plan
-from stepstream.engine.runtime import Runtime
+from stepstream.engine.runtime import Runtime, ThreadRuntime
 from stepstream.engine.signatures import command_targets, is_async, read_signature
 from stepstream.engine.subgraph import run_as_node
 from stepstream.errors import GraphError
@@ -71,9 +71,7 @@ def _as_call(function: Callable[..., Any], takes_runtime: bool) -> Call:
     if not is_async(function):
         pace = Pace()
         if takes_runtime:
-            return lambda state, attempt: _in_thread(
-                attempt, pace, function, state, Runtime(attempt)
-            )
+            return partial(_in_thread_with_runtime, pace, function)
         return lambda state, attempt: _in_thread(attempt, pace, function, state)
     if takes_runtime:
         return lambda state, attempt: function(state, Runtime(attempt))
@@ -91,6 +89,14 @@ async def _in_thread(
             run.empty_inbox()
     is_wrapper = type(returned) is not dict and inspect.isawaitable(returned)
     return await returned if is_wrapper else returned  # as a lambda around an async function gives
+
+
+async def _in_thread_with_runtime(
+    pace: Pace, function: Callable[..., Any], state: Any, attempt: Attempt
+) -> Any:
+    returned = await _in_thread(attempt, pace, function, state, runtime := ThreadRuntime(attempt))
+    runtime.check_awaited()
+    return returned
 
 
 async def _recover(

@@ -25,6 +25,9 @@ class AddMessages(Reducer):
     types: tuple[type, ...] = (Remove,)
     reads_json = True
 
+    ready: frozenset[type] = frozenset({Message, Remove})
+    """The classes of the items that need no converting."""
+
     def __init__(self, most: int | None = None) -> None:
         self._most = most
 
@@ -32,7 +35,7 @@ class AddMessages(Reducer):
         return type(self)(most)
 
     def prepare(self, write: Any) -> list[Any]:
-        if isinstance(write, list) and set(map(type, write)) <= {Message, Remove}:
+        if isinstance(write, list) and set(map(type, write)) <= self.ready:
             return write
         return [item if type(item) is Remove else self.convert(item) for item in one_or_many(write)]
 

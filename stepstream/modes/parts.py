@@ -1,6 +1,16 @@
 """The parts that a stream yields. `match` narrows one by its class, or by its `type`."""
 
-from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar, get_args
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NoReturn,
+    TypeAlias,
+    TypeVar,
+    get_args,
+)
 
 from msgspec import Struct
 
@@ -64,6 +74,15 @@ class Failure(Struct, frozen=True):
         while kind.__module__.startswith(_PRIVATE_PACKAGES):  # name the public class
             kind = kind.__bases__[0]
         return cls(kind.__name__, message_of(error), node)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            # A loop that takes every part for a token would otherwise hide why the run failed.
+            raise AttributeError(
+                f"This is an error part, whose data has no {name!r}: check part.type. "
+                f"The run failed with {self.kind}: {self.message}"
+            )
 
 
 class Part(Struct, Generic[DataT], frozen=True, tag_field="type"):

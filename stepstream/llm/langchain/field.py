@@ -32,6 +32,8 @@ def _family(cls: type[Any]) -> Iterator[type]:
 class AddLangChainMessages(AddMessages):
     """Appends a message, replaces the one that has its id, or takes a `RemoveMessage`."""
 
+    ready = frozenset({Remove})
+
     @property
     def types(self) -> tuple[type, ...]:  # type: ignore[override]
         return (Remove, *stored_types())
