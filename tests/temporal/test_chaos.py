@@ -1,6 +1,7 @@
 """Two servers, four workers, PostgreSQL and Temporal, on default settings, under faults."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -98,7 +99,11 @@ async def post(url, readers):
     async with client_of(url) as client:
         for ending in ENDINGS:
             body = {"input": {"ending": ending}, "modes": ["updates", "messages", "custom"]}
-            response = await client.post("/graphs/ticker/runs", json=body)
+            key = {"idempotency-key": os.urandom(6).hex()}
+            for _ in range(5):  # on a busy machine Temporal can be too slow for the server
+                response = await client.post("/graphs/ticker/runs", json=body, headers=key)
+                if response.status_code != 503:
+                    break
             readers.append(Reader(**response.raise_for_status().json(), ending=ending))
 
 

@@ -72,13 +72,14 @@ def test_arguments_come_before_variables_and_those_before_the_file(tmp_path, mon
     assert repr(given) == "<Temporal 127.0.0.1:2 given/r>"
 
 
-async def test_an_api_key_turns_tls_on(temporal, monkeypatch):
-    monkeypatch.setenv("TEMPORAL_API_KEY", KEY)
-
+async def test_tls_is_on_when_asked_for_or_with_an_api_key(temporal, monkeypatch):
     def check(client):
         return client.service_client.check_health()
 
     with pytest.raises(UnavailableError):  # this server speaks no TLS
+        await Temporal(temporal.address, tls=True, timeout=30).call(check)
+    monkeypatch.setenv("TEMPORAL_API_KEY", KEY)
+    with pytest.raises(UnavailableError):
         await Temporal(temporal.address, timeout=30).call(check)
     assert await Temporal(temporal.address, tls=False, timeout=30).call(check)
 
