@@ -6,8 +6,9 @@ from stepstream.checkpoint import tables, upkeep
 from stepstream.checkpoint.claims import busy
 from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.digests import follows
-from stepstream.checkpoint.head import Head, damaged
+from stepstream.checkpoint.head import damaged
 from stepstream.checkpoint.records import Record
+from stepstream.checkpoint.snapshots import unseal
 from stepstream.checkpoint.tables import ThreadRow
 from stepstream.errors import StepstreamError, StoreError
 
@@ -132,7 +133,7 @@ class Applier:
 
     def _rebase(self, base: Record, row: ThreadRow | None) -> StepstreamError | None:
         """Put `base` in the place of what this store has of the thread."""
-        head, stated = Head.unseal(base.body), (base.position, base.digest, base.status)
+        head, stated = unseal(base.body), (base.position, base.digest, base.status)
         if head is None or (head.position, head.digest, head.status) != stated:
             return damaged(base.thread, base.position)
         row = self._append(base, row)

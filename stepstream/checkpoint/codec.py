@@ -221,12 +221,16 @@ class Unpacker:
         self._lookup = packer.lookup
         self._lenient = lenient
         self._fields: dict[Shape, dict[str, Callable[[], Any] | None] | None] = {}
+        self.known: dict[int, tuple[Any, Any]] = {}
+        """By id, some packed containers with their values, so that a shared one stays shared."""
         self.exact = True
         """False once a model has needed a default: what was unpacked is not what is stored."""
 
     def unpack(self, packed: Any) -> Any:
-        """The plain value of `packed`. It shares no list or dict with it."""
+        """The plain value of `packed`, or its `known` one."""
         kind = type(packed)
+        if self.known and id(packed) in self.known:
+            return self.known[id(packed)][1]
         if kind is list:
             if all_atoms(map(type, packed)):
                 return packed.copy()

@@ -4,7 +4,6 @@ This needs none of the user's code, and does no I/O.
 """
 
 from collections.abc import Iterable
-from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -104,22 +103,7 @@ class Head(Struct, array_like=True):
     root: Scope = field(default_factory=Scope)
     memory: Memory = field(default_factory=Memory)
 
-    def seal(self) -> bytes:
-        """This head as a snapshot, which carries its own checksum."""
-        payload = msgpack.encode(self)
-        return blake2b(payload, digest_size=8).digest() + payload
 
-    @staticmethod
-    def unseal(snapshot: bytes) -> "Head | None":
-        """The head in `snapshot`, or None if that is damaged."""
-        if not isinstance(snapshot, bytes):
-            return None
-        payload = memoryview(snapshot)[8:]
-        is_whole = blake2b(payload, digest_size=8).digest() == snapshot[:8]
-        return _decode_head(payload) if is_whole else None
-
-
-_decode_head = msgpack.Decoder(Head).decode
 _decode_barrier = msgpack.Decoder(Barrier).decode
 _decode_finished = msgpack.Decoder(Finished).decode
 

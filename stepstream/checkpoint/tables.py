@@ -10,6 +10,7 @@ from stepstream.base.control import Status
 from stepstream.checkpoint.database import Row, Transaction
 from stepstream.checkpoint.head import Fold, Head, damaged
 from stepstream.checkpoint.records import Kind, Record
+from stepstream.checkpoint.snapshots import seal, unseal
 from stepstream.errors import ResumeError, StoreError
 
 LOG_COLUMNS = Record.__struct_fields__
@@ -154,13 +155,13 @@ def nearest_head(sql: Transaction, row: ThreadRow, at: int) -> Head:
         at,
     ):
         [(position, body)] = found
-        if (head := Head.unseal(body)) is not None and head.position == position:
+        if (head := unseal(body)) is not None and head.position == position:
             return head
         at = position - 1  # a snapshot is only a cache
     if not row.floor:
         return Head()
     for base in records_of(sql, row, row.floor - 1, row.floor):
-        if (head := Head.unseal(base.body)) is not None:
+        if (head := unseal(base.body)) is not None:
             return head
     raise damaged(row.thread, row.floor)
 
@@ -198,7 +199,7 @@ def _snapshot(sql: Transaction, row: ThreadRow) -> None:
     """
     span, row.backlog = row.backlog, 0
     try:
-        body = load_head(sql, row).seal()
+        body = seal(load_head(sql, row))
     except StoreError:
         return  # whoever loads the thread is told of the damage
     for position, last_span, size in sql.run(

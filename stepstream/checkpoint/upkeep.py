@@ -7,6 +7,7 @@ from collections.abc import Collection
 from stepstream.checkpoint import tables
 from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.records import CHECKPOINT_KINDS
+from stepstream.checkpoint.snapshots import seal
 from stepstream.checkpoint.tables import ThreadRow, to_column
 from stepstream.errors import ThreadConflictError
 
@@ -56,7 +57,7 @@ def prune(sql: Transaction, row: ThreadRow, position: int, now: float) -> None:
     # In place: a follower must meet the base before the records after it, which keep their order.
     sql.run(
         "UPDATE stepstream_log SET kind = 'base', body = ? WHERE origin = ? AND position = ?",
-        *(head.seal(), row.origin, position),
+        *(seal(head), row.origin, position),
     )
     drop_before(sql, row, position)
     tables.save(sql, [], [row])

@@ -64,6 +64,8 @@ class Restorer:
         for name, field in plan.schema.fields.items():
             if name in scope.values and name not in replaced:
                 values[name] = self._unpack(scope.values[name], f"a value in field {name!r}")
+                if self._is_frozen and type(packed := scope.values[name]) in (list, dict):
+                    self._unpacker.known[id(packed)] = (packed, values[name])
                 if misfit := field.misfit(values[name]):
                     raise self._error(
                         f"has a value in field {name!r} that no longer fits: {misfit}. "

@@ -7,7 +7,7 @@ import pytest
 
 from stepstream import Resume, open_store
 from stepstream.checkpoint import replicate
-from stepstream.checkpoint.head import Head
+from stepstream.checkpoint.snapshots import unseal
 from tests.stores.formats.make_1 import ESSAY, VALUES, edits, errand, notebook
 
 
@@ -48,7 +48,7 @@ async def test_every_op_is_folded(store):
 async def test_its_snapshot_is_read(store):
     # A snapshot that cannot be read is passed over, so the state alone would not show it.
     [(body,)] = await store.read(lambda sql: sql.run("SELECT body FROM stepstream_snapshots"))
-    assert Head.unseal(body).root.values["log"][0] == ESSAY
+    assert unseal(body).root.values["log"][0] == ESSAY
     result = await notebook(store).invoke({"log": ["now"]}, thread="snapshot")
     assert result.state.log == [ESSAY, "after", "now"]
 
