@@ -8,7 +8,7 @@ from contextvars import Context
 from typing import TypeVar
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from stepstream.base.background import Background
 from stepstream.base.loops import Loop
@@ -39,10 +39,14 @@ async def with_heartbeat(loop: Loop, work: Callable[[], Awaitable[T]]) -> T:
     log.error(
         "%s stopped, and will be tried again: %s",
         activity.info().workflow_id or activity.info().activity_id,
-        error,
+        error.__cause__ or error,
         exc_info=None if isinstance(error, StoreError) else error,
     )
-    raise ApplicationError("The error's text is in the worker's log.", type=type(error).__name__)
+    raise ApplicationError(
+        "The error's text is in the worker's log.",
+        type=type(error).__name__,
+        category=ApplicationErrorCategory.BENIGN,  # or temporalio would log it again, at length
+    )
 
 
 def _is_given_up() -> bool:
