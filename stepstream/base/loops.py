@@ -33,6 +33,10 @@ class Event(Protocol):
     def wait(self) -> Awaitable[Any]: ...
 
 
+class Sleeper(Protocol):
+    has_waited: bool
+
+
 class Loop(ABC):
     """A running event loop. Only `post` may be called from another thread."""
 
@@ -227,7 +231,7 @@ def detached_context() -> Context:
 @calls_users_code
 @types.coroutine
 def finish_in(
-    context: Context, coroutine: Coroutine[Any, Any, T], awaited: Any
+    context: Context, coroutine: Coroutine[Any, Any, T], awaited: Any, sleeper: Sleeper
 ) -> Generator[Any, Any, T]:
     """Drive `coroutine`, which has just yielded `awaited`, to its end inside `context`.
 
@@ -237,6 +241,7 @@ def finish_in(
         step: Callable[[Any], Any]
         try:
             step, value = coroutine.send, (yield awaited)
+            sleeper.has_waited = True
         except BaseException as error:
             step, value = coroutine.throw, error
         try:

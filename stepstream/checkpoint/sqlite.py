@@ -11,6 +11,8 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from msgspec import json
+
 from stepstream.base.threads import bridge
 from stepstream.checkpoint.database import Database, Row, Transaction
 from stepstream.checkpoint.records import FORMAT
@@ -24,7 +26,11 @@ T = TypeVar("T")
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"stps")
 _BUSY_SECONDS = 30.0
-_ROWS_PER_STATEMENT = 64
+_ROWS_PER_STATEMENT = 512
+_MANY_ROWS = 8
+_SHORT_WAL, _LONG_WAL = 100, 2000  # pages
+_WIDE_SECONDS = 1.0
+_TIME_COLUMNS = ("created", "updated")
 
 _TABLES = (
     "CREATE TABLE stepstream_settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID",
@@ -80,6 +86,8 @@ class SqliteDatabase(Database, Transaction):
         self._connection: sqlite3.Connection
         self._lock: sqlite3.Connection | None = None
         self._is_gone = False
+        self._wal_pages = _SHORT_WAL
+        self._wide_until = 0.0
 
     def start(self, serve: Callable[[], None], fail: Callable[[BaseException], None]) -> None:
         # From the bridge, whatever loop the caller is on: aiosqlite needs asyncio, and its thread
@@ -146,9 +154,16 @@ class SqliteDatabase(Database, Transaction):
                 time.sleep(0.01)
         self.run("PRAGMA synchronous = FULL")
         self.run("PRAGMA secure_delete = ON")
-        # A short WAL is soon overwritten in place, and syncing that is cheaper than an append.
-        self.run("PRAGMA wal_autocheckpoint = 100")
-        self.run(f"PRAGMA journal_size_limit = {512 * 1024}")
+        self._size_wal(_SHORT_WAL)
+
+    def _size_wal(self, pages: int) -> None:
+        """A short WAL is soon overwritten in place, which is cheaper to sync than an append.
+
+        But wide commits would fill it each time, and write every page twice. They get a long one.
+        """
+        self.run(f"PRAGMA wal_autocheckpoint = {pages}")
+        self.run(f"PRAGMA journal_size_limit = {pages * 5 * 1024}")
+        self._wal_pages = pages
 
     def _is_empty(self) -> bool:
         """Whether the database has no tables yet. Refuses one that is not ours to read."""
@@ -220,6 +235,11 @@ class SqliteDatabase(Database, Transaction):
     def insert(
         self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str = ""
     ) -> None:
+        now = time.monotonic()
+        if len(rows) >= 4 * _MANY_ROWS:
+            self._wide_until = now + _WIDE_SECONDS
+        if (pages := _LONG_WAL if now < self._wide_until else _SHORT_WAL) != self._wal_pages:
+            self._size_wal(pages)
         # Many rows to a statement, because each statement has to win the GIL back from the loop.
         for start in range(0, len(rows), _ROWS_PER_STATEMENT):
             chunk = rows[start : start + _ROWS_PER_STATEMENT]
@@ -227,11 +247,15 @@ class SqliteDatabase(Database, Transaction):
             self._connection.execute(statement, list(chain.from_iterable(chunk)))
 
     def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
-        marks = ",".join("?" * len(threads))
-        selected = ",".join(columns)
-        return self.run(
-            f"SELECT {selected} FROM stepstream_threads WHERE thread IN ({marks})", *threads
+        found = f"FROM stepstream_threads WHERE thread IN ({','.join('?' * len(threads))})"
+        if len(threads) < _MANY_ROWS:
+            return self.run(f"SELECT {','.join(columns)} {found}", *threads)
+        # As one row, because each row has to win the GIL back. `quote` keeps a float's digits.
+        cells = (f"json(quote({name}))" if name in _TIME_COLUMNS else name for name in columns)
+        [(text,)] = self.run(
+            f"SELECT json_group_array(json_array({','.join(cells)})) {found}", *threads
         )
+        return json.decode(text, type=list[list[Any]])
 
     def feed(
         self, columns: Sequence[str], after: str | None, rows: int, size: int

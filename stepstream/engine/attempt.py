@@ -33,6 +33,8 @@ class Attempt:
     is_suspended = False
     """An interrupt counts even if the node's code caught it."""
     wants_pause = False
+    has_waited = False
+    """Whether other tasks have had a turn since this one last found its run's time used up."""
     calls: frozenset[int] | set[int] = frozenset()
     """The numbers of the graphs that the node has called."""
     host: int | None = None

@@ -86,7 +86,9 @@ class Runtime(Generic[ContextT]):
         attempt = self._attempt
         frame = attempt.frame
         if monotonic() > frame.run.due:
-            await frame.run.breathe()
+            if not attempt.has_waited or frame.run.is_stopping:
+                await frame.run.breathe()
+            attempt.has_waited = False
         if mode is None and not attempt.is_over:
             mode = "messages" if type(data) is MessageChunk else "custom"
         else:

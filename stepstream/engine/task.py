@@ -64,7 +64,7 @@ async def run_task(
             else:
                 if on_block is not None:
                     on_block()
-                returned = await finish_in(context, coroutine, awaited)
+                returned = await finish_in(context, coroutine, awaited, attempt)
             attempt.is_over = True
             if attempt.tasks:
                 await attempt.stop_tasks()

@@ -2,12 +2,13 @@
 
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from weakref import WeakValueDictionary
 
+import anyio
 from msgspec import Struct
 
 from stepstream.base.background import Background
@@ -18,6 +19,8 @@ from stepstream.errors import StoreError
 from stepstream.runs.entries import Entry
 
 _RECENT_GROUPS = 8
+_MANY_RUNS = 64
+_GATHER_SECONDS = 0.01
 _POLL_SECONDS = 0.025
 _RUNS_PER_QUERY = 500
 _GONE = (sys.maxsize, True)  # the end of a removed run: readers look for more, and find no run
@@ -35,9 +38,20 @@ class Group(Struct, frozen=True, gc=False):
 class Tail:
     """What is known here of the end of one journal."""
 
-    __slots__ = ("__weakref__", "_changed", "_loop", "has_ended", "is_local", "number", "recent")
+    __slots__ = (
+        "__weakref__",
+        "_changed",
+        "_loop",
+        "has_ended",
+        "is_local",
+        "number",
+        "pace",
+        "recent",
+    )
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, pace: Callable[[Callable[[], None]], None]) -> None:
+        self.pace = pace
+        """Calls a function that stores tokens: at once, or with those of other runs."""
         self._loop = loop
         self._changed: Event | None = None
         self.recent: deque[Group] = deque(maxlen=_RECENT_GROUPS)
@@ -80,22 +94,40 @@ class Board:
         self._loop = loop
         self._tails: WeakValueDictionary[str, Tail] = WeakValueDictionary()
         self._poller: Background | None = None
+        self._due: list[Callable[[], None]] = []
 
     def tail(self, run: str) -> Tail:
         if (tail := self._tails.get(run)) is None:
-            tail = self._tails[run] = Tail(self._loop)
+            tail = self._tails[run] = Tail(self._loop, self._pace)
         return tail
+
+    def _pace(self, flush: Callable[[], None]) -> None:
+        # Among many streams, a commit for every few tokens has the store's thread and the loop
+        # pass the GIL back and forth all the time. A short wait turns that into a few long turns.
+        if len(self._tails) < _MANY_RUNS:
+            flush()
+            return
+        if not self._due:
+            Background(
+                self._loop, partial(anyio.sleep, _GATHER_SECONDS), self._flush_due, Context()
+            )
+        self._due.append(flush)
+
+    def _flush_due(self, _: BaseException | None) -> None:
+        due, self._due = self._due, []
+        for flush in due:
+            flush()
 
     def forget(self, run: str) -> None:
         """A new run has this id, as happens when an idempotency key outlives its first run."""
         if (tail := self._tails.pop(run, None)) is not None:
             tail.advance(tail.number, has_ended=True)
 
-    async def change_of(self, tail: Tail) -> None:
+    def change_of(self, tail: Tail) -> Awaitable[None]:
         """Wait until the journal may have grown or ended."""
         if not tail.is_local and self._poller is None:
             self._poller = Background(self._loop, self._poll, self._stopped, Context())
-        await tail.changed().wait()
+        return tail.changed().wait()
 
     async def end_of(self, run: str) -> None:
         tail = self.tail(run)
@@ -106,10 +138,8 @@ class Board:
         self._poller = None
 
     async def _poll(self) -> None:
-        from anyio import sleep
-
         while True:
-            await sleep(_POLL_SECONDS)
+            await anyio.sleep(_POLL_SECONDS)
             runs = [run for run, tail in self._tails.items() if tail.needs_polling]
             if not runs:
                 return

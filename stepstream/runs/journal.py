@@ -93,7 +93,7 @@ class Journal:
         self._speaking: set[str] = set()
         self._ending: Row | None = None
         self._size = self._in_flight = 0
-        self._has_values = False
+        self._has_values = self._is_due = False
         for part in mark.discards:
             self.put(part)
 
@@ -123,8 +123,20 @@ class Journal:
         if writer is None or not writer.is_started or self._in_flight or self._ending:
             return
         # Other parts may be halfway through telling of a record, which the engine then flushes.
-        if kind in ("messages", "custom") or not writer.unflushed_size:
+        if kind in ("messages", "custom"):
+            self._flush_soon()
+        elif not writer.unflushed_size:
             writer.flush()
+
+    def _flush_soon(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            self._tail.pace(self._flush_due)
+
+    def _flush_due(self) -> None:
+        self._is_due = False
+        if self._writer is not None and self.parts and not self._in_flight:
+            self._writer.flush()
 
     def _entry(self, part: Any) -> Entry:
         if part.type != "values":
@@ -198,4 +210,4 @@ class Journal:
             self._tail.add(group)
         self._tail.advance(group.number if group else 0, has_ended)
         if self.parts and not self._in_flight:
-            self._writer.flush()
+            self._flush_soon()

@@ -3,6 +3,7 @@
 import gc
 import os
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
@@ -15,6 +16,8 @@ from stepstream.server.app import App
 _BACKLOG = 4096
 _LINGER_SECONDS = 2
 _YOUNG_OBJECTS = 20_000
+_ACCEPTS_PER_TURN = 8
+_SWITCH_SECONDS = 0.0005  # how long the store's thread waits for the GIL after each statement
 
 
 def serve(app: App, host: str, port: int, on_ready: Callable[[str], object]) -> None:
@@ -22,9 +25,6 @@ def serve(app: App, host: str, port: int, on_ready: Callable[[str], object]) -> 
     _allow_many_sockets()
     config = uvicorn.Config(
         app,
-        # Not uvloop, which accepts one connection per turn of the loop. When streams make the
-        # turns long, new and rejoining clients would queue for seconds.
-        loop="asyncio",
         lifespan="off",
         ws="none",
         log_level="warning",
@@ -35,7 +35,10 @@ def serve(app: App, host: str, port: int, on_ready: Callable[[str], object]) -> 
     )
     with _listen(host, port) as listener:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        _Server(config, app, lambda: on_ready(url)).run([listener])
+        # uvloop accepts one connection a turn from each socket. When streams make the turns long,
+        # a single socket would keep new and rejoining clients waiting for seconds.
+        copies = [listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1)]
+        _Server(config, app, lambda: on_ready(url)).run([listener, *copies])
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -81,6 +84,7 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         _calm_the_collector()
+        sys.setswitchinterval(_SWITCH_SECONDS)
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -73,26 +73,29 @@ class EventStream(Response):
             try:
                 tasks.start_soon(_cancel_on_disconnect, receive, tasks.cancel_scope)
                 tasks.start_soon(self._keep_open, send)
-                await self._pump(send)
+                # In a task of its own, each event need not wake the middleware's deep stack.
+                tasks.start_soon(self._pump, send, tasks.cancel_scope)
+                await anyio.sleep_forever()
             finally:
                 self._among.scopes.remove(tasks.cancel_scope)
                 tasks.cancel_scope.cancel()
 
-    async def _pump(self, send: Send) -> None:
+    async def _pump(self, send: Send, scope: anyio.CancelScope) -> None:
         chunks = aiter(self._chunks)
         while True:
             try:
                 chunk = await anext(chunks)
             except StopAsyncIteration:
                 self._last = b""
-                return
+                break
             except Exception:
                 log.exception("A stream was cut short")
-                return
+                break
             self._is_sending = True
             if chunk:
                 await send(_more(chunk))
             self._is_sending = False
+        scope.cancel()
 
     async def _keep_open(self, send: Send) -> None:
         while True:
