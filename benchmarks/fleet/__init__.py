@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.processes import CHECKOUT
 
-GRAPHS = [f"benchmarks.fleet.graphs:{name}" for name in ("counter", "burner")]
+GRAPHS = [f"benchmarks.fleet.graphs:{name}" for name in ("counter", "burner", "wide")]
 
 
 def find_temporal() -> str | None:
@@ -53,7 +53,15 @@ def server(folder: Path, store: str, workers: int, concurrency: int = 100) -> in
     if workers:
         shared += ("--temporal", temporal(folder))
     for number in range(workers):
-        command = [*stepstream, "worker", *shared, "--concurrency", str(concurrency)]
+        command = [
+            *stepstream,
+            "worker",
+            *shared,
+            "--queue",
+            "cpu",
+            "--concurrency",
+            str(concurrency),
+        ]
         _start(command, folder / f"worker-{number}.log", "Working on")
     command = [*stepstream, "serve", *shared, "--port", "0"]
     return int(_start(command, folder / "server.log", r"Serving .*:(\d+)\n")[1])

@@ -1,10 +1,12 @@
 """What the servers and workers are given."""
 
+import operator
 import time
+from typing import Annotated
 
 import msgspec
 
-from stepstream import END, START, StateGraph
+from stepstream import END, START, Send, StateGraph
 
 
 class Count(msgspec.Struct):
@@ -39,3 +41,21 @@ def burn(state: Work) -> dict[str, bool]:
 counter = StateGraph(Count).add_node(step).add_edge(START, "step")
 counter.add_conditional_edges("step", lambda state: "step" if state.count < state.steps else END)
 burner = StateGraph(Work).add_node(burn).add_edge(START, "burn")
+
+
+class Wide(msgspec.Struct):
+    tasks: int = 0
+    seconds: float = 0.0
+    done: Annotated[int, operator.add] = 0
+
+
+def share(work: Work) -> dict[str, int]:
+    return {"done": int(burn(work)["is_done"])}
+
+
+async def tally(state: Wide) -> dict[str, int]:
+    return {"tasks": state.done}
+
+
+wide = StateGraph(Wide).add_node(share, queue="cpu").add_node(tally).add_edge("share", "tally")
+wide.add_conditional_edges(START, lambda state: [Send("share", Work(state.seconds))] * state.tasks)

@@ -79,6 +79,13 @@ async def busy_runs(workers: int, trial: Trial) -> float:
     return seconds
 
 
+async def fan_out(workers: int, trial: Trial) -> float:
+    port, work = _port(trial, workers, 1), 0 if trial.thread == "warm-up" else 1
+    seconds, updates = _at_once(port, 1, "wide", tasks=trial.size, seconds=work)
+    expect(updates, [{"tasks": trial.size}])
+    return seconds
+
+
 def _row(name: str, title: str, measure: Any, size: int, **options: Any) -> Workload:
     shared = {"contenders": ("stepstream",), "repeat": False, "store": "postgres"}
     return Workload(f"fleet-{name}", title, measure, size, **shared | options)
@@ -99,6 +106,8 @@ def _workloads() -> list[Workload]:
     runs = f"runs of 10 steps a second, of {{size}} from {CLIENTS} clients"
     busy = "time per run, of {size} that take a CPU-second each, on "
     one = _row("one-worker", f"{busy}one worker", partial(busy_runs, 1), 6)
+    wide = "time per task, of {size} that take a CPU-second each in one fan-out, on "
+    narrow = _row("fan-out-one-worker", f"{wide}one worker", partial(fan_out, 1), 12)
     return [
         *stepping,
         _row("steps-plain", plain, plain_steps, 20, store=None, baseline=stepping[1], **rate),
@@ -109,6 +118,8 @@ def _workloads() -> list[Workload]:
         *_pair("runs", runs, many_runs, 128, **rate),
         one,
         _row("two-workers", f"{busy}two workers", partial(busy_runs, 2), 6, baseline=one),
+        narrow,
+        _row("fan-out-two-workers", f"{wide}two workers", partial(fan_out, 2), 12, baseline=narrow),
     ]
 
 
