@@ -206,15 +206,8 @@ def same(a: Any, b: Any) -> bool:
 
 
 def _plain(kind: type) -> type:
-    return (
-        dict
-        if kind is FrozenDict
-        else list
-        if kind is FrozenList
-        else set
-        if kind is FrozenSet
-        else kind
-    )
+    is_frozen = kind is FrozenDict or kind is FrozenList or kind is FrozenSet
+    return kind.__bases__[0] if is_frozen else kind
 
 
 def _all_same(ours: Iterable[Any], theirs: Iterable[Any]) -> bool:
