@@ -13,8 +13,6 @@ from stepstream.llm.messages import Message, Usage
 from stepstream.llm.tokenizer import vocabularies
 from stepstream.llm.tokens import BudgetError, Prompt, whole_number
 
-__all__ = ["Budget", "BudgetError", "Meter", "active_budgets"]
-
 _entered: ContextVar[tuple["Budget", ...]] = ContextVar("stepstream_budgets", default=())
 # One lock for all budgets, so that a call is admitted by every one of its budgets or by none.
 # It is reentrant because the garbage collector may close a reply, and so its meter, at any time.

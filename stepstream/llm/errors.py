@@ -29,3 +29,8 @@ class ContextOverflowError(ModelError):
 
     def __init__(self, message: str, *, status: int | None = None) -> None:
         super().__init__(message, retryable=False, status=status)
+
+
+def is_retryable_status(status: int) -> bool:
+    """Whether a provider that answered with this HTTP status may yet take the same call."""
+    return status in (408, 409, 429) or status >= 500

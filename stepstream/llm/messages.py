@@ -3,12 +3,15 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard, get_args
 
 from msgspec import Struct, ValidationError, convert, field, json
 
 from stepstream.channels.hints import describe_value
 from stepstream.errors import did_you_mean
+
+if TYPE_CHECKING:
+    from langchain_core.messages import BaseMessage
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -85,14 +88,19 @@ def to_message(given: MessageLike) -> Message:
         return _from_dict({"role": given[0], "content": given[1]})
     if isinstance(given, Mapping):
         return _from_dict(given)
-    langchain = sys.modules.get("langchain_core.messages.base")
-    if langchain is not None and isinstance(given, langchain.BaseMessage):
+    if is_langchain_message(given):
         from stepstream.llm.langchain import from_langchain
 
         return from_langchain(given)
     raise TypeError(
         f"a message must be a Message, a string or a dict, not {describe_value(given)}."
     )
+
+
+def is_langchain_message(value: object) -> "TypeGuard[BaseMessage]":
+    """Told without importing LangChain."""
+    module = sys.modules.get("langchain_core.messages.base")
+    return module is not None and isinstance(value, module.BaseMessage)
 
 
 def _from_dict(given: Mapping[str, Any]) -> Message:

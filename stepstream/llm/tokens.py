@@ -1,13 +1,18 @@
 """Counts the tokens of a conversation, and cuts one down to a number of tokens."""
 
 import json
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
 from stepstream.errors import StepstreamError
-from stepstream.llm.messages import Message, one_or_many, to_message
+from stepstream.llm.messages import (
+    Message,
+    is_langchain_message,
+    one_or_many,
+    to_message,
+    to_messages,
+)
 from stepstream.llm.tokenizer import count_text, encoding_for
 
 M = TypeVar("M")
@@ -68,7 +73,7 @@ def _groups_from_the_end(items: Sequence[Any]) -> Iterator[dict[int, Message]]:
     group: dict[int, Message] = {}
     results: dict[str | None, list[int]] = {}
     for place in reversed(range(len(items))):
-        message = _read(items[place])
+        message = to_message(items[place])
         if message.role == "system":
             continue
         group[place] = message
@@ -91,7 +96,7 @@ class Prompt:
     def __init__(self, messages: Any, tools: Iterable[Any], model: str | None) -> None:
         self.model = model
         self._encoding = encoding_for(model)
-        read = [_read(item) for item in one_or_many(messages)]
+        read = to_messages(messages)
         self._texts = [text for message in read for text in _texts(message)]
         self._texts += map(_tool_text, tools or ())
         self._marks = _PER_REQUEST + sum(map(_marks, read))
@@ -139,22 +144,9 @@ def _is_system(item: Any) -> bool:
         return item.role == "system"
     if isinstance(item, Mapping):
         return item.get("role") in ("system", "developer")
-    if _is_langchain(item) and item.type not in ("chat", "ChatMessageChunk"):
+    if is_langchain_message(item) and item.type not in ("chat", "ChatMessageChunk"):
         return item.type in ("system", "SystemMessageChunk")
-    return _read(item).role == "system"
-
-
-def _is_langchain(item: Any) -> bool:
-    module = sys.modules.get("langchain_core.messages.base")
-    return module is not None and isinstance(item, module.BaseMessage)
-
-
-def _read(item: Any) -> Message:
-    if type(item) is not Message and _is_langchain(item):
-        from stepstream.llm.langchain.convert import from_langchain
-
-        return from_langchain(item)
-    return to_message(item)
+    return to_message(item).role == "system"
 
 
 def whole_number(value: int, what: str) -> int:

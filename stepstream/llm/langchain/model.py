@@ -16,7 +16,7 @@ from stepstream.channels.hints import describe_value
 from stepstream.engine.retry import is_transient
 from stepstream.errors import GraphError, StepstreamError, message_of
 from stepstream.llm.chat import ChatModel, Request
-from stepstream.llm.errors import ContextOverflowError, ModelError
+from stepstream.llm.errors import ContextOverflowError, ModelError, is_retryable_status
 from stepstream.llm.langchain import convert
 from stepstream.llm.langchain.callbacks import UNWATCHED
 from stepstream.llm.reply import Reply
@@ -110,7 +110,7 @@ class _LangChainModel(ChatModel):
         wait = getattr(getattr(error, "response", None), "headers", {}).get("retry-after", "")
         return ModelError(
             text,
-            retryable=status in (408, 409, 429) or status >= 500,
+            retryable=is_retryable_status(status),
             retry_after=float(wait) if wait.replace(".", "", 1).isdecimal() else None,
             status=status,
         )

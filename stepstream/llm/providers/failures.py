@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from stepstream.llm.errors import ContextOverflowError, ModelError
+from stepstream.llm.errors import ContextOverflowError, ModelError, is_retryable_status
 from stepstream.llm.providers.endpoint import Endpoint
 
 _MOST_DETAIL = 600
@@ -64,7 +64,7 @@ class Failure(Exception):
             return self.retryable
         if "insufficient_quota" in self.detail:  # a 429 that only a payment cures
             return False
-        return self.status is None or self.status in (408, 409, 429) or self.status >= 500
+        return self.status is None or is_retryable_status(self.status)
 
 
 def cut_short() -> Failure:
