@@ -1,6 +1,7 @@
 """Finds the graph that FILE:NAME stands for."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
@@ -33,6 +34,16 @@ def load_graph(target: str) -> CompiledGraph[Any]:
         raise UsageError(f"In {source}, {name!r} {what}. {hint}")
     graph = graphs[name]
     return graph.compile() if isinstance(graph, StateGraph) else graph
+
+
+def load_graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
+    """The graph at each FILE:NAME, under its NAME."""
+    graphs = {}
+    for target in targets:
+        if (name := target.rpartition(":")[2]) in graphs:
+            raise UsageError(f"Two graphs are named {name!r}. Give one another name.")
+        graphs[name] = load_graph(target)
+    return graphs
 
 
 def load_module(source: str) -> ModuleType:

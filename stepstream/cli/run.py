@@ -14,7 +14,7 @@ from stepstream.base.control import Json, Resume
 from stepstream.checkpoint.opening import open_store
 from stepstream.checkpoint.sqlite import MEMORY
 from stepstream.cli import params
-from stepstream.cli.exits import Exit, report
+from stepstream.cli.exits import Exit
 from stepstream.cli.loading import load_graph
 from stepstream.cli.output import Output
 from stepstream.cli.session import Session
@@ -88,15 +88,13 @@ def command(**flags: Any) -> Exit:
         with redirect_stdout(sys.stderr):  # what nodes print must not mix with the parts
             return anyio.run(session.run, given, backend=flags["loop"])
     except KeyboardInterrupt:
-        click.secho("Interrupted.", fg="yellow", err=True)
-        session.offer("Continue with", "--continue")
+        session.explain_interruption()
         return Exit.INTERRUPTED
     except Exception as error:
         for sign, hint in _FLAG_HINTS.items():
             if isinstance(error, StepstreamError) and sign in str(error):
                 error.add_note(hint)
-        report(error)
-        session.offer("Once that is mended, continue with", "--continue")
+        session.explain_failure(error)
         return Exit.FAILED
 
 

@@ -1,16 +1,14 @@
 """`stepstream serve`: serves graphs over HTTP."""
 
 import logging
-from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
 import click
 
-from stepstream.cli.loading import load_graph, load_module
+from stepstream.cli.loading import load_graphs, load_module
 from stepstream.cli.stores import store_option
 from stepstream.cli.temporal import take_temporal, temporal_options
-from stepstream.engine.app import CompiledGraph
 from stepstream.errors import missing_extra
 
 TOKEN_VARIABLE = "STEPSTREAM_TOKEN"
@@ -26,15 +24,6 @@ def _function(_: click.Context, __: click.Parameter, given: str | None) -> Any:
     if not callable(function := getattr(load_module(source), name, None)):
         raise click.BadParameter(f"{source} has no function {name!r}.")
     return function
-
-
-def load_graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
-    graphs = {}
-    for target in targets:
-        if (name := target.rpartition(":")[2]) in graphs:
-            raise click.UsageError(f"Two graphs are named {name!r}. Give one another name.")
-        graphs[name] = load_graph(target)
-    return graphs
 
 
 context_option = click.option(

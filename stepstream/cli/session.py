@@ -75,16 +75,24 @@ class Session:
         if not result.interrupts:
             nodes = one_line(", ".join(dict.fromkeys(result.next)))
             click.secho(f"Paused ({result.reason}) before {nodes}.", fg="yellow", err=True)
-            self.offer("Continue with", "--continue")
+            self._offer("Continue with", "--continue")
             return
         click.secho("Waiting for an answer.", fg="yellow", err=True)
         answers: list[str] = []
         for interrupt in result.interrupts:
             click.echo(f"  {one_line(interrupt.id)}  {question(interrupt)}", err=True)
             answers += ("--answer", f"{interrupt.id}=JSON")
-        self.offer("Answer with", *answers)
+        self._offer("Answer with", *answers)
 
-    def offer(self, lead: str, *flags: str) -> None:
+    def explain_interruption(self) -> None:
+        click.secho("Interrupted.", fg="yellow", err=True)
+        self._offer("Continue with", "--continue")
+
+    def explain_failure(self, error: Exception) -> None:
+        report(error)
+        self._offer("Once that is mended, continue with", "--continue")
+
+    def _offer(self, lead: str, *flags: str) -> None:
         """Print the command that takes the thread up again, if there is one."""
         thread = self.options.get("thread")
         if self.has_started and self.command is not None and thread is not None:

@@ -10,7 +10,8 @@ import anyio
 import click
 
 from stepstream.checkpoint.opening import open_store
-from stepstream.cli.serve import context_option, grace_option, load_graphs
+from stepstream.cli.loading import load_graphs
+from stepstream.cli.serve import context_option, grace_option
 from stepstream.cli.stores import store_option
 from stepstream.cli.temporal import take_temporal, temporal_options
 

@@ -4,20 +4,17 @@ import json
 import sys
 from collections.abc import Callable
 from functools import wraps
-from importlib import import_module
 from typing import Any, NamedTuple, NoReturn
 
 import click
 
 from stepstream.cli.exits import report
+from stepstream.cli.lazy import LazyGroup
 from stepstream.cli.text import visible
 from stepstream.cli.workflow_quick import REFUSED
 from stepstream.errors import StepstreamError
 from stepstream.workflow.conversation import Conversation, Reply
 
-__all__ = ["REFUSED", "Call", "command", "subcommand"]
-
-# Each is `MODULE:COMMAND` within this package. The summaries are here so that --help imports none.
 SUBCOMMANDS = {
     "start": ("workflow_guard:start", "Start a workflow afresh."),
     "status": ("workflow_guard:status", "Show the current node."),
@@ -88,21 +85,7 @@ def subcommand(name: str) -> Callable[[Callable[..., Reply | None]], click.Comma
     return register
 
 
-class _Group(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(SUBCOMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in SUBCOMMANDS:
-            return None
-        module, _, name = SUBCOMMANDS[cmd_name][0].partition(":")
-        found: click.Command = getattr(import_module(f"{__package__}.{module}"), name)
-        return found
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in SUBCOMMANDS.items()])
-
+class _Group(LazyGroup):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -124,6 +107,7 @@ def _fail(error: Exception, *, as_json: bool) -> NoReturn:
 
 command = _Group(
     "workflow",
+    SUBCOMMANDS,
     params=_shared_options(),
     help="Hold a coding agent to a JSON workflow, or run one unattended.\n\n"
     "The exit status is 0, or 2 for any refusal or failure.",

@@ -17,13 +17,14 @@ from stepstream.base.control import Json, Resume
 from stepstream.checkpoint.opening import open_store
 from stepstream.checkpoint.sqlite import MEMORY
 from stepstream.cli import params
-from stepstream.cli.exits import Exit, report
+from stepstream.cli.exits import Exit
 from stepstream.cli.run import view_maker
 from stepstream.cli.session import Session
 from stepstream.cli.signals import run_until_signalled
 from stepstream.cli.stores import store_option
 from stepstream.cli.text import without_password
-from stepstream.cli.workflow import REFUSED, Call, subcommand
+from stepstream.cli.workflow import Call, subcommand
+from stepstream.cli.workflow_quick import REFUSED
 from stepstream.cli.workflow_tools import timeout_option
 from stepstream.engine.options import RunOptions
 from stepstream.workflow.errors import Refusal, WorkflowError
@@ -80,14 +81,12 @@ def run(call: Call, **flags: Any) -> None:
     try:
         sys.exit(run_until_signalled(work, flags["loop"]))
     except KeyboardInterrupt:
-        click.secho("Interrupted.", fg="yellow", err=True)
-        session.offer("Continue with", "--continue")
+        session.explain_interruption()
         sys.exit(Exit.INTERRUPTED)
     except Exception as error:
         if not session.has_started:
             raise
-        report(error)
-        session.offer("Once that is mended, continue with", "--continue")
+        session.explain_failure(error)
         sys.exit(REFUSED)
 
 

@@ -9,7 +9,8 @@ import anyio
 import click
 
 from stepstream.cli.signals import run_until_signalled
-from stepstream.cli.workflow import REFUSED, Call, subcommand
+from stepstream.cli.workflow import Call, subcommand
+from stepstream.cli.workflow_quick import REFUSED
 from stepstream.workflow import tools
 from stepstream.workflow.conversation import Reply
 
