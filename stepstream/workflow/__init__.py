@@ -13,10 +13,11 @@ if TYPE_CHECKING:
 
 __all__ = ["Conversation", "Refusal", "Reply", "WorkflowError"]
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "stepstream.workflow.conversation": "Conversation Reply",
-        "stepstream.workflow.errors": "Refusal WorkflowError",
-    },
-)
+if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "stepstream.workflow.conversation": "Conversation Reply",
+            "stepstream.workflow.errors": "Refusal WorkflowError",
+        },
+    )

@@ -106,9 +106,8 @@ class PathRules:
         fixed, rest = fixed_part(pattern)
         base = os.path.normpath(self._project / os.path.expanduser(fixed))
         if not _within(base, str(self._project)):
-            base = realpath(
-                base
-            )  # as /tmp is a link on macOS; in the project, the agent makes links
+            # /tmp is a link on macOS. In the project no link is followed: the agent can make them.
+            base = realpath(base)
         if path == str(self._project) and pattern == "*":
             return True
         return bool(re.fullmatch(_regex(base, rest, folder=folder), path, re.DOTALL))
