@@ -7,7 +7,7 @@ from stepstream.checkpoint.claims import busy
 from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.digests import follows
 from stepstream.checkpoint.head import damaged
-from stepstream.checkpoint.records import Record
+from stepstream.checkpoint.records import REMOVING_KINDS, Record
 from stepstream.checkpoint.snapshots import unseal
 from stepstream.checkpoint.tables import ThreadRow
 from stepstream.errors import StepstreamError, StoreError
@@ -90,7 +90,7 @@ class Applier:
                 return None
         if row is not None and self._is_running(row):
             return busy(record.thread)
-        if record.kind in ("delete", "prune", "base"):
+        if record.kind in REMOVING_KINDS:
             self._save()
             return self._rewrite(record, row)
         position, digest = (row.position, row.digest) if row else (0, "")

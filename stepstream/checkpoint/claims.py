@@ -1,7 +1,7 @@
 """Who may write to a thread, and the group commit that enforces it.
 
 A claim is an owner and an epoch in the thread's row. Between processes it holds while its owner,
-an open store, is alive. Within this process, `writers` says who has each thread.
+an open store, is alive. Within this process, `_writers` says who has each thread.
 """
 
 import threading
@@ -115,7 +115,7 @@ def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
 class Commit(Job[None]):
     """Adds `records` to a thread whose latest digest is `after`.
 
-    A run's first commit takes the claim, and its last gives it up, so neither costs a sync.
+    A run's first commit takes the claim, and its last gives it up, so neither needs its own sync.
     """
 
     __slots__ = ("after", "cargo", "claim", "first", "last", "previous", "reason", "records")

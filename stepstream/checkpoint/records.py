@@ -19,6 +19,8 @@ Kind = Literal[
     "prune", "delete",  # only in a store's feed of changes
 ]  # fmt: skip
 CHECKPOINT_KINDS = ("input", "step", "update")
+REMOVING_KINDS = ("base", "prune", "delete")
+"""Applying one of these takes other records away."""
 
 
 class Record(Struct, frozen=True, gc=False):

@@ -11,7 +11,7 @@ from stepstream.checkpoint import claims, tables, upkeep
 from stepstream.checkpoint.applying import Applier, GapError, digest_at
 from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.head import damaged
-from stepstream.checkpoint.records import Record
+from stepstream.checkpoint.records import REMOVING_KINDS, Record
 from stepstream.checkpoint.store import Change, Store, read_feed
 from stepstream.errors import StepstreamError, StoreError
 
@@ -128,7 +128,7 @@ class _Follower:
                 refusal = await self._backfill(refusal, missing)
             if refusal is not None:
                 self.refusals[left[0].record.thread] = refusal
-        if any(change.record.kind in ("base", "prune", "delete") for change in page):
+        if any(change.record.kind in REMOVING_KINDS for change in page):
             await self._target.scrub()
         self.place = _Place.of(page[-1])
         return page[-1].record

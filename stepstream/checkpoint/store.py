@@ -4,7 +4,7 @@ import atexit
 import os
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -17,10 +17,10 @@ from stepstream.checkpoint.applying import Applier
 from stepstream.checkpoint.cache import HeadCache
 from stepstream.checkpoint.database import Database, Transaction
 from stepstream.checkpoint.lane import Call, Close, Lane
-from stepstream.checkpoint.records import Record
+from stepstream.checkpoint.records import REMOVING_KINDS, Record
 from stepstream.checkpoint.tables import ThreadRow
 from stepstream.checkpoint.threads import Search, ThreadInfo, info_of
-from stepstream.errors import GraphError, StepstreamError, StoreError
+from stepstream.errors import GraphError, StoreError
 
 T = TypeVar("T")
 
@@ -119,10 +119,10 @@ class Store:
                 f"apply takes a Record, as checkpoints parts hold, not {type(record).__name__}."
             )
         records = [record.record if isinstance(record, Change) else record]
-        _, refusal = await self.write(lambda sql: self.apply_in(sql, records))
+        _, refusal = await self.write(lambda sql: Applier(sql, self._running(sql)).apply(records))
         if refusal is not None:
             raise refusal
-        if records[0].kind in ("delete", "prune", "base"):
+        if records[0].kind in REMOVING_KINDS:
             self.heads.take(records[0].thread)
             await self.scrub()
 
@@ -150,11 +150,6 @@ class Store:
 
     async def scrub(self) -> None:
         await self._call(lambda database: database.scrub())
-
-    def apply_in(
-        self, sql: Transaction, records: Sequence[Record]
-    ) -> tuple[int, StepstreamError | None]:
-        return Applier(sql, self._running(sql)).apply(records)
 
     async def _call(self, function: Callable[[Database], T]) -> T:
         self.lane.submit(job := Call(current_loop(), function))

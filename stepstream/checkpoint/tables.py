@@ -58,7 +58,7 @@ class ThreadRow(Struct):
     digest: str = ""
     status: Status = "new"
     reason: str | None = None
-    """Why the last run stopped, if the log does not say: "error" or "cancelled"."""
+    """Why the last run stopped, if the log does not say: "error" or "cancelled", for instance."""
     metadata: str = "{}"
     owner: str | None = None
     epoch: int = 0
