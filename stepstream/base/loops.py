@@ -38,7 +38,7 @@ class Sleeper(Protocol):
 
 
 class Loop(ABC):
-    """A running event loop. Only `post` may be called from another thread."""
+    """A running event loop. Only `post` and `is_current` may be called from another thread."""
 
     __slots__ = ("cancelled", "checkpoint", "event", "token")
 
@@ -56,6 +56,11 @@ class Loop(ABC):
     @abstractmethod
     def spawn(self, main: Main, context: Context) -> None:
         """Run `main` in a task outside every cancel scope. It must let only cancellation escape."""
+
+    def is_current(self) -> bool:
+        """Whether the calling code runs on this loop."""
+        here = running_loop()
+        return here is not None and here.token is self.token
 
     async def pass_on(self, error: KeyboardInterrupt) -> BaseException:
         """Give the main task a Ctrl-C that landed in a spawned one. Returns what that ends with."""

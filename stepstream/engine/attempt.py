@@ -114,6 +114,18 @@ class Attempt:
         self.frame.speakers[self.index] = self
 
 
+def calling_attempt() -> Attempt | None:
+    """The attempt that a call of a graph belongs to, if any.
+
+    Code that outlives a finished task is on its own. That of an abandoned task is not, so that
+    its calls are refused.
+    """
+    attempt = current_attempt.get()
+    if attempt is None or (attempt.is_over and not attempt.is_abandoned):
+        return None
+    return attempt
+
+
 def discard(messages: "dict[str, Attempt | None] | None") -> None:
     """Withdraw each of `messages` that still stands."""
     for message_id, author in list((messages or {}).items()):

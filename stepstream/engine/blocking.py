@@ -10,10 +10,9 @@ from functools import partial
 from typing import Any, Generic, Self, TypeVar, Unpack, cast
 
 from stepstream.base.background import block_on
-from stepstream.base.loops import running_loop
 from stepstream.base.threads import BackgroundLoop
 from stepstream.engine.app import CompiledGraph, Goto
-from stepstream.engine.attempt import current_attempt
+from stepstream.engine.attempt import calling_attempt
 from stepstream.engine.options import RunOptions
 from stepstream.engine.result import Result
 from stepstream.engine.runtime import block_in
@@ -29,11 +28,10 @@ _runner = BackgroundLoop("stepstream-sync")
 
 def block(work: Callable[[], Awaitable[T]], name: str) -> T:
     """Wait for `work`, the async form of the call `name`. Ctrl-C stops it first."""
-    attempt = current_attempt.get()
-    if attempt is not None and (not attempt.is_over or attempt.is_abandoned):
+    if (attempt := calling_attempt()) is not None:
         return block_in(attempt, work, name)
-    loop, here = _runner.loop, running_loop()
-    if here is not None and here.token is loop.token:
+    loop = _runner.loop
+    if loop.is_current():
         raise StepstreamError(f"This code runs on an event loop. Use `await {name}(...)`.")
     return block_on(loop, work)
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from stepstream.base.adapters import adapters
 from stepstream.base.control import Resume
 from stepstream.base.loops import Loop
-from stepstream.engine.attempt import current_attempt
+from stepstream.engine.attempt import calling_attempt
 from stepstream.engine.driver import ask_router, drive
 from stepstream.engine.frame import NO_MODES, Frame, Run, Suspended
 from stepstream.engine.options import check_options, needs_store
@@ -44,9 +44,7 @@ class Execution(Generic[StateT]):
         self._plan, self._store, self._given = plan, store, given
         adapters()  # so that, say, a LangChain model in a node streams with no wiring
         self.options = checked = check_options(plan, options)
-        caller = current_attempt.get()
-        is_inside = caller is not None and (not caller.is_over or caller.is_abandoned)
-        self.caller = caller if is_inside and checked.thread is None else None
+        self.caller = calling_attempt() if checked.thread is None else None
         if self.caller is not None or store is None:
             self._refuse_thread_options(bool(options))
         else:

@@ -4,8 +4,8 @@ A graph's `Progress` is always at a barrier: a state, and the tasks that are to 
 they all have an outcome, `advance` merges their updates in the order of the tasks, then follows
 each task's jumps and its node's edges, routers and joins. New input goes through `restart`.
 
-Nothing here does I/O, reads a clock or draws a random number, and nothing changes a `Progress`
-except `Progress.move_to`. So timing cannot change a result, and a failed barrier leaves no trace.
+Nothing here does I/O, reads a clock or draws a random number, and a barrier is only returned: the
+caller moves to it. So timing cannot change a result, and a failed barrier leaves no trace.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -28,6 +28,7 @@ Ask = Callable[[Node, Router, Values], tuple[Task, ...]]
 """Calls a router."""
 
 NO_JOINS: Joins = {}
+_NO_VALUES: Mapping[str, Any] = {}
 _ENTERING = (Outcome({}),)
 _label = attrgetter("label")
 
@@ -76,7 +77,7 @@ class Progress:
         """Why it paused at this barrier."""
         self.stamp: tuple[str, str] | None = None
         """For a graph that a node has called: what that call is known by."""
-        self.stored: Mapping[str, Any] = NO_JOINS
+        self.stored = _NO_VALUES
         """The values that the log is known to hold, exactly."""
         self.exact = True
         """False if loading it had to fill in a model's default, so the log holds something else."""

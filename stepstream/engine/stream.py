@@ -10,7 +10,7 @@ from contextvars import copy_context
 from typing import Any, Generic, Self, TypeVar
 
 from stepstream.base.background import Background
-from stepstream.base.loops import Loop, current_loop, running_loop
+from stepstream.base.loops import Loop, current_loop
 from stepstream.engine.execution import Execution
 from stepstream.engine.options import needs_store
 from stepstream.engine.result import Result
@@ -74,8 +74,7 @@ class Feed(Generic[StateT]):
         self.is_stopped = True
         if self.execution.caller is None:
             self.execution.frame.run.stop()
-        here = running_loop()
-        if here is not None and here.token is self.loop.token:
+        if self.loop.is_current():
             self._cancel()
         else:
             self.loop.post(self._cancel)
