@@ -20,6 +20,7 @@ import pytest
 
 USER, PASSWORD = "stepstream", "open-sesame"
 _START_SECONDS = 60
+_TOOLS = Path(os.getenv("STEPSTREAM_TEST_TOOLS") or "~/.cache/stepstream-tools/bin").expanduser()
 
 
 def unavailable(reason):
@@ -33,6 +34,15 @@ def find_program(name, package):
     folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", *map(str, folders)])
     return shutil.which(name, path=path) or unavailable(f"{name} is missing. Install {package}.")
+
+
+def node_environment():
+    """The environment in which `node` and `npm` are those of Node 22 or later."""
+    env = os.environ | {"PATH": f"{_TOOLS}{os.pathsep}{os.environ['PATH']}"}
+    found = shutil.which("node", path=env["PATH"])
+    if not found or int(subprocess.check_output([found, "-v"])[1:].split(b".")[0]) < 22:
+        unavailable("Node 22 or later is missing. Install nodejs.")
+    return env
 
 
 def free_port():
@@ -152,8 +162,7 @@ class Pgvector(Postgres):
     def __init__(self):
         prefixes = [Path("/opt/stepstream-pgvector")]
         if os.geteuid() != 0:  # root's servers run as nobody, who cannot enter root's home
-            tools = os.environ.get("STEPSTREAM_TEST_TOOLS") or "~/.cache/stepstream-tools/bin"
-            prefixes.append(Path(tools).expanduser().parent)
+            prefixes.append(_TOOLS.parent)
         found = [p for p in prefixes if (p / "share/extension/vector.control").exists()]
         if not found:
             unavailable(f"Install conda-forge's postgresql and pgvector into {prefixes[-1]}.")
@@ -184,8 +193,7 @@ class TemporalServer:
     """Temporal's development server. It keeps its workflows in a file, so they outlive a kill."""
 
     def __init__(self):
-        tools = os.environ.get("STEPSTREAM_TEST_TOOLS") or "~/.cache/stepstream-tools/bin"
-        found = shutil.which("temporal", path=Path(tools).expanduser())
+        found = shutil.which("temporal", path=_TOOLS)
         self._program = found or find_program("temporal", "conda-forge's temporalio-cli")
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"

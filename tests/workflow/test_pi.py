@@ -10,7 +10,7 @@ import pytest
 from filelock import FileLock
 
 from tests.llm.provider import Call, Provider
-from tests.server.ui.test_clients import node_environment
+from tests.servers import node_environment
 from tests.workflow.running import LINGER, TOOLS, lifeline, node, save
 
 PACKAGES = Path(__file__).with_name("pi")

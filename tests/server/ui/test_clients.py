@@ -1,8 +1,6 @@
 """The real `@ag-ui/client` and `ai` packages, against a real server. One Node process runs all."""
 
 import json
-import os
-import shutil
 import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -14,18 +12,9 @@ from stepstream import open_store
 from stepstream.server import StreamResponse, read_turn
 from tests.server.support import Process, serving
 from tests.server.ui import graphs
-from tests.servers import unavailable
+from tests.servers import node_environment
 
 HERE = Path(__file__).parent
-
-
-def node_environment():
-    tools = os.environ.get("STEPSTREAM_TEST_TOOLS", Path.home() / ".cache/stepstream-tools/bin")
-    env = os.environ | {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
-    found = shutil.which("node", path=env["PATH"])
-    if not found or int(subprocess.check_output([found, "-v"])[1:].split(b".")[0]) < 22:
-        unavailable("Node 22 or later is missing. Install nodejs.")
-    return env
 
 
 def own_app(store):
