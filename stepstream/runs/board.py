@@ -1,4 +1,4 @@
-"""Tells this process's readers when a run's journal has grown."""
+"""Tells this process's readers when a run's journal has grown, and paces the commits of tokens."""
 
 import sys
 from collections import deque

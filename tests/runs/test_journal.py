@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepstream import END, START, Private, StateGraph, open_store, to_json
+from stepstream import END, START, MessageChunk, Private, StateGraph, open_store, to_json
 from stepstream.runs import InputError, NotFoundError, Runs
 from tests.properties.edits import edits
 from tests.properties.values import MODELS, TYPES, confusable, storable
@@ -147,6 +147,35 @@ async def test_a_flood_of_parts_arrives_whole_and_in_pages(make_runs):
     sizes = [len(events) async for events in await (await make_runs()).follow(run.run)]
     assert sum(sizes) == 3000
     assert max(sizes) < 1100
+
+
+async def test_each_of_many_runs_delivers_every_token_while_it_is_running(make_runs):
+    # So many that their commits are gathered. No node goes on until every reader has its token.
+    crowd, tokens = 70, "abc"
+    heard, all_started = [], anyio.Event()
+    all_heard = {token: anyio.Event() for token in tokens}
+
+    async def speak(state, rt):
+        await all_started.wait()
+        for token in tokens:
+            await rt.emit(MessageChunk("m", token))
+            await all_heard[token].wait()
+
+    async def listen(run):
+        async for events in await runs.follow(run.run):
+            for chunk in data([json.loads(event.json) for event in events], "messages"):
+                heard.append(token := chunk["text"])
+                if heard.count(token) == crowd:
+                    all_heard[token].set()
+
+    graph = StateGraph(Outer).add_node("speak", speak).add_edge(START, "speak")
+    runs = await make_runs({"g": graph.compile()})
+    with anyio.fail_after(30):
+        async with anyio.create_task_group() as group:
+            for _ in range(crowd):
+                group.start_soon(listen, await runs.start("g", {}, modes="messages"))
+            all_started.set()
+    assert heard == [token for token in tokens for _ in range(crowd)]
 
 
 async def test_a_renamed_private_field_cannot_be_written_either(make_runs):
