@@ -2,9 +2,9 @@
 
 from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, UnavailableError
 from stepstream.runs.reading import Event, Follower
-from stepstream.runs.rows import RunInfo
+from stepstream.runs.rows import OWNER, RunInfo
 from stepstream.runs.runner import RunContext
-from stepstream.runs.service import OWNER, Backend, Runs
+from stepstream.runs.service import Backend, Runs
 
 __all__ = [
     "OWNER",

@@ -22,7 +22,7 @@ from stepstream.engine.plan import Plan
 from stepstream.errors import GraphError, ThreadConflictError, UpdateError
 from stepstream.modes.json import to_json
 from stepstream.runs import rows
-from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError
+from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, no_thread
 from stepstream.runs.rows import GRAPH, OWNER, Given, IfBusy, Request, RunRow
 
 
@@ -143,7 +143,7 @@ class Admission(Job[tuple[RunRow | None, bool]]):
         owners = [metadata.get(OWNER)] if thread else [other.user_id for other in ahead]
         is_foreign = owners and row.user_id not in (None, owners[0])
         if is_foreign or (self._given.input is None and not owners):
-            raise NotFoundError(f"There is no thread {row.thread!r}.")
+            raise no_thread(row.thread)
         graphs = [metadata.get(GRAPH, row.graph), *(other.graph for other in ahead)]
         if row.asked.metadata.get(GRAPH) == row.graph and any(g != row.graph for g in graphs):
             raise ThreadConflictError(

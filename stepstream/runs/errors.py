@@ -21,3 +21,8 @@ class UnavailableError(StoreError):
 
 class WorkerError(StepstreamError):
     """The worker that was given a run lacks its graph, or has another store."""
+
+
+def no_thread(thread: str) -> NotFoundError:
+    """The same words for a thread that is missing and for one that is another user's."""
+    return NotFoundError(f"There is no thread {thread!r}.")

@@ -13,7 +13,7 @@ from stepstream.engine.execution import Execution
 from stepstream.modes.parts import ErrorPart, InterruptPart, Part
 from stepstream.runs import rows
 from stepstream.runs.board import Tail
-from stepstream.runs.errors import NotFoundError
+from stepstream.runs.errors import no_thread
 from stepstream.runs.journal import Journal, read_bookmark
 from stepstream.runs.rows import OWNER, Outcome, RunRow
 from stepstream.runs.turns import Go
@@ -34,7 +34,7 @@ class RunKeeper:
         if self._position not in (None, writer.position):
             raise claims.busy(row.thread)  # the look that gave this turn is out of date
         if writer.position and row.user_id not in (None, json.decode(writer.metadata).get(OWNER)):
-            raise NotFoundError(f"There is no thread {row.thread!r}.")
+            raise no_thread(row.thread)
         self.outlet.ride_with(writer, self._tail)
 
     def conclude(self, error: BaseException | None) -> None:

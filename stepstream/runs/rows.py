@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, json, structs
 
+from stepstream.base.control import Json, Resume
 from stepstream.checkpoint.database import Row, Transaction
 from stepstream.checkpoint.tables import from_column, thread_key, to_column
 from stepstream.modes.parts import Failure
@@ -15,7 +16,7 @@ IfBusy = Literal["reject", "wait", "replace"]
 OWNER = "owner"
 """The key, in a thread's metadata, of the user whose thread it is."""
 GRAPH = "graph"
-"""A run with its graph's name under this key of its metadata keeps off other graphs' threads."""
+"""The key, in a thread's metadata, of its graph's name. A run with it keeps off others' threads."""
 
 
 class Request(Struct, frozen=True):
@@ -34,6 +35,11 @@ class Given(Struct, frozen=True):
 
     input: dict[str, Any] | None = None
     resume: dict[str, Any] | None = None
+
+    def for_engine(self) -> Json | Resume | None:
+        if self.resume is not None:
+            return Resume({id: Json(answer) for id, answer in self.resume.items()})
+        return None if self.input is None else Json(self.input)
 
 
 class Outcome(Struct, frozen=True):

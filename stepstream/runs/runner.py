@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from stepstream.base.control import Json, Resume
 from stepstream.base.loops import Event, Loop
 from stepstream.checkpoint.store import Store
 from stepstream.engine.app import CompiledGraph
@@ -194,7 +193,7 @@ class Job:
     async def _execute(self, go: Go) -> None:
         plan = self._runner.graphs[go.row.graph].plan
         options = _options_of(go.row) | {"context": await self._runner.context_for(self.row)}
-        execution = Execution[Any](plan, self._store, _input_of(go.given), options)
+        execution = Execution[Any](plan, self._store, go.given.for_engine(), options)
         execution.keeper = RunKeeper(go, execution, self._tail)
         execution.prepare(self._runner.loop)
         self._execution = execution
@@ -215,12 +214,6 @@ class Job:
     def _on_start(self) -> None:
         self._has_started = self._tail.is_local = True
         self.accepted.set()
-
-
-def _input_of(given: Given) -> Json | Resume | None:
-    if given.resume is not None:
-        return Resume({id: Json(answer) for id, answer in given.resume.items()})
-    return None if given.input is None else Json(given.input)
 
 
 def _options_of(row: RunRow) -> dict[str, Any]:

@@ -21,7 +21,6 @@ from stepstream.runs.errors import NotFoundError
 from stepstream.runs.keeper import log
 from stepstream.runs.local import LocalBackend
 from stepstream.runs.reading import Follower
-from stepstream.runs.rows import OWNER as OWNER
 from stepstream.runs.rows import Given, IfBusy, Outcome, RunInfo, RunRow
 from stepstream.runs.runner import RunContext, Runner
 

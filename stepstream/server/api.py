@@ -16,16 +16,13 @@ from stepstream.checkpoint.threads import ThreadInfo
 from stepstream.engine.app import CompiledGraph
 from stepstream.engine.plan import Plan
 from stepstream.errors import ThreadConflictError, did_you_mean
-from stepstream.runs import OWNER, Event, InputError, NotFoundError, RunInfo, Runs
-from stepstream.server.bodies import read_body, read_query
-from stepstream.server.failures import HIDDEN, Json, redacted
+from stepstream.runs import OWNER, Event, InputError, RunInfo, Runs
+from stepstream.runs.errors import no_thread
+from stepstream.runs.rows import GRAPH
+from stepstream.server.failures import HIDDEN, redacted
 from stepstream.server.routing import Handler, Route
 from stepstream.server.sse import EventStream, OpenStreams
 
-__all__ = ["GRAPH", "Api", "Json", "read_body", "read_query", "user_of", "writable"]
-
-GRAPH = "graph"
-"""The key, in a thread's metadata, of the name under which its graph is served."""
 USER = "stepstream.user"
 """The key, in an ASGI scope, of the user who was admitted."""
 INSPECT_MODES = frozenset({"checkpoints", "debug"})
@@ -126,12 +123,12 @@ class Api:
         """The user's thread, or None if there is no such thread. Another user's is a 404."""
         info = await self.runs.store.info(thread)
         if info is not None and user_of(request) not in (None, info.metadata.get(OWNER)):
-            raise _no_thread(thread)
+            raise no_thread(thread)
         return info
 
     async def thread(self, request: Request, thread: str) -> ThreadInfo:
         if (info := await self.find_thread(request, thread)) is None:
-            raise _no_thread(thread)
+            raise no_thread(thread)
         return info
 
     def graph_of(self, thread: ThreadInfo) -> CompiledGraph[Any]:
@@ -147,10 +144,6 @@ class Api:
     def state(self, graph: CompiledGraph[Any], state: Any) -> Any:
         """A state of `graph` as the client may see it."""
         return state if self.inspect or state is None else graph.plan.schema.public(state)
-
-
-def _no_thread(thread: str) -> NotFoundError:
-    return NotFoundError(f"There is no thread {thread!r}.")
 
 
 class _Screened:

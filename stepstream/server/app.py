@@ -26,8 +26,8 @@ from stepstream.errors import GraphError
 from stepstream.runs import Backend, RunContext, Runs
 from stepstream.server import ui
 from stepstream.server.access import Access, Auth
-from stepstream.server.api import STOPPING, USER, Api, Json
-from stepstream.server.failures import response_to
+from stepstream.server.api import STOPPING, USER, Api
+from stepstream.server.failures import Json, response_to
 from stepstream.server.models import Graph, GraphList, Health
 from stepstream.server.openapi import document
 from stepstream.server.routing import Route

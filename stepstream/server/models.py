@@ -8,6 +8,7 @@ from stepstream.base.control import Interrupt, Status
 from stepstream.checkpoint.threads import ThreadInfo
 from stepstream.modes.parts import Mode
 from stepstream.runs import RunInfo
+from stepstream.runs.rows import IfBusy
 
 ThreadId = Annotated[str, Meta(min_length=1, max_length=1000)]  # so that a URL can name it
 CheckpointId = Annotated[int, Meta(ge=1, lt=2**53)]
@@ -22,7 +23,7 @@ class NewRun(Struct, forbid_unknown_fields=True):
     resume: dict[str, Any] | None = None
     thread: ThreadId | None = None
     modes: Mode | list[Mode] = "updates"
-    if_busy: Literal["reject", "wait", "replace"] = "reject"
+    if_busy: IfBusy = "reject"
     abandon: bool = False
     metadata: dict[str, Any] = {}
 

@@ -10,9 +10,12 @@ from starlette.responses import Response
 
 from stepstream.errors import ResumeError
 from stepstream.runs import Event, InputError, RunInfo
-from stepstream.server.api import Api, Json, read_body, read_query, user_of
+from stepstream.server.api import Api, user_of
+from stepstream.server.bodies import read_body, read_query
+from stepstream.server.failures import Json
 from stepstream.server.models import NewRun, Run, Seq, Started, StreamQuery
 from stepstream.server.routing import Route
+from stepstream.server.sse import frames_of
 
 # Comments, so that every event is a part. EventSource sees neither, and needs neither: it comes
 # back after any end, and stops at the 204 that it gets once it has had the whole run.
@@ -92,13 +95,9 @@ def _last_seen(request: Request) -> int:
         raise InputError("`Last-Event-ID` must be the id of an event, such as 12.") from None
 
 
-def _events(batch: list[Event]) -> bytes:
-    return b"".join([b"id: %d\ndata: %b\n\n" % (event.seq, event.json) for event in batch])
-
-
 async def _chunks(first: list[Event], rest: AsyncIterator[list[Event]]) -> AsyncIterator[bytes]:
-    yield _events(first)
+    yield frames_of(first)
     del first
     async for batch in rest:
-        yield _events(batch)
+        yield frames_of(batch)
     yield END

@@ -1,17 +1,23 @@
 """Server-sent events, as plain ASGI: an event costs no task, timer or cancel scope."""
 
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Iterable, Mapping
 
 import anyio
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
+from stepstream.runs import Event
 from stepstream.server.failures import log
 
 KEEP_ALIVE_SECONDS = 15.0
 
 _LAST_WRITE_SECONDS = 1.0
 _HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
+
+
+def frames_of(events: Iterable[Event]) -> bytes:
+    """Parts as server-sent events, each with its `seq` as its id."""
+    return b"".join([b"id: %d\ndata: %b\n\n" % (event.seq, event.json) for event in events])
 
 
 class OpenStreams:

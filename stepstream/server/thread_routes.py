@@ -12,8 +12,11 @@ from stepstream.engine.app import CompiledGraph
 from stepstream.engine.result import Result
 from stepstream.errors import GraphError
 from stepstream.runs import OWNER, InputError, NotFoundError
+from stepstream.runs.rows import GRAPH
 from stepstream.server import models
-from stepstream.server.api import GRAPH, Api, Json, check_writable, read_body, read_query, user_of
+from stepstream.server.api import Api, check_writable, user_of
+from stepstream.server.bodies import read_body, read_query
+from stepstream.server.failures import Json
 from stepstream.server.routing import Route
 
 

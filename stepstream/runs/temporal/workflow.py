@@ -17,8 +17,8 @@ from stepstream.runs.rows import RunRow
 
 ACTIVITY = "stepstream.continue"
 
-_FOREVER = timedelta(days=3650)  # an activity must have a limit, but heartbeats are what count
-_RETRY = RetryPolicy(timedelta(seconds=0.5), maximum_interval=timedelta(seconds=5))
+FOREVER = timedelta(days=3650)  # an activity must have a limit, but heartbeats are what count
+RETRY = RetryPolicy(timedelta(seconds=0.5), maximum_interval=timedelta(seconds=5))
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ class RunWorkflow:
         verdict = await workflow.execute_activity(
             ACTIVITY,
             ticket,
-            start_to_close_timeout=_FOREVER,
+            start_to_close_timeout=FOREVER,
             heartbeat_timeout=timedelta(seconds=ticket.lost_after),
-            retry_policy=_RETRY,
+            retry_policy=RETRY,
         )
         return Verdict(verdict)

@@ -9,7 +9,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from stepstream.engine.plan import Plan
-from stepstream.server.api import Api, Json
+from stepstream.server.api import Api
+from stepstream.server.failures import Json
 from stepstream.server.inspector.outline import Outline, outline_of
 from stepstream.server.routing import Route
 from stepstream.server.schemas import describe

@@ -7,7 +7,9 @@ from starlette.responses import Response
 
 from stepstream.errors import ThreadConflictError
 from stepstream.runs import Event, RunInfo
-from stepstream.server.api import GRAPH, Api, read_body, user_of
+from stepstream.runs.rows import GRAPH
+from stepstream.server.api import Api, user_of
+from stepstream.server.bodies import read_body
 from stepstream.server.routing import Route
 from stepstream.server.ui.ag_ui_request import AgUiTurn, RunAgentInput
 from stepstream.server.ui.ai_sdk import AiSdkTranslator

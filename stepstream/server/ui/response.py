@@ -15,7 +15,7 @@ from stepstream.modes.json import to_json
 from stepstream.runs import Event, InputError
 from stepstream.server.bodies import read_body
 from stepstream.server.failures import log, redacted, response_to
-from stepstream.server.sse import KEEP_ALIVE_SECONDS, EventStream
+from stepstream.server.sse import KEEP_ALIVE_SECONDS, EventStream, frames_of
 from stepstream.server.ui.ag_ui import AgUiTranslator
 from stepstream.server.ui.ag_ui_request import AgUiTurn, RunAgentInput
 from stepstream.server.ui.ai_sdk import AiSdkTranslator
@@ -92,7 +92,7 @@ class StreamResponse(EventStream):
 
     async def _plain(self) -> AsyncIterator[bytes]:
         while event := await self._next():
-            yield b"id: %d\ndata: %b\n\n" % (event.seq, event.json)
+            yield frames_of([event])
             if event.type == "error":
                 return
 

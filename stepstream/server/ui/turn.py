@@ -13,7 +13,7 @@ from typing import Annotated, Any, Unpack
 from msgspec import Meta, Struct, json, structs
 from starlette.exceptions import HTTPException
 
-from stepstream.base.control import END, Interrupt, Json, Resume
+from stepstream.base.control import END, Interrupt
 from stepstream.channels.reducers import Overwrite
 from stepstream.engine.app import CompiledGraph
 from stepstream.engine.options import RunOptions
@@ -26,6 +26,7 @@ from stepstream.llm.messages import Message
 from stepstream.modes.json import to_json
 from stepstream.runs import InputError
 from stepstream.runs.admission import check_input
+from stepstream.runs.rows import Given
 from stepstream.server.api import check_writable, writable
 from stepstream.server.ui.translator import UI_MODES, Translator
 from stepstream.server.ui.wire import CONVERSATION
@@ -88,9 +89,7 @@ class Turn(ABC):
             )
             if thread is not None:
                 await opening.prepare(app, thread)
-        if opening.resume is not None:
-            return Resume({id: Json(answer) for id, answer in opening.resume.items()})
-        return None if opening.input is None else Json(opening.input)
+        return Given(opening.input, opening.resume).for_engine()
 
     def opening(self, plan: Plan, found: Result[Any] | None) -> Opening:
         """What to do with the thread as it was `found`. It changes nothing, and may refuse."""

@@ -12,7 +12,7 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import ActivityFailureError, ActivityHandle, Client
-from temporalio.common import ActivityIDConflictPolicy, ActivityIDReusePolicy, RetryPolicy
+from temporalio.common import ActivityIDConflictPolicy, ActivityIDReusePolicy
 from temporalio.exceptions import ActivityAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker as Poller
@@ -23,10 +23,9 @@ from stepstream.runs.keeper import log
 from stepstream.runs.temporal.connection import Temporal, on_temporal_loop
 from stepstream.runs.temporal.heartbeat import BEATS_PER_TIMEOUT, with_heartbeat
 from stepstream.runs.temporal.queues.mailbox import Ticket
+from stepstream.runs.temporal.workflow import FOREVER, RETRY
 
 _ACTIVITY = "stepstream.task"
-_FOREVER = timedelta(days=3650)
-_RETRY = RetryPolicy(timedelta(seconds=0.5), maximum_interval=timedelta(seconds=5))
 _MOST_CALLS = 16  # at once, so that none of a wide fan-out's runs into the timeout
 _PAUSE_SECONDS = 1.0
 _QUICK_SECONDS = 0.25
@@ -94,9 +93,9 @@ class Broker:
                 ticket,
                 id=_activity_id(ticket),
                 task_queue=self._task_queue(queue),
-                start_to_close_timeout=_FOREVER,
+                start_to_close_timeout=FOREVER,
                 heartbeat_timeout=timedelta(seconds=self._temporal.lost_after),
-                retry_policy=_RETRY,
+                retry_policy=RETRY,
                 id_conflict_policy=ActivityIDConflictPolicy.USE_EXISTING,
                 id_reuse_policy=ActivityIDReusePolicy.REJECT_DUPLICATE,
             )
