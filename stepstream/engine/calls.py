@@ -8,9 +8,10 @@ from typing import Any
 
 from stepstream.base.threads import Pace, to_thread
 from stepstream.channels.hints import Scope, reachable_classes
+from stepstream.engine import threaded
 from stepstream.engine.attempt import Attempt
 from stepstream.engine.plan import Call, Node, Plan
-from stepstream.engine.runtime import Runtime, ThreadRuntime
+from stepstream.engine.runtime import Runtime
 from stepstream.engine.signatures import command_targets, is_async, read_signature
 from stepstream.engine.subgraph import run_as_node
 from stepstream.errors import GraphError
@@ -94,7 +95,9 @@ async def _in_thread(
 async def _in_thread_with_runtime(
     pace: Pace, function: Callable[..., Any], state: Any, attempt: Attempt
 ) -> Any:
-    returned = await _in_thread(attempt, pace, function, state, runtime := ThreadRuntime(attempt))
+    returned = await _in_thread(
+        attempt, pace, function, state, runtime := threaded.Runtime(attempt)
+    )
     runtime.check_awaited()
     return returned
 

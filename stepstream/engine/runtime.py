@@ -149,37 +149,6 @@ class Runtime(Generic[ContextT]):
         return effect.result()
 
 
-class ThreadRuntime(Runtime[Any]):
-    """A plain `def` node's Runtime. There, a call without `.sync` would quietly do nothing."""
-
-    __slots__ = ("_made",)
-
-    def __init__(self, attempt: Attempt) -> None:
-        super().__init__(attempt)
-        self._made: list[Any] = []
-
-    def _noted(self, coroutine: Any) -> Any:
-        if get_ident() != self._attempt.frame.run.thread_id:
-            self._made[1:] = [coroutine]
-        return coroutine
-
-    def emit(self, *args: Any, **kwargs: Any) -> Any:
-        return self._noted(super().emit(*args, **kwargs))
-
-    def once(self, *args: Any, **kwargs: Any) -> Any:
-        return self._noted(super().once(*args, **kwargs))
-
-    def check_awaited(self) -> None:
-        idle = [c for c in self._made if inspect.getcoroutinestate(c) == inspect.CORO_CREATED]
-        for coroutine in idle:
-            coroutine.close()
-        if idle:
-            who, call = self._attempt.task.node.who, idle[0].__name__
-            raise GraphError(
-                f"{who} is a plain function, so rt.{call} did nothing. Call rt.sync.{call}."
-            )
-
-
 def _checked_mode(attempt: Attempt, data: Any, mode: EmitMode | None) -> EmitMode:
     who, is_chunk = attempt.task.node.who, type(data) is MessageChunk
     if attempt.is_over:
