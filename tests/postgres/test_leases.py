@@ -1,5 +1,6 @@
 """Claims last while their process lives. A lease takes ten seconds to run out, so cases share."""
 
+import os
 import signal
 from functools import partial
 
@@ -60,7 +61,10 @@ AND wait_event = 'relation'"
                 await writer.go_on()
                 await until(is_blocked)
             writer.process.send_signal(signal.SIGSTOP)
+            # A signal takes a moment, in which the commit could slip past the lifted obstacle.
+            os.waitid(os.P_PID, writer.process.pid, os.WSTOPPED | os.WNOWAIT)
         await take_over(url, "t")
+        await assert_heir_won(url, "t")
         writer.process.send_signal(signal.SIGCONT)
         if not holding_locks:
             await writer.go_on()
