@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextvars import ContextVar
+from threading import get_ident
 from typing import Any
 
 from stepstream.base.background import Background, stop_all
@@ -91,6 +92,16 @@ class Attempt:
         before = self.occurrences.get(key, 0)
         self.occurrences[key] = before + by
         return before
+
+    def writes_alone(self) -> bool:
+        """Whether the calling thread is the only one in the whole run that emits."""
+        threads: set[int] = vars(self).setdefault("emitting_threads", set())
+        threads.add(get_ident())
+        above: Attempt | None = self
+        while above is not None and len(above.frame.progress.at.tasks) == 1:
+            above = above.frame.owner
+        is_only_task = above is None and self.frame.can_pause
+        return is_only_task and self.task.node.in_thread and len(threads) == 1
 
     def put_chunk(self, chunk: MessageChunk) -> None:
         """Emit a piece of a message. A message is discarded only once, whoever asks."""

@@ -208,9 +208,10 @@ class BlockingRuntime:
         mode = _checked_mode(attempt, data, mode)
         if mode not in attempt.frame.modes or outlet is None:
             return
-        if len(outlet.parts) + len(run.inbox) >= outlet.capacity:
+        # The inbox is counted first, since parts only move from it to the outlet.
+        if not attempt.writes_alone() or len(run.inbox) + len(outlet.parts) >= outlet.capacity:
             block_in(attempt, partial(Runtime(attempt).emit, data, mode), "rt.emit")
-        else:  # there is room, so the thread need not wait for the loop
+        else:  # there is room that nobody else can take, so no need to wait for the loop
             data = data if type(data) in ATOMS else _snapshot(data)
             run.post(partial(_put, attempt, data, mode))
 
