@@ -100,6 +100,7 @@ class Attempt:
         above: Attempt | None = self
         while above is not None and len(above.frame.progress.at.tasks) == 1:
             above = above.frame.owner
+        # A frame that cannot pause is in a called graph, and its caller may have called others.
         is_only_task = above is None and self.frame.can_pause
         return is_only_task and self.task.node.in_thread and len(threads) == 1
 

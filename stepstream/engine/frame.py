@@ -1,7 +1,7 @@
 """A run, and the frame in which each of its graphs executes."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from threading import get_ident
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -45,8 +45,8 @@ class Run:
     queue: str | None = None
     """On a queue's worker, the queue whose task this is."""
 
-    inbox: "Sequence[Callable[[], None]]" = ()
-    """Parts on their way from worker threads."""
+    inbox: "deque[Callable[[], None]] | None" = None
+    """Parts on their way from a worker thread. Most runs have none, and need no deque."""
     _is_posted = False
 
     def __init__(self, loop: Loop, options: Options) -> None:
@@ -68,8 +68,10 @@ class Run:
             self.due = monotonic() + _SLICE_SECONDS
 
     def post(self, put: Callable[[], None]) -> None:
-        """From a worker thread, have `put` called on the loop. One wake-up serves a burst."""
-        vars(self).setdefault("inbox", deque()).append(put)
+        """From the run's one writer, have `put` called on the loop. One wake-up serves a burst."""
+        if self.inbox is None:
+            self.inbox = deque()
+        self.inbox.append(put)
         if not self._is_posted:
             self._is_posted = True
             self.loop.post(self.empty_inbox)
@@ -77,7 +79,7 @@ class Run:
     def empty_inbox(self) -> None:
         self._is_posted = False
         inbox = self.inbox
-        while isinstance(inbox, deque) and inbox:
+        while inbox:
             inbox[0]()  # it counts against the buffer until it is in it
             inbox.popleft()
 

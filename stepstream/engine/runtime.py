@@ -209,7 +209,8 @@ class BlockingRuntime:
         if mode not in attempt.frame.modes or outlet is None:
             return
         # The inbox is counted first, since parts only move from it to the outlet.
-        if not attempt.writes_alone() or len(run.inbox) + len(outlet.parts) >= outlet.capacity:
+        unread = len(run.inbox or ()) + len(outlet.parts)
+        if not attempt.writes_alone() or unread >= outlet.capacity:
             block_in(attempt, partial(Runtime(attempt).emit, data, mode), "rt.emit")
         else:  # there is room that nobody else can take, so no need to wait for the loop
             data = data if type(data) in ATOMS else _snapshot(data)
