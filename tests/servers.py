@@ -232,11 +232,16 @@ class TemporalServer:
 
 
 @cache
-def shared_temporal():
-    server = TemporalServer()
+def _shared(kind):
+    """This process's one server of a kind, started on first use."""
+    server = kind()
     atexit.register(server.remove)
     server.start()
     return server
+
+
+def shared_temporal():
+    return _shared(TemporalServer)
 
 
 @pytest.fixture
@@ -248,12 +253,8 @@ def temporal_server():
         server.start()
 
 
-@cache
 def shared_postgres():
-    server = Postgres()
-    atexit.register(server.remove)
-    server.start()
-    return server
+    return _shared(Postgres)
 
 
 @pytest.fixture
