@@ -24,6 +24,9 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Main = Callable[[], Coroutine[Any, Any, None]]
 
+SLICE_SECONDS = 0.001
+"""How long a task of ours may keep the event loop to itself."""
+
 
 class Event(Protocol):
     """A flag that is set once. A cancelled wait leaves it as it was."""

@@ -6,7 +6,7 @@ an open store, is alive. Within this process, `_writers` says who has each threa
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
+from functools import partial
 from typing import NamedTuple
 
 from stepstream.base.loops import Loop
@@ -23,7 +23,7 @@ _RELEASE_RETRY_SECONDS = 1.0
 class Claim:
     """One run's hold on a thread."""
 
-    __slots__ = ("epoch", "key", "lane", "origin", "released", "stopping", "thread")
+    __slots__ = ("epoch", "key", "lane", "origin", "stopping", "thread", "waiters")
 
     def __init__(self, lane: Lane, thread: str, epoch: int) -> None:
         self.lane = lane
@@ -33,19 +33,28 @@ class Claim:
         self.origin = ""
         self.stopping = False
         """Once true, the next run waits for this one instead of being refused."""
-        self.released: Future[None] = Future()
+        self.waiters: list[Callable[[], None]] = []
 
     async def acquire(self, loop: Loop) -> None:
         """Become this process's writer of the thread."""
         while (holder := _writers.setdefault(self.key, self)) is not self:
             if not holder.stopping:
                 raise busy(self.thread)
-            await loop.wait(holder.released)
+            await holder.released(loop)
+        self.lane.claims.add(self)
 
     def let_go(self) -> None:
         if _writers.get(self.key) is self:
+            self.lane.claims.discard(self)
             del _writers[self.key]
-            self.released.set_result(None)
+            for wake in self.waiters:
+                wake()
+
+    async def released(self, loop: Loop) -> None:
+        done = loop.event()
+        self.waiters.append(partial(loop.post, done.set))
+        if _writers.get(self.key) is self:  # checked second, so that `let_go` is never missed
+            await done.wait()
 
 
 _writers: dict[tuple[Hashable, str], Claim] = {}
@@ -55,7 +64,7 @@ async def settled(lane: Lane, thread: str, loop: Loop) -> None:
     """Wait for the end of this process's run on `thread`, if it has been told to stop."""
     holder = _writers.get((lane.database.identity, thread))
     if holder is not None and holder.stopping:
-        await loop.wait(holder.released)
+        await holder.released(loop)
 
 
 def is_running(sql: Transaction, lane: Lane, row: ThreadRow) -> bool:

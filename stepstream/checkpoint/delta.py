@@ -40,13 +40,19 @@ from stepstream.checkpoint.ops import (
 
 _SAME = Same()
 _TINY = frozenset({int, float, bool, type(None)})
-_SHORT = 8  # text of up to this length is no longer than a reference to it
+_SHORT = 8
 _LIKELY_SHIFTS = 8
 _LOOK_AHEAD = 32
 
 
-def _is_tiny(value: Any) -> bool:
+def is_tiny(value: Any) -> bool:
+    """Whether `value` is no longer than a reference to it, so that no source need be searched."""
     return type(value) in _TINY or (type(value) is str and len(value) <= _SHORT)
+
+
+def tiny_op(packer: Packer, old: Any, new: Any) -> Op:
+    is_same = type(old) is type(new) and old == new and same(old, new)
+    return _SAME if is_same else Put(packer.pack(new))
 
 
 class Delta:
@@ -71,8 +77,8 @@ class Delta:
         kind = type(new)
         if new is old and (kind in ATOMS or not traits_of(new) & OPAQUE):
             return _SAME
-        if _is_tiny(new):
-            return _SAME if same(old, new) else Put(self._packer.pack(new))
+        if is_tiny(new):
+            return tiny_op(self._packer, old, new)
         if self._sources:
             if id(new) in self._whole:
                 return Take(self._whole[id(new)])
@@ -182,7 +188,7 @@ class Delta:
             found: tuple[Source | None, Any] | None = None
             if expected < len(old) and old[expected] is item:
                 found = (None, expected)
-            elif not _is_tiny(item):
+            elif not is_tiny(item):
                 found = (None, positions[id(item)]) if id(item) in positions else self._find(item)
             source, index = found or (None, 0)
             items = old if source is None else self._tagged.get(source, self._sources[source])

@@ -6,35 +6,42 @@ transaction. That group commit is what lets many runs share one disk sync.
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from queue import Empty, SimpleQueue
+from time import monotonic
 from typing import Any, Generic, TypeVar
 
-from stepstream.base.loops import Event, Loop
+from stepstream.base.loops import SLICE_SECONDS, Event, Loop
 from stepstream.checkpoint.database import Database, Transaction
+from stepstream.checkpoint.patience import Patience
 from stepstream.errors import StoreError
 
 T = TypeVar("T")
 
 _LINGER_SECONDS = 1.0  # so that a run's next step finds the thread ready, one hop away
 _MOST_JOBS = 1024
+_ENOUGH_JOBS = 64  # to share a quick sync
+_SHARES = 4
 
 
 class Job(Generic[T]):
     """Work for the database's thread. Once submitted it is carried out, whoever stops waiting."""
 
-    __slots__ = ("done", "error", "loop", "result")
+    __slots__ = ("done", "error", "is_finished", "loop", "result")
 
     group: Callable[[Transaction, Sequence[Any]], None] | None = None
-    """Jobs that share this function are given to it together, in one writing transaction."""
+    """Jobs that share this function are given to it together, in one transaction."""
+    writes = True
 
     def __init__(self, loop: Loop | None) -> None:
         self.loop = loop
         self.done: Event | None = loop.event() if loop else None
         self.result: T
         self.error: BaseException | None = None
+        self.is_finished = False
 
     def perform(self, database: Database) -> T:
         raise NotImplementedError
@@ -46,13 +53,6 @@ class Job(Generic[T]):
         """Called on the waiter's event loop."""
         assert self.done is not None
         self.done.set()
-
-    async def wait(self) -> T:
-        assert self.done is not None
-        await self.done.wait()
-        if self.error is not None:
-            raise self.error
-        return self.result
 
 
 class Call(Job[T]):
@@ -91,6 +91,12 @@ class Lane:
         self._lock = threading.RLock()  # a finalizer may submit while its thread holds this
         self._serving = False
         self._process: int | None = None
+        self._submitted = self._delivered = 0
+        self._is_quick = False
+        """Whether a sync is known to be cheap."""
+        self._patience = Patience()
+        self.claims: set[object] = set()
+        """Those of the runs that are using this lane."""
 
     @property
     def is_open(self) -> bool:
@@ -103,10 +109,29 @@ class Lane:
                     f"The store {self.database.name} was in use when this process was forked. "
                     "Call open_store again in the new process."
                 )
+            self._submitted += 1
             self._jobs.put(job)
             if not self._serving:
                 self._serving, self._process = True, os.getpid()
                 self.database.start(self._serve, self._fail)
+
+    async def run(self, job: Job[T]) -> T:
+        """Submit `job`, and give its result. If this is cancelled, the job still goes ahead."""
+        self.submit(job)
+        await self.wait(job)
+        if job.error is not None:
+            raise job.error
+        return job.result
+
+    async def wait(self, job: Job[Any]) -> None:
+        """Wait for a job. If nothing else is going on here, it may be woken ahead of its turn."""
+        assert job.loop is not None
+        assert job.done is not None
+        is_alone = self._submitted - self._delivered == 1 and len(self.claims) <= 1
+        if not is_alone or not self._patience.hold(job, type(job)):
+            await job.done.wait()
+        elif self._patience.is_spent:
+            await self._patience.give_turn(job.loop)
 
     def _take(self) -> list[Job[Any]]:
         """The jobs that are waiting, up to the first `Close`. If there are none, serving ends."""
@@ -118,27 +143,26 @@ class Lane:
                 if not self._serving:
                     return []
             jobs = [self._jobs.get()]
-        while len(jobs) < _MOST_JOBS and type(jobs[-1]) is not Close and not self._jobs.empty():
+        most = _MOST_JOBS
+        if self._is_quick:  # a burst goes in shares, so the first runs go on while the rest wait
+            most = min(max(self._jobs.qsize() // _SHARES, _ENOUGH_JOBS), most)
+        while len(jobs) < most and type(jobs[-1]) is not Close and not self._jobs.empty():
             jobs.append(self._jobs.get())
         return jobs
 
     def _serve(self) -> None:
         while jobs := self._take():
-            # They are all pending at once, so writes that can share a sync may go first.
-            jobs.sort(key=lambda job: (type(job).group is None, id(type(job).group)))
-            for group, members in groupby(jobs, lambda job: type(job).group):
-                if group is None:
-                    for job in members:
-                        self._perform(job)
-                        _deliver([job])
+            for batch in _batches(jobs) if len(jobs) > 1 else (jobs,):
+                if (group := batch[0].group) is None:
+                    self._perform(batch[0])
                 else:
-                    together = list(members)
-                    self._perform_together(group, together)
-                    _deliver(together)
+                    self._perform_together(group, batch)
+                if type(batch[0]) is Close:
+                    self._restart()  # first, or its waiter would find the lane still open
+                self._deliver(batch)
             if type(jobs[-1]) is Close:
-                return self._restart()
-            del jobs, members
-        return None
+                return
+            del jobs, batch
 
     def _restart(self) -> None:
         """After a close: jobs that came since need the database opened again."""
@@ -156,8 +180,10 @@ class Lane:
             job.error = error
 
     def _perform_together(self, group: Callable[..., None], jobs: list[Job[Any]]) -> None:
+        began, writes = monotonic(), jobs[0].writes
         try:
-            self.database.transact(lambda sql: group(sql, jobs), write=True)
+            self.database.transact(lambda sql: group(sql, jobs), writes)
+            self._is_quick |= writes and monotonic() - began < SLICE_SECONDS
         except BaseException as error:
             if len(jobs) > 1 and not isinstance(error, Unavailable):
                 for job in jobs:  # one job's fault must not fail the others
@@ -173,7 +199,19 @@ class Lane:
             self._serving = False
         for job in jobs:
             job.result, job.error = None, None if type(job) is Close else _own_copy(error)
-        _deliver(jobs)
+        self._deliver(jobs)
+
+    def _deliver(self, jobs: list[Job[Any]]) -> None:
+        """Wake the waiters of `jobs`, with one message to each event loop."""
+        self._delivered += len(jobs)
+        waiting: dict[Any, tuple[Loop, list[Job[Any]]]] = {}
+        for job in jobs:
+            job.finish()
+            job.is_finished = True
+            if job.loop is not None and not self._patience.release(job):
+                waiting.setdefault(job.loop.token, (job.loop, []))[1].append(job)
+        for loop, its_jobs in waiting.values():
+            loop.post(partial(_wake, its_jobs))
 
 
 class Unavailable(StoreError):
@@ -189,15 +227,12 @@ def _own_copy(error: BaseException) -> BaseException:
     return copied
 
 
-def _deliver(jobs: list[Job[Any]]) -> None:
-    """Wake the waiters of `jobs`, with one message to each event loop."""
-    waiting: dict[Any, tuple[Loop, list[Job[Any]]]] = {}
-    for job in jobs:
-        job.finish()
-        if job.loop is not None:
-            waiting.setdefault(job.loop.token, (job.loop, []))[1].append(job)
-    for loop, its_jobs in waiting.values():
-        loop.post(partial(_wake, its_jobs))
+def _batches(jobs: list[Job[Any]]) -> Iterator[list[Job[Any]]]:
+    """They are all pending at once, so those that can share a transaction may go first."""
+    in_order = sorted(jobs, key=lambda job: (job.group is None, id(job.group)))
+    for group, members in groupby(in_order, attrgetter("group")):
+        together = list(members)
+        yield from ([job] for job in together) if group is None else [together]
 
 
 def _wake(jobs: list[Job[Any]]) -> None:

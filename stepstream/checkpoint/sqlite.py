@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import json
 
 from stepstream.base.threads import bridge
+from stepstream.checkpoint.claimed import ClaimedRows
 from stepstream.checkpoint.database import Database, Row, Transaction
 from stepstream.checkpoint.records import FORMAT
 from stepstream.errors import StoreError
@@ -88,6 +89,8 @@ class SqliteDatabase(Database, Transaction):
         self._is_gone = False
         self._wal_pages = _SHORT_WAL
         self._wide_until = 0.0
+        self._claimed = ClaimedRows()
+        self._version: Sequence[Row] = ()
 
     def start(self, serve: Callable[[], None], fail: Callable[[BaseException], None]) -> None:
         # From the bridge, whatever loop the caller is on: aiosqlite needs asyncio, and its thread
@@ -203,6 +206,7 @@ class SqliteDatabase(Database, Transaction):
                 result = work(self)
                 connection.execute("COMMIT")
             except BaseException:
+                self._claimed.forget()
                 with suppress(sqlite3.Error):
                     connection.rollback()
                 raise
@@ -221,6 +225,7 @@ class SqliteDatabase(Database, Transaction):
     def close(self) -> None:
         client, lock, self._client, self._lock = self._client, self._lock, None, None
         self._is_gone = self._path is None
+        self._version = ()  # each connection counts for itself
         owner, self.owner = self.owner, secrets.token_hex(8)
         if client is not None:
             self._connection.close()
@@ -230,11 +235,14 @@ class SqliteDatabase(Database, Transaction):
             self._lock_path(owner).unlink(missing_ok=True)
 
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
+        self._claimed.heed(statement)
         return self._connection.execute(statement, parameters).fetchall()
 
     def insert(
         self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str = ""
     ) -> None:
+        if table == "stepstream_threads":
+            self._claimed.note(rows, self.owner)
         now = time.monotonic()
         if len(rows) >= 4 * _MANY_ROWS:
             self._wide_until = now + _WIDE_SECONDS
@@ -247,15 +255,15 @@ class SqliteDatabase(Database, Transaction):
             self._connection.execute(statement, list(chain.from_iterable(chunk)))
 
     def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
-        found = f"FROM stepstream_threads WHERE thread IN ({','.join('?' * len(threads))})"
-        if len(threads) < _MANY_ROWS:
-            return self.run(f"SELECT {','.join(columns)} {found}", *threads)
-        # As one row, because each row has to win the GIL back. `quote` keeps a float's digits.
-        cells = (f"json(quote({name}))" if name in _TIME_COLUMNS else name for name in columns)
-        [(text,)] = self.run(
-            f"SELECT json_group_array(json_array({','.join(cells)})) {found}", *threads
-        )
-        return json.decode(text, type=list[list[Any]])
+        if (claimed := self._claimed.recall(threads)) is not None:
+            # This changes whenever another connection has committed.
+            version = self._connection.execute("PRAGMA data_version").fetchall()
+            if version == self._version:
+                return claimed
+            self._version = version
+            self._claimed.forget()
+        rows = self.run(_threads_query(tuple(columns), len(threads)), *threads)
+        return rows if len(threads) < _MANY_ROWS else _decode_rows(rows[0][0])
 
     def feed(
         self, columns: Sequence[str], after: str | None, rows: int, size: int
@@ -302,6 +310,19 @@ class SqliteDatabase(Database, Transaction):
         lock.execute("PRAGMA journal_mode = OFF")
         lock.execute("BEGIN EXCLUSIVE")
         self._lock = lock
+
+
+_decode_rows = json.Decoder(list[list[Any]]).decode
+
+
+@lru_cache(maxsize=256)
+def _threads_query(columns: tuple[str, ...], count: int) -> str:
+    found = f"FROM stepstream_threads WHERE thread IN ({','.join('?' * count)})"
+    if count < _MANY_ROWS:
+        return f"SELECT {','.join(columns)} {found}"
+    # As one row, because each row has to win the GIL back. `quote` keeps a float's digits.
+    cells = (f"json(quote({name}))" if name in _TIME_COLUMNS else name for name in columns)
+    return f"SELECT json_group_array(json_array({','.join(cells)})) {found}"
 
 
 @lru_cache(maxsize=256)

@@ -60,9 +60,8 @@ class Store:
         from anyio import CancelScope
 
         if self.lane.is_open:
-            self.lane.submit(job := Close(current_loop()))
             with CancelScope(shield=True):
-                await job.wait()
+                await self.lane.run(Close(current_loop()))
 
     def threads(
         self,
@@ -152,8 +151,7 @@ class Store:
         await self._call(lambda database: database.scrub())
 
     async def _call(self, function: Callable[[Database], T]) -> T:
-        self.lane.submit(job := Call(current_loop(), function))
-        return await job.wait()
+        return await self.lane.run(Call(current_loop(), function))
 
     def _running(self, sql: Transaction) -> Callable[[ThreadRow], bool]:
         return partial(claims.is_running, sql, self.lane)

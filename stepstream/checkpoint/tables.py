@@ -47,7 +47,7 @@ def drop_runs(sql: Transaction, condition: str, *parameters: object) -> None:
     sql.run(f"DELETE {runs}", *parameters)
 
 
-class ThreadRow(Struct):
+class ThreadRow(Struct, gc=False):
     """A thread's row: its latest record, its claim, and the state of its snapshots."""
 
     thread: str
@@ -82,7 +82,9 @@ THREAD_COLUMNS = ThreadRow.__struct_fields__
 
 
 def row_from(columns: Row) -> ThreadRow:
-    return ThreadRow(from_column(columns[0]), *columns[1:])
+    row = ThreadRow(*columns)
+    row.thread = from_column(row.thread)
+    return row
 
 
 def record_from(columns: Row) -> Record:
@@ -96,8 +98,10 @@ def record_from(columns: Row) -> Record:
 
 
 def find_rows(sql: Transaction, threads: Iterable[str]) -> dict[str, ThreadRow]:
-    rows = map(row_from, sql.threads(THREAD_COLUMNS, list(map(to_column, threads))))
-    return {row.thread: row for row in rows}
+    rows = {}
+    for row in map(row_from, sql.threads(THREAD_COLUMNS, list(map(to_column, threads)))):
+        rows[row.thread] = row
+    return rows
 
 
 def find_row(sql: Transaction, thread: str) -> ThreadRow | None:
@@ -116,7 +120,7 @@ def _columns(entry: Record | ThreadRow) -> Row:
 def save(sql: Transaction, records: Sequence[Record], rows: Iterable[ThreadRow]) -> None:
     """Add `records` to the log, and write `rows`, with a snapshot of each that is due one."""
     if records:
-        sql.insert("stepstream_log", LOG_COLUMNS, [_columns(record) for record in records])
+        sql.insert("stepstream_log", LOG_COLUMNS, list(map(_columns, records)))
     changed = []
     for row in rows:
         if row.backlog > max(row.snapshot_size, _LEAST_BACKLOG):

@@ -1,10 +1,10 @@
 """Appends one run's records to its thread."""
 
 import itertools
-import secrets
+import os
 import time
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from stepstream.base.control import Status
@@ -14,11 +14,43 @@ from stepstream.checkpoint.claims import Cargo, Claim, Commit, busy, is_running
 from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.digests import digest_of
 from stepstream.checkpoint.head import Head
+from stepstream.checkpoint.lane import Job
 from stepstream.checkpoint.records import Kind, Record
 from stepstream.checkpoint.store import Store
 from stepstream.checkpoint.tables import ThreadRow
+from stepstream.errors import StepstreamError
 
 _epochs = itertools.count(1)
+
+
+def _load_together(sql: Transaction, loads: Sequence["_Load"]) -> None:
+    rows = tables.find_rows(sql, [load.claim.thread for load in loads])
+    for load in loads:
+        try:
+            load.result, load.error = load.read(sql, rows.get(load.claim.thread)), None
+        except StepstreamError as error:
+            load.error = error
+
+
+class _Load(Job[tuple[ThreadRow | None, Head | None]]):
+    """Reads a thread for its next writer. Runs that start together share one query."""
+
+    __slots__ = ("_known", "claim")
+
+    group = staticmethod(_load_together)
+    writes = False
+
+    def __init__(self, loop: Loop, claim: Claim, known: str | None) -> None:
+        super().__init__(loop)
+        self.claim, self._known = claim, known
+
+    def read(self, sql: Transaction, row: ThreadRow | None) -> tuple[ThreadRow | None, Head | None]:
+        """The row, and the head unless its digest is the one that is known."""
+        if row is None:
+            return None, None
+        if row.owner != sql.owner and is_running(sql, self.claim.lane, row):
+            raise busy(row.thread)
+        return row, None if row.digest == self._known else tables.load_head(sql, row)
 
 
 class Writer:
@@ -54,16 +86,11 @@ class Writer:
         digest, cached = store.heads.take(thread, reader)
         if digest is not None and not fits(cached):
             digest = None
-
-        def load(sql: Transaction) -> tuple[ThreadRow | None, Head | None]:
-            row = tables.find_row(sql, thread)
-            if row is not None and row.owner != sql.owner and is_running(sql, store.lane, row):
-                raise busy(thread)
-            return row, tables.load_head(sql, row) if row and row.digest != digest else None
-
-        row, head = (None, None) if is_new else await store.read(load)
+        row = head = None
+        if not is_new:
+            row, head = await store.lane.run(_Load(self._loop, self.claim, digest))
         if row is None:
-            self.claim.origin = secrets.token_hex(8)
+            self.claim.origin = os.urandom(8).hex()
             return None
         self.claim.origin, self.digest, self._after = row.origin, row.digest, row.digest
         self.position = self.committed = row.position
@@ -111,7 +138,9 @@ class Writer:
     async def wait(self, lag: int = 0) -> None:
         """Wait until all but the last `lag` flushes are stored. Raises what the store did."""
         flights = self._flights
-        if len(flights) > lag:
+        if len(flights) == 1 > lag:  # behind another, it must not be woken first
+            await self._store.lane.wait(flights[0][0])
+        elif len(flights) > lag:
             done = flights[-1 - lag][0].done
             assert done is not None
             await done.wait()

@@ -15,7 +15,7 @@ from stepstream.channels.reducers import Overwrite, each_write
 from stepstream.channels.schema import Values
 from stepstream.checkpoint.bodies import Barrier, Result, Target, Write
 from stepstream.checkpoint.codec import Packer, Unstorable
-from stepstream.checkpoint.delta import Delta
+from stepstream.checkpoint.delta import Delta, is_tiny, tiny_op
 from stepstream.checkpoint.ops import Edit, Op, Same, Splice
 from stepstream.engine.frame import Frame
 from stepstream.engine.plan import Outcome, Task
@@ -48,8 +48,11 @@ def result_entry(frame: Frame, index: int, outcome: Outcome, with_goto: bool) ->
     child = progress.children.get(index, _NO_SOURCES).get(0)
     writes = []
     for name, written in outcome.update.items():
-        delta = Delta(packer, _handed(child, name) if isinstance(child, Progress) else None)
         old = progress.stored.get(name, NOTHING)
+        if is_tiny(written):
+            writes.append(Write(name, tiny_op(packer, old, written)))
+            continue
+        delta = Delta(packer, _handed(child, name) if isinstance(child, Progress) else None)
         appends = type(old) is FrozenList and name in frame.plan.schema.reducers
         for write in each_write(written):
             value = _bare(write)
@@ -119,18 +122,24 @@ def changes_of(
     """How `values` differs from what is stored, where it can in terms of the outcomes' writes."""
     progress = frame.progress
     stored = progress.stored
-    writes: dict[str, list[Any]] = {name: [] for name in also_written}
-    for outcome in outcomes:
-        for name, written in () if outcome.parent else outcome.update.items():
-            writes.setdefault(name, []).extend(map(_bare, each_write(written)))
+    writers: dict[str, list[int]] = {}
+    for name in also_written:
+        writers[name] = []
+    for index, outcome in enumerate(outcomes):
+        for name in () if outcome.parent else outcome.update:
+            writers.setdefault(name, []).append(index)
     changes = {}
-    for name in writes if stored is progress.at.values else values:
+    for name in writers if stored is progress.at.values else values:
         old, new = stored.get(name, NOTHING), values[name]
-        if new is old and not (name in writes and traits_of(new) & OPAQUE):
+        if new is old and not (name in writers and traits_of(new) & OPAQUE):
             continue
-        sources = dict(enumerate(writes.get(name, ()))) if progress.exact else None
-        writers = (i for i, outcome in enumerate(outcomes) if name in outcome.update)
-        op = _between(Delta(frame.packer, sources).between, old, new, name, writers)
+        if is_tiny(new):
+            op = tiny_op(frame.packer, old, new)
+        else:
+            indexes = writers.get(name, ())
+            writes = [_bare(w) for i in indexes for w in each_write(outcomes[i].update[name])]
+            delta = Delta(frame.packer, dict(enumerate(writes)) if progress.exact else None)
+            op = _between(delta.between, old, new, name, indexes)
         if type(op) is not Same:
             changes[name] = op
     return changes
@@ -149,7 +158,7 @@ def barrier_entry(
         sent = (t.arg for outcome in senders for t in outcome.goto if t.arg is not NOTHING)
         sources = {**sources, **dict(enumerate(sent))}
     tasks = _targets(frame.packer, reached.tasks, sources)
-    joins = {key: sorted(arrived) for key, arrived in reached.joins.items()}
+    joins = {key: sorted(ran) for key, ran in reached.joins.items()} if reached.joins else {}
     return Barrier(frame.path, reached.step, changes, tasks, None, joins, reason)
 
 

@@ -6,7 +6,7 @@ from threading import get_ident
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from stepstream.base.loops import Loop
+from stepstream.base.loops import SLICE_SECONDS, Loop
 from stepstream.engine.deadline import Deadline, held
 from stepstream.engine.options import Options
 from stepstream.engine.outcome import Above
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from stepstream.engine.attempt import Attempt
     from stepstream.engine.recorder import Recorder
 
-_SLICE_SECONDS = 0.001
 NO_MODES: frozenset[str] = frozenset()
 
 
@@ -53,7 +52,7 @@ class Run:
         self.thread_id = get_ident()
         self.loop = loop
         self.options = options
-        self.due = monotonic() + _SLICE_SECONDS
+        self.due = monotonic() + SLICE_SECONDS
         """Once the clock passes this, the run must `breathe`."""
 
     async def breathe(self) -> None:
@@ -63,9 +62,9 @@ class Run:
         if self.is_stopping:
             from anyio import sleep
 
-            await sleep(_SLICE_SECONDS)  # the cancellation is on its way, unless this is shielded
+            await sleep(SLICE_SECONDS)  # the cancellation is on its way, unless this is shielded
         elif self.due == due:  # the run's tasks share one slice for each turn of the loop
-            self.due = monotonic() + _SLICE_SECONDS
+            self.due = monotonic() + SLICE_SECONDS
 
     def post(self, put: Callable[[], None]) -> None:
         """From the run's one writer, have `put` called on the loop. One wake-up serves a burst."""

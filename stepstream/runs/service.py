@@ -163,8 +163,7 @@ class Runs:
     async def _launch(self, runner: Runner, row: RunRow, given: Given) -> RunInfo:
         await self.store.settled(row.thread)
         job = admission.Admission(runner.loop, self.store, row, given, self._max_runs)
-        self.store.lane.submit(job)
-        earlier, is_free = await job.wait()
+        earlier, is_free = await self.store.lane.run(job)
         if earlier is not None:
             return earlier.info()
         runner.board.forget(row.id)

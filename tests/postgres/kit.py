@@ -1,4 +1,4 @@
-"""A small graph, and a process that runs it: `python -m tests.postgres.kit URL THREAD [pool]`."""
+"""A small graph, and a process that runs it: `python -m tests.postgres.kit URL THREAD [FLAG]`."""
 
 import operator
 import sys
@@ -76,7 +76,7 @@ async def worker(*arguments):
 async def _block(state):
     print("in the node", flush=True)
     sys.stdin.readline()
-    return {"notes": ["from the worker"]}
+    return {"notes": ["from the worker", *(["." * 20_000] if "large" in sys.argv else [])]}
 
 
 async def _work(where, thread, *flags):

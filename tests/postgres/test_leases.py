@@ -53,7 +53,8 @@ async def frozen(url, holding_locks):
 
     waiting = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() \
 AND wait_event = 'relation'"
-    async with worker(url, "t") as writer:
+    # A large step takes a snapshot, so its commit is not all sent at once.
+    async with worker(url, "t", *(["large"] if holding_locks else [])) as writer:
         assert await writer.line() == "in the node"
         with psycopg.connect(url) as obstacle:
             if holding_locks:  # its commit takes the thread's lock, then stops at this table

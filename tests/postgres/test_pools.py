@@ -109,3 +109,17 @@ async def test_stores_share_two_server_connections_through_pgbouncer(pooled_url)
         assert {info.thread for info in await copy.threads()} == {"t0", "t1", "t3", "t4", "fork"}
         for info in await copy.threads():
             assert (await notes_of(copy, info.thread))[::2] == list("01234567")
+
+
+async def test_statements_are_prepared_only_in_a_session_that_is_the_stores_own(
+    postgres_url, pooled_url
+):
+    async def prepared(where):
+        async with open_store(where) as store:
+            await write(store, "t")
+            return await store.read(lambda sql: sql.run("SELECT 1 FROM pg_prepared_statements"))
+
+    assert await prepared(postgres_url)
+    assert not await prepared(pooled_url)
+    with ConnectionPool(postgres_url, min_size=1, max_size=1) as pool:
+        assert not await prepared(pool)

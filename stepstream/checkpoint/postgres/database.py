@@ -6,12 +6,13 @@ from collections.abc import Callable, Hashable
 from typing import Generic, Self, TypeVar
 
 from stepstream.base.threads import start_in_thread
+from stepstream.checkpoint.claimed import ClaimedRows
 from stepstream.checkpoint.database import Database, Transaction
 from stepstream.checkpoint.lane import Unavailable
 from stepstream.checkpoint.postgres import address, locks, schema
 from stepstream.checkpoint.postgres.lease import Lease
 from stepstream.checkpoint.postgres.sources import OwnConnection, Pool, Source, UsersPool
-from stepstream.checkpoint.postgres.transaction import PostgresTransaction, was_committed
+from stepstream.checkpoint.postgres.transaction import Outdated, PostgresTransaction, was_committed
 from stepstream.checkpoint.postgres.wire import Blocked, Dropped, Refused, Wire
 from stepstream.errors import StoreError
 
@@ -30,6 +31,7 @@ class PostgresDatabase(Database):
         self.identity = identity
         self._source = source
         self._lease = Lease(source)
+        self._claimed = ClaimedRows()
         self._is_prepared = False
         self._is_in_touch = False
         """Whether to wait for a server that cannot be reached. At first it may be a wrong URL."""
@@ -49,11 +51,13 @@ class PostgresDatabase(Database):
         start_in_thread(serve)
 
     def transact(self, work: Callable[[Transaction], T], write: bool) -> T:
-        attempts = _Attempts(work, write, self._lease)
+        attempts = _Attempts(work, write, self._lease, self._claimed)
         deadline, pause = None, 0.0
         while True:
             try:
                 return self._attempt(attempts)
+            except Outdated:
+                continue
             except (Dropped, Blocked) as error:
                 deadline = deadline or time.monotonic() + PATIENCE_SECONDS
                 if not self._is_in_touch or time.monotonic() > deadline:
@@ -67,6 +71,7 @@ class PostgresDatabase(Database):
     def close(self) -> None:
         lease, self._lease = self._lease, Lease(self._source)
         self._is_prepared = self._is_in_touch = False
+        self._claimed.forget()
         self._source.close()
         lease.end()
 
@@ -98,10 +103,13 @@ class PostgresDatabase(Database):
 class _Attempts(Generic[T]):
     """Tries one piece of work, but not again until the try before is known to have failed."""
 
-    def __init__(self, work: Callable[[Transaction], T], write: bool, lease: Lease) -> None:
+    def __init__(
+        self, work: Callable[[Transaction], T], write: bool, lease: Lease, claimed: ClaimedRows
+    ) -> None:
         self._work = work
         self._write = write
         self._lease = lease
+        self._claimed = claimed
         self._doubt: tuple[int, T] | None = None
 
     @property
@@ -118,9 +126,15 @@ class _Attempts(Generic[T]):
         if self._write:
             receipt = next(_receipts)
             self._lease.keep(wire)
-        transaction = PostgresTransaction(wire, self._lease, receipt)
-        result = self._work(transaction)
-        transaction.prepare_commit()
-        self._doubt = None if receipt is None else (receipt, result)
-        transaction.commit()
+        transaction = PostgresTransaction(wire, self._lease, self._claimed, receipt)
+        try:
+            result = self._work(transaction)
+            self._doubt = None if receipt is None else (receipt, result)
+            transaction.commit()
+        except BaseException as error:
+            if self._write:
+                self._claimed.forget()
+            if not isinstance(error, Dropped):
+                self._doubt = None  # the server has answered
+            raise
         return result

@@ -59,6 +59,7 @@ class OwnConnection(Source):
             self.close()
             self._connection = self._connect()
             self._wire = Wire(self._connection.pgconn, self._silence)
+            self._wire.prepare_if_direct()
         try:
             yield self._wire
         finally:

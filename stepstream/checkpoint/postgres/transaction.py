@@ -1,52 +1,89 @@
 """One transaction. Statements whose rows nobody needs wait, and travel with the next one.
 
-So a commit takes two round trips: one to lock and read its threads, and one to write.
+So a commit takes two round trips: one to lock and read its threads, and one to write. If they are
+threads that this store has claimed, it takes one, which checks the rows in place of reading them.
 """
 
 import time
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
+from operator import itemgetter
 from typing import Any
 
+from stepstream.checkpoint.claimed import ClaimedRows
 from stepstream.checkpoint.database import Row, Transaction
 from stepstream.checkpoint.postgres.feed import read_page
 from stepstream.checkpoint.postgres.lease import Lease
 from stepstream.checkpoint.postgres.locks import BEGIN_WRITING, COMMIT, lock_threads
 from stepstream.checkpoint.postgres.schema import TABLES
-from stepstream.checkpoint.postgres.wire import Statement, Wire
+from stepstream.checkpoint.postgres.wire import Refused, Statement, Wire
+from stepstream.checkpoint.tables import THREAD_COLUMNS
 
 _BEGIN_READING = (Statement("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"),)
+# A transaction that was given up for lost, and yet arrives, breaks the column's NOT NULL.
 _SIGN = (
-    "INSERT INTO stepstream_receipts VALUES (?, ?) "
-    "ON CONFLICT (owner) DO UPDATE SET number = excluded.number, time = now()"
+    "INSERT INTO stepstream_receipts AS old VALUES (?, ?) ON CONFLICT (owner) DO UPDATE "
+    "SET number = CASE WHEN abs(old.number) < excluded.number THEN excluded.number END, "
+    "time = now()"
+)
+_GIVE_UP = (
+    "INSERT INTO stepstream_receipts AS old VALUES (?, ?) ON CONFLICT (owner) DO UPDATE "
+    "SET number = CASE WHEN old.number = -excluded.number THEN old.number ELSE excluded.number END "
+    "RETURNING number"
+)
+_STAMP_COLUMNS = ("origin", "digest", "owner", "epoch", "floor")
+# Plain SQL has no way to raise an error, but a cast can fail.
+_CHECK = (
+    "SELECT CASE WHEN count(*) <> ? THEN ('stepstream lost a claim: ' || count(*))::int END "
+    "FROM stepstream_threads WHERE key = ANY(?::bytea[]) "
+    f"AND concat_ws(' ', {', '.join(_STAMP_COLUMNS)}) = ANY(?::text[])"
 )
 _FIXED_COLUMNS = ("thread", "origin", "created")
+
+_stamp_of = itemgetter(*map(THREAD_COLUMNS.index, _STAMP_COLUMNS))
+
+
+class Outdated(Exception):
+    """A transaction failed while it relied on recalled rows. It should be tried without them."""
 
 
 class PostgresTransaction(Transaction):
     """A transaction on `wire`. One that writes has a `receipt`: see `was_committed`."""
 
-    def __init__(self, wire: Wire, lease: Lease, receipt: int | None) -> None:
+    def __init__(self, wire: Wire, lease: Lease, claimed: ClaimedRows, receipt: int | None) -> None:
         self.owner = lease.owner
         self._wire = wire
         self._lease = lease
+        self._claimed = claimed
         self._receipt = receipt
-        self._is_signed = receipt is None
         self._waiting = list(_BEGIN_READING if receipt is None else BEGIN_WRITING)
+        self._is_signed = receipt is None
+        self._is_unchecked = False
         self._alive: dict[str, bool] = {}
         self._renewed: float | None = None
 
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
-        statements, self._waiting = self._waiting, []
-        return self._wire.exchange([*statements, Statement(statement, parameters)])
+        self._claimed.heed(statement)
+        return self._send(Statement(statement, parameters))
+
+    def _send(self, *last: Statement) -> Sequence[Row]:
+        statements, self._waiting = [*self._waiting, *last], []
+        try:
+            rows = self._wire.exchange(statements)
+        except Refused as error:
+            if self._is_unchecked and type(error) is Refused:
+                raise Outdated from error
+            raise
+        self._is_unchecked = False
+        return rows
 
     def insert(
         self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str = ""
     ) -> None:
         if table == "stepstream_threads":
-            thread = columns.index("thread")
-            rows = [(_key_of(row[thread]), *row) for row in rows]
+            self._claimed.note(rows, self.owner)
+            rows = [(_key_of(row[0]), *row) for row in rows]
             columns, key = ("key", *columns), key and "key"
         if rows:
             is_one = len(rows) == 1
@@ -58,6 +95,11 @@ class PostgresTransaction(Transaction):
         if self._receipt is not None:
             self._waiting.append(lock_threads(keys))  # before any write: see `feed`
             self._sign()
+            if (rows := self._claimed.recall(threads)) is not None:
+                stamps = [" ".join(map(str, _stamp_of(row))) for row in rows]
+                self._waiting.append(Statement(_CHECK, (len(set(keys)), keys, stamps)))
+                self._is_unchecked = True
+                return rows
         selected = ", ".join(columns)
         return self.run(
             f"SELECT {selected} FROM stepstream_threads WHERE key = ANY(?::bytea[])", keys
@@ -80,38 +122,30 @@ class PostgresTransaction(Transaction):
         if not self._lease.is_fresh:
             self._renewed = time.monotonic()
 
-    def prepare_commit(self) -> None:
-        """After this, `was_committed` can tell what became of the transaction."""
-        if not self._is_signed:
-            self._sign()
-            statements, self._waiting = self._waiting, []
-            self._wire.exchange(statements)
-
     def commit(self) -> None:
+        self._sign()
         # Last, so that the lease's row is never locked while this process might stall.
         renewal = [] if self._renewed is None else [self._lease.renewal]
-        self._wire.exchange([*self._waiting, *renewal, COMMIT])
+        self._send(*renewal, COMMIT)
         if self._renewed is not None:
             self._lease.note_renewal(self._renewed)
 
     def _sign(self) -> None:
-        self._waiting.append(Statement(_SIGN, (self.owner, self._receipt)))
-        self._is_signed = True
+        if not self._is_signed:
+            self._waiting.append(Statement(_SIGN, (self.owner, self._receipt)))
+            self._is_signed = True
 
 
 def was_committed(wire: Wire, owner: str, receipt: int) -> bool:
     """Whether the owner's latest transaction, whose connection dropped, was committed.
 
     Each writes its number in the owner's row of receipts, and so holds that row's lock. Writing
-    the row here waits for it to end. `pg_xact_status` would not do: after a crash or a failover,
-    the server may have given the id of a lost transaction to another, which did commit.
+    the row here waits for it to end. If it did not commit, the row gets the number's negative, and
+    then it never can, though it may still be on its way. `pg_xact_status` would not do: after a
+    crash or a failover, the server may have given a lost transaction's id to another.
     """
-    peek = (
-        "INSERT INTO stepstream_receipts AS old VALUES (?, 0) "
-        "ON CONFLICT (owner) DO UPDATE SET number = old.number RETURNING number"
-    )
-    [(number,)] = wire.exchange([*BEGIN_WRITING, Statement(peek, [owner])])
-    wire.roll_back()
+    [(number,)] = wire.exchange([*BEGIN_WRITING, Statement(_GIVE_UP, [owner, -receipt])])
+    wire.exchange([COMMIT])
     return bool(number == receipt)
 
 

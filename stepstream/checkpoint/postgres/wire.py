@@ -22,6 +22,19 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 SILENCE_SECONDS = 300.0
 _CONNECTION_STATES = ("08", "57P", "25P03")  # broken, shutting down, idle for too long
 _LOCK_STATES = ("55P03", "40P01")  # timed out, deadlocked
+_MOST_PREPARED = 256
+_MOST_PARAMETERS = 20  # a statement with more has a list in it, whose length varies
+_PLANNED = (b"SELECT", b"INSERT", b"UPDATE", b"DELETE")
+# A plan is made once, perhaps while its table is small, and must suit it when it has grown. The
+# cost that this puts on a scan would set off the JIT compiler, where there is no other way.
+_PLAN_ONCE = (
+    "SELECT set_config('plan_cache_mode', 'force_generic_plan', false), "
+    "set_config('enable_seqscan', 'off', false), set_config('jit', 'off', false)"
+)
+
+_Shape = tuple[bytes, tuple[int, ...]]
+"""A statement's text, and the types of its parameters."""
+_Request = tuple[_Shape, Sequence[Any], Sequence[int]]
 
 
 class Statement(NamedTuple):
@@ -49,6 +62,17 @@ class Wire:
         self._connection = connection
         self._silence = silence
         self._adapter = Transformer()
+        self._prepared: dict[_Shape, bytes] | None = None
+        self._numbers = count(1)
+
+    def prepare_if_direct(self) -> None:
+        """Have the server plan each statement only once, if the session is this wire's alone.
+
+        Behind a pooler it is not, and the process id that came with the login is a made-up one.
+        """
+        if self.run("SELECT pg_backend_pid()") == [(self._connection.backend_pid,)]:
+            self.run(_PLAN_ONCE)
+            self._prepared = {}
 
     @property
     def is_usable(self) -> bool:
@@ -61,11 +85,14 @@ class Wire:
         """Run `statements` in one round trip, and return the rows of the last."""
         requests = [self._encode(statement) for statement in statements]
         try:
-            self._send(requests)
+            preparing = self._send(requests)
             results = self._receive()
         except (psycopg.Error, OSError) as error:
             self._connection.finish()
             raise Dropped(summary(error)) from None
+        for shape, (name, index) in preparing.items():
+            if self._prepared is not None and results[index].status == ExecStatus.COMMAND_OK:
+                self._prepared[shape] = name
         for result in results:
             if result.status == ExecStatus.FATAL_ERROR:
                 raise self._failure(result)
@@ -84,22 +111,41 @@ class Wire:
             except (Dropped, Refused):
                 self._connection.finish()
 
-    def _encode(self, statement: Statement) -> tuple[Any, ...]:
+    def _encode(self, statement: Statement) -> _Request:
         adapter, (text, parameters) = self._adapter, statement
+        if not parameters:
+            return (_numbered(text), ()), (), ()
         try:
             values = adapter.dump_sequence(parameters, [PyFormat.BINARY] * len(parameters))
         except (psycopg.Error, UnicodeError) as error:
             raise Refused(summary(error)) from None
-        return _numbered(text), values, adapter.types, adapter.formats, Format.BINARY
+        return (_numbered(text), adapter.types or ()), values, adapter.formats or ()
 
-    def _send(self, requests: Sequence[tuple[Any, ...]]) -> None:
-        connection = self._connection
+    def _send(self, requests: Sequence[_Request]) -> dict[_Shape, tuple[bytes, int]]:
+        """Returns what it has asked to be prepared, each with its name and its result's index."""
+        connection, prepared = self._connection, self._prepared
+        preparing: dict[_Shape, tuple[bytes, int]] = {}
         connection.enter_pipeline_mode()
-        for request in requests:
-            connection.send_query_params(*request)
+        for index, (shape, values, formats) in enumerate(requests):
+            text, types = shape
+            name = prepared.get(shape) if prepared else None
+            if name is None and shape not in preparing and self._is_worth_preparing(shape):
+                name = b"stepstream_%d" % next(self._numbers)
+                preparing[shape] = (name, index + len(preparing))
+                connection.send_prepare(name, text, types)
+            if name is None:
+                connection.send_query_params(text, values, types, formats, Format.BINARY)
+            else:
+                connection.send_query_prepared(name, values, formats, Format.BINARY)
         connection.pipeline_sync()
         while connection.flush():
             self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
+        return preparing
+
+    def _is_worth_preparing(self, shape: _Shape) -> bool:
+        text, types = shape
+        has_room = self._prepared is not None and len(self._prepared) < _MOST_PREPARED
+        return has_room and len(types) <= _MOST_PARAMETERS and text.startswith(_PLANNED)
 
     def _receive(self) -> list[PGresult]:
         connection, results = self._connection, list[PGresult]()
