@@ -23,7 +23,7 @@ _RELEASE_RETRY_SECONDS = 1.0
 class Claim:
     """One run's hold on a thread."""
 
-    __slots__ = ("epoch", "key", "lane", "origin", "stopping", "thread", "waiters")
+    __slots__ = ("began", "epoch", "key", "lane", "origin", "stopping", "thread", "waiters")
 
     def __init__(self, lane: Lane, thread: str, epoch: int) -> None:
         self.lane = lane
@@ -31,6 +31,8 @@ class Claim:
         self.epoch = epoch
         self.key = (lane.database.identity, thread)
         self.origin = ""
+        self.began = 0
+        """The position at which the run found its thread."""
         self.stopping = False
         """Once true, the next run waits for this one instead of being refused."""
         self.waiters: list[Callable[[], None]] = []
@@ -101,6 +103,7 @@ def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
     rows = tables.find_rows(sql, {commit.claim.thread for commit in commits})
     records: list[Record] = []
     changed: dict[str, ThreadRow] = {}
+    ended: dict[str, int] = {}
     carried: dict[Table, dict[object, Row]] = {}
     for commit in commits:
         thread = commit.claim.thread
@@ -113,10 +116,12 @@ def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
         if row is not None:
             rows[thread] = changed[thread] = row
             records += commit.records
+            if commit.last:
+                ended[thread] = row.position - commit.claim.began
         for table, columns in commit.cargo.rows if commit.cargo else ():
             key = columns[table.columns.index(table.key)] if table.key else id(columns)
             carried.setdefault(table, {})[key] = columns
-    tables.save(sql, records, changed.values())
+    tables.save(sql, records, changed.values(), ended)
     for table, keyed in carried.items():
         sql.insert(table.name, table.columns, list(keyed.values()), table.key)
 

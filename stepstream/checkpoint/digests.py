@@ -6,11 +6,13 @@ from msgspec import msgpack
 
 from stepstream.checkpoint.records import Record
 
+_encode = msgpack.Encoder().encode
+
 
 def digest_of(
     previous: str, position: int, kind: str, status: str, time: float, body: bytes
 ) -> str:
-    hasher = blake2b(msgpack.encode((previous, position, kind, status, time)), digest_size=8)
+    hasher = blake2b(_encode((previous, position, kind, status, time)), digest_size=8)
     hasher.update(body)
     return hasher.hexdigest()
 
@@ -18,7 +20,8 @@ def digest_of(
 def follows(record: Record, previous: str) -> bool:
     """Whether `record` is whole, and was written after the record whose digest is `previous`."""
     try:
-        content = (record.position, record.kind, record.status, record.time, record.body)
-        return record.digest == digest_of(previous, *content)
+        return record.digest == digest_of(
+            previous, record.position, record.kind, record.status, record.time, record.body
+        )
     except TypeError:  # SQLite lets a damaged column hold any type
         return False

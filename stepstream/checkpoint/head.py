@@ -4,6 +4,7 @@ This needs none of the user's code, and does no I/O.
 """
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -106,6 +107,17 @@ class Head(Struct, array_like=True):
 
 _decode_barrier = msgpack.Decoder(Barrier).decode
 _decode_finished = msgpack.Decoder(Finished).decode
+_NO_MEMORY = Memory()
+_arg_of = attrgetter("arg")
+_written = attrgetter("op.value")  # of a write that has been evaluated
+
+
+def _writes_by_field(results: Iterable[Result]) -> dict[str, list[Write]]:
+    writes: dict[str, list[Write]] = {}
+    for result in results:
+        for write in () if result.parent else result.writes:
+            writes.setdefault(write.field, []).append(write)
+    return writes
 
 
 def damaged(thread: str, position: int, how: str = "damaged") -> StoreError:
@@ -156,7 +168,7 @@ class Fold:
                 self._enter(_decode_barrier(body))
             case "result":
                 finished = _decode_finished(body)
-                self._finish(finished.path, finished.result)
+                self._finish(self._scope(finished.path), finished.result)
             case "void":
                 void = msgpack.decode(body, type=Void)
                 scope = self._scope(void.path)
@@ -188,22 +200,24 @@ class Fold:
         return Put(evaluate(op, old, sources))
 
     def _targets(self, targets: list[Target], sources: Packed) -> list[Target]:
-        return [
-            t if t.arg is None else Target(t.node, self._evaluate(t.arg, None, sources), t.key)
-            for t in targets
-        ]
+        for target in targets:
+            if target.arg is not None:
+                target.arg = self._evaluate(target.arg, None, sources)
+        return targets
 
-    def _finish(self, path: Path, result: Result) -> None:
-        scope = self._scope(path)
-        child = scope.children.pop(result.task, {}).get(0)
+    def _finish(self, scope: Scope, result: Result) -> None:
+        child = scope.children.pop(result.task, {}).get(0) if scope.children else None
         handed: dict[str, Packed] = {}
         for write in result.writes:
+            if type(write.op) is Put:
+                continue
             if child is not None and write.field not in handed:
                 values = [value_of(w.op) for w in child.handed.get(write.field, ())]
                 handed[write.field] = dict(enumerate(values or [child.values.get(write.field)]))
             old = scope.values.get(write.field)
             write.op = self._evaluate(write.op, old, handed.get(write.field, {}))
-        result.goto = self._targets(result.goto, scope.values)
+        if result.goto:
+            self._targets(result.goto, scope.values)
         scope.results[result.task] = result
         for question in result.withdrawn:
             del self.head.memory.open[question]
@@ -222,32 +236,31 @@ class Fold:
     def _barrier(self, barrier: Barrier) -> None:
         scope = self._scope(barrier.path)
         if barrier.result is not None:
-            self._finish(barrier.path, barrier.result)
-        results = [] if barrier.next is None else [scope.results[i] for i in sorted(scope.results)]
-        writes: dict[str, list[Write]] = {}
-        for result in results:
-            for write in () if result.parent else result.writes:
-                writes.setdefault(write.field, []).append(write)
+            self._finish(scope, barrier.result)
+        done = {} if barrier.next is None else scope.results
+        results = list(map(done.__getitem__, sorted(done)))
+        writes = _writes_by_field(results)
         for name, op in barrier.changes.items():
-            sources = dict(enumerate(value_of(write.op) for write in writes.get(name, ())))
-            scope.values[name] = self._change(op, scope.values.get(name), sources)
+            scope.values[name] = self._change(op, scope.values.get(name), writes.get(name, ()))
         if barrier.next is None:
             return
         if barrier.path:
             scope.exits += (result for result in results if result.parent)
             for name, made in writes.items():
                 scope.handed.setdefault(name, []).extend(made if name in scope.collect else ())
-        else:
+        elif self.head.memory != _NO_MEMORY:
             self.head.memory = Memory()
-        sent: Iterable[Any] = (
-            value_of(t.arg) for r in results for t in r.goto if t.arg is not None
-        )
-        scope.tasks = self._targets(barrier.next, {**scope.values, **dict(enumerate(sent))})
+        if any(map(_arg_of, barrier.next)):
+            sent = (value_of(t.arg) for r in results for t in r.goto if t.arg is not None)
+            self._targets(barrier.next, {**scope.values, **dict(enumerate(sent))})
         scope.step, scope.joins, scope.reason = barrier.step, barrier.joins, barrier.reason
-        scope.results, scope.children = {}, {}
+        scope.tasks, scope.results, scope.children = barrier.next, {}, {}
 
-    def _change(self, op: Op, old: Any, sources: Packed) -> Any:
+    def _change(self, op: Op, old: Any, writes: Iterable[Write]) -> Any:
         owned = self._owned.pop(id(old), None)
+        if type(op) is Put:
+            return op.value
+        sources = dict(enumerate(map(_written, writes)))
         if type(op) is not Extend:
             return evaluate(op, old, sources)
         grown = list(old) if owned is None else owned

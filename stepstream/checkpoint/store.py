@@ -16,6 +16,7 @@ from stepstream.checkpoint import claims, tables, upkeep
 from stepstream.checkpoint.applying import Applier
 from stepstream.checkpoint.cache import HeadCache
 from stepstream.checkpoint.database import Database, Transaction
+from stepstream.checkpoint.head import Head
 from stepstream.checkpoint.lane import Call, Close, Lane
 from stepstream.checkpoint.records import REMOVING_KINDS, Record
 from stepstream.checkpoint.tables import ThreadRow
@@ -106,9 +107,7 @@ class Store:
 
     async def fork(self, thread: str, at: int | None = None, to: str | None = None) -> str:
         """Copy a thread, with its history up to `at`, to a new one. Returns the new thread's id."""
-        target = new_thread_id() if to is None else check_thread(to)
-        await self.settled(thread)
-        await self.write(lambda sql: upkeep.fork(sql, thread, at, target))
+        target, _ = await self.fork_and_load(thread, at, to)
         return target
 
     async def apply(self, record: Record | Change) -> None:
@@ -137,6 +136,11 @@ class Store:
         return Listing(next_page, limit)
 
     # What follows is for stepstream's own packages.
+
+    async def fork_and_load(self, thread: str, at: int | None, to: str | None) -> tuple[str, Head]:
+        target = new_thread_id() if to is None else check_thread(to)
+        await self.settled(thread)
+        return target, await self.write(lambda sql: upkeep.fork(sql, thread, at, target))
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         return await self._call(lambda database: database.transact(work, write=False))

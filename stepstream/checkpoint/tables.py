@@ -1,7 +1,7 @@
 """Reads and writes the tables of a store, inside a transaction. Every database shares this."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 
 from msgspec import Struct, msgpack, structs
@@ -18,6 +18,8 @@ LOG_COLUMNS = Record.__struct_fields__
 _PAGE = 256
 _RECORD_COST = 64  # in bytes, for the work that even an empty record takes to load
 _LEAST_BACKLOG = 8 * 1024
+_LONG_RUN = 16  # records
+_FOLDING_COST = 4 * 1024  # as many bytes of snapshot take as long as folding one record
 _LEAST_SPAN = 64 * 1024
 _SPAN_PER_BYTE = 8
 
@@ -117,13 +119,21 @@ def _columns(entry: Record | ThreadRow) -> Row:
     return columns if entry.thread.isprintable() else (to_column(entry.thread), *columns[1:])
 
 
-def save(sql: Transaction, records: Sequence[Record], rows: Iterable[ThreadRow]) -> None:
-    """Add `records` to the log, and write `rows`, with a snapshot of each that is due one."""
+def save(
+    sql: Transaction,
+    records: Sequence[Record],
+    rows: Iterable[ThreadRow],
+    ended: Mapping[str, int] | None = None,
+) -> None:
+    """Add `records` to the log, and write `rows`, with a snapshot of each that is due one.
+
+    For each thread whose run ends here, `ended` has the number of records that the run wrote.
+    """
     if records:
         sql.insert("stepstream_log", LOG_COLUMNS, list(map(_columns, records)))
     changed = []
     for row in rows:
-        if row.backlog > max(row.snapshot_size, _LEAST_BACKLOG):
+        if _is_due_a_snapshot(row, ended.get(row.thread, 0) if ended else 0):
             _snapshot(sql, row)
         changed.append(_columns(row))
     if changed:
@@ -193,6 +203,14 @@ def load_head(sql: Transaction, row: ThreadRow, at: int | None = None) -> Head:
     for _ in replay(sql, row, fold, at):
         pass
     return fold.head
+
+
+def _is_due_a_snapshot(row: ThreadRow, run_length: int) -> bool:
+    """A thread is mostly read where a run has left it, so a long run ends with one if that pays."""
+    if row.backlog > max(row.snapshot_size, _LEAST_BACKLOG):
+        return True
+    unfolded = min(run_length, row.backlog // _RECORD_COST)
+    return unfolded >= _LONG_RUN and unfolded * _FOLDING_COST > row.snapshot_size + row.backlog
 
 
 def _snapshot(sql: Transaction, row: ThreadRow) -> None:

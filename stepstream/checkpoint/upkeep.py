@@ -6,14 +6,15 @@ from collections.abc import Collection
 
 from stepstream.checkpoint import tables
 from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.head import Head
 from stepstream.checkpoint.records import CHECKPOINT_KINDS
 from stepstream.checkpoint.snapshots import seal
 from stepstream.checkpoint.tables import ThreadRow, to_column
 from stepstream.errors import ThreadConflictError
 
 
-def fork(sql: Transaction, source: str, at: int | None, target: str) -> None:
-    """Copy the log of `source` up to `at`. The copy shares nothing with it."""
+def fork(sql: Transaction, source: str, at: int | None, target: str) -> Head:
+    """Copy the log of `source` up to `at`, and give the copy's head. The two share nothing."""
     rows = tables.find_rows(sql, [source, target])
     if source not in rows:
         raise tables.unknown_thread(source)
@@ -38,6 +39,7 @@ def fork(sql: Transaction, source: str, at: int | None, target: str) -> None:
         *(new.origin, old.origin, head.position),
     )
     tables.save(sql, [], [new])
+    return head
 
 
 def keep_latest(sql: Transaction, row: ThreadRow, keep: int) -> None:

@@ -93,7 +93,7 @@ class Writer:
             self.claim.origin = os.urandom(8).hex()
             return None
         self.claim.origin, self.digest, self._after = row.origin, row.digest, row.digest
-        self.position = self.committed = row.position
+        self.position = self.committed = self.claim.began = row.position
         self.metadata, self.size = row.metadata, row.snapshot_size + row.backlog
         return head or cached
 

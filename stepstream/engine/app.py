@@ -104,7 +104,7 @@ class CompiledGraph(Generic[StateT]):
         self, thread: str, at: int | None = None, to: str | None = None
     ) -> Result[StateT]:
         """Copy a thread up to the checkpoint `at` to a new thread, and say where that stands."""
-        return await self.get_state(await self._needed_store("fork").fork(thread, at, to))
+        return await self._reader("fork").fork(thread, at, to)
 
     def _needed_store(self, call: str) -> "Store":
         if self._store is None:

@@ -1,4 +1,4 @@
-"""Reads a thread without running it: its state at any record, and its history."""
+"""Reads a thread without running it: its state at any record, its history, and its forks."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -54,6 +54,10 @@ class ThreadReader:
         _, head, reason = loaded
         path = (namespace,) if isinstance(namespace, str) else tuple(namespace)
         return self._result(thread, head, reason, path)
+
+    async def fork(self, thread: str, at: int | None, to: str | None) -> Result[Any]:
+        target, head = await self._store.fork_and_load(thread, at, to)
+        return self._result(target, head, None)
 
     def history(
         self, thread: str, before: int | None = None, limit: int | None = None
