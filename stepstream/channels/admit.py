@@ -7,7 +7,9 @@ from stepstream.channels.checks import NOTHING
 from stepstream.channels.fields import Field
 from stepstream.channels.frozen import distinct
 from stepstream.channels.hints import describe_value
-from stepstream.channels.isolation import TOO_DEEP, Loan, freeze, models_in, same
+from stepstream.channels.isolation import TOO_DEEP, freeze
+from stepstream.channels.likeness import same
+from stepstream.channels.loans import Loan, models_in
 from stepstream.channels.reducers import Overwrite, Writes
 from stepstream.channels.schema import Schema, Update, Values
 from stepstream.errors import UpdateError, did_you_mean

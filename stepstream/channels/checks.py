@@ -11,6 +11,7 @@ from itertools import chain, repeat
 from operator import attrgetter, itemgetter
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
+from stepstream.channels.columns import MANY, are_all
 from stepstream.channels.frozen import ATOMS, fresh_positions
 from stepstream.channels.hints import (
     class_of,
@@ -22,7 +23,7 @@ from stepstream.channels.hints import (
     members,
     unwrap,
 )
-from stepstream.channels.isolation import same
+from stepstream.channels.likeness import same
 from stepstream.channels.shapes import is_pydantic, shape_of
 
 NOTHING: Any = object()
@@ -55,7 +56,7 @@ class Check(NamedTuple):
     """True if all of many values surely fit. It goes by columns, with no Python call for each."""
 
     def clears(self, values: Iterable[Any]) -> bool:
-        column = list(values)
+        column = values if type(values) is list else list(values)
         return self.atoms.issuperset(map(type, column)) or self.sweep(column)
 
 
@@ -66,7 +67,6 @@ def _are_all(values: list[Any], cls: type | tuple[type, ...]) -> bool:
 ANYTHING = Check(ATOMS, lambda value, old: None, lambda values: True)
 
 _NUMBERS: dict[type, tuple[type, ...]] = {float: (float, int), complex: (complex, float, int)}
-_MANY = 8
 _ITERABLES = (list, tuple, set, frozenset, deque)
 
 
@@ -170,14 +170,14 @@ def _iterable(hint: Any, cls: type, item: Check) -> Check:
             return None
         if isinstance(value, list) and isinstance(old, list) and old:
             fresh: Iterable[tuple[int, Any]] = ((i, value[i]) for i in fresh_positions(old, value))
-        elif item.atoms.issuperset(map(type, value)) or (len(value) > _MANY and item.clears(value)):
+        elif item.atoms.issuperset(map(type, value)) or (len(value) > MANY and item.clears(value)):
             return None
         else:
             fresh = enumerate(value)
         return _first(((i, item, part, NOTHING) for i, part in fresh), "[{}]")
 
     def sweep(values: list[Any]) -> bool:
-        are_sound = _are_all(values, cls) and _are_all(values, _ITERABLES)
+        are_sound = _are_all(values, cls) and (cls in _ITERABLES or _are_all(values, _ITERABLES))
         return are_sound and item.clears(chain.from_iterable(values))
 
     return Check(frozenset(), test, sweep)
@@ -246,6 +246,9 @@ def _model(cls: type) -> Check:
         return None
 
     def sweep(values: list[Any]) -> bool:
+        shape = shape_of(cls) if not is_dict and are_all(values, cls) else None
+        if columns := shape and shape.columns(values):
+            return all(check.clears(columns[name]) for name, check in fields())
         get = itemgetter if is_dict else attrgetter
         with suppress(KeyError, AttributeError):
             return _are_all(values, expected) and all(

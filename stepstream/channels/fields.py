@@ -14,7 +14,7 @@ from stepstream.channels.hints import (
     members,
     unwrap,
 )
-from stepstream.channels.isolation import same
+from stepstream.channels.likeness import same
 from stepstream.channels.reducers import Reducer, as_reducer
 from stepstream.channels.shapes import Default
 from stepstream.errors import GraphError

@@ -14,6 +14,8 @@ from typing import Any, NoReturn, TypeVar
 from stepstream.errors import UpdateError
 
 ATOMS: frozenset[type] = frozenset({str, int, float, bool, bytes, type(None)})
+all_atoms = ATOMS.issuperset
+"""Called on `map(type, values)`, this passes over a flat container at the speed of C."""
 
 # Traits sum up what a value holds, so that nobody has to look inside it again. They are bits, and
 # a container's `traits` are those of its items, or-ed together.
@@ -117,12 +119,24 @@ def seal_dict(items: Any, traits: int) -> FrozenDict:
     return sealed
 
 
-def seal_flat_dicts(dicts: Sequence[dict[Any, Any]]) -> list[FrozenDict]:
-    """`seal_dict` for many dicts of atoms, with no Python call for each."""
-    sealed: list[FrozenDict] = list(map(dict.__new__, repeat(FrozenDict, len(dicts))))
-    deque(map(dict.update, sealed, dicts), maxlen=0)
-    deque(map(setattr, sealed, repeat("traits"), repeat(0)), maxlen=0)
+def seal_all(kind: type, contents: Iterable[Any], count: int, traits: int) -> list[Any]:
+    """`seal_dict` or `seal_list`, as `kind` says, `count` times and at the speed of C."""
+    sealed: list[Any]
+    if kind is dict:
+        sealed = list(map(dict.__new__, repeat(FrozenDict, count)))
+        for_each(dict.update, sealed, contents)
+    else:
+        sealed = list(map(list.__new__, repeat(FrozenList, count)))
+        for_each(list.extend, sealed, contents)
+        for name in ("grown_from", "memo"):
+            for_each(setattr, sealed, repeat(name), repeat(None))
+    for_each(setattr, sealed, repeat("traits"), repeat(traits))
     return sealed
+
+
+def for_each(function: Callable[..., object], *arguments: Iterable[Any]) -> None:
+    """A loop of calls, at the speed of C."""
+    deque(map(function, *arguments), maxlen=0)
 
 
 def seal_set(items: Iterable[Any], traits: int) -> FrozenSet:

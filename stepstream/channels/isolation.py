@@ -1,15 +1,16 @@
 """Keeps one task's changes from everyone else.
 
 A value is frozen once, when it is written. After that it is shared, except for the mutable models
-inside it: those are lent out as copies, and the originals never leave the engine.
+inside it: those are lent out as copies (see `loans`), and the originals never leave the engine.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain, compress, repeat
 from operator import is_
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from stepstream.channels.collector import uncollected
+from stepstream.channels.columns import MANY, Groups, contents_with, inner_columns, rebuilt
 from stepstream.channels.frozen import (
     ATOMS,
     CONTAINER,
@@ -20,24 +21,23 @@ from stepstream.channels.frozen import (
     FrozenDict,
     FrozenList,
     FrozenSet,
+    all_atoms,
     fresh_positions,
+    seal_all,
     seal_dict,
-    seal_flat_dicts,
     seal_list,
     seal_set,
 )
 from stepstream.channels.shapes import shape_of
 
+if TYPE_CHECKING:
+    from stepstream.channels.loans import Loan
+
 MAX_DEPTH = 100
 TOO_DEEP = f"refers to itself, or is nested more than {MAX_DEPTH} deep"
 
 _EMPTY = ()
-_MANY = 8
-_only_dicts = frozenset({id(dict)}).issuperset
 _NO_VALUE_HASH: tuple[Any, ...] = (None, object.__hash__)
-
-all_atoms = ATOMS.issuperset
-"""Called on `map(type, values)`, this passes over a flat container at the speed of C."""
 
 
 def freeze(value: Any, old: Any = None, loan: "Loan | None" = None, depth: int = 0) -> Any:
@@ -73,28 +73,6 @@ def _inner(parts: Iterable[Any]) -> list[Any]:
     return [part for part in parts if type(part) not in ATOMS and part is not _EMPTY]
 
 
-def are_flat_dicts(items: list[Any]) -> bool:
-    """Whether `items` are plain dicts of atoms, as a chat history often is. At the speed of C."""
-    values = chain.from_iterable(map(dict.values, items))
-    return _only_dicts(map(id, map(type, items))) and all_atoms(map(type, values))
-
-
-def _constant(values: list[Any], depth: int) -> int | None:
-    """The traits of `values` if they are only atoms, tuples and frozen models, at any depth.
-
-    A long conversation is such a list. This takes it a level at a time, mostly at the speed of C.
-    """
-    parts: list[Any] = []
-    kinds = set(map(type, values)) - ATOMS
-    for kind in kinds:
-        if (shape := shape_of(kind)) is None or shape.mutable or depth >= MAX_DEPTH:
-            return None
-        of_kind = compress(values, map(is_, map(type, values), repeat(kind)))
-        parts += shape.all_parts(of_kind)
-    inner = _constant(parts, depth + 1) if kinds else None
-    return 0 if not kinds else None if inner is None else _nested(inner)
-
-
 def _nested(inner: int) -> int:
     """The traits of something whose parts have the traits `inner`."""
     return inner % NESTED | (inner // NESTED * 2 + 1) * NESTED
@@ -104,16 +82,50 @@ def _freeze_list(value: list[Any], old: Any, loan: "Loan | None", depth: int) ->
     if all_atoms(map(type, value)):
         return seal_list(value, 0)
     known = old if type(old) is FrozenList and not old.traits & UNSEALED else None
-    if not known and depth < MAX_DEPTH and are_flat_dicts(value):
-        return seal_list(seal_flat_dicts(value), CONTAINER | NESTED)
-    if not known and len(value) > _MANY and (traits := _constant(value, depth)) is not None:
-        return seal_list(value, traits)
+    if not known and len(value) > MANY and (loan is None or loan.is_empty):
+        return seal_list(*uncollected(_freeze_all, value, depth))
     frozen = seal_list(value, known.traits if known else 0)
     for i in fresh_positions(known, value) if known else range(len(value)):
         item = freeze(value[i], None, loan, depth)
         list.__setitem__(frozen, i, item)
         frozen.traits |= traits_of(item)
     return frozen
+
+
+def _freeze_all(values: list[Any], depth: int) -> tuple[list[Any], int]:
+    """`values` frozen, by columns, with their traits. The same list, if each was frozen already."""
+    groups, frozen, traits = Groups(values), [], 0
+    for group in groups.lists:
+        items, theirs = _freeze_alike(group, depth)
+        frozen.append(items)
+        traits |= theirs
+    return groups.join(frozen), traits
+
+
+def _freeze_alike(group: list[Any], depth: int) -> tuple[list[Any], int]:
+    kind = type(group[0])
+    if kind in ATOMS:
+        return group, 0
+    is_frozen = kind is FrozenList or kind is FrozenDict
+    if is_frozen or depth >= MAX_DEPTH or (columns := inner_columns(group)) is None:
+        items = [freeze(value, None, None, depth) for value in group]
+        return _unless_same(items, group), traits_of_all(items)
+    changed, inner = {}, 0
+    for name, column in columns.items():
+        frozen, traits = _freeze_all(column, depth + 1)
+        inner |= traits
+        if frozen is not column:
+            changed[name] = frozen
+    if (shape := shape_of(kind)) is not None:
+        return rebuilt(group, changed), _nested(inner | (COPIED if shape.mutable else 0))
+    sealed = seal_all(kind, contents_with(group, changed), len(group), inner)
+    for each in sealed if inner & UNSEALED else ():  # these traits cost too much to be guessed
+        each.traits = traits_of_all(each.values() if kind is dict else each)
+    return sealed, _nested(inner | CONTAINER)
+
+
+def _unless_same(converted: list[Any], values: list[Any]) -> list[Any]:
+    return values if all(map(is_, converted, values)) else converted
 
 
 def _freeze_dict(value: dict[Any, Any], old: Any, loan: "Loan | None", depth: int) -> FrozenDict:
@@ -174,7 +186,7 @@ def thaw(value: Any) -> Any:
                 copied[key] = thaw(item)
         return copied
     if kind is list:
-        return list(value) if all_atoms(map(type, value)) else [thaw(item) for item in value]
+        return list(value if all_atoms(map(type, value)) else uncollected(thaw_all, value))
     if kind is set:
         return set(value)
     if kind in ATOMS or (shape := shape_of(kind)) is None:
@@ -184,100 +196,23 @@ def thaw(value: Any) -> Any:
     return shape.map(value, thaw)
 
 
-def same(a: Any, b: Any) -> bool:
-    """Whether two values are alike in every part and type. `==` would take 1 for True."""
-    if a is b:
-        return True
-    kind, theirs = type(a), type(b)
-    if kind is not theirs and _plain(kind) is not _plain(theirs):
-        return False
-    if (kind := _plain(kind)) in ATOMS:
-        return repr(a) == repr(b) if kind is float else bool(a == b)
-    if kind is not dict and kind is not list and (shape := shape_of(kind)) is not None:
-        (a, b), kind = shape.comparable(a, b), dict
-    if kind is dict or kind is list:
-        if len(a) != len(b):
-            return False
-        return not a or (_all_same(a, b) and (kind is list or _all_same(a.values(), b.values())))
-    if not isinstance(a, set) or a != b:
-        return False
-    twins = {member: member for member in b}
-    return all(same(member, twins[member]) for member in a)
+def thaw_all(values: list[Any]) -> list[Any]:
+    """`thaw` for each of `values`, by columns. The same list, if none needs a copy."""
+    if len(values) <= MANY:
+        return _unless_same(list(map(thaw, values)), values)
+    groups = Groups(values)
+    return groups.join(list(map(_thaw_alike, groups.lists)))
 
 
-def _plain(kind: type) -> type:
-    is_frozen = kind is FrozenDict or kind is FrozenList or kind is FrozenSet
-    return kind.__bases__[0] if is_frozen else kind
-
-
-def _all_same(ours: Iterable[Any], theirs: Iterable[Any]) -> bool:
-    for a, b in zip(ours, theirs, strict=False):  # noqa: SIM110 - a generator would cost double
-        if a is not b and not same(a, b):
-            return False
-    return True
-
-
-class Loan:
-    """The copies of mutable models that one borrower holds, each with its original."""
-
-    __slots__ = ("_copies", "lent")
-
-    def __init__(self) -> None:
-        self._copies: dict[int, tuple[Any, Any, str]] = {}
-        self.lent: dict[str, Any] = {}
-        """What the borrower was given, by field."""
-
-    def lend(self, value: Any, field: str = "") -> Any:
-        """The frozen `value`, with a copy in place of each mutable model."""
-        shape = shape_of(type(value))
-        if shape is not None and shape.mutable:
-            copied = shape.map(value, thaw)
-            self._copies[id(copied)] = (copied, value, field)
-            return copied
-        if not traits_of(value) & COPIED:
-            return value
-        if shape is not None:
-            return shape.map(value, lambda part: self.lend(part, field))
-        if isinstance(value, FrozenList):
-            return seal_list([self.lend(item, field) for item in value], value.traits)
-        return seal_dict({k: self.lend(v, field) for k, v in value.items()}, value.traits)
-
-    def original_of(self, value: Any) -> Any:
-        """The original of `value`, if `value` is one of the copies and has not been changed."""
-        entry = self._copies.get(id(value))
-        return entry[1] if entry is not None and same(value, entry[1]) else None
-
-    def changed(self) -> Iterator[tuple[str, Any]]:
-        """Each copy that the borrower has changed, with the field it came from."""
-        for copied, original, field in self._copies.values():
-            if not same(copied, original):
-                yield field, copied
-
-
-class Originals(Loan):
-    """In place of a loan, says that a value comes from the engine, so its models need no copy."""
-
-    __slots__ = ()
-
-    def original_of(self, value: Any) -> Any:
-        return value
-
-
-def lend(value: Any) -> Any:
-    """The frozen `value` for someone whose changes to it do not matter."""
-    return value if type(value) in ATOMS else Loan().lend(value)
-
-
-def models_in(value: Any) -> Iterator[Any]:
-    """Every mutable model in a frozen value, at any depth."""
-    if not traits_of(value) & COPIED:
-        return
-    shape = shape_of(type(value))
-    if shape is None:
-        parts = value.values() if isinstance(value, dict) else value
-    else:
-        parts = shape.parts(value)
-        if shape.mutable:
-            yield value
-    for part in parts:
-        yield from models_in(part)
+def _thaw_alike(group: list[Any]) -> list[Any]:
+    kind = type(group[0])
+    if kind in ATOMS:
+        return group
+    if (columns := inner_columns(group)) is None:
+        return _unless_same(list(map(thaw, group)), group)
+    thawed = {name: thaw_all(column) for name, column in columns.items()}
+    changed = {name: column for name, column in thawed.items() if column is not columns[name]}
+    if shape_of(kind) is not None:
+        return rebuilt(group, changed)
+    plain: Any = dict if isinstance(group[0], dict) else list
+    return list(map(plain if changed else plain.copy, contents_with(group, changed)))

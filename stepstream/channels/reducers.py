@@ -9,7 +9,8 @@ from msgspec import Struct
 from stepstream.base.adapters import adapters
 from stepstream.channels.frozen import FrozenDict, FrozenList, extended, seal_dict, seal_list
 from stepstream.channels.hints import describe_value
-from stepstream.channels.isolation import Loan, freeze, traits_of_all
+from stepstream.channels.isolation import freeze, traits_of_all
+from stepstream.channels.loans import Loan
 from stepstream.errors import GraphError
 
 

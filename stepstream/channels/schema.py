@@ -8,7 +8,8 @@ from msgspec import Struct
 from stepstream.channels.fields import Field
 from stepstream.channels.frozen import COPIED, distinct
 from stepstream.channels.hints import field_hints, has_fields, is_typeddict
-from stepstream.channels.isolation import TOO_DEEP, Loan, freeze, lend, thaw, traits_of
+from stepstream.channels.isolation import TOO_DEEP, freeze, thaw, traits_of
+from stepstream.channels.loans import Loan, lend
 from stepstream.channels.shapes import Default, is_pydantic, shape_of
 from stepstream.errors import GraphError, UpdateError
 

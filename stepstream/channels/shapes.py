@@ -7,17 +7,20 @@ none of its validators, so it comes out exactly as it went in.
 import copy
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cached_property, lru_cache, partial
-from itertools import chain
-from operator import is_
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from itertools import chain, repeat
+from operator import attrgetter, is_, itemgetter, setitem
 from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
 
-from stepstream.channels.frozen import ATOMS
+from stepstream.channels.frozen import ATOMS, for_each
 
 Contents = dict[str, Any]
+Columns = dict[str, list[Any]]
+"""The fields of many models: for each, a list with an entry for every model."""
 Default = Callable[[], Any] | None
 """Makes a field's default. None if the field is required."""
 
@@ -57,8 +60,17 @@ class Shape:
     def parts(self, value: Any) -> Collection[Any]:
         return self.open(value).values()
 
-    def all_parts(self, values: Iterable[Any]) -> Iterable[Any]:
-        return chain.from_iterable(map(self.parts, values))
+    def columns(self, values: list[Any]) -> Columns | None:
+        """The fields of `values`, if those are all that they hold and can be had in bulk."""
+        return None
+
+    def copies(self, values: list[Any], changed: Columns) -> list[Any]:
+        """Shallow copies of values that have `columns`, but for those which are `changed`."""
+        raise NotImplementedError
+
+    def differ_unseen(self, ours: list[Any], theirs: list[Any]) -> bool:
+        """Whether values that have `columns` differ in something else."""
+        return False
 
     def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
         """`value` with each part but atoms converted. A mutable value is always copied."""
@@ -77,6 +89,28 @@ class Shape:
 
 def _constant(value: Any) -> Callable[[], Any]:
     return lambda: value
+
+
+_dict_of = attrgetter("__dict__")
+_copy_struct = Struct.__copy__  # type: ignore[attr-defined]
+
+
+def columns_in_dicts(names: Collection[str], values: list[Any]) -> Columns | None:
+    """For objects with just these `names` in their `__dict__`."""
+    with suppress(KeyError):
+        dicts = list(map(_dict_of, values))
+        if set(map(len, dicts)) == {len(names)}:
+            return {name: list(map(itemgetter(name), dicts)) for name in names}
+    return None
+
+
+def copies_by_dict(cls: type, values: list[Any], changed: Columns) -> list[Any]:
+    dicts: list[Contents] = list(map(dict.copy, map(_dict_of, values)))
+    for name, column in changed.items():
+        for_each(setitem, dicts, repeat(name), column)
+    copies: list[Any] = list(map(object.__new__, repeat(cls, len(values))))
+    for_each(object.__setattr__, copies, repeat("__dict__"), dicts)
+    return copies
 
 
 class _Struct(Shape):
@@ -112,8 +146,18 @@ class _Struct(Shape):
     def parts(self, value: Any) -> Collection[Any]:
         return super().parts(value) if self._has_dict else structs.astuple(value)
 
-    def all_parts(self, values: Iterable[Any]) -> Iterable[Any]:
-        return chain.from_iterable(map(self.parts if self._has_dict else structs.astuple, values))
+    def columns(self, values: list[Any]) -> Columns | None:
+        if self._has_dict:
+            return None
+        names, cells = self.cls.__struct_fields__, list[Any]()
+        for_each(cells.extend, map(structs.astuple, values))
+        return {name: cells[place :: len(names)] for place, name in enumerate(names)}
+
+    def copies(self, values: list[Any], changed: Columns) -> list[Any]:
+        copies = list(map(_copy_struct, values))
+        for name, column in changed.items():
+            for_each(structs.force_setattr, copies, repeat(name), column)
+        return copies
 
     def build(self, contents: Contents) -> Any:
         names = self.cls.__struct_fields__
@@ -162,77 +206,11 @@ class _Dataclass(Shape):
             object.__setattr__(value, name, part)
         return value
 
+    def columns(self, values: list[Any]) -> Columns | None:
+        return columns_in_dicts(self._names, values) if self.cls.__dictoffset__ else None
 
-class _Pydantic(Shape):
-    """Besides its fields, a model knows which of them were set, and may have hidden values."""
-
-    def __init__(self, cls: Any) -> None:
-        super().__init__(cls)
-        self.mutable = not cls.model_config.get("frozen", False)
-        self._names = frozenset(cls.model_fields)
-        self._takes_extra = cls.model_config.get("extra") == "allow"
-
-    def fields(self) -> dict[str, Default]:
-        return {
-            name: None
-            if field.is_required() or getattr(field, "default_factory_takes_validated_data", False)
-            else partial(field.get_default, call_default_factory=True)
-            for name, field in self.cls.model_fields.items()
-        }
-
-    def allows(self, name: str) -> bool:
-        return name.startswith("$")
-
-    def open(self, value: Any) -> Contents:
-        contents = self._without_caches(value.__dict__.copy())
-        if value.__pydantic_fields_set__ != self._names:
-            contents["$set"] = ",".join(sorted(value.__pydantic_fields_set__))
-        if value.__pydantic_extra__:
-            contents["$extra"] = value.__pydantic_extra__
-        if value.__pydantic_private__ is not None:
-            contents["$private"] = value.__pydantic_private__
-        return contents
-
-    def build(self, contents: Contents) -> Any:
-        fields = dict(contents)
-        was_set = fields.pop("$set", None)
-        names = self._names if was_set is None else filter(None, was_set.split(","))
-        extra = fields.pop("$extra", {} if self._takes_extra else None)
-        value, assign = object.__new__(self.cls), object.__setattr__
-        assign(value, "__pydantic_fields_set__", set(names))
-        assign(value, "__pydantic_extra__", extra)
-        assign(value, "__pydantic_private__", fields.pop("$private", None))
-        assign(value, "__dict__", fields)
-        return value
-
-    # Chat histories hold thousands of these models, and each task copies and compares them all.
-    # For a model that is only its fields, what follows saves `open` and `build` half their time.
-
-    def _is_bare(self, value: Any) -> bool:
-        return not (self._caches or value.__pydantic_extra__) and value.__pydantic_private__ is None
-
-    def parts(self, value: Any) -> Collection[Any]:
-        return value.__dict__.values() if self._is_bare(value) else super().parts(value)
-
-    def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
-        if not self.mutable or not self._is_bare(value):
-            return super().map(value, convert)
-        fields = value.__dict__.copy()
-        for name, part in fields.items():
-            if part is not None and type(part) is not str:
-                fields[name] = convert(part)
-        copied, assign = object.__new__(self.cls), object.__setattr__
-        assign(copied, "__dict__", fields)
-        assign(copied, "__pydantic_fields_set__", value.__pydantic_fields_set__.copy())
-        assign(copied, "__pydantic_extra__", {} if self._takes_extra else None)
-        assign(copied, "__pydantic_private__", None)
-        return copied
-
-    def comparable(self, a: Any, b: Any) -> tuple[Contents, Contents]:
-        same_set = a.__pydantic_fields_set__ == b.__pydantic_fields_set__
-        if same_set and self._is_bare(a) and self._is_bare(b):
-            return a.__dict__, b.__dict__
-        return super().comparable(a, b)
+    def copies(self, values: list[Any], changed: Columns) -> list[Any]:
+        return copies_by_dict(self.cls, values, changed)
 
 
 class _NamedTuple(Shape):
@@ -258,9 +236,6 @@ class _Constant(Shape):
 
     def parts(self, value: Any) -> Collection[Any]:
         return value  # type: ignore[no-any-return]
-
-    def all_parts(self, values: Iterable[Any]) -> Iterable[Any]:
-        return chain.from_iterable(values)
 
     def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
         parts = [convert(part) for part in value]
@@ -322,7 +297,9 @@ def _find_shape(cls: type) -> Shape | None:
     if issubclass(cls, Struct):
         return _Struct(cls)
     if is_pydantic(cls):
-        return _Pydantic(cls)
+        from stepstream.channels.pydantic_shape import PydanticShape
+
+        return PydanticShape(cls)
     if issubclass(cls, _COLLECTIONS):
         return _Collection(cls)
     if hasattr(cls, "__dataclass_fields__") and cls.__new__ is object.__new__:

@@ -11,16 +11,18 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from itertools import repeat
+from itertools import chain, repeat
 from operator import contains
 from pathlib import PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from msgspec import msgpack
+
 from stepstream.base.control import Codec
-from stepstream.channels.frozen import FrozenDict, FrozenList, FrozenSet
-from stepstream.channels.isolation import all_atoms, are_flat_dicts
+from stepstream.channels.columns import MANY, are_all, items_of
+from stepstream.channels.frozen import FrozenDict, FrozenList, FrozenSet, all_atoms
 from stepstream.channels.shapes import Shape, flatten, pairs, shape_of
 
 TAG = "$"
@@ -97,6 +99,27 @@ def is_clean(text: str) -> bool:
 
 
 _only_text = frozenset({str}).issuperset
+
+
+def _are_bare_rows(items: list[Any], kind: type) -> bool:
+    """Whether `items` are dicts of atoms with no tag, as a chat or a table often is."""
+    is_flat = are_all(items, kind) and all_atoms(map(type, items_of(items)))
+    return is_flat and not any(map(contains, items, repeat(TAG)))
+
+
+def _as_it_is(items: list[Any]) -> list[Any] | None:
+    """A copy of a list of atoms or of rows, if it is its own packed form."""
+    if all_atoms(map(type, items)):
+        packed = list(items)
+    elif _are_bare_rows(items, FrozenDict) and _only_text(map(type, chain.from_iterable(items))):
+        packed = list(map(dict.copy, items))
+    else:
+        return None
+    try:
+        msgpack.encode(packed)  # the quickest search for a huge int or a lone surrogate
+    except (OverflowError, UnicodeEncodeError):
+        return None
+    return packed
 
 
 class Packer:
@@ -186,6 +209,8 @@ class Packer:
         if view is None:
             return self._pack_leaf(value, set if kind is FrozenSet else kind)
         if isinstance(view, list):
+            if len(view) > MANY and (packed := _as_it_is(view)) is not None:
+                return packed
             return [self.pack(item) for item in view]
         return {key: self.pack(item) for key, item in view.items()}
 
@@ -234,7 +259,7 @@ class Unpacker:
         if kind is list:
             if all_atoms(map(type, packed)):
                 return packed.copy()
-            if are_flat_dicts(packed) and not any(map(contains, packed, repeat(TAG))):
+            if _are_bare_rows(packed, dict):
                 return list(map(dict.copy, packed))
             return [self.unpack(item) for item in packed]
         if kind is not dict:

@@ -18,7 +18,8 @@ from stepstream.channels.frozen import (
     shared_prefix,
     shared_run,
 )
-from stepstream.channels.isolation import same, traits_of
+from stepstream.channels.isolation import traits_of
+from stepstream.channels.likeness import same
 from stepstream.checkpoint.codec import TAG, Packer, is_clean
 from stepstream.checkpoint.ops import (
     Edit,

@@ -75,7 +75,10 @@ class ThreadRow(Struct, gc=False):
     def advance(self, record: Record) -> None:
         self.position, self.digest = record.position, record.digest
         self.status, self.updated, self.reason = record.status, record.time, None
-        self.backlog += len(record.body) + _RECORD_COST
+        if not self.snapshot_size and len(record.body) > _LEAST_BACKLOG:
+            self.snapshot_size = len(record.body)  # a snapshot would be no quicker to load
+        else:
+            self.backlog += len(record.body) + _RECORD_COST
         if record.kind == "metadata":
             self.metadata = record.body.decode()
 

@@ -8,7 +8,9 @@ from stepstream.channels.admit import admit, assigned, check_returned, check_unt
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import ATOMS
 from stepstream.channels.hints import describe_value, field_hints
-from stepstream.channels.isolation import TOO_DEEP, Loan, freeze, same
+from stepstream.channels.isolation import TOO_DEEP, freeze
+from stepstream.channels.likeness import same
+from stepstream.channels.loans import Loan
 from stepstream.channels.schema import Schema, Update, Values
 from stepstream.engine.plan import Node, Outcome, Plan, Task
 from stepstream.errors import GraphError, UpdateError, did_you_mean

@@ -8,7 +8,7 @@ from typing import Any
 from stepstream.base.loops import current_task_id
 from stepstream.channels.admit import admit
 from stepstream.channels.checks import NOTHING
-from stepstream.channels.isolation import Originals
+from stepstream.channels.loans import Originals
 from stepstream.channels.reducers import Overwrite, Reducer, Writes, each_write
 from stepstream.channels.schema import Values
 from stepstream.engine.attempt import Attempt, Handoff, current_once

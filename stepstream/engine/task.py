@@ -10,7 +10,7 @@ from typing import Any
 from stepstream.base.loops import Loop, calls_users_code, current_task_id, finish_in
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import ATOMS, FrozenDict
-from stepstream.channels.isolation import Loan, lend
+from stepstream.channels.loans import Loan, lend
 from stepstream.engine.attempt import Attempt, Handoff, current_attempt, discard
 from stepstream.engine.deadline import Deadline
 from stepstream.engine.frame import Frame, Suspended

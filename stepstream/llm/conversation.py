@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import Annotated, Any
 
 from msgspec import Struct
@@ -52,11 +53,9 @@ class AddMessages(Reducer):
     def fold(self, old: Any, writes: Sequence[Any]) -> FrozenList:
         old = old if type(old) is FrozenList else freeze(list(old or ()))
         merged, seen = extended(old, writes), _ids_seen(old)
-        only_appends = True
-        for item in merged[len(old) :]:
-            only_appends &= type(item) is not Remove and item.id not in seen
-            seen.add(item.id)
-        if not only_appends:
+        added, known = merged[len(old) :], len(seen)
+        seen.update(map(attrgetter("id"), added))
+        if len(seen) < known + len(added) or Remove in set(map(type, added)):
             merged = seal_list(_edited(old, writes), merged.traits)
         if self._most is not None and len(merged) > self._most:
             merged = seal_list(merged[self._cut(merged, self._most) :], merged.traits)
