@@ -200,17 +200,25 @@ class TrioLoop(Loop):
         return StepstreamError("The run was stopped by Ctrl-C.")
 
 
+_latest: Loop | None = None  # so that the runs of a loop share one
+
+
 def running_loop() -> Loop | None:
     """The event loop that runs the calling code, if any. Imports neither library."""
-    trio = sys.modules.get("trio")
-    with suppress(AttributeError):  # another thread is halfway through importing it
-        if trio is not None and trio.lowlevel.in_trio_run():
-            return TrioLoop(trio)
-    asyncio = sys.modules.get("asyncio")
-    with suppress(AttributeError, RuntimeError):
-        if asyncio is not None:
-            return AsyncioLoop(asyncio, asyncio.get_running_loop())
-    return None
+    global _latest
+    trio, asyncio, loop = sys.modules.get("trio"), sys.modules.get("asyncio"), _latest
+    # Another thread may be halfway through importing either.
+    if (lowlevel := getattr(trio, "lowlevel", None)) is not None and lowlevel.in_trio_run():
+        if loop is None or loop.token is not lowlevel.current_trio_token():
+            loop = _latest = TrioLoop(trio)
+        return loop
+    try:
+        native = asyncio.get_running_loop()  # type: ignore[union-attr]
+    except (AttributeError, RuntimeError):
+        return None
+    if loop is None or loop.token is not native:
+        loop = _latest = AsyncioLoop(asyncio, native)
+    return loop
 
 
 def current_loop() -> Loop:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _IDLE_SECONDS = 10.0
+_LOOK_SECONDS = 0.1
 _QUICK_SECONDS = 0.0001
 _PATIENCE_SECONDS = 0.0005
 _Job = tuple[Callable[[], object], Callable[[], object]]
@@ -50,6 +51,27 @@ def _serve(inbox: "SimpleQueue[_Job]") -> None:
         _idle[inbox] = True
         then()
         del work, then
+
+
+class Bell:
+    """What a thread waits on for something that another thread does. It may ring for nothing."""
+
+    __slots__ = ("_rings",)
+
+    def __init__(self) -> None:
+        self._rings: SimpleQueue[None] = SimpleQueue()
+
+    def set(self) -> None:
+        if self._rings.empty():
+            self._rings.put(None)
+
+    def wait(self) -> bool:
+        """Wait for a ring, but not for long, so the caller can look at what else may change."""
+        try:
+            self._rings.get(timeout=_LOOK_SECONDS)
+        except Empty:
+            return False
+        return True
 
 
 class Pace:

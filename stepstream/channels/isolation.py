@@ -172,6 +172,12 @@ def traits_of_all(values: Iterable[Any]) -> int:
 def thaw(value: Any) -> Any:
     """A deep, plain copy of `value`. Only what cannot change, or cannot be copied, is shared."""
     kind = type(value)
+    if kind is dict or (kind is FrozenDict and value.traits & (CONTAINER | COPIED)):
+        copied = value.copy()
+        for key, item in value.items():
+            if type(item) not in ATOMS:
+                copied[key] = thaw(item)
+        return copied
     if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
         if not value.traits & (CONTAINER | COPIED):
             return value.copy()
@@ -179,12 +185,6 @@ def thaw(value: Any) -> Any:
             with suppress(TypeError):  # flat dicts, as a chat history often is, at the speed of C
                 return list(map(dict.copy, value))
         kind = kind.__bases__[0]
-    if kind is dict:
-        copied = value.copy()
-        for key, item in value.items():
-            if type(item) not in ATOMS:
-                copied[key] = thaw(item)
-        return copied
     if kind is list:
         return list(value if all_atoms(map(type, value)) else uncollected(thaw_all, value))
     if kind is set:

@@ -17,6 +17,8 @@ StateT = TypeVar("StateT")
 Update = dict[str, Any]
 """Frozen values by field. For a reducer field, also an `Overwrite` or `Writes`."""
 
+_NONE: frozenset[str] = frozenset()
+
 
 class Values(dict[str, Any]):
     """A state's frozen values by field. Not changed once a step has begun on it."""
@@ -28,7 +30,8 @@ class Values(dict[str, Any]):
     @classmethod
     def of(cls, frozen: Mapping[str, Any]) -> "Values":
         values = cls(frozen)
-        values.copied = frozenset(name for name in frozen if traits_of(frozen[name]) & COPIED)
+        copied = [name for name, value in frozen.items() if traits_of(value) & COPIED]
+        values.copied = frozenset(copied) if copied else _NONE
         return values
 
 

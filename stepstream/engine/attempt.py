@@ -50,6 +50,8 @@ class Attempt:
     """What it started in the background: nested streams, and calls from its threads."""
     blame: dict[int, tuple[BaseException, Part[None]]] | None = None
     """Where the exceptions of its subgraphs came from."""
+    _is_only_task: bool | None = None
+    _has_company = False
 
     def __init__(self, frame: Frame, task: Task, index: int, number: int) -> None:
         self.frame = frame
@@ -95,14 +97,19 @@ class Attempt:
 
     def writes_alone(self) -> bool:
         """Whether the calling thread is the only one in the whole run that emits."""
-        threads: set[int] = vars(self).setdefault("emitting_threads", set())
-        threads.add(get_ident())
+        first = vars(self).setdefault("first_thread", me := get_ident())
+        if first != me:
+            self._has_company = True
+        if self._is_only_task is None:
+            self._is_only_task = self._find_if_only_task()
+        return self._is_only_task and not self._has_company
+
+    def _find_if_only_task(self) -> bool:
         above: Attempt | None = self
         while above is not None and len(above.frame.progress.at.tasks) == 1:
             above = above.frame.owner
         # A frame that cannot pause is in a called graph, and its caller may have called others.
-        is_only_task = above is None and self.frame.can_pause
-        return is_only_task and self.task.node.in_thread and len(threads) == 1
+        return above is None and self.frame.can_pause and self.task.node.in_thread
 
     def put_chunk(self, chunk: MessageChunk) -> None:
         """Emit a piece of a message. A message is discarded only once, whoever asks."""

@@ -7,16 +7,17 @@ own loop, which makes the called graph a subgraph.
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
+from threading import get_ident
 from typing import Any, Generic, Self, TypeVar, Unpack, cast
 
 from stepstream.base.background import block_on
-from stepstream.base.threads import BackgroundLoop
+from stepstream.base.threads import BackgroundLoop, Bell
 from stepstream.engine.app import CompiledGraph, Goto
 from stepstream.engine.attempt import calling_attempt
 from stepstream.engine.options import RunOptions
 from stepstream.engine.result import Result
 from stepstream.engine.runtime import block_in
-from stepstream.engine.stream import Stream, read_twice
+from stepstream.engine.stream import Feed, Stream, read_twice
 from stepstream.errors import StepstreamError
 from stepstream.modes.parts import StreamPart
 
@@ -42,6 +43,7 @@ class BlockingStream(Generic[StateT]):
     def __init__(self, stream: Stream[StateT]) -> None:
         self._stream = stream
         self._is_entered = False
+        self._bell = Bell()
 
     @property
     def thread(self) -> str | None:
@@ -55,7 +57,7 @@ class BlockingStream(Generic[StateT]):
         self._stream.pause()
 
     def __enter__(self) -> Self:
-        self._block(self._stream.__aenter__)
+        self._wait(block, self._stream.__aenter__, "app.stream")
         self._is_entered = True
         return self
 
@@ -67,10 +69,10 @@ class BlockingStream(Generic[StateT]):
             if not feed.pipe.is_ended:
                 block_on(feed.loop, self._stream.aclose)
 
-    def _block(self, work: Callable[[], Awaitable[T]]) -> T:
+    def _wait(self, call: Callable[..., T], *args: Any) -> T:
         try:
-            return block(work, "app.stream")
-        except KeyboardInterrupt:  # `work` may have started the run, and nothing else would end it
+            return call(*args)
+        except KeyboardInterrupt:  # the run may have started, and nothing else would end it
             self.__exit__()
             raise
 
@@ -88,14 +90,18 @@ class BlockingStream(Generic[StateT]):
 
     def __next__(self) -> StreamPart[StateT]:
         feed = self._stream.feed
-        if feed is not None and feed.pipe.parts:
-            # A deque is safe across threads, so only an empty buffer costs a trip to the loop.
-            part = feed.pipe.parts.popleft()
+        if feed is not None and (len(feed.pipe.parts) > 0 or self._wait(self._is_readable, feed)):
+            part = feed.pipe.parts.popleft()  # a deque is safe across threads
         else:
-            part = self._block(partial(anext, self._stream, None))
+            part = self._wait(block, partial(anext, self._stream, None), "app.stream")
         if part is None:
             raise StopIteration
         return cast("StreamPart[StateT]", part)
+
+    def _is_readable(self, feed: Feed[StateT]) -> bool:
+        """Wait for a part with no task on the loop. A node's wait needs one, to be cancelled by."""
+        is_outside = calling_attempt() is None and get_ident() != feed.execution.frame.run.thread_id
+        return is_outside and feed.pipe.block_until_readable(self._bell)
 
 
 class BlockingGraph(Generic[StateT]):

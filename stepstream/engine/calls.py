@@ -25,8 +25,9 @@ def node_from(name: str, body: Any, on_failure: Any, scope: Scope) -> tuple[Node
         node = Node(name, who, partial(run_as_node, body), subgraph=body)
     else:
         signature = read_signature(body, who, scope)
+        in_thread = not is_async(body)
         node = Node(
-            name, who, _as_call(body, signature.takes_runtime), in_thread=not is_async(body)
+            name, who, _as_call(body, signature.takes_runtime, in_thread), in_thread=in_thread
         )
         if (targets := command_targets(signature.returns)) is not None:
             node.goes_to = frozenset(targets)
@@ -68,8 +69,8 @@ def _dispatched(call: Call, state: Any, attempt: Attempt) -> Any:
     return call(state, attempt) if dispatch is None else dispatch(call, state, attempt)
 
 
-def _as_call(function: Callable[..., Any], takes_runtime: bool) -> Call:
-    if not is_async(function):
+def _as_call(function: Callable[..., Any], takes_runtime: bool, in_thread: bool) -> Call:
+    if in_thread:
         pace = Pace()
         if takes_runtime:
             return partial(_in_thread_with_runtime, pace, function)

@@ -1,6 +1,6 @@
 """A timeout whose clock can be stopped."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -37,3 +37,8 @@ def held(deadlines: Iterable[Deadline]) -> Iterator[None]:
     finally:
         for deadline in deadlines:
             deadline.release()
+
+
+async def while_held(deadlines: Iterable[Deadline], wait: Callable[[], Awaitable[None]]) -> None:
+    with held(deadlines):
+        await wait()

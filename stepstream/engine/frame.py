@@ -1,13 +1,13 @@
 """A run, and the frame in which each of its graphs executes."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from threading import get_ident
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from stepstream.base.loops import SLICE_SECONDS, Loop
-from stepstream.engine.deadline import Deadline, held
+from stepstream.engine.deadline import Deadline, while_held
 from stepstream.engine.options import Options
 from stepstream.engine.outcome import Above
 from stepstream.engine.plan import Around, Call, Outcome, Plan
@@ -167,14 +167,10 @@ class Frame:
         add_note(error, f"Raised by {what} in step {where.step}{inside}.")
         self.blame[id(error)] = (error, where)
 
-    async def room(self, deadlines: tuple[Deadline, ...]) -> None:
+    def room(self, deadlines: tuple[Deadline, ...]) -> Awaitable[None]:
         """Wait for a place in the outlet, with the clocks of `deadlines` stopped."""
         assert self.outlet is not None
-        if not deadlines:
-            await self.outlet.room()
-            return
-        with held(deadlines):
-            await self.outlet.room()
+        return while_held(deadlines, self.outlet.room) if deadlines else self.outlet.room()
 
     async def drain(self) -> None:
         """Wait until the reader has caught up with what was put."""

@@ -8,13 +8,14 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
 
 from stepstream.base.background import block_on
-from stepstream.base.threads import to_thread
+from stepstream.base.threads import Bell, to_thread
 from stepstream.channels.frozen import ATOMS
 from stepstream.channels.isolation import thaw
 from stepstream.engine.attempt import Attempt, current_attempt
 from stepstream.engine.signatures import is_async
 from stepstream.errors import GraphError, StepstreamError, did_you_mean
 from stepstream.modes.parts import CustomPart, MessageChunk
+from stepstream.modes.pipe import Pipe
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -150,15 +151,17 @@ class Runtime(Generic[ContextT]):
 
 
 def _checked_mode(attempt: Attempt, data: Any, mode: EmitMode | None) -> EmitMode:
-    who, is_chunk = attempt.task.node.who, type(data) is MessageChunk
     if attempt.is_over:
         raise attempt.over()
-    if mode == "messages" and not is_chunk:
+    if mode is None:
+        return "messages" if type(data) is MessageChunk else "custom"
+    who = attempt.task.node.who
+    if mode == "messages" and type(data) is not MessageChunk:
         raise GraphError(f"{who} must emit a MessageChunk to the messages mode.")
-    if mode not in (None, "custom", "messages"):
+    if mode not in ("custom", "messages"):
         choices = did_you_mean(mode, ("custom", "messages"))
         raise GraphError(f"{who} cannot emit to the mode {mode!r}. {choices}")
-    return mode or ("messages" if is_chunk else "custom")
+    return mode
 
 
 def _snapshot(data: Any) -> Any:
@@ -167,6 +170,19 @@ def _snapshot(data: Any) -> Any:
         return thaw(data)
     except RecursionError:
         return data  # it refers to itself
+
+
+def _wait_alone(attempt: Attempt) -> bool:
+    """As the run's only writer, wait in this thread for room. False if that takes a task."""
+    frame, bell = attempt.frame, Bell()
+    if type(frame.outlet) is not Pipe or attempt.deadlines or frame.deadlines:
+        return False
+    frame.run.post(partial(frame.outlet.ring_for_room, bell))
+    while not bell.wait() and not attempt.is_over:
+        pass
+    if attempt.is_over:
+        raise attempt.over()
+    return attempt.writes_alone() and not frame.run.is_stopping
 
 
 def _put(attempt: Attempt, data: Any, mode: EmitMode) -> None:
@@ -203,18 +219,19 @@ class BlockingRuntime:
 
     def emit(self, data: Any, mode: EmitMode | None = None) -> None:
         attempt = self._attempt
-        run, outlet = attempt.frame.run, attempt.frame.outlet
+        frame = attempt.frame
+        run, outlet = frame.run, frame.outlet
         _refuse_on_loop(attempt, "rt.emit")
         mode = _checked_mode(attempt, data, mode)
-        if mode not in attempt.frame.modes or outlet is None:
+        if mode not in frame.modes or outlet is None:
             return
         # The inbox is counted first, since parts only move from it to the outlet.
-        unread = len(run.inbox or ()) + len(outlet.parts)
-        if not attempt.writes_alone() or unread >= outlet.capacity:
+        if attempt.writes_alone() and (
+            len(run.inbox or ()) + len(outlet.parts) < outlet.capacity or _wait_alone(attempt)
+        ):  # there is room that nobody else can take, so no need to wait for the loop
+            run.post(partial(_put, attempt, data if type(data) in ATOMS else _snapshot(data), mode))
+        else:
             block_in(attempt, partial(Runtime(attempt).emit, data, mode), "rt.emit")
-        else:  # there is room that nobody else can take, so no need to wait for the loop
-            data = data if type(data) in ATOMS else _snapshot(data)
-            run.post(partial(_put, attempt, data, mode))
 
     @overload
     def interrupt(self, key: str, value: Any = None, *, answer: type[T]) -> T: ...

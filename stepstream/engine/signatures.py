@@ -51,7 +51,8 @@ def read_signature(function: Any, who: str, scope: Scope, given: str = "state") 
     if takes_runtime and "RunnableConfig" in str(positional[count].annotation):
         raise GraphError(f"{who} takes a RunnableConfig. Take `rt: Runtime`, and read rt.context.")
     try:
-        signature.bind(*range(count + takes_runtime))
+        if not len(signature.parameters) == len(positional) == count + takes_runtime:
+            signature.bind(*range(count + takes_runtime))
     except TypeError:
         raise GraphError(f"{who} must take ({given}) or ({given}, rt), not {signature}.") from None
 
@@ -86,6 +87,8 @@ def literal_choices(hint: Any) -> tuple[Any, ...] | None:
 
 def command_targets(hint: Any) -> tuple[str, ...] | None:
     """The targets that a return type such as `Command[Literal["a", "b"]] | None` declares."""
+    if hint is Any:
+        return None
     commands = [m for m in members(unwrap(hint)[0]) if (get_origin(m) or m) is Command]
     declared = [literal_choices(command) for command in commands]
     if not declared or None in declared:

@@ -111,7 +111,7 @@ class Reader(Generic[StateT]):
     async def __anext__(self) -> StreamPart[StateT]:
         if not self._parts:
             try:
-                if self._pipe.is_pressed:
+                while self._pipe.is_pressed and not self._parts:
                     await self._feed.loop.checkpoint()
                 is_readable = bool(self._parts) or await self._pipe.readable()
             except BaseException:

@@ -7,11 +7,14 @@ way to add the few parts that must not wait, such as a `discard` from a cancelle
 import sys
 from collections import deque
 from collections.abc import Sized
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from msgspec.structs import force_setattr, replace
 
 from stepstream.base.loops import Event, Loop
+from stepstream.base.threads import Bell
+
+_TWICE = range(2)  # trio runs the tasks of a turn in any order, so the reader's may be yet to come
 
 
 class Outlet(Protocol):
@@ -33,6 +36,23 @@ class Outlet(Protocol):
     def admit(self) -> None: ...
 
 
+class _Waiter(Protocol):
+    def set(self) -> None: ...
+
+
+class _OnlyWriter:
+    """Waits in another thread. Nobody else can take its place, so none is kept for it."""
+
+    __slots__ = ("_bell", "_pipe")
+
+    def __init__(self, pipe: "Pipe", bell: Bell) -> None:
+        self._pipe, self._bell = pipe, bell
+
+    def set(self) -> None:
+        self._pipe.capacity += 1
+        self._bell.set()
+
+
 class Pipe:
     """Holds `size` parts. Writers that have to wait are served in order."""
 
@@ -49,10 +69,10 @@ class Pipe:
 
     def __init__(self, loop: Loop, size: int) -> None:
         self._loop = loop
-        self._reader: Event | None = None
+        self._reader: _Waiter | None = None
         self._seq = 0
         self.parts: deque[Any] = deque()
-        self.writers: deque[Event] = deque()
+        self.writers: deque[_Waiter] = deque()
         self.capacity = size
         """`size`, less the places promised to writers that have been woken and have not yet run."""
         self.is_ended = False
@@ -73,7 +93,7 @@ class Pipe:
 
     async def room(self) -> None:
         """Wait for a free place. Then `put` a part at once, or else call `admit`."""
-        if not self.writers:
+        for _ in () if self.writers else _TWICE:
             # A reader that keeps up has been woken already. Letting it run is cheaper than
             # parking, and halves the turns of the event loop that a full buffer costs.
             self.is_pressed = True
@@ -97,6 +117,11 @@ class Pipe:
             raise
         self.capacity += 1
 
+    def ring_for_room(self, bell: Bell) -> None:
+        """Ring once there is a free place for the pipe's only writer, which is in a thread."""
+        self.writers.append(_OnlyWriter(self, bell))
+        self.admit()
+
     def admit(self) -> None:
         """Promise each free place to a waiting writer."""
         while self.writers and len(self.parts) < self.capacity:
@@ -108,10 +133,20 @@ class Pipe:
         while not self.parts and not self.is_ended:
             if self.writers:
                 self.admit()
-            if self._reader is None:
+            if self._reader is None or type(self._reader) is Bell:
                 self._reader = self._loop.event()
-            await self._reader.wait()
+            await cast("Event", self._reader).wait()
         return bool(self.parts)
+
+    def block_until_readable(self, bell: Bell) -> bool:
+        """`readable`, for a reader in another thread. It must bring the same `bell` each time."""
+        while True:
+            self._reader = bell  # first, so that a part that comes now is never missed
+            if self.parts or self.is_ended:
+                return bool(self.parts)
+            if self.writers:
+                self._loop.post(self.admit)
+            bell.wait()
 
     def abandon(self) -> None:
         """The reader has left. From now on no writer waits, and every part is dropped."""
@@ -125,9 +160,9 @@ class Pipe:
             self._wake_reader()
 
     def _wake_reader(self) -> None:
-        assert self._reader is not None
-        self._reader.set()
-        self._reader = None
+        reader, self._reader = self._reader, None
+        assert reader is not None
+        reader.set()
 
 
 class Tee:
