@@ -33,9 +33,11 @@ def suites() -> dict[str, list[Workload]]:
     found = discover()
     headline = [found.pop(name) for name in HEADLINE]
     long = [found.pop(name) for pattern in LONG for name in fnmatch.filter(found, pattern)]
+    floors = [found.pop(name) for name in fnmatch.filter(found, "floor-*")]
     return {
         "default": [*headline, *found.values()],
         "headline": headline,
+        "floors": floors,
         "long": long,
         "wide": wide.workloads(),
     }

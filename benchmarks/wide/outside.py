@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.loops import Trio
 from benchmarks.processes import listening
-from benchmarks.wide.rows import OWN_LOOP, Library, Table
+from benchmarks.wide.rows import Library, Table
 from benchmarks.workload import Trial, expect
 
 _ports: dict[Library, int] = {}
@@ -22,8 +22,7 @@ _ports: dict[Library, int] = {}
 async def command(lib: Library, trial: Trial, stored: bool = False) -> float:
     update = json.dumps({"count": 0, "steps": trial.size})
     store = str(trial.folder / "store.db") if stored else None
-    loop = "trio" if isinstance(trial.loop, Trio) else "asyncio"
-    arguments = [sys.executable, "-m", *lib.run_command(update, store, loop)]
+    arguments = [sys.executable, "-m", *lib.run_command(update, store, _loop_of(trial))]
     start = time.perf_counter()
     output = subprocess.run(arguments, stdout=subprocess.PIPE, check=True).stdout
     seconds = time.perf_counter() - start
@@ -60,12 +59,25 @@ async def http_state(lib: Library, trial: Trial) -> float:
     return seconds
 
 
+async def http_health(lib: Library, trial: Trial) -> float:
+    with _connect(lib, trial) as connection:
+        start = time.perf_counter()
+        replies = {_request(connection, "/health") for _ in range(trial.size)}
+        seconds = time.perf_counter() - start
+    expect(replies, {b'{"status":"ok"}'})
+    return seconds
+
+
+def _loop_of(trial: Trial) -> str:
+    return "trio" if isinstance(trial.loop, Trio) else "asyncio"
+
+
 def _connect(lib: Library, trial: Trial) -> closing[HTTPConnection]:
     """All of this process's trials share one server, which takes longer to start than they run."""
     if lib not in _ports:
         stack = ExitStack()
         atexit.register(stack.close)
-        arguments = lib.serve_command(str(trial.folder / "store.db"))
+        arguments = lib.serve_command(str(trial.folder / "store.db"), _loop_of(trial))
         _ports[lib], _ = stack.enter_context(listening(arguments, trial.folder / "log"))
     return closing(HTTPConnection("127.0.0.1", _ports[lib], timeout=60))
 
@@ -81,10 +93,8 @@ def _request(connection: HTTPConnection, path: str, body: Any = None) -> bytes:
 
 
 def _run(connection: HTTPConnection, thread: str, steps: int) -> list[bytes]:
-    body = {"input": {"count": 0, "steps": steps}, "thread": thread}
+    body = {"input": {"count": 0, "steps": steps}, "thread": thread, "stream": True}
     reply = _request(connection, "/graphs/graph/runs", body)
-    if reply.startswith(b"{"):  # The run's id, where the bare endpoint gives its stream at once.
-        reply = _request(connection, f"/runs/{json.loads(reply)['run']}/stream")
     return [line.removeprefix(b"data:") for line in reply.splitlines() if line.startswith(b"data:")]
 
 
@@ -94,7 +104,7 @@ def _check_updates(parts: Iterable[bytes], steps: int) -> None:
 
 
 _row = Table("The command line and HTTP").row
-_process, _http = partial(_row, whole=True), partial(_row, contenders=OWN_LOOP)
+_process = partial(_row, whole=True)
 
 ROWS = [
     *_process("cli", "a process that prints {size} steps as JSON", command, 300),
@@ -104,7 +114,7 @@ ROWS = [
         partial(command, stored=True),
         50,
     ),
-    *_http("http-steps", "a step of {size}, stored and sent as SSE", http_steps, 50),
-    *_http("http-runs", "a one-node run of {size}, stored and sent as SSE", http_runs, 15),
-    *_http("http-state", "a read of a thread's state, of {size}", http_state, 30),
+    *_row("http-steps", "a step of {size}, stored and sent as SSE", http_steps, 50),
+    *_row("http-runs", "a one-node run of {size}, stored and sent as SSE", http_runs, 15),
+    *_row("http-state", "a read of a thread's state, of {size}", http_state, 30),
 ]

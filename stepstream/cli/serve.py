@@ -96,6 +96,7 @@ def command(
 
     from stepstream.server import create_app
     from stepstream.server.access import is_loopback
+    from stepstream.server.run_routes import ID_HEADERS
     from stepstream.server.serving import serve
 
     if not is_loopback(host) and options["token"] is None and options["auth"] is None:
@@ -115,6 +116,7 @@ def command(
             allow_origins=[origin.rstrip("/") for origin in origins],
             allow_methods=["*"],
             allow_headers=["*"],
+            expose_headers=ID_HEADERS,
             allow_credentials="*" not in origins,
         )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

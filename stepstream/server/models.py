@@ -17,7 +17,10 @@ Seq = Annotated[int, Meta(ge=-1, lt=2**53)]
 
 
 class NewRun(Struct, forbid_unknown_fields=True):
-    """Give `input`, or `resume` with answers by interrupt id, or neither to continue `thread`."""
+    """Give `input`, or `resume` with answers by interrupt id, or neither to continue `thread`.
+
+    With `stream`, the reply is the run's stream.
+    """
 
     input: dict[str, Any] | None = None
     resume: dict[str, Any] | None = None
@@ -26,6 +29,7 @@ class NewRun(Struct, forbid_unknown_fields=True):
     if_busy: IfBusy = "reject"
     abandon: bool = False
     metadata: dict[str, Any] = {}
+    stream: bool = False
 
 
 class Started(Struct):

@@ -116,7 +116,9 @@ def _start(graph: models.Graph, schemas: Object) -> Object:
     own = {"input": {"anyOf": [fields, {"type": "null"}]}}
     body = schemas["NewRun"] | {"properties": schemas["NewRun"]["properties"] | own}
     operation = _START._replace(id=f"start_{name}", route="", summary=f"Start {graph.name}")
-    return _operation(operation, []) | {"requestBody": {"required": True, **_content(body)}}
+    described = _operation(operation, []) | {"requestBody": {"required": True, **_content(body)}}
+    described["responses"]["200"]["content"][_EVENTS] = {}
+    return described
 
 
 def _operation(operation: Operation, graphs: list[str]) -> Object:

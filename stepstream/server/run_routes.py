@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import asdict
@@ -22,6 +23,8 @@ from stepstream.server.sse import frames_of
 END = b": end\n\n"
 REJOIN = b": rejoin\n\n"
 
+ID_HEADERS = ("Stepstream-Run", "Stepstream-Thread")
+
 
 class RunRoutes:
     def __init__(self, api: Api) -> None:
@@ -39,11 +42,17 @@ class RunRoutes:
     async def start(self, request: Request) -> Response:
         body, graph = await read_body(request, NewRun), request.path_params["graph"]
         body.modes = [body.modes] if isinstance(body.modes, str) else body.modes
+        options = asdict(body)
+        del options["stream"]
         try:
-            run = await self._api.start(request, graph, **asdict(body))
+            run = await self._api.start(request, graph, **options)
         except ResumeError as error:
             raise await self._explained(error, graph, body) from None
-        return Json(Started(run.run, run.thread))
+        if not body.stream:
+            return Json(Started(run.run, run.thread))
+        batches = await self._api.follow(request, run.run)
+        ids = dict(zip(ID_HEADERS, (run.run, quote(run.thread, safe="")), strict=True))
+        return self._api.stream(_chunks([], batches), ids, if_cut=REJOIN)
 
     async def _explained(self, error: ResumeError, graph: str, body: NewRun) -> Exception:
         """A refusal by a waiting thread, in a client's terms. A wrong answer is a wrong body."""

@@ -30,6 +30,28 @@ def test_a_run_streams_its_parts_and_then_has_a_result(client):
     assert run["state"]["log"] == ["said hi", "signed None"]
 
 
+def test_the_request_that_starts_a_run_can_stream_it(client):
+    body = {"input": {"text": "hi"}, "thread": "é/\r\nx: y", "stream": True}
+    response = client.post("/graphs/echo/runs", json=body)
+    assert response.headers["content-type"].startswith("text/event-stream")
+    assert response.text.count("data: ") == 2
+    rejoined = client.get(f"/runs/{response.headers['stepstream-run']}/stream")
+    assert rejoined.text.replace(": keep-alive\n\n", "") == response.text.replace(
+        ": keep-alive\n\n", ""
+    )
+    thread = client.get(f"/threads/{response.headers['stepstream-thread']}").json()
+    assert (thread["thread"], thread["status"]) == (body["thread"], "completed")
+
+
+def test_a_run_that_streams_from_its_start_outlives_its_request(client, gate):
+    body = {"input": {"gate": str(gate)}, "modes": "messages", "stream": True}
+    with client.stream("POST", "/graphs/echo/runs", json=body) as response:
+        run = response.headers["stepstream-run"]
+    gate.touch()
+    assert client.get(f"/runs/{run}/stream").text.endswith(": end\n\n")
+    assert client.get(f"/runs/{run}").json()["status"] == "completed"
+
+
 def test_a_result_stays_that_of_its_own_run(client):
     first = finish(client, "echo", input={"text": "one"})
     finish(client, "echo", input={"text": "two"}, thread=first["thread"])

@@ -155,7 +155,7 @@ def run_command(update, store, loop):
     return ["benchmarks.wide.programs.langgraph_script", update, *([store] if store else [])]
 
 
-def serve_command(store):
+def serve_command(store, loop):
     return ["benchmarks.wide.programs.langgraph_server", store]
 
 

@@ -136,5 +136,7 @@ def run_command(update, store, loop):
     return ["stepstream.cli", "run", COUNTER, "--input", update, "--json", "--loop", loop, *stored]
 
 
-def serve_command(store):
+def serve_command(store, loop):
+    if loop == "trio":
+        return ["benchmarks.wide.programs.trio_server", store]
     return ["stepstream.cli", "serve", COUNTER, "--store", store, "--port", "0"]

@@ -1,7 +1,7 @@
 """Bare Starlette endpoints over LangGraph: STORE.
 
-They store each step, as `stepstream serve` does. They keep no journal of runs, so a run takes one
-request and not two, and its stream cannot be rejoined.
+They store each step, as `stepstream serve` does. They keep no journal of runs, so a stream cannot
+be rejoined.
 """
 
 import json

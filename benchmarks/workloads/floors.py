@@ -1,0 +1,150 @@
+"""The least that some rows could cost: the work that a promise needs, with no engine around it."""
+
+import asyncio
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from importlib import import_module
+from queue import SimpleQueue
+from typing import Any
+
+from benchmarks.wide.outside import http_health
+from benchmarks.wide.states import langchain_message
+from benchmarks.workload import Trial, Workload, expect, timed
+from benchmarks.workloads.stored import STEP_SECONDS, STEPS_PER_RUN
+
+BUFFER = 16
+BODY = bytes(64)
+
+
+@contextmanager
+def _helper(serve: Callable[[SimpleQueue[Any]], None]) -> Iterator[SimpleQueue[Any]]:
+    """A thread that serves a queue until it gets None."""
+    jobs: SimpleQueue[Any] = SimpleQueue()
+    (thread := threading.Thread(target=serve, args=[jobs])).start()
+    try:
+        yield jobs
+    finally:
+        jobs.put(None)
+        thread.join()
+
+
+@contextmanager
+def _committer(trial: Trial, rows: int) -> Iterator[SimpleQueue[Any]]:
+    """Inserts a row for each job that is waiting, commits, and calls the first with them all."""
+
+    def serve(jobs: SimpleQueue[Any]) -> None:
+        while first := jobs.get():
+            group = [first, *(jobs.get() for _ in range(jobs.qsize()))]
+            values = ",".join(["(?)"] * len(group))
+            database.execute(f"INSERT INTO log VALUES {values}", [BODY] * len(group))
+            first[0](group)
+
+    path = trial.folder / "bare.db"
+    with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as database:
+        database.executescript(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=100;"
+            "CREATE TABLE log (body BLOB)"
+        )
+        with _helper(serve) as jobs:
+            yield jobs
+        expect(database.execute("SELECT count(*) FROM log").fetchone(), (rows,))
+
+
+async def sqlite_commit(trial: Trial) -> float:
+    done: SimpleQueue[Any] = SimpleQueue()
+    with _committer(trial, trial.size) as jobs:
+        start = time.perf_counter()
+        for _ in range(trial.size):
+            jobs.put([done.put])
+            done.get()
+        return time.perf_counter() - start
+
+
+async def many_runs(trial: Trial) -> float:
+    def wake(group: list[Any]) -> None:
+        for _, stored in group:
+            stored.set_result(None)
+
+    async def commit() -> None:
+        jobs.put([partial(loop.call_soon_threadsafe, wake), stored := loop.create_future()])
+        await stored
+
+    async def run(_: int) -> None:
+        await commit()
+        for _ in range(STEPS_PER_RUN):
+            await asyncio.sleep(STEP_SECONDS)
+            await commit()
+
+    loop = asyncio.get_running_loop()
+    with _committer(trial, trial.size * (STEPS_PER_RUN + 1)) as jobs:
+        seconds, _ = await timed(lambda: trial.loop.map(run, range(trial.size)))
+    return seconds
+
+
+async def postgres_commit(trial: Trial) -> float:
+    import psycopg
+
+    with psycopg.connect(trial.database or "", autocommit=True, prepare_threshold=0) as database:
+        database.execute("DROP TABLE IF EXISTS log")
+        database.execute("CREATE TABLE log (body bytea)")
+        start = time.perf_counter()
+        for _ in range(trial.size):
+            database.execute("INSERT INTO log VALUES (%s)", [BODY])
+        seconds = time.perf_counter() - start
+        expect(database.execute("SELECT count(*) FROM log").fetchone(), (trial.size,))
+    return seconds
+
+
+async def copies(trial: Trial, make: Callable[[str], Any], copy: Callable[[Any], Any]) -> float:
+    async def in_and_out() -> list[Any]:
+        return list(map(copy, list(map(copy, items))))
+
+    items = [make(f"{number:0200}") for number in range(trial.size)]
+    seconds, copied = await timed(in_and_out)
+    expect(copied, items)
+    return seconds
+
+
+async def hand_over(trial: Trial) -> float:
+    def read(batches: SimpleQueue[Any]) -> None:
+        while batch := batches.get():
+            taken.extend(batch)
+            room.put(None)
+
+    taken: list[int] = []
+    room: SimpleQueue[None] = SimpleQueue()
+    with _helper(read) as batches:
+        start = time.perf_counter()
+        for first in range(0, trial.size, BUFFER):
+            batches.put(range(first, min(first + BUFFER, trial.size)))
+            room.get()
+        seconds = time.perf_counter() - start
+    expect(taken, list(range(trial.size)))
+    return seconds
+
+
+async def request(trial: Trial) -> float:
+    return await http_health(import_module("benchmarks.wide.libraries.stepstream"), trial)
+
+
+_floor = partial(Workload, contenders=("stepstream",))
+_dicts = partial(copies, make=lambda text: {"role": "user", "content": text}, copy=dict.copy)
+_models = partial(copies, make=partial(langchain_message, "user"), copy=lambda m: m.model_copy())
+
+WORKLOADS = [
+    _floor("floor-sqlite", "a one-row commit by sqlite3, in another thread", sqlite_commit, 1_000),
+    _floor("floor-many-runs", "`many-runs` as bare tasks and rows", many_runs, 250, 250),
+    _floor(
+        "floor-postgres", "a one-row commit by psycopg", postgres_commit, 1_000, store="postgres"
+    ),
+    _floor("floor-dicts", "copying {size} dicts in and out", _dicts, 10_000, 10_000),
+    _floor(
+        "floor-langchain", "the same for LangChain messages, shallowly", _models, 10_000, 10_000
+    ),
+    _floor("floor-threads", f"an item passed to a thread, {BUFFER} at a time", hand_over, 100_000),
+    _floor("floor-request", "a request to `/health`", request, 1_000),
+]
