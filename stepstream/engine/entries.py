@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from stepstream.channels.checks import NOTHING
@@ -23,6 +24,7 @@ from stepstream.engine.step import Checkpoint, Progress
 from stepstream.errors import UpdateError
 
 _RECENT = 32  # how far back a new version of an item is compared with the old one
+_own_id = attrgetter("id")
 _NO_SOURCES: Mapping[Any, Any] = {}
 
 
@@ -68,10 +70,10 @@ def result_entry(frame: Frame, index: int, outcome: Outcome, with_goto: bool) ->
 
 def _items(delta: Delta, old: list[Any], items: list[Any]) -> Op:
     """Items for a list field. They are new, unless they are versions of a recent item by its id."""
-    recent = range(max(len(old) - _RECENT, 0), len(old))
-    ids = [_id_of(item) for item in items]
-    if not any(ids) or traits_of(old) & OPAQUE:
+    ids = list(map(_id_of, items))
+    if not any(ids) or traits_of(old) & OPAQUE or _are_new(old, items):
         return delta.between(NOTHING, items)
+    recent = range(max(len(old) - _RECENT, 0), len(old))
     places = {_id_of(old[index]): index for index in recent} | {None: None}
     indexes = [places.get(item_id) for item_id in ids]
     if indexes.count(None) == len(indexes):
@@ -80,6 +82,14 @@ def _items(delta: Delta, old: list[Any], items: list[Any]) -> Op:
     return Splice(
         [Edit(delta.between(NOTHING if i is None else old[i], item), i) for i, item in versions]
     )
+
+
+def _are_new(old: list[Any], items: list[Any]) -> bool:
+    """Whether it is plain at a glance that no model among `items` has a recent one's id."""
+    try:
+        return set(map(_own_id, old[-_RECENT:])).isdisjoint(map(_own_id, items))
+    except (AttributeError, TypeError):
+        return False
 
 
 def _id_of(item: Any) -> tuple[str | int] | None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from stepstream.base.control import Interrupt, Json
 from stepstream.channels.checks import NOTHING, compile_check
 from stepstream.channels.convert import from_json, json_schema
+from stepstream.channels.frozen import ATOMS
 from stepstream.channels.hints import reachable_classes
 from stepstream.channels.isolation import thaw
 from stepstream.checkpoint.bodies import Answer, Question
@@ -36,15 +37,19 @@ async def ask(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
     if question_id not in recorder.memory.open:
         schema = None if hint is Any else json_schema(hint)
         what = f"The value of interrupt {key!r} in node {node.name!r}"
-        packer = frame.packer.extended(reachable_classes([hint]))
+        packer = _knowing(frame.packer, hint)
         about = pack_value(packer, [key, node.name, list(frame.namespace), schema], what)
         about.append(pack_value(packer, value, what))
         recorder.ask(frame, Question(question_id, attempt.address, about))
     raise attempt.suspend(refusal)  # whoever catches this commits the question
 
 
+def _knowing(packer: Packer, hint: Any) -> Packer:
+    return packer if hint is Any else packer.extended(reachable_classes([hint]))
+
+
 def _read_answer(answer: Answer, hint: Any, packer: Packer) -> Any:
-    value = Unpacker(packer.extended(reachable_classes([hint]))).unpack(answer.value)
+    value = Unpacker(_knowing(packer, hint)).unpack(answer.value)
     if answer.is_json:
         return from_json(hint, thaw(value), "the answer")
     if mismatch := compile_check(hint).test(value, NOTHING):
@@ -90,7 +95,7 @@ def check_answers(given: Any, memory: "Memory", packer: Packer, thread: str) -> 
         interrupt, is_json = pending[question_id], type(answer) is Json
         value = answer.data if is_json else answer
         try:
-            packed = pack_value(packer.extended(open_ended=True), value, "it")
+            packed = pack_value(packer.extended(open_ended=type(value) not in ATOMS), value, "it")
         except UpdateError as error:
             raise _refused(question_id, interrupt.key, str(error)) from None
         if (

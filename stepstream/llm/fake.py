@@ -3,9 +3,10 @@
 import inspect
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from stepstream.channels.frozen import shared_prefix
 from stepstream.errors import StepstreamError
 from stepstream.llm.chat import ChatModel, Request
 from stepstream.llm.messages import Message, ToolCall, Usage
@@ -33,6 +34,7 @@ class FakeModel(ChatModel):
         """What is left of the script."""
         self.requests: list[Request] = []
         """What it has been asked."""
+        self._counted: tuple[Sequence[Message], int] = ((), 0)
 
     @staticmethod
     def call(tool: str, /, **arguments: Any) -> ToolCall:
@@ -49,7 +51,16 @@ class FakeModel(ChatModel):
         await _play(self.replies.popleft(), request, reply)
         played = reply.message()
         reply.finish_reason = reply.finish_reason or ("tool_calls" if played.tool_calls else "stop")
-        reply.usage = reply.usage or Usage(sum(map(_words, request.messages)), _words(played))
+        reply.usage = reply.usage or Usage(self._words_in(request.messages), _words(played))
+
+    def _words_in(self, messages: Sequence[Message]) -> int:
+        """A conversation that has only grown is not counted again from its start."""
+        before, words = self._counted
+        if shared_prefix(before, messages) < len(before):
+            before, words = (), 0
+        words += sum(map(_words, messages[len(before) :]))
+        self._counted = (tuple(messages), words)
+        return words
 
 
 async def _play(step: Any, request: Request, reply: Reply) -> None:

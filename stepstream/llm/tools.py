@@ -4,7 +4,7 @@ import inspect
 import re
 import sys
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from msgspec import Struct, structs
@@ -22,7 +22,7 @@ class ToolError(StepstreamError):
     """A failure that the model is to read. Its text is the whole result of the call."""
 
 
-class Tool(Struct, frozen=True, eq=False):
+class Tool(Struct, frozen=True, eq=False, dict=True):
     """A tool as a model sees it, and the async function that takes its arguments as one dict.
 
     `as_tool` makes one from a typed function. Build one directly when the schema is at hand.
@@ -51,7 +51,7 @@ class Tool(Struct, frozen=True, eq=False):
         """`arguments` as `function` takes them. Raises `ToolError` if they do not fit."""
         try:
             converted = arguments if self.convert is None else self.convert(arguments)
-            _validate(self.parameters, arguments)  # which also knows bounds and patterns
+            self._validate(arguments)  # which also knows bounds and patterns
         except ValueError as error:
             reason = str(error).rstrip(".")
             raise ToolError(f"Bad arguments for {self.name}: {reason}") from None
@@ -61,16 +61,21 @@ class Tool(Struct, frozen=True, eq=False):
         """Check `arguments`, which are parsed JSON, and run the tool."""
         return await self.function(self.check(arguments))
 
+    @cached_property
+    def _validator(self) -> Any:
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
 
-def _validate(schema: dict[str, Any], arguments: dict[str, Any]) -> None:
-    from jsonschema import Draft202012Validator, exceptions, validators
-    from referencing import Registry
+        dialect = validators.validator_for(self.parameters, default=Draft202012Validator)
+        return dialect(self.parameters, registry=Registry())  # which fetches no reference
 
-    dialect = validators.validator_for(schema, default=Draft202012Validator)
-    validator = dialect(schema, registry=Registry())  # which fetches no reference
-    if error := exceptions.best_match(validator.iter_errors(arguments)):
-        where = error.json_path[2:]
-        raise ValueError(f"{where}{where and ': '}{error.message[:200]}")
+    def _validate(self, arguments: dict[str, Any]) -> None:
+        if errors := list(self._validator.iter_errors(arguments)):
+            from jsonschema.exceptions import best_match
+
+            error = best_match(errors)
+            where = error.json_path[2:]
+            raise ValueError(f"{where}{where and ': '}{error.message[:200]}")
 
 
 def as_tool(function: Any, *, name: str | None = None, description: str | None = None) -> Tool:
