@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
-from stepstream.base.loops import SLICE_SECONDS, Event, Loop
+from stepstream.base.loops import Event, Loop
 from stepstream.checkpoint.database import Database, Transaction
 from stepstream.checkpoint.patience import Patience
 from stepstream.errors import StoreError
@@ -25,6 +25,7 @@ _LINGER_SECONDS = 1.0  # so that a run's next step finds the thread ready, one h
 _MOST_JOBS = 1024
 _ENOUGH_JOBS = 64  # to share a quick sync
 _SHARES = 4
+_QUICK_SECONDS = 0.005
 
 
 class Job(Generic[T]):
@@ -183,7 +184,7 @@ class Lane:
         began, writes = monotonic(), jobs[0].writes
         try:
             self.database.transact(lambda sql: group(sql, jobs), writes)
-            self._is_quick |= writes and monotonic() - began < SLICE_SECONDS
+            self._is_quick |= writes and monotonic() - began < _QUICK_SECONDS
         except BaseException as error:
             if len(jobs) > 1 and not isinstance(error, Unavailable):
                 for job in jobs:  # one job's fault must not fail the others

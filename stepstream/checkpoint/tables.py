@@ -1,8 +1,10 @@
 """Reads and writes the tables of a store, inside a transaction. Every database shares this."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
+from time import time as now
 
 from msgspec import Struct, msgpack, structs
 
@@ -34,6 +36,11 @@ def to_column(text: str) -> str:
 
 def from_column(text: str) -> str:
     return _ESCAPED.sub(lambda m: chr(int(m[1], 16)), text) if "\x1b" in text else text
+
+
+def new_origin() -> str:
+    """It begins with the time, so that the threads now in use share the pages of an index."""
+    return f"{int(now()) % 2**24:06x}{os.urandom(8).hex()}"
 
 
 def thread_key(thread: str) -> str:

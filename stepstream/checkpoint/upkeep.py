@@ -1,6 +1,5 @@
 """Forking, pruning and deleting a thread, each inside one transaction."""
 
-import secrets
 import time
 from collections.abc import Collection
 
@@ -23,7 +22,7 @@ def fork(sql: Transaction, source: str, at: int | None, target: str) -> Head:
     old = rows[source]
     head = tables.load_head(sql, old, at)
     now = time.time()
-    new = ThreadRow(target, secrets.token_hex(8), now, now, head.position, head.digest, head.status)
+    new = ThreadRow(target, tables.new_origin(), now, now, head.position, head.digest, head.status)
     new.metadata, new.floor = head.metadata, old.floor
     new.backlog, new.snapshot_size = old.backlog, old.snapshot_size
     sql.run(

@@ -1,7 +1,6 @@
 """Appends one run's records to its thread."""
 
 import itertools
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
@@ -90,7 +89,7 @@ class Writer:
         if not is_new:
             row, head = await store.lane.run(_Load(self._loop, self.claim, digest))
         if row is None:
-            self.claim.origin = os.urandom(8).hex()
+            self.claim.origin = tables.new_origin()
             return None
         self.claim.origin, self.digest, self._after = row.origin, row.digest, row.digest
         self.position = self.committed = self.claim.began = row.position
