@@ -20,6 +20,7 @@ LOG_COLUMNS = Record.__struct_fields__
 _PAGE = 256
 _RECORD_COST = 64  # in bytes, for the work that even an empty record takes to load
 _LEAST_BACKLOG = 8 * 1024
+_HUGE_RECORD = 256 * 1024
 _LONG_RUN = 16  # records
 _FOLDING_COST = 4 * 1024  # as many bytes of snapshot take as long as folding one record
 _LEAST_SPAN = 64 * 1024
@@ -82,7 +83,7 @@ class ThreadRow(Struct, gc=False):
     def advance(self, record: Record) -> None:
         self.position, self.digest = record.position, record.digest
         self.status, self.updated, self.reason = record.status, record.time, None
-        if not self.snapshot_size and len(record.body) > _LEAST_BACKLOG:
+        if not self.snapshot_size and len(record.body) > _HUGE_RECORD:
             self.snapshot_size = len(record.body)  # a snapshot would be no quicker to load
         else:
             self.backlog += len(record.body) + _RECORD_COST

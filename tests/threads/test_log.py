@@ -293,6 +293,21 @@ async def test_snapshots_keep_up_with_a_small_state(store, tmp_path):
     assert result.checkpoint_id - max(snapshots(tmp_path / "runs.db"))[0] < 200
 
 
+async def test_a_long_run_ends_with_a_snapshot_and_a_short_one_does_not(store, tmp_path):
+    await loop(count, 5).compile(store=store).invoke({})
+    assert snapshots(tmp_path / "runs.db") == []
+    result = await loop(count, 30).compile(store=store).invoke({})
+    assert [position for position, _ in snapshots(tmp_path / "runs.db")] == [result.checkpoint_id]
+
+
+async def test_a_huge_input_is_not_stored_again_as_a_snapshot(store, tmp_path):
+    app = loop(count, 1).compile(store=store)
+    await app.invoke({"log": ["x" * 300_000]}, thread="t")
+    assert snapshots(tmp_path / "runs.db") == []
+    await app.invoke({"log": ["y" * 400_000]}, thread="t")
+    assert len(snapshots(tmp_path / "runs.db")) == 1
+
+
 async def test_snapshots_of_a_growing_state_take_no_more_room_than_the_log(store, tmp_path):
     async def grow(state):
         return {"n": state.n + 1, "log": [text(state.n)]}

@@ -47,14 +47,10 @@ async def test_every_op_is_folded(store):
     assert [at.state.value for at in reversed(history)] == list(edits())
 
 
-@pytest.mark.parametrize("store", ["the file"], indirect=True)
 async def test_its_snapshot_is_read(store):
     # A snapshot that cannot be read is passed over, so the state alone would not show it.
     [(body,)] = await store.read(lambda sql: sql.run("SELECT body FROM stepstream_snapshots"))
     assert unseal(body).root.values["log"][0] == ESSAY
-
-
-async def test_a_thread_with_a_snapshot_continues(store):
     result = await notebook(store).invoke({"log": ["now"]}, thread="snapshot")
     assert result.state.log == [ESSAY, "after", "now"]
 
