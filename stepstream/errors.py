@@ -1,6 +1,7 @@
 """The errors that stepstream raises. Each message names what is at fault and the way out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class StepstreamError(Exception):
@@ -65,6 +66,20 @@ def message_of(error: BaseException) -> str:
         return str(error)
     except Exception:
         return f"<unprintable {type(error).__name__}>"
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """Around a task group of ours, raise its first exception as it was, in place of the group."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        error = group.exceptions[0]
+        context = error.__context__
+        try:
+            raise error
+        finally:
+            error.__context__ = context
 
 
 def add_note(error: BaseException, note: str) -> None:

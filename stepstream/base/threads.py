@@ -144,18 +144,17 @@ class BackgroundLoop:
 
         return detached_context().run(asyncio.run_coroutine_threadsafe, coroutine, self.loop.token)
 
+    async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Await `coroutine` there, from any event loop. Cancelling the wait cancels it."""
+        future = self.submit(coroutine)
+        try:
+            return await current_loop().wait(future)
+        finally:
+            future.cancel()
+
 
 bridge = BackgroundLoop("stepstream-bridge")
 """Where libraries that need asyncio run when their caller is on trio, or on no loop at all."""
-
-
-async def on_bridge(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Await `coroutine` on the bridge, from any event loop. Cancelling the wait cancels it."""
-    future = bridge.submit(coroutine)
-    try:
-        return await current_loop().wait(future)
-    finally:
-        future.cancel()
 
 
 if hasattr(os, "register_at_fork"):

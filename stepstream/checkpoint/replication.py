@@ -128,8 +128,8 @@ class _Follower:
                 refusal = await self._backfill(refusal, missing)
             if refusal is not None:
                 self.refusals[left[0].record.thread] = refusal
-        if any(change.record.kind in REMOVING_KINDS for change in page):
-            await self._target.scrub()
+        if removed := {c.record.thread for c in page if c.record.kind in REMOVING_KINDS}:
+            await self._target.scrub(*removed)
         self.place = _Place.of(page[-1])
         return page[-1].record
 

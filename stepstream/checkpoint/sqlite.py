@@ -17,6 +17,7 @@ from stepstream.base.threads import bridge
 from stepstream.checkpoint.claimed import ClaimedRows
 from stepstream.checkpoint.database import Database, Row, Transaction
 from stepstream.checkpoint.records import FORMAT
+from stepstream.checkpoint.tables import on_conflict
 from stepstream.errors import StoreError
 
 if TYPE_CHECKING:
@@ -61,7 +62,6 @@ _TABLES = (
     "CREATE TABLE stepstream_tasks (id TEXT PRIMARY KEY, run TEXT NOT NULL, body BLOB NOT NULL)",
     "CREATE INDEX stepstream_tasks_by_run ON stepstream_tasks (run)",
 )
-_FIXED_COLUMNS = ("origin", "created")  # an UPDATE that names them would rewrite their indexes
 
 
 class _Connection(sqlite3.Connection):
@@ -328,10 +328,4 @@ def _threads_query(columns: tuple[str, ...], count: int) -> str:
 @lru_cache(maxsize=256)
 def _insert_statement(table: str, columns: tuple[str, ...], rows: int, key: str) -> str:
     values = ",".join([f"({','.join('?' * len(columns))})"] * rows)
-    statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {values}"
-    if not key:
-        return statement
-    changing = (name for name in columns if name != key and name not in _FIXED_COLUMNS)
-    return f"{statement} ON CONFLICT ({key}) DO UPDATE SET " + ",".join(
-        f"{name} = excluded.{name}" for name in changing
-    )
+    return f"INSERT INTO {table} ({','.join(columns)}) VALUES {values}{on_conflict(key, columns)}"

@@ -94,9 +94,7 @@ class Store:
 
     async def delete(self, thread: str) -> bool:
         """Remove all of a thread's data. Returns whether there was such a thread."""
-        found = await self._change(thread, lambda sql, row: upkeep.delete(sql, row, time.time()))
-        self.heads.take(thread)
-        return found
+        return await self._change(thread, lambda sql, row: upkeep.delete(sql, row, time.time()))
 
     async def prune(self, thread: str, keep: int = 1) -> None:
         """Drop all but the last `keep` checkpoints of a thread. It can be continued as before."""
@@ -121,8 +119,7 @@ class Store:
         if refusal is not None:
             raise refusal
         if records[0].kind in REMOVING_KINDS:
-            self.heads.take(records[0].thread)
-            await self.scrub()
+            await self.scrub(records[0].thread)
 
     def changes(self, after: str | None = None, limit: int | None = None) -> Listing[Change]:
         """Every committed record, pruning and deletion past the cursor `after`, up to now."""
@@ -151,7 +148,10 @@ class Store:
     async def settled(self, thread: str) -> None:
         await claims.settled(self.lane, check_thread(thread), current_loop())
 
-    async def scrub(self) -> None:
+    async def scrub(self, *threads: str) -> None:
+        """Data was removed from `threads`. Drop what memory and the database still hold of it."""
+        for thread in threads:
+            self.heads.take(thread)
         await self._call(lambda database: database.scrub())
 
     async def _call(self, function: Callable[[Database], T]) -> T:
@@ -173,7 +173,7 @@ class Store:
 
         await self.settled(thread)
         if found := await self.write(work):
-            await self.scrub()
+            await self.scrub(thread)
         return found
 
 

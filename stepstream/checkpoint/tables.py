@@ -26,6 +26,8 @@ _FOLDING_COST = 4 * 1024  # as many bytes of snapshot take as long as folding on
 _LEAST_SPAN = 64 * 1024
 _SPAN_PER_BYTE = 8
 
+_FIXED_COLUMNS = ("thread", "origin", "created")  # naming them would rewrite their indexes
+
 _UNSAFE = re.compile("[\x00\x1b\ud800-\udfff]")
 _ESCAPED = re.compile("\x1b([0-9a-f]{4})")
 
@@ -37,6 +39,13 @@ def to_column(text: str) -> str:
 
 def from_column(text: str) -> str:
     return _ESCAPED.sub(lambda m: chr(int(m[1], 16)), text) if "\x1b" in text else text
+
+
+def on_conflict(key: str, columns: Iterable[str]) -> str:
+    """The end of an INSERT whose rows replace those with the same `key`, if there is one."""
+    changing = (name for name in columns if name != key and name not in _FIXED_COLUMNS)
+    updates = ", ".join(f"{name} = excluded.{name}" for name in changing)
+    return f" ON CONFLICT ({key}) DO UPDATE SET {updates}" if key else ""
 
 
 def new_origin() -> str:

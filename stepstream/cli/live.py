@@ -22,6 +22,7 @@ from stepstream.cli import drawing
 from stepstream.cli.board import Board, Message, Messages
 from stepstream.cli.text import duration
 from stepstream.cli.views import READABLE_MODES, View, describe
+from stepstream.errors import ungrouped
 from stepstream.modes.parts import StreamPart
 
 _FRAME_SECONDS = 0.1
@@ -49,17 +50,13 @@ class LiveView(View):
         if thread is not None:
             self._screen.print(drawing.line(("thread ", "dim"), (thread, "")), "", sep="\n")
         try:
-            with self._live() as live:
+            with ungrouped(), self._live() as live:
                 async with anyio.create_task_group() as group:
                     group.start_soon(self._keep_drawing, live)
                     yield
                     group.cancel_scope.cancel()
-            return
-        except BaseExceptionGroup as raised:
-            error = raised.exceptions[0]
         finally:
             self._leave()
-        raise error  # out here, so that the group does not become its context
 
     def add(self, part: StreamPart[Any]) -> None:
         if part.type == "messages":

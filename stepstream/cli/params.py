@@ -11,6 +11,14 @@ from stepstream.cli.text import clipped
 from stepstream.errors import did_you_mean
 from stepstream.modes.parts import MODES
 
+loop_option = click.option(
+    "--loop",
+    type=click.Choice(["asyncio", "trio"]),
+    default="asyncio",
+    show_default=True,
+    help="The event loop that runs the nodes.",
+)
+
 
 def parse_json(source: str | bytes) -> Any:
     """Strict JSON. Raises ValueError with the position. Bytes may be in UTF-8, -16 or -32."""

@@ -62,13 +62,7 @@ _FLAG_HINTS = {
 @click.option("--abandon", is_flag=True, help="Drop the thread's open questions, and start anew.")
 @click.option("--steps", metavar="N", type=click.IntRange(min=0), help="Pause after N steps.")
 @click.option("--json", "as_json", is_flag=True, help="Print only parts, as one JSON line each.")
-@click.option(
-    "--loop",
-    type=click.Choice(["asyncio", "trio"]),
-    default="asyncio",
-    show_default=True,
-    help="The event loop that runs the nodes.",
-)
+@params.loop_option
 def command(**flags: Any) -> Exit:
     """Run the graph NAME, from a file or a module, and stream what happens.
 

@@ -6,20 +6,18 @@ from typing import TypeVar
 
 import anyio
 
+from stepstream.errors import ungrouped
+
 T = TypeVar("T")
 
 
 def run_until_signalled(work: Callable[[], Awaitable[T]], loop: str = "asyncio") -> T:
     """SIGINT, SIGTERM and SIGHUP cancel `work`. Once it has ended, KeyboardInterrupt is raised."""
-    try:
+    with ungrouped():
         results = anyio.run(_race, work, backend=loop)
-    except BaseExceptionGroup as raised:
-        error = raised.exceptions[0]
-    else:
-        if results:
-            return results[0]
-        error = KeyboardInterrupt()
-    raise error  # out here, so that the group does not become its context
+    if not results:
+        raise KeyboardInterrupt
+    return results[0]
 
 
 async def _race(work: Callable[[], Awaitable[T]]) -> list[T]:

@@ -14,6 +14,7 @@ from stepstream.cli.loading import load_graphs
 from stepstream.cli.serve import context_option, grace_option
 from stepstream.cli.stores import store_option
 from stepstream.cli.temporal import take_temporal, temporal_options
+from stepstream.errors import ungrouped
 
 if TYPE_CHECKING:
     from stepstream.runs.temporal import Worker
@@ -51,13 +52,8 @@ def command(targets: tuple[str, ...], store: str, grace: float, **options: Any) 
     assert temporal is not None
     worker = Worker(load_graphs(targets), open_store(store), temporal, **options)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    try:
+    with ungrouped():
         anyio.run(partial(_work, worker, grace))
-    except ExceptionGroup as raised:
-        error = raised.exceptions[0]
-    else:
-        return
-    raise error  # out here, so that the group does not become its context
 
 
 async def _work(worker: "Worker", grace: float) -> None:

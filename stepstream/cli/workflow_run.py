@@ -61,13 +61,7 @@ _RUNS = ".pi/runs"
 @store_option(required=False, help=f"Checkpoint here, and not to {_RUNS}/runs.db.")
 @click.option("--thread", metavar="ID", help="The thread to run on. The default is from NAME.")
 @click.option("--modes", metavar="MODE,...", callback=params.mode_list, help="The parts to print.")
-@click.option(
-    "--loop",
-    type=click.Choice(["asyncio", "trio"]),
-    default="asyncio",
-    show_default=True,
-    help="The event loop.",
-)
+@params.loop_option
 def run(call: Call, **flags: Any) -> None:
     """Run .pi/workflows/NAME.workflow.json with no agent. An unfinished run is continued.
 

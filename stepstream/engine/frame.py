@@ -37,6 +37,8 @@ class Run:
     """Why the run paused, if it did."""
     blocked: frozenset[tuple[int, ...]] | set[tuple[int, ...]] = frozenset()
     """The addresses of the tasks that still wait for an answer, and need not run to ask again."""
+    paused: frozenset[int] = frozenset()
+    """The root's tasks that had paused this run before it was taken up again."""
     done: dict[str, Any] | None = None
     """What `rt.once` has returned in this run, during the root's step in progress."""
     dispatch: Call | None = None

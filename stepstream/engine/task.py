@@ -39,6 +39,9 @@ async def run_task(
     if frame.run.blocked and node.subgraph is None and attempt.address in frame.run.blocked:
         raise Suspended
     if index in frame.progress.children:
+        if frame.owner is None and index in frame.run.paused:
+            frame.run.reason = "command"
+            raise Suspended
         attempt.host = current_task_id()
     watch = _Watch(attempt) if "tasks" in frame.modes else None
     call = node.call if node.timeout is None and not frame.around else _wrapped

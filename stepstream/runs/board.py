@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from stepstream.base.background import Background
 from stepstream.base.loops import Event, Loop
-from stepstream.checkpoint.database import Row, Transaction
+from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.store import Store
 from stepstream.errors import StoreError
 from stepstream.runs.entries import Entry
@@ -149,8 +149,7 @@ class Board:
 
     async def refresh(self, runs: list[str]) -> None:
         tails = {run: self.tail(run) for run in runs}
-        found = await self._store.read(partial(_ends_of, runs))
-        ends = {run: (number or 0, ended is not None) for run, number, ended in found}
+        ends = await self._store.read(partial(ends_of, runs))
         for run, tail in tails.items():
             tail.advance(*ends.get(run, _GONE))
 
@@ -162,9 +161,11 @@ class Board:
             tail.wake()
 
 
-def _ends_of(runs: list[str], sql: Transaction) -> Sequence[Row]:
-    return sql.run(
+def ends_of(runs: list[str], sql: Transaction) -> dict[str, tuple[int, bool]]:
+    """For each of `runs` that exists, its journal's last number and whether it has ended."""
+    found = sql.run(
         "SELECT id, (SELECT max(number) FROM stepstream_parts WHERE run = id), ended "
         f"FROM stepstream_runs WHERE id IN ({', '.join('?' * len(runs))})",
         *runs,
     )
+    return {run: (number or 0, ended is not None) for run, number, ended in found}

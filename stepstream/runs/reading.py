@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.store import Store
-from stepstream.runs.board import Board, Group
+from stepstream.runs.board import Board, Group, ends_of
 from stepstream.runs.entries import (
     AtCheckpoint,
     Changed,
@@ -108,14 +108,9 @@ class Follower:
 
     def _page(self, after: int, sql: Transaction) -> tuple[list[Group], int, tuple[int, bool]]:
         """The next groups that matter, the number read up to, and where the journal ends."""
-        found = sql.run(
-            "SELECT (SELECT max(number) FROM stepstream_parts WHERE run = id), ended "
-            "FROM stepstream_runs WHERE id = ?",
-            self._run,
-        )
-        if not found:
+        if (end := ends_of([self._run], sql).get(self._run)) is None:
             raise NotFoundError(f"Run {self._run!r} was removed while it was being read.")
-        last, has_ended = found[0][0] or 0, found[0][1] is not None
+        last, has_ended = end
         # Earlier values parts are needed even by a reader that joins later: each builds on them.
         wanted = (
             "FROM stepstream_parts WHERE run = ? AND number > ? AND (upto > ? OR has_values = 1)"

@@ -198,6 +198,7 @@ class Job:
         execution.prepare(self._runner.loop)
         self._execution = execution
         execution.frame.run.is_pausing = self._is_handing_over
+        execution.frame.run.paused = go.paused
         try:
             async with self._runner.escort(go.row, execution.frame.run):
                 await execution.execute(self._on_start)

@@ -1,10 +1,15 @@
 """Finds out whether a stored run may have its thread now, and from where it goes on."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct, json
 
 from stepstream.checkpoint import claims, tables
+from stepstream.checkpoint.bodies import Address
 from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.head import Scope
 from stepstream.checkpoint.store import Store
+from stepstream.checkpoint.tables import ThreadRow
 from stepstream.runs import rows
 from stepstream.runs.journal import Bookmark, read_bookmark
 from stepstream.runs.rows import Given, RunRow
@@ -18,6 +23,8 @@ class Go(Struct, frozen=True):
     mark: Bookmark
     position: int | None = None
     """Where the thread stood at that moment, if that was looked up."""
+    paused: frozenset[int] = frozenset()
+    """The root's tasks in which a subgraph had asked an earlier go at this run to pause."""
 
 
 class Wait(Struct, frozen=True):
@@ -44,5 +51,25 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
     position = thread.position if thread else 0
     if row.status == "running" and position != row.position:
         return Stop("superseded")  # something else wrote to the thread while nobody had the run
-    [(given,)] = sql.run("SELECT input FROM stepstream_runs WHERE id = ?", run)
-    return Go(row, json.decode(given or b"{}", type=Given), read_bookmark(sql, run), position)
+    [(given, began)] = sql.run("SELECT input, began FROM stepstream_runs WHERE id = ?", run)
+    paused = _paused_since(sql, thread, began) if thread and began else frozenset()
+    return Go(
+        row, json.decode(given or b"{}", type=Given), read_bookmark(sql, run), position, paused
+    )
+
+
+def _paused_since(sql: Transaction, thread: ThreadRow, began: int) -> frozenset[int]:
+    """A pause from before the run began is one that the run was started to pass."""
+    pauses = set(_pauses_in(tables.load_head(sql, thread).root))
+    if pauses:
+        pauses -= set(_pauses_in(tables.load_head(sql, thread, max(began, thread.floor)).root))
+    return frozenset(address[1] for address in pauses)
+
+
+def _pauses_in(scope: Scope, above: Address = ()) -> Iterator[Address]:
+    """The place and step of each subgraph that is paused, at any depth."""
+    if above and scope.reason and scope.tasks:
+        yield (*above, scope.step)
+    for task, calls in scope.children.items():
+        for call, child in calls.items():
+            yield from _pauses_in(child, (*above, scope.step, task, call))

@@ -17,6 +17,7 @@ import anyio
 import anyio.lowlevel
 from msgspec import Struct
 
+from stepstream.errors import ungrouped
 from stepstream.workflow.errors import WorkflowError
 from stepstream.workflow.watchdog import GRACE_SECONDS, signal_group, wake, watching
 
@@ -125,12 +126,10 @@ class _Child:
         self._process.wait()  # it has exited, or has been sent SIGKILL
 
     async def finish(self, listener: Listener | None) -> None:
-        try:
+        with ungrouped():
             async with anyio.create_task_group() as group:
                 for name in self._tails:
                     group.start_soon(self._drain, name, listener)
-        except BaseExceptionGroup as raised:
-            raise raised.exceptions[0] from None
         delay = 0.001  # outputs close as a process exits, so there is seldom long to wait
         while self._process.poll() is None:
             await anyio.sleep(delay)

@@ -9,12 +9,24 @@ from pathlib import Path
 import anyio
 import pytest
 
-from stepstream import StoreError, open_store
+from stepstream import START, StateGraph, StoreError, open_store
 from stepstream.checkpoint.sqlite import SqliteDatabase
 from stepstream.checkpoint.store import Store
 from stepstream.runs import NotFoundError, Runs
 
-from .kit import check_chorus, checked, chorus, count, done, messages, play, read, together, until
+from .kit import (
+    Script,
+    check_chorus,
+    checked,
+    chorus,
+    count,
+    done,
+    messages,
+    play,
+    read,
+    together,
+    until,
+)
 from .suite import ALL
 
 
@@ -63,6 +75,36 @@ async def test_a_pause_holds_whichever_commit_is_lost(make_runs, location):
 
     for parts in await with_each_write_failing(make_runs, location, False, None, start):
         assert (done(parts), parts[-1]["reason"]) == (["pause"], "command")
+
+
+def nested(stage, depth):
+    graph = stage.graphs["play"]
+    for _ in range(depth):
+        graph = StateGraph(Script).add_node("inner", graph).add_edge(START, "inner").compile()
+    return {"play": graph}
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_a_subgraphs_pause_holds_whichever_commit_is_lost(make_runs, location, stage, depth):
+    def start(runs):
+        return play(runs, "pause", "never")
+
+    for parts in await with_each_write_failing(
+        make_runs, location, False, nested(stage, depth), start
+    ):
+        assert (done(parts), parts[-1]["reason"]) == (["pause"], "command")
+
+
+async def test_a_run_that_continues_past_a_subgraphs_pause_does_so_after_a_crash(make_runs, stage):
+    first = await make_runs(nested(stage, 1))
+    assert (
+        await first.wait((await play(first, "pause", "hold", thread="t")).run)
+    ).reason == "command"
+    run = await first.start("play", thread="t")
+    await stage.reached("hold")
+    await first.close(grace=0)
+    stage.release("hold")
+    assert (await (await make_runs(nested(stage, 1))).wait(run.run)).status == "completed"
 
 
 async def test_starts_that_come_together_share_writes(make_runs, location):

@@ -25,11 +25,6 @@ from tests.threads.graphs import (
 LOG = ("log", Annotated[list[Any], operator.add], [])
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"  # what fits does not depend on the event loop
-
-
 def version(name, *fields, module="app"):
     """One release's edition of the class `name`."""
     return defstruct(name, fields, module=module, kw_only=True)

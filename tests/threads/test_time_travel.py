@@ -31,11 +31,6 @@ from tests.threads.graphs import (
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"  # the other files here read threads under trio too
-
-
-@pytest.fixture
 def app(store):
     return line(a=logs("a"), b=logs("b")).compile(store=store)
 

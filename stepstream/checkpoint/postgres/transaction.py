@@ -18,7 +18,7 @@ from stepstream.checkpoint.postgres.lease import Lease
 from stepstream.checkpoint.postgres.locks import BEGIN_WRITING, COMMIT, lock_threads
 from stepstream.checkpoint.postgres.schema import TABLES
 from stepstream.checkpoint.postgres.wire import Refused, Statement, Wire
-from stepstream.checkpoint.tables import THREAD_COLUMNS
+from stepstream.checkpoint.tables import THREAD_COLUMNS, on_conflict
 
 _BEGIN_READING = (Statement("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"),)
 # A transaction that was given up for lost, and yet arrives, breaks the column's NOT NULL.
@@ -39,7 +39,6 @@ _CHECK = (
     "FROM stepstream_threads WHERE key = ANY(?::bytea[]) "
     f"AND concat_ws(' ', {', '.join(_STAMP_COLUMNS)}) = ANY(?::text[])"
 )
-_FIXED_COLUMNS = ("thread", "origin", "created")
 
 _stamp_of = itemgetter(*map(THREAD_COLUMNS.index, _STAMP_COLUMNS))
 
@@ -161,10 +160,4 @@ def _insertion(table: str, columns: tuple[str, ...], is_one: bool, key: str) -> 
         rows = f"VALUES ({', '.join(f'?::{type}' for type in types)})"
     else:
         rows = f"SELECT * FROM unnest({', '.join(f'?::{type}[]' for type in types)})"
-    statement = f"INSERT INTO {table} ({', '.join(columns)}) {rows}"
-    if not key:
-        return statement
-    changing = (name for name in columns if name != key and name not in _FIXED_COLUMNS)
-    return f"{statement} ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(
-        f"{name} = excluded.{name}" for name in changing
-    )
+    return f"INSERT INTO {table} ({', '.join(columns)}) {rows}{on_conflict(key, columns)}"

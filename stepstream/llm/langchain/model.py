@@ -11,7 +11,7 @@ from langchain_core.messages.ai import AIMessageChunk, add_ai_message_chunks
 
 from stepstream.base.background import Background, block_on, stop_all
 from stepstream.base.loops import AsyncioLoop, current_loop
-from stepstream.base.threads import on_bridge, to_thread
+from stepstream.base.threads import bridge, to_thread
 from stepstream.channels.hints import describe_value
 from stepstream.engine.retry import is_transient
 from stepstream.errors import GraphError, StepstreamError, message_of
@@ -19,6 +19,7 @@ from stepstream.llm.chat import ChatModel, Request
 from stepstream.llm.errors import ContextOverflowError, ModelError, is_retryable_status
 from stepstream.llm.langchain import convert
 from stepstream.llm.langchain.callbacks import UNWATCHED
+from stepstream.llm.providers.requests import function_schema
 from stepstream.llm.reply import Reply
 
 Feed = Callable[[BaseMessage], Awaitable[None]]
@@ -69,9 +70,11 @@ class _LangChainModel(ChatModel):
         model, kept = self._model, getattr(self._model, "kwargs", {})
         if (output := request.output) is not None:
             # A forced tool call is the one form of structured output that all of them have.
-            model = model.bind_tools([_schema(output.name, "", output.schema)], tool_choice="any")
+            model = model.bind_tools(
+                [function_schema(output.name, "", output.schema)], tool_choice="any"
+            )
         elif request.tools:
-            schemas = [_schema(t.name, t.description, t.parameters) for t in request.tools]
+            schemas = [function_schema(t.name, t.description, t.parameters) for t in request.tools]
             model = model.bind_tools(schemas)
         bound = getattr(model, "kwargs", {})
         return model.bind(**{**kept, **bound, **request.options})
@@ -116,11 +119,6 @@ class _LangChainModel(ChatModel):
         )
 
 
-def _schema(name: str, description: str, parameters: dict[str, Any]) -> dict[str, Any]:
-    function = {"name": name, "description": description, "parameters": parameters}
-    return {"type": "function", "function": function}
-
-
 async def _feed(reply: Reply, is_output: bool, chunk: BaseMessage) -> None:
     for delta in convert.deltas_of(chunk):
         if delta.kind == "reasoning":
@@ -144,7 +142,7 @@ async def _from_bridge(pump: Callable[[Feed], Any], feed: Feed) -> BaseMessage:
         await to_thread(current_loop(), block_on, loop, partial(feed_here, chunk), feeding)
 
     try:
-        whole: BaseMessage = await on_bridge(pump(hand_over))
+        whole: BaseMessage = await bridge.run(pump(hand_over))
     finally:
         is_over = True
         await stop_all(list(feeding))

@@ -10,7 +10,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ValidationError
 
 from stepstream.base.loops import AsyncioLoop, current_loop
-from stepstream.base.threads import on_bridge, to_thread
+from stepstream.base.threads import bridge, to_thread
 from stepstream.channels.hints import describe_value
 from stepstream.errors import GraphError
 from stepstream.llm.langchain.convert import from_langchain
@@ -70,7 +70,7 @@ async def _run(tool: BaseTool, arguments: dict[str, Any]) -> Any:
         elif isinstance(loop, AsyncioLoop):
             result = await tool.ainvoke(call)
         else:
-            result = await on_bridge(tool.ainvoke(call))
+            result = await bridge.run(tool.ainvoke(call))
     except (ToolException, ValidationError) as error:
         raise ToolError(str(error)) from error
     if not isinstance(result, ToolMessage):

@@ -17,11 +17,9 @@ def request_body(request: Request, model_name: str) -> dict[str, Any]:
         "stream_options": {"include_usage": True},
     }
     if request.tools:
-        functions = (
-            {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-            for tool in request.tools
-        )
-        body["tools"] = [{"type": "function", "function": function} for function in functions]
+        body["tools"] = [
+            function_schema(t.name, t.description, t.parameters) for t in request.tools
+        ]
     if (output := request.output) is not None:
         schema = {"name": output.name, "schema": output.schema, "strict": output.is_strict}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -55,6 +53,12 @@ def _message(message: Message, model_name: str) -> dict[str, Any]:
 def _parts(text: str, images: Sequence[str]) -> list[dict[str, Any]]:
     parts: list[dict[str, Any]] = [{"type": "text", "text": text}] if text else []
     return parts + [{"type": "image_url", "image_url": {"url": url}} for url in images]
+
+
+def function_schema(name: str, description: str, parameters: dict[str, Any]) -> dict[str, Any]:
+    """A tool in OpenAI's form."""
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": function}
 
 
 def _tool_call(call: ToolCall) -> dict[str, Any]:

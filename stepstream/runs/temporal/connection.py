@@ -3,15 +3,14 @@
 import asyncio
 import os
 import re
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from copy import copy
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError
 
-from stepstream.base.loops import current_loop
 from stepstream.base.threads import BackgroundLoop
 from stepstream.engine.retry import is_seconds
 from stepstream.errors import GraphError
@@ -24,15 +23,6 @@ _ADDRESS = re.compile(r"(\[[\w:.%]+\]|[\w.-]+):\d{1,5}")
 
 temporal_loop = BackgroundLoop("stepstream-temporal")
 """temporalio needs asyncio. No user's code runs here, as it may on the bridge, to hold it up."""
-
-
-async def on_temporal_loop(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Await `coroutine` there, from any event loop. Cancelling the wait cancels it."""
-    future = temporal_loop.submit(coroutine)
-    try:
-        return await current_loop().wait(future)
-    finally:
-        future.cancel()
 
 
 class Temporal:
@@ -95,7 +85,7 @@ class Temporal:
 
     async def call(self, request: Callable[[Client], Awaitable[T]]) -> T:
         """Make a request from any event loop. Raises `UnavailableError` if it fails or is slow."""
-        return await on_temporal_loop(self._call(request))
+        return await temporal_loop.run(self._call(request))
 
     async def _call(self, request: Callable[[Client], Awaitable[T]]) -> T:
         try:

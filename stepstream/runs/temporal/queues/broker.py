@@ -20,7 +20,7 @@ from temporalio.worker import Worker as Poller
 from stepstream.base.loops import Loop
 from stepstream.runs.errors import UnavailableError, WorkerError
 from stepstream.runs.keeper import log
-from stepstream.runs.temporal.connection import Temporal, on_temporal_loop
+from stepstream.runs.temporal.connection import Temporal, temporal_loop
 from stepstream.runs.temporal.heartbeat import BEATS_PER_TIMEOUT, with_heartbeat
 from stepstream.runs.temporal.queues.mailbox import Ticket
 from stepstream.runs.temporal.workflow import FOREVER, RETRY
@@ -73,7 +73,7 @@ class Broker:
                 async with self._calls:
                     handle = await self._temporal.call(partial(self._start, queue, ticket))
                 await sleep(_QUICK_SECONDS)  # a task that is done by then needs no second call
-                refusal = await on_temporal_loop(handle.result())
+                refusal = await temporal_loop.run(handle.result())
                 break
             except ActivityFailureError as error:
                 raise WorkerError(
