@@ -23,7 +23,7 @@ from stepstream.runs import Event, NotFoundError, TooManyRunsError
 
 log = logging.getLogger("stepstream.server")
 
-HIDDEN = "The error's text is in the server's log."
+HIDDEN = "The error's text is in the server's log, or its worker's."
 
 _STATUSES: Mapping[type[Exception], int] = {
     NotFoundError: 404,
