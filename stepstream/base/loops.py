@@ -200,7 +200,7 @@ class TrioLoop(Loop):
         return StepstreamError("The run was stopped by Ctrl-C.")
 
 
-_latest: Loop | None = None  # so that the runs of a loop share one
+_latest: Loop | None = None  # so that runs share one. It outlives its event loop, until the next
 
 
 def running_loop() -> Loop | None:

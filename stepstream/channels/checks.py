@@ -60,7 +60,7 @@ class Check(NamedTuple):
         return self.atoms.issuperset(map(type, column)) or self.sweep(column)
 
 
-def _are_all(values: list[Any], cls: type | tuple[type, ...]) -> bool:
+def _are_instances(values: list[Any], cls: type | tuple[type, ...]) -> bool:
     return all(map(isinstance, values, repeat(cls)))
 
 
@@ -112,7 +112,7 @@ def _instance(cls: type) -> Check:
     return Check(
         ATOMS.intersection(accepted),
         test,
-        lambda values: not is_number and _are_all(values, accepted),
+        lambda values: not is_number and _are_instances(values, accepted),
     )
 
 
@@ -177,7 +177,9 @@ def _iterable(hint: Any, cls: type, item: Check) -> Check:
         return _first(((i, item, part, NOTHING) for i, part in fresh), "[{}]")
 
     def sweep(values: list[Any]) -> bool:
-        are_sound = _are_all(values, cls) and (cls in _ITERABLES or _are_all(values, _ITERABLES))
+        are_sound = _are_instances(values, cls) and (
+            cls in _ITERABLES or _are_instances(values, _ITERABLES)
+        )
         return are_sound and item.clears(chain.from_iterable(values))
 
     return Check(frozenset(), test, sweep)
@@ -206,7 +208,9 @@ def _mapping(hint: Any, cls: type, key: Check, item: Check) -> Check:
         return _first(((k, item, v, before.get(k, NOTHING)) for k, v in value.items()), "[{!r}]")
 
     def sweep(values: list[Any]) -> bool:
-        if not _are_all(values, dict) or (cls is not dict and not _are_all(values, cls)):
+        if not _are_instances(values, dict) or (
+            cls is not dict and not _are_instances(values, cls)
+        ):
             return False
         items = chain.from_iterable(map(dict.values, values))
         return key.clears(chain.from_iterable(values)) and (item is ANYTHING or item.clears(items))
@@ -251,7 +255,7 @@ def _model(cls: type) -> Check:
             return all(check.clears(columns[name]) for name, check in fields())
         get = itemgetter if is_dict else attrgetter
         with suppress(KeyError, AttributeError):
-            return _are_all(values, expected) and all(
+            return _are_instances(values, expected) and all(
                 check.clears(map(get(name), values)) for name, check in fields()
             )
         return False

@@ -82,8 +82,10 @@ def _freeze_list(value: list[Any], old: Any, loan: "Loan | None", depth: int) ->
     if all_atoms(map(type, value)):
         return seal_list(value, 0)
     known = old if type(old) is FrozenList and not old.traits & UNSEALED else None
-    if not known and len(value) > MANY and (loan is None or loan.is_empty):
-        return seal_list(*uncollected(_freeze_all, value, depth))
+    if not known and len(value) > MANY:
+        first = freeze(value[0], None, loan, depth)  # alone, so that a cycle is met cheaply
+        rest, traits = uncollected(_freeze_all, value[1:], loan, depth)
+        return seal_list([first, *rest], traits | traits_of(first))
     frozen = seal_list(value, known.traits if known else 0)
     for i in fresh_positions(known, value) if known else range(len(value)):
         item = freeze(value[i], None, loan, depth)
@@ -92,31 +94,32 @@ def _freeze_list(value: list[Any], old: Any, loan: "Loan | None", depth: int) ->
     return frozen
 
 
-def _freeze_all(values: list[Any], depth: int) -> tuple[list[Any], int]:
+def _freeze_all(values: list[Any], loan: "Loan | None", depth: int) -> tuple[list[Any], int]:
     """`values` frozen, by columns, with their traits. The same list, if each was frozen already."""
     groups, frozen, traits = Groups(values), [], 0
     for group in groups.lists:
-        items, theirs = _freeze_alike(group, depth)
+        items, theirs = _freeze_alike(group, loan, depth)
         frozen.append(items)
         traits |= theirs
     return groups.join(frozen), traits
 
 
-def _freeze_alike(group: list[Any], depth: int) -> tuple[list[Any], int]:
+def _freeze_alike(group: list[Any], loan: "Loan | None", depth: int) -> tuple[list[Any], int]:
     kind = type(group[0])
     if kind in ATOMS:
         return group, 0
-    is_frozen = kind is FrozenList or kind is FrozenDict
-    if is_frozen or depth >= MAX_DEPTH or (columns := inner_columns(group)) is None:
-        items = [freeze(value, None, None, depth) for value in group]
+    shape, is_frozen = shape_of(kind), kind is FrozenList or kind is FrozenDict
+    may_be_lent = shape is not None and loan is not None and loan.has_originals
+    if is_frozen or may_be_lent or depth >= MAX_DEPTH or (columns := inner_columns(group)) is None:
+        items = [freeze(value, None, loan, depth) for value in group]
         return _unless_same(items, group), traits_of_all(items)
     changed, inner = {}, 0
     for name, column in columns.items():
-        frozen, traits = _freeze_all(column, depth + 1)
+        frozen, traits = _freeze_all(column, loan, depth + 1)
         inner |= traits
         if frozen is not column:
             changed[name] = frozen
-    if (shape := shape_of(kind)) is not None:
+    if shape is not None:
         return rebuilt(group, changed), _nested(inner | (COPIED if shape.mutable else 0))
     sealed = seal_all(kind, contents_with(group, changed), len(group), inner)
     for each in sealed if inner & UNSEALED else ():  # these traits cost too much to be guessed
@@ -172,12 +175,6 @@ def traits_of_all(values: Iterable[Any]) -> int:
 def thaw(value: Any) -> Any:
     """A deep, plain copy of `value`. Only what cannot change, or cannot be copied, is shared."""
     kind = type(value)
-    if kind is dict or (kind is FrozenDict and value.traits & (CONTAINER | COPIED)):
-        copied = value.copy()
-        for key, item in value.items():
-            if type(item) not in ATOMS:
-                copied[key] = thaw(item)
-        return copied
     if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
         if not value.traits & (CONTAINER | COPIED):
             return value.copy()
@@ -185,8 +182,17 @@ def thaw(value: Any) -> Any:
             with suppress(TypeError):  # flat dicts, as a chat history often is, at the speed of C
                 return list(map(dict.copy, value))
         kind = kind.__bases__[0]
+    if kind is dict:
+        copied = value.copy()
+        for key, item in value.items():
+            if type(item) not in ATOMS:
+                copied[key] = thaw(item)
+        return copied
     if kind is list:
-        return list(value if all_atoms(map(type, value)) else uncollected(thaw_all, value))
+        if all_atoms(map(type, value)):
+            return list(value)
+        first = thaw(value[0])  # alone, so that a cycle is met cheaply
+        return [first, *uncollected(thaw_all, value[1:])]
     if kind is set:
         return set(value)
     if kind in ATOMS or (shape := shape_of(kind)) is None:

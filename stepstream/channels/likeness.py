@@ -23,7 +23,7 @@ def same(a: Any, b: Any) -> bool:
     if kind is dict or kind is list:
         if len(a) != len(b):
             return False
-        return not a or (_all_same(a, b) and (kind is list or _all_same(a.values(), b.values())))
+        return not a or (_each_same(a, b) and (kind is list or _each_same(a.values(), b.values())))
     if not isinstance(a, set) or a != b:
         return False
     twins = {member: member for member in b}
@@ -35,7 +35,7 @@ def _plain(kind: type) -> type:
     return kind.__bases__[0] if is_frozen else kind
 
 
-def _all_same(ours: Iterable[Any], theirs: Iterable[Any]) -> bool:
+def _each_same(ours: Iterable[Any], theirs: Iterable[Any]) -> bool:
     for a, b in zip(ours, theirs, strict=False):  # noqa: SIM110 - a generator would cost double
         if a is not b and not same(a, b):
             return False
@@ -54,7 +54,7 @@ def all_same(copies: list[Any], originals: list[Any]) -> bool:
 def _alike(copies: list[Any], originals: list[Any]) -> bool:
     kind = _plain(type(originals[0]))
     if len(copies) <= MANY or not are_all(copies, kind):
-        return _all_same(copies, originals)
+        return _each_same(copies, originals)
     if is_container(kind):
         if list(map(len, copies)) != list(map(len, originals)):
             return False
@@ -68,7 +68,7 @@ def _alike(copies: list[Any], originals: list[Any]) -> bool:
         or not (ours := shape.columns(copies))
         or not (theirs := shape.columns(originals))
     ):
-        return _all_same(copies, originals)
+        return _each_same(copies, originals)
     return not shape.differ_unseen(copies, originals) and all(
         all_same(ours[name], theirs[name]) for name in theirs
     )

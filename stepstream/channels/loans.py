@@ -30,8 +30,8 @@ class Loan:
         """What the borrower was given, by field."""
 
     @property
-    def is_empty(self) -> bool:
-        return not self._copies
+    def has_originals(self) -> bool:
+        return bool(self._copies)
 
     def _copy(self, models: list[Any], field: str) -> list[Any]:
         copies = uncollected(thaw_all, models)
@@ -79,7 +79,7 @@ class Originals(Loan):
 
     __slots__ = ()
 
-    is_empty = False
+    has_originals = True
 
     def original_of(self, value: Any) -> Any:
         return value

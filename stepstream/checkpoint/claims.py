@@ -189,8 +189,9 @@ class Commit(Job[None]):
 
     def wake(self) -> None:
         super().wake()
-        if self.cargo is not None:
-            self.cargo.landed(self.error)
+        cargo, self.cargo = self.cargo, None
+        if cargo is not None:
+            cargo.landed(self.error)
 
     def finish(self) -> None:
         self.previous = None

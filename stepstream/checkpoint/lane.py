@@ -51,7 +51,7 @@ class Job(Generic[T]):
         """Called in the database's thread, before the waiter is woken."""
 
     def wake(self) -> None:
-        """Called on the waiter's event loop."""
+        """Called on the waiter's event loop, once or more."""
         assert self.done is not None
         self.done.set()
 
@@ -94,7 +94,7 @@ class Lane:
         self._process: int | None = None
         self._submitted = self._delivered = 0
         self._is_quick = False
-        """Whether a sync is known to be cheap."""
+        """Whether a sync has ever been quick. A slow one may only have waited for the GIL."""
         self._patience = Patience()
         self.claims: set[object] = set()
         """Those of the runs that are using this lane."""
@@ -129,7 +129,7 @@ class Lane:
         assert job.loop is not None
         assert job.done is not None
         is_alone = self._submitted - self._delivered == 1 and len(self.claims) <= 1
-        if not is_alone or not self._patience.hold(job, type(job)):
+        if not is_alone or not self._patience.hold(job):
             await job.done.wait()
         elif self._patience.is_spent:
             await self._patience.give_turn(job.loop)
@@ -228,10 +228,15 @@ def _own_copy(error: BaseException) -> BaseException:
     return copied
 
 
+def _rank(job: Job[Any]) -> tuple[int, int]:
+    """Writes that can share a sync go first, and reads that can share a query see all before."""
+    if job.group is None:
+        return (3 if type(job) is Close else 1, 0)
+    return (0 if job.writes else 2, id(job.group))
+
+
 def _batches(jobs: list[Job[Any]]) -> Iterator[list[Job[Any]]]:
-    """They are all pending at once, so those that can share a transaction may go first."""
-    in_order = sorted(jobs, key=lambda job: (job.group is None, id(job.group)))
-    for group, members in groupby(in_order, attrgetter("group")):
+    for group, members in groupby(sorted(jobs, key=_rank), attrgetter("group")):
         together = list(members)
         yield from ([job] for job in together) if group is None else [together]
 

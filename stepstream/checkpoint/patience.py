@@ -30,21 +30,25 @@ class Patience:
         self._due = 0.0
         self._owes_turn = False
 
-    def hold(self, job: Awaited, kind: type) -> bool:
+    def hold(self, job: Awaited) -> bool:
         """Block until `job` has finished, and wake it. If that is no use, return False soon."""
         if self._owes_turn:  # other tasks are at work, and theirs can share a sync with this one
             return False
-        if self._skips.get(kind):
+        if self._skips.get(kind := type(job)):
             self._skips[kind] -= 1
             return False
-        lock = self._held[job] = allocate_lock()
-        lock.acquire()
+        (lock := allocate_lock()).acquire()
         try:
+            self._held[job] = lock
             if not job.is_finished:  # checked second, so that `release` is never missed
                 lock.acquire(timeout=SLICE_SECONDS)
-        finally:
             if is_released := self._held.pop(job, None) is None:
                 job.wake()
+        except BaseException:  # Ctrl-C, at any point above
+            self._held.pop(job, None)
+            if job.is_finished:
+                job.wake()
+            raise
         # One stall is forgiven. A slow disk or a distant server is tried ever more rarely.
         setback = 0 if is_released else min(2 * self._setbacks.get(kind, 0) + 1, _MOST_SKIPS)
         self._setbacks[kind], self._skips[kind] = setback, setback // 2

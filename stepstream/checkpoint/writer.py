@@ -137,7 +137,7 @@ class Writer:
     async def wait(self, lag: int = 0) -> None:
         """Wait until all but the last `lag` flushes are stored. Raises what the store did."""
         flights = self._flights
-        if len(flights) == 1 > lag:  # behind another, it must not be woken first
+        if lag == 0 and len(flights) == 1:  # behind another, it must not be woken first
             await self._store.lane.wait(flights[0][0])
         elif len(flights) > lag:
             done = flights[-1 - lag][0].done

@@ -97,7 +97,7 @@ class Attempt:
 
     def writes_alone(self) -> bool:
         """Whether the calling thread is the only one in the whole run that emits."""
-        first = vars(self).setdefault("first_thread", me := get_ident())
+        first = vars(self).setdefault("_first_thread", me := get_ident())  # which is atomic
         if first != me:
             self._has_company = True
         if self._is_only_task is None:

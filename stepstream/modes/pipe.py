@@ -49,7 +49,7 @@ class _OnlyWriter:
         self._pipe, self._bell = pipe, bell
 
     def set(self) -> None:
-        self._pipe.capacity += 1
+        self._pipe.capacity += 1  # as a task does once it runs
         self._bell.set()
 
 
@@ -93,9 +93,11 @@ class Pipe:
 
     async def room(self) -> None:
         """Wait for a free place. Then `put` a part at once, or else call `admit`."""
-        for _ in () if self.writers else _TWICE:
-            # A reader that keeps up has been woken already. Letting it run is cheaper than
-            # parking, and halves the turns of the event loop that a full buffer costs.
+        # A reader that keeps up has been woken already. Letting it run is cheaper than parking,
+        # and halves the turns of the event loop that a full buffer costs.
+        for _ in _TWICE:
+            if self.writers:
+                break
             self.is_pressed = True
             try:
                 await self._loop.checkpoint()

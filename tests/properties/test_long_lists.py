@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import tracemalloc
 from dataclasses import is_dataclass
 from typing import Any, TypedDict
 
@@ -134,3 +135,19 @@ async def test_the_collector_is_left_as_it_was(was_enabled):
         assert gc.isenabled() == was_enabled
     finally:
         gc.enable()
+
+
+async def test_a_long_list_with_cycles_is_emitted_without_being_copied_level_by_level():
+    async def emit(state, rt):
+        await rt.emit(tree)
+
+    tree = {"children": []}
+    tree["children"] += ({"parent": tree} for _ in range(20_000))
+    tracemalloc.start()
+    try:
+        [part] = [part async for part in graph_of(emit).stream({}, modes="custom")]
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert part.data is tree
+    assert peak < 10_000_000

@@ -1,6 +1,7 @@
 """A lone run's commits take shortcuts, none of which may show."""
 
 import sqlite3
+import threading
 from contextlib import closing
 
 import anyio
@@ -85,3 +86,24 @@ async def test_a_store_that_is_closed_and_dropped_does_not_open_its_file_again(t
         path.unlink()
     await anyio.sleep(0.05)
     assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_run_starts_after_a_deletion_that_was_asked_for_before_it(tmp_path):
+    def stall(sql):
+        is_stalled.set()
+        go_on.wait(10)
+
+    async def resume():
+        await anyio.sleep(0.02)
+        go_on.set()
+
+    is_stalled, go_on = threading.Event(), threading.Event()
+    async with open_store(tmp_path / "runs.db") as store, anyio.create_task_group() as group:
+        app = loop(count, 1).compile(store=store)
+        await app.invoke({"log": ["old"]}, thread="t")
+        group.start_soon(store.read, stall)
+        await anyio.to_thread.run_sync(is_stalled.wait)
+        with anyio.move_on_after(0.01):
+            await store.delete("t")
+        group.start_soon(resume)
+        assert (await app.invoke({"log": ["new"]}, thread="t")).state.log == ["new"]

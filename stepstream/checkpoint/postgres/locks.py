@@ -20,13 +20,15 @@ BEGIN_WRITING = (
         f"SELECT set_config('idle_in_transaction_session_timeout', '{_STALL_SECONDS}s', true), "
         "set_config('lock_timeout', '1s', true), "
         "CASE current_setting('synchronous_commit') "
-        "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+        "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END",
+        is_routine=True,
     ),
 )
 COMMIT = Statement("COMMIT")
 LOCK_SCHEMA = Statement(f"SELECT pg_advisory_xact_lock({_SPACE}, {_THREAD_LOCKS}) IS NULL")
 
 _LOCK_THREADS = f"SELECT count(pg_advisory_xact_lock({_SPACE}, id)) FROM unnest(?::int[]) AS id"
+_LOCK_THREAD = f"SELECT pg_advisory_xact_lock({_SPACE}, ?::int) IS NULL"
 _EVICT = f"""
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = current_database() AND wait_event IN ('ClientRead', 'ClientWrite')
@@ -39,6 +41,8 @@ WHERE datname = current_database() AND wait_event IN ('ClientRead', 'ClientWrite
 def lock_threads(keys: Iterable[bytes]) -> Statement:
     """Locks the threads with these hashes. Every writer does so in one order, so none deadlock."""
     locks = {int.from_bytes(key[:2]) % _THREAD_LOCKS for key in keys}
+    if len(locks) == 1:
+        return Statement(_LOCK_THREAD, [*locks], is_routine=True)
     return Statement(_LOCK_THREADS, [sorted(locks)])
 
 

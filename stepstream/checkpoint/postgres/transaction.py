@@ -36,8 +36,8 @@ _STAMP_COLUMNS = ("origin", "digest", "owner", "epoch", "floor")
 # Plain SQL has no way to raise an error, but a cast can fail.
 _CHECK = (
     "SELECT CASE WHEN count(*) <> ? THEN ('stepstream lost a claim: ' || count(*))::int END "
-    "FROM stepstream_threads WHERE key = ANY(?::bytea[]) "
-    f"AND concat_ws(' ', {', '.join(_STAMP_COLUMNS)}) = ANY(?::text[])"
+    "FROM stepstream_threads WHERE key = {} "
+    f"AND concat_ws(' ', {', '.join(_STAMP_COLUMNS)}) = {{}}"
 )
 
 _stamp_of = itemgetter(*map(THREAD_COLUMNS.index, _STAMP_COLUMNS))
@@ -87,7 +87,9 @@ class PostgresTransaction(Transaction):
         if rows:
             is_one = len(rows) == 1
             values = rows[0] if is_one else list(map(list, zip(*rows, strict=True)))
-            self._waiting.append(Statement(_insertion(table, tuple(columns), is_one, key), values))
+            self._waiting.append(
+                Statement(_insertion(table, tuple(columns), is_one, key), values, is_one)
+            )
 
     def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
         keys = list(map(_key_of, threads))
@@ -96,13 +98,11 @@ class PostgresTransaction(Transaction):
             self._sign()
             if (rows := self._claimed.recall(threads)) is not None:
                 stamps = [" ".join(map(str, _stamp_of(row))) for row in rows]
-                self._waiting.append(Statement(_CHECK, (len(set(keys)), keys, stamps)))
+                self._waiting.append(_among(_CHECK, [len(set(keys))], keys, stamps))
                 self._is_unchecked = True
                 return rows
-        selected = ", ".join(columns)
-        return self.run(
-            f"SELECT {selected} FROM stepstream_threads WHERE key = ANY(?::bytea[])", keys
-        )
+        selection = f"SELECT {', '.join(columns)} FROM stepstream_threads WHERE key = {{}}"
+        return self._send(_among(selection, [], keys))
 
     def feed(
         self, columns: Sequence[str], after: str | None, rows: int, size: int
@@ -131,7 +131,7 @@ class PostgresTransaction(Transaction):
 
     def _sign(self) -> None:
         if not self._is_signed:
-            self._waiting.append(Statement(_SIGN, (self.owner, self._receipt)))
+            self._waiting.append(Statement(_SIGN, (self.owner, self._receipt), is_routine=True))
             self._is_signed = True
 
 
@@ -146,6 +146,14 @@ def was_committed(wire: Wire, owner: str, receipt: int) -> bool:
     [(number,)] = wire.exchange([*BEGIN_WRITING, Statement(_GIVE_UP, [owner, -receipt])])
     wire.exchange([COMMIT])
     return bool(number == receipt)
+
+
+def _among(text: str, first: list[Any], *choices: list[Any]) -> Statement:
+    """A statement whose `= {}`s take keys, and then stamps. One of each needs no arrays."""
+    if len(choices[0]) == 1:
+        return Statement(text.replace("{}", "?"), [*first, *(only for [only] in choices)], True)
+    types = ("bytea", "text")
+    return Statement(text.format(*(f"ANY(?::{name}[])" for name in types)), [*first, *choices])
 
 
 def _key_of(thread: str) -> bytes:

@@ -23,24 +23,23 @@ SILENCE_SECONDS = 300.0
 _CONNECTION_STATES = ("08", "57P", "25P03")  # broken, shutting down, idle for too long
 _LOCK_STATES = ("55P03", "40P01")  # timed out, deadlocked
 _MOST_PREPARED = 256
-_MOST_PARAMETERS = 20  # a statement with more has a list in it, whose length varies
-_PLANNED = (b"SELECT", b"INSERT", b"UPDATE", b"DELETE")
-# A plan is made once, perhaps while its table is small, and must suit it when it has grown. The
-# cost that this puts on a scan would set off the JIT compiler, where there is no other way.
-_PLAN_ONCE = (
-    "SELECT set_config('plan_cache_mode', 'force_generic_plan', false), "
-    "set_config('enable_seqscan', 'off', false), set_config('jit', 'off', false)"
+# A plan that is made while a table is small must still suit it once it has grown. The cost that
+# this puts on a scan would set off the JIT compiler, where there is no other way.
+_PLAN_FOR_GROWTH = (
+    "SELECT set_config('enable_seqscan', 'off', false), set_config('jit', 'off', false)"
 )
 
 _Shape = tuple[bytes, tuple[int, ...]]
 """A statement's text, and the types of its parameters."""
-_Request = tuple[_Shape, Sequence[Any], Sequence[int]]
+_Request = tuple[_Shape, Sequence[Any], Sequence[int], bool]
 
 
 class Statement(NamedTuple):
     text: str
     """SQL, with `?` for each parameter."""
     parameters: Sequence[Any] = ()
+    is_routine: bool = False
+    """Whether it is worth preparing: it is run often, and one plan suits it at any size."""
 
 
 class Dropped(Exception):
@@ -66,12 +65,12 @@ class Wire:
         self._numbers = count(1)
 
     def prepare_if_direct(self) -> None:
-        """Have the server plan each statement only once, if the session is this wire's alone.
+        """Have the server plan routine statements only once, if the session is this wire's alone.
 
         Behind a pooler it is not, and the process id that came with the login is a made-up one.
         """
         if self.run("SELECT pg_backend_pid()") == [(self._connection.backend_pid,)]:
-            self.run(_PLAN_ONCE)
+            self.run(_PLAN_FOR_GROWTH)
             self._prepared = {}
 
     @property
@@ -112,24 +111,25 @@ class Wire:
                 self._connection.finish()
 
     def _encode(self, statement: Statement) -> _Request:
-        adapter, (text, parameters) = self._adapter, statement
+        adapter, (text, parameters, is_routine) = self._adapter, statement
         if not parameters:
-            return (_numbered(text), ()), (), ()
+            return (_numbered(text), ()), (), (), is_routine
         try:
             values = adapter.dump_sequence(parameters, [PyFormat.BINARY] * len(parameters))
         except (psycopg.Error, UnicodeError) as error:
             raise Refused(summary(error)) from None
-        return (_numbered(text), adapter.types or ()), values, adapter.formats or ()
+        return (_numbered(text), adapter.types or ()), values, adapter.formats or (), is_routine
 
     def _send(self, requests: Sequence[_Request]) -> dict[_Shape, tuple[bytes, int]]:
         """Returns what it has asked to be prepared, each with its name and its result's index."""
         connection, prepared = self._connection, self._prepared
         preparing: dict[_Shape, tuple[bytes, int]] = {}
+        has_room = prepared is not None and len(prepared) < _MOST_PREPARED
         connection.enter_pipeline_mode()
-        for index, (shape, values, formats) in enumerate(requests):
+        for index, (shape, values, formats, is_routine) in enumerate(requests):
             text, types = shape
             name = prepared.get(shape) if prepared else None
-            if name is None and shape not in preparing and self._is_worth_preparing(shape):
+            if name is None and is_routine and has_room and shape not in preparing:
                 name = b"stepstream_%d" % next(self._numbers)
                 preparing[shape] = (name, index + len(preparing))
                 connection.send_prepare(name, text, types)
@@ -141,11 +141,6 @@ class Wire:
         while connection.flush():
             self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
         return preparing
-
-    def _is_worth_preparing(self, shape: _Shape) -> bool:
-        text, types = shape
-        has_room = self._prepared is not None and len(self._prepared) < _MOST_PREPARED
-        return has_room and len(types) <= _MOST_PARAMETERS and text.startswith(_PLANNED)
 
     def _receive(self) -> list[PGresult]:
         connection, results = self._connection, list[PGresult]()
