@@ -4,13 +4,16 @@ BIN := .venv/bin
 # Tests start many processes, each of which would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test check format bench constraints clean
+.PHONY: demo test test-slow check format bench constraints clean
 
 demo: .venv/.runtime
 	$(BIN)/stepstream run examples/digest.py:graph --store demo.db
 
 test: check
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal -m 'not slow'
+
+test-slow: .venv/.development
+	$(BIN)/pytest -n 3 --dist worksteal -m slow
 
 check: .venv/.development
 	$(BIN)/ruff check .

@@ -115,6 +115,7 @@ async def until_all_are_on(readers, *workers, within):
 
 
 @pytest.mark.timeout(240)
+@pytest.mark.slow
 async def test_200_runs_outlive_workers_a_server_and_temporal(
     spawn, temporal_server, postgres_url, tmp_path
 ):
