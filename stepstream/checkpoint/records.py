@@ -1,6 +1,7 @@
 """The records of a thread's log.
 
-docs/storage.md describes this format. A change to it needs a new `FORMAT` and a migration.
+docs/storage.md describes this format. A change to it needs a new `FORMAT`, and an entry in
+`stepstream.checkpoint.schema.UPGRADES`.
 """
 
 from typing import Literal
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from stepstream.base.control import Status
 
-FORMAT = 1
+FORMAT = 2
 
 Kind = Literal[
     "input", "step", "update",  # the checkpoints of the root graph

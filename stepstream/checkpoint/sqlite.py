@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import json
 
 from stepstream.base.threads import bridge
+from stepstream.checkpoint import schema
 from stepstream.checkpoint.claimed import ClaimedRows
 from stepstream.checkpoint.database import Database, Row, Transaction
 from stepstream.checkpoint.records import FORMAT
@@ -33,35 +35,6 @@ _MANY_ROWS = 8
 _SHORT_WAL, _LONG_WAL = 100, 2000  # pages
 _WIDE_SECONDS = 1.0
 _TIME_COLUMNS = ("created", "updated")
-
-_TABLES = (
-    "CREATE TABLE stepstream_settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID",
-    """CREATE TABLE stepstream_threads (
-        thread TEXT PRIMARY KEY, origin TEXT NOT NULL UNIQUE, created REAL NOT NULL,
-        updated REAL NOT NULL, position INTEGER NOT NULL, digest TEXT NOT NULL,
-        status TEXT NOT NULL, reason TEXT, metadata TEXT NOT NULL, owner TEXT,
-        epoch INTEGER NOT NULL, copied INTEGER NOT NULL, floor INTEGER NOT NULL,
-        backlog INTEGER NOT NULL, snapshot_size INTEGER NOT NULL)""",
-    "CREATE INDEX stepstream_threads_by_age ON stepstream_threads (created, origin)",
-    """CREATE TABLE stepstream_log (
-        seq INTEGER PRIMARY KEY, thread TEXT NOT NULL, position INTEGER, kind TEXT NOT NULL,
-        status TEXT NOT NULL, time REAL NOT NULL, origin TEXT NOT NULL, digest TEXT NOT NULL,
-        body BLOB NOT NULL, UNIQUE (origin, position))""",
-    """CREATE TABLE stepstream_snapshots (
-        origin TEXT NOT NULL, position INTEGER NOT NULL, span INTEGER NOT NULL,
-        body BLOB NOT NULL, PRIMARY KEY (origin, position))""",
-    """CREATE TABLE stepstream_runs (
-        id TEXT PRIMARY KEY, graph TEXT, thread TEXT, thread_key TEXT, user_id TEXT, backend TEXT,
-        created REAL, ended REAL, status TEXT, owner TEXT, cancel INTEGER, began INTEGER,
-        position INTEGER, request BLOB, input BLOB, outcome BLOB)""",
-    "CREATE INDEX stepstream_runs_by_thread ON stepstream_runs (thread_key, created)",
-    "CREATE INDEX stepstream_runs_by_end ON stepstream_runs (ended)",
-    """CREATE TABLE stepstream_parts (
-        run TEXT NOT NULL, number INTEGER NOT NULL, seq INTEGER NOT NULL, upto INTEGER NOT NULL,
-        has_values INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (run, number))""",
-    "CREATE TABLE stepstream_tasks (id TEXT PRIMARY KEY, run TEXT NOT NULL, body BLOB NOT NULL)",
-    "CREATE INDEX stepstream_tasks_by_run ON stepstream_tasks (run)",
-)
 
 
 class _Connection(sqlite3.Connection):
@@ -144,8 +117,14 @@ class SqliteDatabase(Database, Transaction):
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        if self.transact(lambda _: self._is_empty(), write=False):
-            self.transact(lambda _: self._create(), write=True)
+        found = self.transact(lambda _: self._format(), write=False)
+        try:
+            if found != FORMAT:
+                self.transact(lambda _: self._create_or_upgrade(), write=True)
+        except StoreError as error:
+            if found and error.__cause__ is not None:
+                raise self._not_upgraded(found, error.__cause__) from error.__cause__
+            raise
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
@@ -168,28 +147,36 @@ class SqliteDatabase(Database, Transaction):
         self.run(f"PRAGMA journal_size_limit = {pages * 5 * 1024}")
         self._wal_pages = pages
 
-    def _is_empty(self) -> bool:
-        """Whether the database has no tables yet. Refuses one that is not ours to read."""
+    def _format(self) -> int:
+        """The store's format, or 0 if it has no tables yet. Refuses one that is not ours."""
         [(application,)] = self.run("PRAGMA application_id")
         [(version,)] = self.run("PRAGMA user_version")
         if application == _APPLICATION_ID and version > FORMAT:
-            raise StoreError(
-                f"The store {self.name} has format {version}, which is newer than this "
-                f"stepstream's format {FORMAT}. Upgrade stepstream to open it."
-            )
-        if application == _APPLICATION_ID:
-            return False
+            raise StoreError(schema.too_new(self.name, version))
+        if application == _APPLICATION_ID and version > 0:
+            return int(version)
         if application or version or self.run("SELECT 1 FROM sqlite_master LIMIT 1"):
             raise self._foreign()
-        return True
+        return 0
 
-    def _create(self) -> None:
-        if self._is_empty():  # another process may have come first
-            for statement in _TABLES:
+    def _create_or_upgrade(self) -> None:
+        found = self._format()  # again, because another process may have come first
+        if not found:
+            for statement in schema.creation("sqlite"):
                 self.run(statement)
             self.run("INSERT INTO stepstream_settings VALUES ('id', ?)", secrets.token_hex(8))
             self.run(f"PRAGMA application_id = {_APPLICATION_ID}")
-            self.run(f"PRAGMA user_version = {FORMAT}")
+        else:
+            for statement in schema.upgrade("sqlite", found):
+                self.run(statement)
+        self.run(f"PRAGMA user_version = {FORMAT}")
+
+    def _not_upgraded(self, found: int, cause: BaseException) -> StoreError:
+        remedy = (
+            "As a user who may write to the file and its folder, run: "
+            f"stepstream upgrade --store {shlex.quote(str(self._path))}"
+        )
+        return StoreError(schema.not_upgraded(self.name, found, cause, remedy))
 
     def _explain(self, error: Exception) -> Exception:
         if not isinstance(error, sqlite3.Error | OSError):

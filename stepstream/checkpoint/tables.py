@@ -11,7 +11,7 @@ from msgspec import Struct, msgpack, structs
 from stepstream.base.control import Status
 from stepstream.checkpoint.database import Row, Transaction
 from stepstream.checkpoint.head import Fold, Head, damaged
-from stepstream.checkpoint.records import Kind, Record
+from stepstream.checkpoint.records import FORMAT, Kind, Record
 from stepstream.checkpoint.snapshots import seal, unseal
 from stepstream.errors import ResumeError, StoreError
 
@@ -88,6 +88,8 @@ class ThreadRow(Struct, gc=False):
     backlog: int = 0
     """The bytes of records since the latest snapshot."""
     snapshot_size: int = 0
+    format: int | None = None
+    """The stored format of the process that last wrote the thread. Format 1 leaves it out."""
 
     def advance(self, record: Record) -> None:
         self.position, self.digest = record.position, record.digest
@@ -155,6 +157,7 @@ def save(
     for row in rows:
         if _is_due_a_snapshot(row, ended.get(row.thread, 0) if ended else 0):
             _snapshot(sql, row)
+        row.format = FORMAT
         changed.append(_columns(row))
     if changed:
         sql.insert("stepstream_threads", THREAD_COLUMNS, changed, key="thread")

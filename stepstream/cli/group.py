@@ -12,6 +12,7 @@ COMMANDS = {
     "draw": ("draw:command", "Print a graph as a Mermaid flowchart."),
     "threads": ("threads:command", "List, inspect, fork, prune and delete a store's threads."),
     "replicate": ("replicate:command", "Copy one store's changes to another."),
+    "upgrade": ("upgrade:command", "Bring a store's tables up to this version's format."),
     "workflow": (
         "workflow:command",
         "Hold a coding agent to a JSON workflow, or run one unattended.",

@@ -1,98 +1,22 @@
-"""Creates the tables, or checks that those which exist can be used."""
+"""Creates or upgrades the tables, or checks that those which exist can be used."""
 
 import secrets
 
+from stepstream.checkpoint import schema
 from stepstream.checkpoint.lane import Unavailable
 from stepstream.checkpoint.postgres.locks import BEGIN_WRITING, COMMIT, LOCK_SCHEMA
-from stepstream.checkpoint.postgres.wire import Statement, Wire
+from stepstream.checkpoint.postgres.wire import Blocked, Refused, Statement, Wire
 from stepstream.checkpoint.records import FORMAT
 
 _OLDEST_SERVER = 13  # for 64-bit transaction ids
-
-TABLES = {
-    "stepstream_settings": {"name": "text PRIMARY KEY", "value": "text NOT NULL"},
-    "stepstream_threads": {
-        "key": "bytea PRIMARY KEY",  # the id's SHA-256: an index cannot hold a long id
-        "thread": "text NOT NULL",
-        "origin": 'text COLLATE "C" NOT NULL UNIQUE',
-        "created": "float8 NOT NULL",
-        "updated": "float8 NOT NULL",
-        "position": "bigint NOT NULL",
-        "digest": "text NOT NULL",
-        "status": "text NOT NULL",
-        "reason": "text",
-        "metadata": "text NOT NULL",
-        "owner": "text",
-        "epoch": "bigint NOT NULL",
-        "copied": "integer NOT NULL",
-        "floor": "bigint NOT NULL",
-        "backlog": "bigint NOT NULL",
-        "snapshot_size": "bigint NOT NULL",
-    },
-    "stepstream_log": {
-        "xid": "bigint NOT NULL DEFAULT pg_current_xact_id()::text::bigint",
-        "seq": "bigint GENERATED ALWAYS AS IDENTITY",
-        "thread": "text NOT NULL",
-        "position": "bigint",
-        "kind": "text NOT NULL",
-        "status": "text NOT NULL",
-        "time": "float8 NOT NULL",
-        "origin": 'text COLLATE "C" NOT NULL',
-        "digest": "text NOT NULL",
-        "body": "bytea NOT NULL",
-    },
-    "stepstream_snapshots": {
-        "origin": 'text COLLATE "C" NOT NULL',
-        "position": "bigint NOT NULL",
-        "span": "bigint NOT NULL",
-        "body": "bytea NOT NULL",
-    },
-    "stepstream_runs": {
-        "id": "text PRIMARY KEY",
-        "graph": "text",
-        "thread": "text",
-        "thread_key": "text",
-        "user_id": "text",
-        "backend": "text",
-        "created": "float8",
-        "ended": "float8",
-        "status": "text",
-        "owner": "text",
-        "cancel": "integer",
-        "began": "bigint",
-        "position": "bigint",
-        "request": "bytea",
-        "input": "bytea",
-        "outcome": "bytea",
-    },
-    "stepstream_parts": {
-        "run": "text NOT NULL",
-        "number": "bigint NOT NULL",
-        "seq": "bigint NOT NULL",
-        "upto": "bigint NOT NULL",
-        "has_values": "integer NOT NULL",
-        "body": "bytea NOT NULL",
-    },
-    "stepstream_tasks": {
-        "id": "text PRIMARY KEY",
-        "run": "text NOT NULL",
-        "body": "bytea NOT NULL",
-    },
-    "stepstream_leases": {"owner": "text PRIMARY KEY", "expires": "timestamptz NOT NULL"},
-    "stepstream_receipts": {
-        "owner": "text PRIMARY KEY",
-        "number": "bigint NOT NULL",
-        "time": "timestamptz NOT NULL DEFAULT now()",
-    },
-}
-_INDEXES = (
-    "CREATE INDEX stepstream_threads_by_age ON stepstream_threads (created, origin)",
-    "ALTER TABLE stepstream_log ADD PRIMARY KEY (xid, seq), ADD UNIQUE (origin, position)",
-    "ALTER TABLE stepstream_snapshots ADD PRIMARY KEY (origin, position)",
-    "CREATE INDEX stepstream_runs_by_thread ON stepstream_runs (thread_key, created)",
-    "CREATE INDEX stepstream_runs_by_end ON stepstream_runs (ended)",
-    "ALTER TABLE stepstream_parts ADD PRIMARY KEY (run, number)",
-    "CREATE INDEX stepstream_tasks_by_run ON stepstream_tasks (run)",
+# What an upgrade creates goes in the tables' schema, which need not be the first on the path.
+_BESIDE_THE_TABLES = Statement(
+    "SELECT set_config('search_path', relnamespace::regnamespace::text, true) "
+    "FROM pg_class WHERE oid = 'stepstream_settings'::regclass"
+)
+_HOW_TO_UPGRADE = (
+    "With the URL of a role that owns its tables, on the primary, run: "
+    "stepstream upgrade --store URL"
 )
 
 
@@ -104,7 +28,8 @@ def prepare(wire: Wire, name: str) -> None:
         if not _has_tables(wire):  # another process may have come first
             _create(wire)
         wire.exchange([COMMIT])
-    _check_format(wire, name)
+    if _format(wire, name) < FORMAT:
+        _upgrade(wire, name)
     _adopt_restored_log(wire)
 
 
@@ -126,25 +51,34 @@ def _check_server(wire: Wire, name: str) -> None:
         )
 
 
-def _check_format(wire: Wire, name: str) -> None:
+def _format(wire: Wire, name: str) -> int:
     found = wire.run("SELECT value::int FROM stepstream_settings WHERE name = 'format'")
-    if not found:
+    if not found or found[0][0] < 1:
         raise Unavailable(f"The store {name} is damaged: stepstream_settings names no format.")
     if found[0][0] > FORMAT:
-        raise Unavailable(
-            f"The store {name} has format {found[0][0]}, which is newer than this "
-            f"stepstream's format {FORMAT}. Upgrade stepstream to open it."
-        )
+        raise Unavailable(schema.too_new(name, found[0][0]))
+    return int(found[0][0])
 
 
 def _create(wire: Wire) -> None:
-    tables = [
-        f"CREATE TABLE {table} ({', '.join(map(' '.join, columns.items()))})"
-        for table, columns in TABLES.items()
-    ]
     settings = "INSERT INTO stepstream_settings VALUES ('id', ?), ('format', ?)"
     identify = Statement(settings, [secrets.token_hex(8), str(FORMAT)])
-    wire.exchange([*map(Statement, [*tables, *_INDEXES]), identify])
+    wire.exchange([*map(Statement, schema.creation("postgres")), identify])
+
+
+def _upgrade(wire: Wire, name: str) -> None:
+    wire.exchange([*BEGIN_WRITING, LOCK_SCHEMA])
+    found = _format(wire, name)  # again, because another process may have come first
+    if found < FORMAT:
+        steps = map(Statement, schema.upgrade("postgres", found))
+        number = "UPDATE stepstream_settings SET value = ? WHERE name = 'format'"
+        try:
+            wire.exchange([_BESIDE_THE_TABLES, *steps, Statement(number, [str(FORMAT)])])
+        except Blocked:
+            raise  # the tables are in use, and the caller tries again
+        except Refused as error:
+            raise Unavailable(schema.not_upgraded(name, found, error, _HOW_TO_UPGRADE)) from None
+    wire.exchange([COMMIT])
 
 
 def _adopt_restored_log(wire: Wire) -> None:

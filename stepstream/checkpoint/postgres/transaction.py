@@ -16,8 +16,8 @@ from stepstream.checkpoint.database import Row, Transaction
 from stepstream.checkpoint.postgres.feed import read_page
 from stepstream.checkpoint.postgres.lease import Lease
 from stepstream.checkpoint.postgres.locks import BEGIN_WRITING, COMMIT, lock_threads
-from stepstream.checkpoint.postgres.schema import TABLES
 from stepstream.checkpoint.postgres.wire import Refused, Statement, Wire
+from stepstream.checkpoint.schema import TABLES
 from stepstream.checkpoint.tables import THREAD_COLUMNS, on_conflict
 
 _BEGIN_READING = (Statement("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"),)
@@ -163,7 +163,7 @@ def _key_of(thread: str) -> bytes:
 @lru_cache(maxsize=64)
 def _insertion(table: str, columns: tuple[str, ...], is_one: bool, key: str) -> str:
     """A statement that takes one row's values, or else an array for each column."""
-    types = [TABLES[table][name].split()[0] for name in columns]
+    types = [TABLES[table].columns[name].type.postgres.split()[0] for name in columns]
     if is_one:
         rows = f"VALUES ({', '.join(f'?::{type}' for type in types)})"
     else:
