@@ -137,7 +137,16 @@ class Store:
     async def fork_and_load(self, thread: str, at: int | None, to: str | None) -> tuple[str, Head]:
         target = new_thread_id() if to is None else check_thread(to)
         await self.settled(thread)
-        return target, await self.write(lambda sql: upkeep.fork(sql, thread, at, target))
+
+        def work(sql: Transaction) -> Head:
+            copy, head = upkeep.fork(sql, thread, at, target)
+            self.check(sql, target, copy)  # it has the metadata of the past, and so that owner
+            return head
+
+        return target, await self.write(work)
+
+    def check(self, sql: Transaction, thread: str, row: ThreadRow | None) -> None:
+        """Raise if the thread may not be used through this object. Only a `GuardedStore` does."""
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         return await self._call(lambda database: database.transact(work, write=False))

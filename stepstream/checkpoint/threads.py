@@ -47,10 +47,15 @@ def info_of(row: ThreadRow, running: bool) -> ThreadInfo:
             f"The metadata of thread {row.thread!r} is damaged. "
             "Fork the thread, which takes the metadata from its log, and delete it."
         ) from None
-    cursor = f"{row.created!r}:{row.origin}"
+    cursor = cursor_of(row)
     return ThreadInfo(
         row.thread, row.status, running, metadata, row.position, row.created, row.updated, cursor
     )
+
+
+def cursor_of(row: ThreadRow) -> str:
+    """The thread's place in the list. No other thread has it, not even a later one with its id."""
+    return f"{row.created!r}:{row.origin}"
 
 
 def _place_of(cursor: str) -> tuple[float, str]:

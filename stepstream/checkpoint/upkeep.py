@@ -12,12 +12,12 @@ from stepstream.checkpoint.tables import ThreadRow, to_column
 from stepstream.errors import ThreadConflictError
 
 
-def fork(sql: Transaction, source: str, at: int | None, target: str) -> Head:
-    """Copy the log of `source` up to `at`, and give the copy's head. The two share nothing."""
+def fork(sql: Transaction, source: str, at: int | None, target: str) -> tuple[ThreadRow, Head]:
+    """Copy the log of `source` up to `at`. Gives the row and head of a copy that shares nothing."""
     rows = tables.find_rows(sql, [source, target])
     if source not in rows:
         raise tables.unknown_thread(source)
-    if target in rows:
+    if target in rows or _is_awaited(sql, target):
         raise ThreadConflictError(f"Thread {target!r} exists already. Fork to a new thread id.")
     old = rows[source]
     head = tables.load_head(sql, old, at)
@@ -38,7 +38,13 @@ def fork(sql: Transaction, source: str, at: int | None, target: str) -> Head:
         *(new.origin, old.origin, head.position),
     )
     tables.save(sql, [], [new])
-    return head
+    return new, head
+
+
+def _is_awaited(sql: Transaction, thread: str) -> bool:
+    """Whether a run was accepted for this id, which makes it that run's even before it begins."""
+    statement = "SELECT 1 FROM stepstream_runs WHERE thread_key = ? AND ended IS NULL LIMIT 1"
+    return bool(sql.run(statement, tables.thread_key(thread)))
 
 
 def keep_latest(sql: Transaction, row: ThreadRow, keep: int) -> None:

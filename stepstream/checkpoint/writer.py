@@ -34,17 +34,18 @@ def _load_together(sql: Transaction, loads: Sequence["_Load"]) -> None:
 class _Load(Job[tuple[ThreadRow | None, Head | None]]):
     """Reads a thread for its next writer. Runs that start together share one query."""
 
-    __slots__ = ("_known", "claim")
+    __slots__ = ("_known", "_store", "claim")
 
     group = staticmethod(_load_together)
     writes = False
 
-    def __init__(self, loop: Loop, claim: Claim, known: str | None) -> None:
+    def __init__(self, loop: Loop, store: Store, claim: Claim, known: str | None) -> None:
         super().__init__(loop)
-        self.claim, self._known = claim, known
+        self._store, self.claim, self._known = store, claim, known
 
     def read(self, sql: Transaction, row: ThreadRow | None) -> tuple[ThreadRow | None, Head | None]:
         """The row, and the head unless its digest is the one that is known."""
+        self._store.check(sql, self.claim.thread, row)
         if row is None:
             return None, None
         if row.owner != sql.owner and is_running(sql, self.claim.lane, row):
@@ -87,7 +88,7 @@ class Writer:
             digest = None
         row = head = None
         if not is_new:
-            row, head = await store.lane.run(_Load(self._loop, self.claim, digest))
+            row, head = await store.lane.run(_Load(self._loop, store, self.claim, digest))
         if row is None:
             self.claim.origin = tables.new_origin()
             return None

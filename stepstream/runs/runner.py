@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from stepstream.base.loops import Event, Loop
+from stepstream.checkpoint.guards import GuardedStore
 from stepstream.checkpoint.store import Store
 from stepstream.engine.app import CompiledGraph
 from stepstream.engine.execution import Execution
@@ -19,6 +20,7 @@ from stepstream.runs import rows
 from stepstream.runs.board import Board
 from stepstream.runs.journal import Bookmark
 from stepstream.runs.keeper import RunKeeper, end_unclaimed, log_failure
+from stepstream.runs.ownership import owned_by
 from stepstream.runs.rows import Given, Outcome, RunRow
 from stepstream.runs.turns import Go, Stop, Wait, look
 
@@ -54,7 +56,7 @@ class Runner:
     async def context_for(self, row: RunRow) -> Any:
         if self.context is None:
             return None
-        info = await self.store.info(row.thread)
+        info = await GuardedStore(self.store, owned_by(row.user_id)).info(row.thread)
         metadata = (info.metadata if info else {}) | row.asked.metadata
         context = self.context(RunContext(row.user_id, row.thread, metadata))
         return await context if isawaitable(context) else context

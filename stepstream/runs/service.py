@@ -11,6 +11,7 @@ from stepstream.base.background import Background
 from stepstream.base.loops import Event, current_loop
 from stepstream.checkpoint import tables
 from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.guards import GuardedStore
 from stepstream.checkpoint.store import Store, check_thread
 from stepstream.engine.app import CompiledGraph
 from stepstream.engine.options import check_count
@@ -20,6 +21,7 @@ from stepstream.runs import admission, rows
 from stepstream.runs.errors import NotFoundError
 from stepstream.runs.keeper import log
 from stepstream.runs.local import LocalBackend
+from stepstream.runs.ownership import run_exists
 from stepstream.runs.reading import Follower
 from stepstream.runs.rows import Given, IfBusy, Outcome, RunInfo, RunRow
 from stepstream.runs.runner import RunContext, Runner
@@ -212,7 +214,8 @@ class Runs:
         return Follower(self.store, runner.board, row.id, after, partial(self._state_at, row))
 
     async def _state_at(self, row: RunRow, position: int) -> Any:
-        app = self.graph(row.graph)
+        store = GuardedStore(self.store, run_exists(row.id, row.created))
+        app = self.graph(row.graph).with_store(store)
         try:
             return app.plan.schema.public((await app.get_state(row.thread, at=position)).state)
         except ResumeError as error:

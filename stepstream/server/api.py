@@ -12,12 +12,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from stepstream.channels.hints import field_hints
+from stepstream.checkpoint.guards import Guard, GuardedStore
+from stepstream.checkpoint.store import Store
 from stepstream.checkpoint.threads import ThreadInfo
 from stepstream.engine.app import CompiledGraph
 from stepstream.engine.plan import Plan
 from stepstream.errors import ThreadConflictError, did_you_mean
 from stepstream.runs import OWNER, Event, InputError, RunInfo, Runs
 from stepstream.runs.errors import no_thread
+from stepstream.runs.ownership import owned_by, same_thread
 from stepstream.runs.rows import GRAPH
 from stepstream.server.failures import HIDDEN, redacted
 from stepstream.server.routing import Handler, Route
@@ -119,27 +122,34 @@ class Api:
             return run
         return replace(run, error=replace(run.error, message=HIDDEN))
 
-    async def find_thread(self, request: Request, thread: str) -> ThreadInfo | None:
-        """The user's thread, or None if there is no such thread. Another user's is a 404."""
-        info = await self.runs.store.info(thread)
-        if info is not None and user_of(request) not in (None, info.metadata.get(OWNER)):
-            raise no_thread(thread)
-        return info
+    def store(self, request: Request, *guards: Guard) -> Store:
+        """The store as the request's user has it. Reach every thread through this.
+
+        Each of its transactions treats another user's thread as missing, and asks `guards` too.
+        """
+        return GuardedStore(self.runs.store, owned_by(user_of(request)), *guards)
+
+    def graph(self, request: Request, name: str, *guards: Guard) -> CompiledGraph[Any]:
+        """A served graph, on the store as the request's user has it."""
+        return self.runs.graph(name).with_store(self.store(request, *guards))
 
     async def thread(self, request: Request, thread: str) -> ThreadInfo:
-        if (info := await self.find_thread(request, thread)) is None:
+        if (info := await self.store(request).info(thread)) is None:
             raise no_thread(thread)
         return info
 
-    def graph_of(self, thread: ThreadInfo) -> CompiledGraph[Any]:
-        """One that was not made through a server belongs to the only graph, if there is one."""
+    def graph_of(self, request: Request, thread: ThreadInfo) -> CompiledGraph[Any]:
+        """The thread's graph, which will refuse any later thread that has the same id.
+
+        A thread that was not made through a server belongs to the only graph, if there is one.
+        """
         graphs = self.runs.graphs
         name = thread.metadata.get(GRAPH, next(iter(graphs)) if len(graphs) == 1 else None)
         if not isinstance(name, str) or name not in graphs:
             raise ThreadConflictError(
                 f"Thread {thread.thread!r} does not belong to a graph that is served here."
             )
-        return graphs[name]
+        return self.graph(request, name, same_thread(thread))
 
     def state(self, graph: CompiledGraph[Any], state: Any) -> Any:
         """A state of `graph` as the client may see it."""

@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from stepstream.errors import ResumeError
 from stepstream.runs import Event, InputError, RunInfo
+from stepstream.runs.ownership import run_exists
 from stepstream.server.api import Api, user_of
 from stepstream.server.bodies import read_body, read_query
 from stepstream.server.failures import Json
@@ -47,18 +48,19 @@ class RunRoutes:
         try:
             run = await self._api.start(request, graph, **options)
         except ResumeError as error:
-            raise await self._explained(error, graph, body) from None
+            raise await self._explained(request, error, body) from None
         if not body.stream:
             return Json(Started(run.run, run.thread))
         batches = await self._api.follow(request, run.run)
         ids = dict(zip(ID_HEADERS, (run.run, quote(run.thread, safe="")), strict=True))
         return self._api.stream(_chunks([], batches), ids, if_cut=REJOIN)
 
-    async def _explained(self, error: ResumeError, graph: str, body: NewRun) -> Exception:
+    async def _explained(self, request: Request, error: ResumeError, body: NewRun) -> Exception:
         """A refusal by a waiting thread, in a client's terms. A wrong answer is a wrong body."""
         if body.thread is None:
             return error
-        result = await self._api.runs.graph(graph).get_state(body.thread)
+        graph = self._api.graph(request, request.path_params["graph"])
+        result = await graph.get_state(body.thread)
         asked = {interrupt.id for interrupt in result.interrupts}
         if body.resume is not None and body.resume.keys() <= asked:
             return InputError(f"`resume` is wrong: {error}")
@@ -79,15 +81,17 @@ class RunRoutes:
         return api.stream(_chunks(first, batches), if_cut=REJOIN)
 
     async def read(self, request: Request) -> Response:
-        return await self._with_state(await self._api.run(request, request.path_params["run"]))
+        run = await self._api.run(request, request.path_params["run"])
+        return await self._with_state(request, run)
 
     async def cancel(self, request: Request) -> Response:
         run = await self._api.runs.cancel(request.path_params["run"], user_of(request))
-        return await self._with_state(self._api.shown(run))
+        return await self._with_state(request, self._api.shown(run))
 
-    async def _with_state(self, run: RunInfo) -> Response:
-        graph, state = self._api.runs.graphs.get(run.graph), None
-        if graph is not None and run.ended is not None and run.checkpoint_id:
+    async def _with_state(self, request: Request, run: RunInfo) -> Response:
+        state = None
+        if run.graph in self._api.runs.graphs and run.ended is not None and run.checkpoint_id:
+            graph = self._api.graph(request, run.graph, run_exists(run.run, run.created))
             with suppress(ResumeError):  # pruned since, or not a state of today's code
                 result = await graph.get_state(run.thread, at=run.checkpoint_id)
                 state = self._api.state(graph, result.state)

@@ -12,6 +12,8 @@ from stepstream.engine.app import CompiledGraph
 from stepstream.engine.result import Result
 from stepstream.errors import GraphError
 from stepstream.runs import OWNER, InputError, NotFoundError
+from stepstream.runs.errors import no_thread
+from stepstream.runs.ownership import same_thread
 from stepstream.runs.rows import GRAPH
 from stepstream.server import models
 from stepstream.server.api import Api, check_writable, user_of
@@ -23,7 +25,6 @@ from stepstream.server.routing import Route
 class ThreadRoutes:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._store = api.runs.store
 
     def routes(self) -> list[Route]:
         route = self._api.route
@@ -40,18 +41,18 @@ class ThreadRoutes:
         wanted = {OWNER: user_of(request), GRAPH: query.graph, "status": query.status}
         where = {key: value for key, value in wanted.items() if value is not None}
         try:
-            threads = self._store.threads(where, query.limit, query.after)
+            threads = self._api.store(request).threads(where, query.limit, query.after)
         except GraphError as error:
             raise InputError(str(error)) from None
         return Json(models.ThreadList(await threads))
 
     async def read(self, request: Request) -> Response:
         at = read_query(request, models.ThreadQuery).at
-        return await self._thread(await self._named(request, at), at)
+        return await self._thread(request, await self._named(request, at), at)
 
     async def edit(self, request: Request) -> Response:
         edit, info = await read_body(request, models.Edit), await self._named(request)
-        graph = self._api.graph_of(info)
+        graph = self._api.graph_of(request, info)
         check_writable(graph.plan, edit.update, "update")
         if edit.goto is not None and not self._api.inspect:  # it could skip an approval
             raise InputError("`goto` is taken only under --inspect.")
@@ -59,16 +60,18 @@ class ThreadRoutes:
             await graph.update_state(info.thread, control.Json(edit.update), edit.goto)
         except GraphError as error:
             raise InputError(f"`goto` is wrong: {error}") from None
-        return await self._thread(await self._named(request))
+        return await self._thread(request, await self._named(request))
 
     async def delete(self, request: Request) -> Response:
-        await self._store.delete((await self._named(request)).thread)
+        thread = request.path_params["thread"]
+        if not await self._api.store(request).delete(thread):
+            raise no_thread(thread)
         return Response(status_code=204)
 
     async def history(self, request: Request) -> Response:
         query = read_query(request, models.HistoryQuery)
         info = await self._named(request, query.before)
-        graph = self._api.graph_of(info)
+        graph = self._api.graph_of(request, info)
         results = await graph.history(info.thread, query.before, query.limit)
         return Json(models.History([self._checkpoint(graph, result) for result in results]))
 
@@ -81,11 +84,9 @@ class ThreadRoutes:
         fork = await read_body(request, models.Fork)
         info = await self._named(request, fork.at)
         # Reading it first, since a copy that this server could not show should not be made.
-        await self._api.graph_of(info).get_state(info.thread, fork.at)
-        if fork.to is not None:
-            await self._api.find_thread(request, fork.to)
-        copy = await self._store.fork(info.thread, fork.at, fork.to)
-        return await self._thread(await self._api.thread(request, copy))
+        await self._api.graph_of(request, info).get_state(info.thread, fork.at)
+        copy = await self._api.store(request, same_thread(info)).fork(info.thread, fork.at, fork.to)
+        return await self._thread(request, await self._api.thread(request, copy))
 
     async def _named(self, request: Request, at: int | None = None) -> ThreadInfo:
         info = await self._api.thread(request, request.path_params["thread"])
@@ -95,8 +96,8 @@ class ThreadRoutes:
             )
         return info
 
-    async def _thread(self, info: ThreadInfo, at: int | None = None) -> Response:
-        graph = self._api.graph_of(info)
+    async def _thread(self, request: Request, info: ThreadInfo, at: int | None = None) -> Response:
+        graph = self._api.graph_of(request, info)
         checkpoint = self._checkpoint(graph, await graph.get_state(info.thread, at))
         about = {name: getattr(info, name) for name in ("thread", "metadata", "created", "updated")}
         return Json(models.Thread(**asdict(checkpoint), **about))

@@ -9,11 +9,13 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import httpx
 import uvicorn
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
 ROOT = Path(__file__).parents[2]
 _SECONDS = 60
@@ -98,6 +100,18 @@ def serving(app, **options):
         finally:
             server.should_exit = True
             thread.join(_SECONDS)
+
+
+@asynccontextmanager
+async def calling(app, peer="127.0.0.1"):
+    """A client that calls `app`, mounted, with no socket. So its address can be made up."""
+    outer = Starlette(routes=[Mount("/api", app)])
+    transport = httpx.ASGITransport(outer, client=peer and (peer, 1234))
+    async with (
+        app.lifespan(),
+        httpx.AsyncClient(transport=transport, base_url="http://localhost/api") as client,
+    ):
+        yield client
 
 
 def frames(response):

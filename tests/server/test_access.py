@@ -1,31 +1,15 @@
 """Who is served: this machine, holders of the token, or each user their own."""
 
 import re
-from contextlib import asynccontextmanager
 
-import httpx
 import pytest
-from starlette.applications import Starlette
-from starlette.routing import Mount
 
 from stepstream import GraphError
 from stepstream.server import create_app
 from tests.server import graphs
-from tests.server.support import finish, serving
+from tests.server.support import calling, finish, serving
 
 ADA, BOB = {"x-user": "ada"}, {"x-user": "bob"}
-
-
-@asynccontextmanager
-async def calling(app, peer="127.0.0.1"):
-    """A client that calls `app`, mounted, with no socket. So its address can be made up."""
-    outer = Starlette(routes=[Mount("/api", app)])
-    transport = httpx.ASGITransport(outer, client=peer and (peer, 1234))
-    async with (
-        app.lifespan(),
-        httpx.AsyncClient(transport=transport, base_url="http://localhost/api") as client,
-    ):
-        yield client
 
 
 def every_route(app):

@@ -1,12 +1,15 @@
 """The routes of the two UI protocols. Their runs are like any other, and outlive the request."""
 
 from collections.abc import AsyncIterator
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
+from stepstream.engine.app import CompiledGraph
 from stepstream.errors import ThreadConflictError
 from stepstream.runs import Event, RunInfo
+from stepstream.runs.ownership import same_thread
 from stepstream.runs.rows import GRAPH
 from stepstream.server.api import Api, user_of
 from stepstream.server.bodies import read_body
@@ -41,17 +44,18 @@ class _Handlers:
 
     async def rejoin(self, request: Request) -> Response:
         thread = request.path_params["thread"]
-        exists = await self._exists(request, thread)
-        if not exists or not (running := await self._running(request, thread)):
+        app = await self._graph_on(request, thread)
+        if app is None or not (running := await self._running(request, thread)):
             return Response(status_code=204)
         run = running[0].run
         translator = AiSdkTranslator(run, replay=True, shows_errors=self._api.inspect)
         return await self._respond(request, run, translator)
 
     async def _take(self, request: Request, turn: Turn) -> Response:
-        app = self._api.runs.graph(request.path_params["graph"])
-        if not await self._exists(request, turn.thread):
-            run = await self._start(request, turn.thread, turn.opening(app.plan, None))
+        app = await self._graph_on(request, turn.thread)
+        if app is None:
+            plan = self._api.runs.graph(request.path_params["graph"]).plan
+            run = await self._start(request, turn.thread, turn.opening(plan, None))
         elif (running := await self._running(request, turn.thread)) and turn.is_watching:
             run = running[0]
         else:
@@ -65,14 +69,19 @@ class _Handlers:
             run = await self._start(request, turn.thread, opening)
         return await self._respond(request, run.run, turn.translator(run.run, self._api.inspect))
 
-    async def _exists(self, request: Request, thread: str) -> bool:
-        """Refuses a thread of another user or another graph, before anything reads or edits it."""
+    async def _graph_on(self, request: Request, thread: str) -> CompiledGraph[Any] | None:
+        """The graph through which to read and edit `thread`, or None if that is yet to be made.
+
+        Refuses a thread of another user or another graph.
+        """
         name = request.path_params["graph"]
         self._api.runs.graph(name)
-        info = await self._api.find_thread(request, thread)
-        if info is not None and (own := info.metadata.get(GRAPH, name)) != name:
+        info = await self._api.store(request).info(thread)
+        if info is None:
+            return None
+        if (own := info.metadata.get(GRAPH, name)) != name:
             raise ThreadConflictError(f"Thread {thread!r} belongs to the graph {own!r}.")
-        return info is not None
+        return self._api.graph(request, name, same_thread(info))
 
     async def _running(self, request: Request, thread: str) -> list[RunInfo]:
         """The thread's unfinished runs, in the order of their turns."""
