@@ -1,9 +1,10 @@
-"""A task that belongs to no task group, and can be stopped from anywhere."""
+"""Work that another task can stop and wait for, though no task group holds the two."""
 
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
-from typing import TYPE_CHECKING, TypeVar
+from types import TracebackType
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from stepstream.base.loops import Loop, detached_context
 from stepstream.errors import StepstreamError
@@ -21,7 +22,7 @@ class Background:
     generator which another task closes.
     """
 
-    __slots__ = ("_ended", "_loop", "_on_end", "_scope", "_stopped", "_work")
+    __slots__ = ("_ended", "_loop", "_on_end", "_scope", "_stopped", "_work", "was_cut_short")
 
     def __init__(
         self,
@@ -35,6 +36,8 @@ class Background:
         self._on_end = on_end
         self._scope: CancelScope | None = None
         self._stopped = False
+        self.was_cut_short = True
+        """Once it has ended: whether that was before the work had returned."""
         self._ended = loop.event()
         loop.spawn(self._main, context)
 
@@ -47,6 +50,7 @@ class Background:
             with CancelScope() as self._scope:
                 if not self._stopped:
                     await self._work()
+                    self.was_cut_short = False
         except KeyboardInterrupt as raised:
             error = await self._loop.pass_on(raised)
         except BaseException as raised:  # trio ends the program if a system task raises
@@ -65,7 +69,50 @@ class Background:
         await stop_all([self])
 
 
-async def stop_all(tasks: Sequence[Background]) -> None:
+class StoppableBlock:
+    """A `with` block, in a task that is not ours, which `stop_all` can end as it does a task.
+
+    While the block runs, it is in `owned`. A block that was stopped raises what `stopped` gives.
+    """
+
+    __slots__ = ("_ended", "_loop", "_owned", "_scope", "_stopped")
+
+    def __init__(
+        self, loop: Loop, owned: "set[Stoppable]", stopped: Callable[[], Exception]
+    ) -> None:
+        from anyio import CancelScope
+
+        self._loop = loop
+        self._owned = owned
+        self._stopped = stopped
+        self._scope = CancelScope()
+        self._ended = loop.event()
+
+    def __enter__(self) -> Self:
+        self._scope.__enter__()
+        self._owned.add(self)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._owned.discard(self)
+        self._ended.set()
+        self._scope.__exit__(kind, error, traceback)
+        if self._scope.cancelled_caught:
+            raise self._stopped() from None
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+
+Stoppable = Background | StoppableBlock
+
+
+async def stop_all(tasks: Sequence[Stoppable]) -> None:
     """Cancel `tasks` and wait for their end. Cancelling the caller waits till then too."""
     from anyio import CancelScope
 
@@ -84,7 +131,7 @@ async def stop_all(tasks: Sequence[Background]) -> None:
 
 
 def block_on(
-    loop: Loop, work: Callable[[], Awaitable[T]], owned: set[Background] | None = None
+    loop: Loop, work: Callable[[], Awaitable[T]], owned: set[Stoppable] | None = None
 ) -> T:
     """From another thread, run `work` on `loop` and wait for it. Ctrl-C stops it, then is raised.
 

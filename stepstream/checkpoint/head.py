@@ -3,9 +3,10 @@
 This needs none of the user's code, and does no I/O.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct, field, msgpack, structs
@@ -108,6 +109,9 @@ class Head(Struct, array_like=True):
 _decode_barrier = msgpack.Decoder(Barrier).decode
 _decode_finished = msgpack.Decoder(Finished).decode
 _NO_MEMORY = Memory()
+_MISFITS = (AttributeError, LookupError, TypeError, ValueError)
+"""What an entry raises when it is applied to something that it was not written for."""
+_Placed = TypeVar("_Placed", Barrier, Finished, Void)
 _arg_of = attrgetter("arg")
 _written = attrgetter("op.value")  # of a write that has been evaluated
 
@@ -150,7 +154,7 @@ class Fold:
             raise damaged(record.thread, record.position)
         try:
             self._apply(record)
-        except (msgspec.DecodeError, LookupError, TypeError, ValueError) as error:
+        except (msgspec.DecodeError, *_MISFITS) as error:
             raise damaged(record.thread, record.position) from error
         head.position, head.digest = record.position, record.digest
         head.status, head.time = record.status, record.time
@@ -160,21 +164,19 @@ class Fold:
     def _apply(self, record: Record) -> None:
         kind, body, memory = record.kind, record.body, self.head.memory
         match kind:
-            case "step" | "substep" | "input" | "update":
-                self._barrier(barrier := _decode_barrier(body))
-                if not barrier.path and barrier.next is not None:
+            case "step" | "input" | "update":
+                barrier = _decode_barrier(body)
+                self._barrier(barrier)
+                if barrier.next is not None:
                     self.head.began = record.digest
             case "enter":
-                self._enter(_decode_barrier(body))
+                self._apply_below(self._enter, _decode_barrier(body))
+            case "substep":
+                self._apply_below(self._substep, _decode_barrier(body))
             case "result":
-                finished = _decode_finished(body)
-                self._finish(self._scope(finished.path), finished.result)
+                self._apply_below(self._result, _decode_finished(body))
             case "void":
-                void = msgpack.decode(body, type=Void)
-                scope = self._scope(void.path)
-                for task in void.tasks:
-                    scope.results.pop(task, None)
-                    scope.children.pop(task, None)
+                self._apply_below(self._void, msgpack.decode(body, type=Void))
             case "interrupt":
                 memory.ask(msgpack.decode(body, type=Question))
             case "answer":
@@ -186,6 +188,48 @@ class Fold:
                 self.head.metadata = body.decode()
             case _:
                 raise ValueError(kind)
+
+    def _apply_below(self, apply: Callable[[_Placed], None], entry: _Placed) -> None:
+        """Apply an entry that may belong to a graph that a node called.
+
+        In format 1, such a graph could outlive its node and go on writing. Its records then name
+        a call that is gone, or a later one with the same path. They are whole, as their digests
+        show, and no state outside that call depends on them, so they are passed over.
+        """
+        try:
+            apply(entry)
+        except _MISFITS:
+            if not any(call for _, call in entry.path):
+                raise
+            self._pass_over(entry)
+
+    def _pass_over(self, entry: Barrier | Finished | Void) -> None:
+        result = None if isinstance(entry, Void) else entry.result
+        for question in result.withdrawn if result else ():
+            self.head.memory.open.pop(question, None)
+        # A later call with this path has been written to by two graphs, so it must start afresh.
+        depth = max(depth for depth, (_, call) in enumerate(entry.path) if call)
+        task, call = entry.path[depth]
+        with suppress(KeyError):
+            self._scope(entry.path)
+            del self._scope(entry.path[:depth]).children[task][call]
+
+    def _substep(self, barrier: Barrier) -> None:
+        if barrier.step != self._scope(barrier.path).step + 1:
+            raise ValueError("the step is out of turn")
+        self._barrier(barrier)
+
+    def _result(self, finished: Finished) -> None:
+        scope = self._scope(finished.path)
+        if finished.result.task >= len(scope.tasks):
+            raise IndexError("the step has no such task")
+        self._finish(scope, finished.result)
+
+    def _void(self, void: Void) -> None:
+        scope = self._scope(void.path)
+        for task in void.tasks:
+            scope.results.pop(task, None)
+            scope.children.pop(task, None)
 
     def _scope(self, path: Path) -> Scope:
         scope = self.head.root

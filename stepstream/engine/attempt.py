@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable
 from contextvars import ContextVar
+from functools import partial
 from threading import get_ident
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from stepstream.base.background import Background, stop_all
+from stepstream.base.background import Stoppable, StoppableBlock, stop_all
 from stepstream.engine.deadline import Deadline
 from stepstream.engine.frame import Frame, Suspended
 from stepstream.engine.plan import Outcome, Task
 from stepstream.errors import ResumeError, StepstreamError
 from stepstream.modes.parts import MessageChunk, MessagesPart, Part
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 current_attempt: "ContextVar[Attempt | None]" = ContextVar("stepstream_attempt", default=None)
 current_once: ContextVar[str] = ContextVar("stepstream_once", default="")
@@ -46,8 +50,10 @@ class Attempt:
     """The messages that it streamed, each with its author, or None once it is discarded."""
     inner_messages: "dict[str, Attempt | None] | None" = None
     """Those of the finished tasks of its subgraphs."""
-    tasks: set[Background] | None = None
-    """What it started in the background: nested streams, and calls from its threads."""
+    tasks: set[Stoppable] | None = None
+    """What must be stopped when it ends: the graphs that it calls, and calls from its threads."""
+    effects: "set[Future[None]] | None" = None
+    """A future for the end of each `rt.once` call that is in progress, in any task or thread."""
     blame: dict[int, tuple[BaseException, Part[None]]] | None = None
     """Where the exceptions of its subgraphs came from."""
     _is_only_task: bool | None = None
@@ -80,8 +86,33 @@ class Attempt:
             recorder.refusal = recorder.refusal or refusal
         return Suspended()
 
-    def owned_tasks(self) -> set[Background]:
+    def owned_tasks(self) -> set[Stoppable]:
         return self.__dict__.setdefault("tasks", set())  # type: ignore[no-any-return]
+
+    def while_it_lasts(self, what: str) -> StoppableBlock:
+        """A block that is stopped when the attempt ends, whichever task has entered it."""
+        return StoppableBlock(self.frame.run.loop, self.owned_tasks(), partial(self.left, what))
+
+    def left(self, what: str) -> StepstreamError:
+        """The error for whoever waits for `what`, which the attempt's end has stopped."""
+        return StepstreamError(
+            f"{self.task.node.who} ended while {what} was still running, so that was stopped. "
+            "Await it in the node. A graph that is to outlive the node needs a run of its own: "
+            "call it with thread=."
+        )
+
+    async def finish_effects(self) -> None:
+        """Wait for the `rt.once` calls that the node has left running, within its timeout.
+
+        Stopping one would cut an effect off halfway, and leaving it would lose its result.
+        """
+        from anyio import CancelScope
+
+        deadline = self.deadlines[-1].scope.deadline if self.deadlines else float("inf")
+        with CancelScope(deadline=deadline):
+            while self.effects:
+                for ended in list(self.effects):
+                    await self.frame.run.loop.wait(ended)
 
     async def stop_tasks(self) -> None:
         if self.tasks:

@@ -56,6 +56,9 @@ class Effect:
     def __enter__(self) -> Self:
         self._outer = current_once.get()
         current_once.set(self._id)
+        self._ended: Future[None] = Future()
+        self._in_progress: set[Future[None]] = vars(self._attempt).setdefault("effects", set())
+        self._in_progress.add(self._ended)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -63,6 +66,8 @@ class Effect:
         count = self._attempt.count
         if self._id not in self._done and count(self._counted, 0) == self._before + 1:
             count(self._counted, -1)
+        self._in_progress.discard(self._ended)
+        self._ended.set_result(None)
 
     def call_in_thread(self, call: Callable[[], Any]) -> Any:
         """Make a blocking call, unless an abandoned attempt has made it already."""
@@ -83,6 +88,8 @@ class Effect:
         return result
 
     async def store(self, result: Any) -> None:
+        if self._attempt.is_over:  # a plain function's result stays for the task's next attempt
+            raise self._attempt.over()
         _unstored.pop(self._flight, None)
         try:
             frozen = freeze(result)

@@ -106,9 +106,10 @@ class Execution(Generic[StateT]):
         frame, given, self._given = self.frame, self._given, None
         run = frame.run
         if self.caller is not None:
-            await enter_call(frame, given)
-            self._start(on_start)
-            await drive_call(frame)
+            with self.caller.while_it_lasts("a graph that it had called"):
+                await enter_call(frame, given)
+                self._start(on_start)
+                await drive_call(frame)
             return
         if self._store is None:
             values = self._plan.schema.with_defaults({})

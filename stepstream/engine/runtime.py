@@ -141,12 +141,13 @@ class Runtime(Generic[ContextT]):
         with Effect(self._attempt, key, fn) as effect:
             if not effect.is_done:
                 call = partial(fn, *args, **kwargs)
-                result = (
-                    call()
-                    if is_async(fn)
-                    else await to_thread(effect.loop, effect.call_in_thread, call)
-                )
-                await effect.store(await result if inspect.isawaitable(result) else result)
+                with self._attempt.while_it_lasts(f"rt.once({key!r})"):
+                    result = (
+                        call()
+                        if is_async(fn)
+                        else await to_thread(effect.loop, effect.call_in_thread, call)
+                    )
+                    await effect.store(await result if inspect.isawaitable(result) else result)
         return effect.result()
 
 

@@ -48,6 +48,8 @@ class Feed(Generic[StateT]):
         execution = self.execution
         if execution.caller is not None:
             execution.caller.owned_tasks().discard(self._task)
+            if error is None and self._task.was_cut_short and not self.is_stopped:
+                error = execution.caller.left("a graph that it had called")
         if isinstance(error, self.loop.cancelled):
             error = None if self.is_stopped else StepstreamError("The run's task was cancelled.")
         self.error = error

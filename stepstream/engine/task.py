@@ -67,7 +67,14 @@ async def run_task(
             else:
                 if on_block is not None:
                     on_block()
-                returned = await finish_in(context, coroutine, awaited, attempt)
+                try:
+                    returned = await finish_in(context, coroutine, awaited, attempt)
+                except (Exception, BaseExceptionGroup, Suspended, Handoff) as error:
+                    if attempt.effects and not frame.run.loop.cancelled_under(error):
+                        await attempt.finish_effects()
+                    raise
+            if attempt.effects:
+                await attempt.finish_effects()
             attempt.is_over = True
             if attempt.tasks:
                 await attempt.stop_tasks()

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from stepstream import Resume, open_store
+from stepstream.checkpoint import replicate
 from stepstream.runs import Runs
 from tests.servers import query
 from tests.stores.formats.make_1 import VALUES, errand, notebook
-from tests.stores.formats.make_1_waiting import refunds, reviews, shouting
+from tests.stores.formats.make_1_waiting import refunds, research, reviews, shouting
 
 FOLDER = Path(__file__).parent
 
@@ -71,3 +72,26 @@ async def test_values_and_a_waiting_subgraph_come_back_from_postgres(store):
     [question] = (await app.get_state("pruned")).interrupts
     result = await app.invoke(Resume({question.id: "no"}), thread="pruned")
     assert result.state.log == ["a", "b", "prepared", "paid", "yes", "no"]
+
+
+async def test_a_thread_that_a_graph_left_behind_wrote_to_opens_whole(store):
+    async with open_store(":memory:") as replica:
+        await replicate(store, replica)
+        for each in (store, replica):
+            history = await research(each).history("damaged")
+            assert history[0].status == "completed"
+            assert [at.state["log"] for at in reversed(history)] == [
+                [],
+                ["gave up"],
+                ["gave up", "gave up"],
+                ["gave up", "gave up", "reported"],
+            ]
+
+
+async def test_such_a_thread_can_be_forked_pruned_and_answered(store):
+    app = research(store)
+    [question] = (await app.fork("damaged and waiting", to="copy")).interrupts
+    await store.prune("copy")
+    for thread in ("damaged and waiting", "copy"):
+        result = await app.invoke(Resume({question.id: "published"}), thread=thread)
+        assert result.state["log"] == ["gave up", "gave up", "reported", "published"]
