@@ -85,7 +85,10 @@ async def use(where, thread="t"):
 
 
 async def test_an_upgraded_store_has_the_tables_of_a_new_one_and_keeps_its_rows(old, new):
-    rows = ("SELECT digest, body FROM stepstream_log ORDER BY seq", "SELECT * FROM stepstream_parts")
+    rows = (
+        "SELECT digest, body FROM stepstream_log ORDER BY seq",
+        "SELECT * FROM stepstream_parts",
+    )
     before, shape_before = [execute(old, statement) for statement in rows], shape(old)
     for where in (old, new):
         async with open_store(where) as store:
