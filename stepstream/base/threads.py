@@ -4,7 +4,6 @@ Every thread here is a daemon, so that work which was abandoned cannot hang the 
 That rules out `ThreadPoolExecutor`, which joins its threads.
 """
 
-import os
 import threading
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -12,6 +11,7 @@ from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from stepstream.base.forking import on_fork
 from stepstream.base.loops import AsyncioLoop, Loop, current_loop, detached_context
 
 if TYPE_CHECKING:
@@ -120,8 +120,7 @@ class BackgroundLoop:
     def __init__(self, name: str) -> None:
         self._name = name
         self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
+        on_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()  # a finalizer may submit while its thread holds this
@@ -157,5 +156,4 @@ bridge = BackgroundLoop("stepstream-bridge")
 """Where libraries that need asyncio run when their caller is on trio, or on no loop at all."""
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+on_fork(after_in_child=_idle.clear)

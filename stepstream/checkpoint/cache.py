@@ -4,6 +4,8 @@ import threading
 from collections.abc import Hashable
 from typing import Any
 
+from stepstream.base.forking import reset_in_children
+
 _MOST_THREADS = 1024
 _MOST_BYTES = 64 * 1024 * 1024  # as stored
 
@@ -15,6 +17,12 @@ class HeadCache:
         self._entries: dict[str, tuple[Hashable, str, Any, int]] = {}
         self._size = 0
         self._lock = threading.Lock()
+        reset_in_children(self)
+
+    def reset_after_fork(self) -> None:
+        """Another thread may have held the lock. The entries stay, as their digests still tell."""
+        self._lock = threading.Lock()
+        self._size = sum(size for *_, size in self._entries.values())
 
     def take(self, thread: str, reader: Hashable = None) -> tuple[str | None, Any]:
         """Remove the thread's entry. Returns its digest and value, if `reader` put it there."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from stepstream.base.forking import on_fork
 from stepstream.base.loops import Loop
 from stepstream.checkpoint import tables
 from stepstream.checkpoint.database import Row, Transaction
@@ -60,6 +61,7 @@ class Claim:
 
 
 _writers: dict[tuple[Hashable, str], Claim] = {}
+on_fork(after_in_child=_writers.clear)  # to a child, its parent's runs are another process's
 
 
 async def settled(lane: Lane, thread: str, loop: Loop) -> None:

@@ -5,7 +5,7 @@ and run `stepstream.testing.StoreConformance` against `Store(YourDatabase(...))`
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -53,7 +53,10 @@ class Transaction(ABC):
 
     @abstractmethod
     def stay_alive(self) -> None:
-        """Make `is_alive(self.owner)` true for other stores, from now until this one closes."""
+        """Make `is_alive(self.owner)` true for other stores, once this transaction commits.
+
+        It must stay true for as long as the store has `Database.claims`, or owns an unfinished run.
+        """
 
 
 class Database(ABC):
@@ -63,6 +66,8 @@ class Database(ABC):
     """Names the database in messages, so it holds no password."""
     identity: Hashable
     """Equal for two objects that stand for the same database."""
+    claims: Collection[object] = ()
+    """Has an item for each run that is using the database. The store keeps it up to date."""
 
     @abstractmethod
     def start(self, serve: Callable[[], None], fail: Callable[[BaseException], None]) -> None:
@@ -78,6 +83,23 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None:
         """Let go of connections and locks. `start` may be called again afterwards."""
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether the database has stopped answering, so that clean-up should not wait for it.
+
+        Unlike the rest, this is read from any thread.
+        """
+        return False
+
+    def reset_after_fork(self) -> None:
+        """In a forked child: become a new owner that has yet to connect.
+
+        The parent's connections, locks and claims must stay as they are. This may not wait for
+        anything, since the parent's other threads are gone and may have been anywhere. Without it,
+        a store that was in use at the fork refuses to work in the child.
+        """
+        raise NotImplementedError
 
     def scrub(self) -> None:  # noqa: B027 - optional
         """Overwrite what the database still holds of deleted rows, if it can."""

@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
+from stepstream.base.forking import reset_in_children
 from stepstream.base.loops import Event, Loop
 from stepstream.checkpoint.database import Database, Transaction
 from stepstream.checkpoint.patience import Patience
@@ -26,6 +27,7 @@ _MOST_JOBS = 1024
 _ENOUGH_JOBS = 64  # to share a quick sync
 _SHARES = 4
 _QUICK_SECONDS = 0.005
+_LOOK_SECONDS = 0.1
 
 
 class Job(Generic[T]):
@@ -88,16 +90,33 @@ class Lane:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self._start_afresh()
+        reset_in_children(self)
+
+    def _start_afresh(self) -> None:
         self._jobs: SimpleQueue[Job[Any]] = SimpleQueue()
         self._lock = threading.RLock()  # a finalizer may submit while its thread holds this
         self._serving = False
         self._process: int | None = None
         self._submitted = self._delivered = 0
+        self._outage: Unreachable | None = None
+        """Why the database was last given up on, when `_held_up` jobs had been submitted."""
+        self._held_up = 0
         self._is_quick = False
         """Whether a sync has ever been quick. A slow one may only have waited for the GIL."""
         self._patience = Patience()
         self.claims: set[object] = set()
         """Those of the runs that are using this lane."""
+        self.database.claims = self.claims
+
+    def reset_after_fork(self) -> None:
+        """Drop the waiting jobs, which the parent carries out, and connect on next use."""
+        try:
+            self.database.reset_after_fork()
+        except NotImplementedError:
+            self._lock = threading.RLock()  # so that `submit` gets as far as its refusal
+        else:
+            self._start_afresh()
 
     @property
     def is_open(self) -> bool:
@@ -107,8 +126,9 @@ class Lane:
         with self._lock:
             if self._process not in (None, os.getpid()):
                 raise StoreError(
-                    f"The store {self.database.name} was in use when this process was forked. "
-                    "Call open_store again in the new process."
+                    f"The store {self.database.name} was in use when this process was forked, and "
+                    "could not be reset: its database does not support that, or the server skipped "
+                    "Python's fork hooks. Use no store until after the fork."
                 )
             self._submitted += 1
             self._jobs.put(job)
@@ -134,6 +154,21 @@ class Lane:
         elif self._patience.is_spent:
             await self._patience.give_turn(job.loop)
 
+    async def wait_unless_stalled(self, job: Job[Any]) -> bool:
+        """Wait for a job that cleans up, even in a cancelled scope. Returns whether it finished.
+
+        The wait ends early if the database has stopped answering. The job still goes ahead.
+        """
+        from anyio import move_on_after
+
+        assert job.done is not None
+        while not job.done.is_set():
+            with move_on_after(_LOOK_SECONDS, shield=True):
+                await job.done.wait()
+            if self.database.is_stalled:
+                break
+        return job.done.is_set()
+
     def _take(self) -> list[Job[Any]]:
         """The jobs that are waiting, up to the first `Close`. If there are none, serving ends."""
         try:
@@ -145,7 +180,9 @@ class Lane:
                     return []
             jobs = [self._jobs.get()]
         most = _MOST_JOBS
-        if self._is_quick:  # a burst goes in shares, so the first runs go on while the rest wait
+        if self._delivered < self._held_up:  # these fail at once, so no later job may go first
+            most = min(self._held_up - self._delivered, most)
+        elif self._is_quick:  # a burst goes in shares, so the first runs go on while the rest wait
             most = min(max(self._jobs.qsize() // _SHARES, _ENOUGH_JOBS), most)
         while len(jobs) < most and type(jobs[-1]) is not Close and not self._jobs.empty():
             jobs.append(self._jobs.get())
@@ -154,7 +191,10 @@ class Lane:
     def _serve(self) -> None:
         while jobs := self._take():
             for batch in _batches(jobs) if len(jobs) > 1 else (jobs,):
-                if (group := batch[0].group) is None:
+                if self._outage is not None and self._was_held_up(batch):
+                    for job in batch:
+                        job.error = _own_copy(self._outage)
+                elif (group := batch[0].group) is None:
                     self._perform(batch[0])
                 else:
                     self._perform_together(group, batch)
@@ -179,6 +219,7 @@ class Lane:
             job.result = job.perform(self.database)
         except BaseException as error:
             job.error = error
+            self._note_failure(error)
 
     def _perform_together(self, group: Callable[..., None], jobs: list[Job[Any]]) -> None:
         began, writes = monotonic(), jobs[0].writes
@@ -186,12 +227,21 @@ class Lane:
             self.database.transact(lambda sql: group(sql, jobs), writes)
             self._is_quick |= writes and monotonic() - began < _QUICK_SECONDS
         except BaseException as error:
+            self._note_failure(error)
             if len(jobs) > 1 and not isinstance(error, Unavailable):
                 for job in jobs:  # one job's fault must not fail the others
                     self._perform_together(group, [job])
             else:
                 for job in jobs:
                     job.error = _own_copy(error)
+
+    def _note_failure(self, error: BaseException) -> None:
+        if isinstance(error, Unreachable):
+            self._outage, self._held_up = Unreachable(*error.args), self._submitted
+
+    def _was_held_up(self, batch: list[Job[Any]]) -> bool:
+        """Whether jobs have already waited through the outage. They must not each wait again."""
+        return self._delivered < self._held_up and type(batch[0]) is not Close
 
     def _fail(self, error: BaseException) -> None:
         """The database could not be opened. Jobs that come from now on make another try."""
@@ -217,6 +267,10 @@ class Lane:
 
 class Unavailable(StoreError):
     """The database as a whole is out of reach, so it is no use to try each job alone."""
+
+
+class Unreachable(Unavailable):
+    """The database did not answer in time, which fails the jobs that were waiting for it too."""
 
 
 def _own_copy(error: BaseException) -> BaseException:

@@ -225,6 +225,13 @@ def _keep_older_writers_out(dialect: Dialect) -> list[str]:
     ]
 
 
+# Escaped backslashes are set aside, as what follows one is no escape. See `tables.NUL_ESCAPE`.
+_SUBSTITUTE_NULS = r"""
+UPDATE stepstream_threads SET metadata = replace(
+    replace(replace(metadata, E'\\\\', chr(1)), E'\\u0000', E'\\ufffd'), chr(1), E'\\\\'
+) WHERE strpos(metadata, E'\\u0000') > 0
+"""
+
 UPGRADES: dict[int, list[Step]] = {
     2: [
         add_column("stepstream_threads", "format"),
@@ -235,6 +242,7 @@ UPGRADES: dict[int, list[Step]] = {
         add_index("stepstream_runs_unfinished"),
         add_index("stepstream_runs_to_cancel"),
         add_index("stepstream_runs_ended"),
+        execute(Sql(postgres=_SUBSTITUTE_NULS)),
     ],
 }
 """For each format, the steps that lead to it from the one before."""

@@ -57,12 +57,14 @@ class Store:
         await self.close()
 
     async def close(self) -> None:
-        """Finish the writes in flight and disconnect. A later call connects again."""
-        from anyio import CancelScope
+        """Finish the writes in flight and disconnect. A later call connects again.
 
+        If the database has stopped answering, this returns, and the rest goes on in the background.
+        """
         if self.lane.is_open:
-            with CancelScope(shield=True):
-                await self.lane.run(Close(current_loop()))
+            self.lane.submit(job := Close(current_loop()))
+            if await self.lane.wait_unless_stalled(job) and job.error is not None:
+                raise job.error
 
     def threads(
         self,

@@ -30,6 +30,9 @@ _FIXED_COLUMNS = ("thread", "origin", "created")  # naming them would rewrite th
 
 _UNSAFE = re.compile("[\x00\x1b\ud800-\udfff]")
 _ESCAPED = re.compile("\x1b([0-9a-f]{4})")
+# PostgreSQL cannot cast JSON with a NUL to `jsonb`, so the column `metadata` has the escape of
+# U+FFFD in its place. That is never ambiguous, because our JSON holds a real U+FFFD as itself.
+NUL_ESCAPE, NUL_SUBSTITUTE = r"\u0000", r"\ufffd"
 
 
 def to_column(text: str) -> str:
@@ -39,6 +42,11 @@ def to_column(text: str) -> str:
 
 def from_column(text: str) -> str:
     return _ESCAPED.sub(lambda m: chr(int(m[1], 16)), text) if "\x1b" in text else text
+
+
+def _swap_escape(text: str, old: str, new: str) -> str:
+    """Replace an escape in JSON, but not the same letters after an escaped backslash."""
+    return "\\\\".join(piece.replace(old, new) for piece in text.split("\\\\"))
 
 
 def on_conflict(key: str, columns: Iterable[str]) -> str:
@@ -108,6 +116,8 @@ THREAD_COLUMNS = ThreadRow.__struct_fields__
 def row_from(columns: Row) -> ThreadRow:
     row = ThreadRow(*columns)
     row.thread = from_column(row.thread)
+    if type(row.metadata) is str and NUL_SUBSTITUTE in row.metadata:  # a damaged one is not text
+        row.metadata = _swap_escape(row.metadata, NUL_SUBSTITUTE, NUL_ESCAPE)
     return row
 
 
@@ -158,6 +168,9 @@ def save(
         if _is_due_a_snapshot(row, ended.get(row.thread, 0) if ended else 0):
             _snapshot(sql, row)
         row.format = FORMAT
+        if type(row.metadata) is str and NUL_ESCAPE in row.metadata:
+            column = _swap_escape(row.metadata, NUL_ESCAPE, NUL_SUBSTITUTE)
+            row = structs.replace(row, metadata=column)
         changed.append(_columns(row))
     if changed:
         sql.insert("stepstream_threads", THREAD_COLUMNS, changed, key="thread")

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from stepstream.base.control import Status
 from stepstream.checkpoint.database import Transaction
-from stepstream.checkpoint.tables import THREAD_COLUMNS, ThreadRow, row_from
+from stepstream.checkpoint.tables import NUL_ESCAPE, THREAD_COLUMNS, ThreadRow, row_from
 from stepstream.errors import GraphError, StoreError, did_you_mean
 
 
@@ -83,8 +83,9 @@ class Search:
             self._parameters.append(status)
         for key, value in self._wanted.items():
             # A test for the text that any database can make. It may also match a nested value.
+            text = metadata_text({key: value})[1:-1]
             self._conditions.append("replace(metadata, ?, '') <> metadata")
-            self._parameters.append(metadata_text({key: value})[1:-1])
+            self._parameters.append(text.partition(NUL_ESCAPE)[0])  # the column has no NUL
         self._after = (math.inf, "") if after is None else _place_of(after)
         self.is_done = False
 

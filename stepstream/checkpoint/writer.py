@@ -17,7 +17,7 @@ from stepstream.checkpoint.lane import Job
 from stepstream.checkpoint.records import Kind, Record
 from stepstream.checkpoint.store import Store
 from stepstream.checkpoint.tables import ThreadRow
-from stepstream.errors import StepstreamError
+from stepstream.errors import StepstreamError, StoreError
 
 _epochs = itertools.count(1)
 
@@ -68,6 +68,8 @@ class Writer:
         self._flights: deque[tuple[Commit, int]] = deque()
         self.is_started = False
         self.is_claimed = self.is_closed = False
+        self._is_leaving = False
+        """Whether the run was cancelled or lost its store, so that it should not be held up."""
         self.metadata = "{}"
         self.position = 0
         """That of the latest record appended."""
@@ -138,7 +140,9 @@ class Writer:
     async def wait(self, lag: int = 0) -> None:
         """Wait until all but the last `lag` flushes are stored. Raises what the store did."""
         flights = self._flights
-        if lag == 0 and len(flights) == 1:  # behind another, it must not be woken first
+        if self._is_leaving and flights:
+            await self._wait_to_leave(flights[-1][0])
+        elif lag == 0 and len(flights) == 1:  # behind another, it must not be woken first
             await self._store.lane.wait(flights[0][0])
         elif len(flights) > lag:
             done = flights[-1 - lag][0].done
@@ -147,6 +151,15 @@ class Writer:
         self._collect()
         if self.failure is not None:
             raise self.failure
+
+    async def _wait_to_leave(self, last: Commit) -> None:
+        lane = self._store.lane
+        if not await lane.wait_unless_stalled(last):
+            self._collect()
+            self.failure = self.failure or StoreError(
+                f"The store {lane.database.name} is not answering, and this run did not wait for "
+                "it. The last write may or may not have been stored."
+            )
 
     def _collect(self) -> None:
         flights = self._flights
@@ -158,6 +171,7 @@ class Writer:
 
     def close(self, reason: str | None = None) -> None:
         """Start to store the rest and give up the thread. Before the first flush, store nothing."""
+        self._is_leaving = reason == "cancelled" or self.failure is not None
         if self.failure is not None:
             self._unflushed = []
         if self.is_started:

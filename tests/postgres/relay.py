@@ -21,12 +21,14 @@ class Relay:
         self._trap = None
 
     def __enter__(self):
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
         return self
 
     def __exit__(self, *_):
-        self.resume()
         _cut(self._listener)
+        self.resume()
+        self._accepting.join()
         for end in [self._listener, *self._sockets]:
             _cut(end)
             end.close()

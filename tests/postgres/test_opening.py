@@ -10,7 +10,7 @@ import pytest
 
 from stepstream import StoreError, open_store
 from tests.postgres.kit import notebook, notes_of, write
-from tests.servers import PASSWORD, free_port, query
+from tests.servers import PASSWORD, USER, free_port, query
 
 
 def all_that_shows(error):
@@ -45,10 +45,19 @@ async def test_many_stores_create_the_tables_at_once(postgres_url):
 
 async def test_each_schema_is_a_store_of_its_own(postgres_url):
     query(postgres_url, "CREATE SCHEMA tenant")
-    tenant_url = f"{postgres_url}?options=-csearch_path%3Dtenant,public"
+    tenant_url = f"{postgres_url}?options=-csearch_path%3Dtenant"
     async with open_store(postgres_url) as public, open_store(tenant_url) as tenant:
         assert await write(public, "t", "a") == ["a", "seen"]
         assert await write(tenant, "t", "b") == ["b", "seen"]
+
+
+async def test_tables_are_found_behind_a_schema_that_has_none(postgres_url):
+    async with open_store(postgres_url) as store:
+        await write(store, "t", "a")
+    query(postgres_url, f"CREATE SCHEMA {USER}")  # the default search path has it before public
+    async with open_store(postgres_url) as store:
+        assert await write(store, "t", "b") == ["a", "seen", "b", "seen"]
+    assert query(postgres_url, "SELECT 1 FROM pg_tables WHERE schemaname = %s", USER) == []
 
 
 async def test_a_newer_format_is_refused(postgres_url):
@@ -182,6 +191,8 @@ async def test_the_queries_in_the_manual_run(postgres_url):
 
     found = []
     async with open_store(postgres_url) as store:
+        await notebook(store).invoke({}, thread="odd", metadata={"user": "ada\0", "\0": 1})
         await notebook(store, try_them).invoke({}, thread="order-17", metadata={"user": "ada"})
     assert len(found) == 4
     assert all(found)
+    assert [thread for thread, *_ in found[1]] == ["order-17"]

@@ -51,8 +51,13 @@ async def test_the_lease_is_renewed_in_the_schema_that_the_pool_sets(postgres_ur
     async def expiry():
         return query(postgres_url, "SELECT expires FROM tenant.stepstream_leases")
 
-    async def is_renewed():
-        return await expiry() > first
+    async def outlast_a_renewal(state):
+        async def is_renewed():
+            return await expiry() > first
+
+        first = await expiry()
+        with pool.connection():  # the lease must not need it
+            await until(is_renewed)
 
     query(postgres_url, "CREATE SCHEMA tenant")
     with ConnectionPool(
@@ -62,10 +67,7 @@ async def test_the_lease_is_renewed_in_the_schema_that_the_pool_sets(postgres_ur
         configure=lambda connection: connection.execute("SET search_path = tenant"),
     ) as pool:
         async with open_store(pool) as store:
-            await write(store, "t")
-            first = await expiry()
-            with pool.connection():  # the lease must not need it
-                await until(is_renewed)
+            await notebook(store, outlast_a_renewal).invoke({}, thread="t")
     assert await expiry() == []
 
 

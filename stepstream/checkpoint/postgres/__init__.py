@@ -2,7 +2,8 @@
 
     address      reads a URL without ever showing its password
     wire         sends statements down one connection, many to a round trip
-    sources      where connections come from: a URL, or a pool of the user's
+    sources      where connections come from, and the one that a store makes for itself
+    pools        borrows connections from a pool of the user's
     locks        keeps writers apart, and ends those that stall
     schema       creates and checks the tables
     lease        shows other processes that this store is alive

@@ -34,7 +34,10 @@ def prepare(wire: Wire, name: str) -> None:
 
 
 def _has_tables(wire: Wire) -> bool:
-    statement = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
+    """Whether any schema on the search path has them, since that is where statements look."""
+    statement = (
+        "SELECT 1 FROM pg_tables WHERE schemaname = ANY(current_schemas(false)) AND tablename = ?"
+    )
     return bool(wire.run(statement, "stepstream_settings"))
 
 
@@ -72,8 +75,9 @@ def _upgrade(wire: Wire, name: str) -> None:
     if found < FORMAT:
         steps = map(Statement, schema.upgrade("postgres", found))
         number = "UPDATE stepstream_settings SET value = ? WHERE name = 'format'"
+        last = Statement(number, [str(FORMAT)], is_bulk=True)
         try:
-            wire.exchange([_BESIDE_THE_TABLES, *steps, Statement(number, [str(FORMAT)])])
+            wire.exchange([_BESIDE_THE_TABLES, *steps, last])
         except Blocked:
             raise  # the tables are in use, and the caller tries again
         except Refused as error:
@@ -92,6 +96,7 @@ def _adopt_restored_log(wire: Wire) -> None:
         "FROM stepstream_log"
     )
     if is_ahead:
-        renumber = Statement("UPDATE stepstream_log SET xid = 1")
+        renumber = Statement("UPDATE stepstream_log SET xid = 1", is_bulk=True)
         rename = "UPDATE stepstream_settings SET value = ? WHERE name = 'id'"
-        wire.exchange([*BEGIN_WRITING, renumber, Statement(rename, [secrets.token_hex(8)]), COMMIT])
+        wire.exchange([*BEGIN_WRITING, Statement(rename, [secrets.token_hex(8)]), renumber])
+        wire.exchange([COMMIT])

@@ -1,26 +1,22 @@
-"""Where connections come from: one that the store makes for itself, or a pool of the user's."""
+"""Where connections come from, and the connection that a store makes for itself."""
 
-import asyncio
+import math
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Iterator
-from concurrent.futures import wait
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import psycopg
-from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed
+from psycopg.conninfo import timeout_from_conninfo
 
-from stepstream.checkpoint.lane import Unavailable
 from stepstream.checkpoint.postgres.address import Parameters
-from stepstream.checkpoint.postgres.wire import SILENCE_SECONDS, Dropped, Wire, summary
+from stepstream.checkpoint.postgres.wire import Dropped, Wire, summary
 
-T = TypeVar("T")
-Pool = ConnectionPool[Any] | AsyncConnectionPool[Any]
-
-_CONNECT_SECONDS = 5
+CONNECT_SECONDS = 5
+_STANDBY_SECONDS = 5.0  # how long a standby is used before the primary is looked for again
 _DEFAULTS = {
-    "connect_timeout": _CONNECT_SECONDS,
+    "connect_timeout": CONNECT_SECONDS,
     "fallback_application_name": "stepstream",
     # Left alone, the system takes hours to notice that the server's machine has vanished.
     "keepalives_idle": 10,
@@ -37,113 +33,85 @@ class Source(ABC):
     """How to make another connection to the same database, once one has been lent."""
 
     @abstractmethod
-    def lend(self) -> AbstractContextManager[Wire]:
-        """A connection, for one transaction. Raises `Dropped` if there is none to be had."""
+    def lend(self, seconds: float = math.inf) -> AbstractContextManager[Wire]:
+        """A connection, for one transaction. Raises `Dropped` if there is none to be had.
 
-    def close(self) -> None:  # noqa: B027 - a user's pool is not ours to close
+        No wait for the server, here or on the connection, takes much longer than `seconds`.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
         """Close the connections that are the store's own."""
+
+    @abstractmethod
+    def reset_after_fork(self) -> None:
+        """In a forked child: leave to the parent the connections that it was using."""
+
+
+class _Connection(psycopg.Connection[Any]):
+    def __del__(self, *_: object) -> None:
+        """Skip psycopg's warning: a forked child is right to drop a connection unclosed."""
 
 
 class OwnConnection(Source):
     """One connection, made again whenever it has dropped. A store has no use for two at once."""
 
-    def __init__(self, parameters: Parameters, silence: float = SILENCE_SECONDS) -> None:
+    def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
-        self._silence = silence
-        self._connection: psycopg.Connection[Any] | None = None
+        self._connection: psycopg.BaseConnection[Any] | None = None
         self._wire: Wire | None = None
+        self._connected = 0.0
 
     @contextmanager
-    def lend(self) -> Iterator[Wire]:
-        if self._wire is None or not self._wire.is_usable:
+    def lend(self, seconds: float = math.inf) -> Iterator[Wire]:
+        wire = self._wire
+        if wire is None or not wire.is_usable or self._has_outstayed(wire):
             self.close()
-            self._connection = self._connect()
-            self._wire = Wire(self._connection.pgconn, self._silence)
-            self._wire.prepare_if_direct()
+            wire = self._open(seconds)
+        wire.limit_silence(seconds)
         try:
-            yield self._wire
+            yield wire
         finally:
-            self._wire.roll_back()
+            wire.roll_back()
 
-    def _connect(self) -> psycopg.Connection[Any]:
-        parameters: Parameters = _DEFAULTS | self.parameters | {"client_encoding": "UTF8"}
+    def _has_outstayed(self, wire: Wire) -> bool:
+        """Whether it is time to leave a standby, in case the primary has come back."""
+        return wire.is_standby and time.monotonic() - self._connected > _STANDBY_SECONDS
+
+    def _open(self, seconds: float) -> Wire:
+        wire = self._replace(self._connect(seconds), seconds)
+        if wire.is_standby and "target_session_attrs" not in self.parameters:
+            # The address may name several servers, and libpq takes the first that answers.
+            with suppress(Dropped):
+                primary = self._connect(seconds, target_session_attrs="read-write")
+                wire = self._replace(primary, seconds)
+        self._connected = time.monotonic()
+        return wire
+
+    def _replace(self, connection: psycopg.BaseConnection[Any], seconds: float) -> Wire:
+        self.close()
+        self._connection, self._wire = connection, Wire(connection.pgconn)
+        self._wire.limit_silence(seconds)
+        self._wire.prepare_if_direct()
+        return self._wire
+
+    def _connect(self, seconds: float, **demands: str) -> psycopg.BaseConnection[Any]:
+        parameters: Parameters = _DEFAULTS | self.parameters | demands | {"client_encoding": "UTF8"}
         try:
-            return psycopg.connect(**parameters)
+            each_host = seconds / (str(parameters.get("host", "")).count(",") + 1)
+            timeout = min(timeout_from_conninfo(parameters), max(each_host, 1))
+            parameters["connect_timeout"] = int(timeout)
+            return _Connection.connect(**parameters)
         except (psycopg.Error, UnicodeError) as error:
             reason = summary(error)
         raise Dropped(reason)  # not chained: psycopg's error holds the password
 
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
+        if self._wire is not None:
+            self._wire.close()
         self._connection = self._wire = None
 
-
-class UsersPool(Source):
-    """Borrows a connection for each transaction, and gives it back as it was."""
-
-    def __init__(self, pool: Pool) -> None:
-        self.parameters = {}
-        self._pool = pool
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._wires: WeakKeyDictionary[psycopg.BaseConnection[Any], Wire] = WeakKeyDictionary()
-
-    @contextmanager
-    def lend(self) -> Iterator[Wire]:
-        connection = self._borrow()
-        try:
-            wire = self._wires.get(connection) or self._adopt(connection)
-            try:
-                yield wire
-            finally:
-                wire.roll_back()
-        finally:
-            with suppress(Unavailable):  # the pool's loop is gone, but the work is done
-                self._finish(self._pool.putconn(connection))
-
-    def _borrow(self) -> Any:
-        if not self._pool.closed:
-            try:
-                return self._finish(self._pool.getconn(_CONNECT_SECONDS))
-            except PoolClosed:
-                pass
-            except psycopg.Error as error:
-                raise Dropped(summary(error)) from None
-        raise Unavailable(
-            f"The store's pool {self._pool.name!r} is not open. Keep it open while the store is."
-        )
-
-    def _adopt(self, connection: psycopg.BaseConnection[Any]) -> Wire:
-        info = connection.info
-        if info.parameter_status("client_encoding") not in ("UTF8", "SQL_ASCII"):
-            raise Unavailable(
-                f"The store's pool {self._pool.name!r} must use UTF-8. "
-                "Add client_encoding=UTF8 to its connection string."
-            )
-        # From the newest connection, since a pool may work out a new host or password for each.
-        self.parameters = info.get_parameters() | {"password": info.password}
-        wire = self._wires[connection] = Wire(connection.pgconn)
-        return wire
-
-    def _finish(self, outcome: Any) -> Any:
-        """The result of a call to the pool, which is a coroutine if the pool is async."""
-        if not isinstance(self._pool, AsyncConnectionPool):
-            return outcome
-        if (task := self._pool._sched_runner) is not None:  # nothing public names a pool's loop
-            self._loop = task.get_loop()
-        return _await_on(self._loop, outcome)
-
-
-def _await_on(loop: asyncio.AbstractEventLoop | None, call: Coroutine[Any, Any, T]) -> T:
-    if loop is not None and loop.is_running():
-        future = asyncio.run_coroutine_threadsafe(call, loop)
-        while loop.is_running() and not future.done():
-            wait([future], timeout=0.25)
-        if future.done() and not future.cancelled():
-            return future.result()
-    else:
-        call.close()
-    raise Unavailable(
-        "The event loop of the store's pool has stopped. "
-        "Use the store while that loop runs, or open it with a URL."
-    )
+    def reset_after_fork(self) -> None:
+        if self._wire is not None:
+            self._wire.disown()
+        self._connection = self._wire = None

@@ -60,11 +60,14 @@ class PostgresTransaction(Transaction):
         self._is_signed = receipt is None
         self._is_unchecked = False
         self._alive: dict[str, bool] = {}
-        self._renewed: float | None = None
+        self._needs_lease = self._has_reply = False
 
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
         self._claimed.heed(statement)
-        return self._send(Statement(statement, parameters))
+        # Copying or removing a thread takes as long as the thread is large. Only a server that has
+        # just answered is given that time, or one that stalled while idle would get it too.
+        is_bulk = self._has_reply and not statement.startswith("SELECT")
+        return self._send(Statement(statement, parameters, is_bulk=is_bulk))
 
     def _send(self, *last: Statement) -> Sequence[Row]:
         statements, self._waiting = [*self._waiting, *last], []
@@ -74,7 +77,7 @@ class PostgresTransaction(Transaction):
             if self._is_unchecked and type(error) is Refused:
                 raise Outdated from error
             raise
-        self._is_unchecked = False
+        self._is_unchecked, self._has_reply = False, True
         return rows
 
     def insert(
@@ -118,16 +121,17 @@ class PostgresTransaction(Transaction):
         return self._alive[owner]
 
     def stay_alive(self) -> None:
-        if not self._lease.is_fresh:
-            self._renewed = time.monotonic()
+        self._needs_lease = True
 
     def commit(self) -> None:
         self._sign()
-        # Last, so that the lease's row is never locked while this process might stall.
-        renewal = [] if self._renewed is None else [self._lease.renewal]
-        self._send(*renewal, COMMIT)
-        if self._renewed is not None:
-            self._lease.note_renewal(self._renewed)
+        if self._needs_lease and not self._lease.is_fresh:
+            began = time.monotonic()
+            # Last, so that the lease's row is never locked while this process might stall.
+            self._send(self._lease.renewal, COMMIT)
+            self._lease.note_renewal(began)
+        else:
+            self._send(COMMIT)
 
     def _sign(self) -> None:
         if not self._is_signed:

@@ -5,8 +5,11 @@ connections, so the store's thread can drive either. It is also untouched by how
 set up its connections: their autocommit, row factory and prepared statements.
 """
 
+import os
 import selectors
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
@@ -19,9 +22,12 @@ from psycopg.pq.abc import PGconn, PGresult
 from stepstream.checkpoint.database import Row
 
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-SILENCE_SECONDS = 300.0
+SILENCE_SECONDS = 15.0
+"""A server that says nothing for this long has stalled. That leaves time to try a new session."""
+_BULK_SECONDS = 300.0
 _CONNECTION_STATES = ("08", "57P", "25P03")  # broken, shutting down, idle for too long
 _LOCK_STATES = ("55P03", "40P01")  # timed out, deadlocked
+_READ_ONLY_STATE = "25006"
 _MOST_PREPARED = 256
 # A plan that is made while a table is small must still suit it once it has grown. The cost that
 # this puts on a scan would set off the JIT compiler, where there is no other way.
@@ -40,10 +46,19 @@ class Statement(NamedTuple):
     parameters: Sequence[Any] = ()
     is_routine: bool = False
     """Whether it is worth preparing: it is run often, and one plan suits it at any size."""
+    is_bulk: bool = False
+    """Whether it may change any number of rows, so that a long silence is no sign of a stall.
+
+    This counts for the last statement of an exchange, and covers those before it.
+    """
 
 
 class Dropped(Exception):
     """There is no connection any more, or none could be made."""
+
+
+class ReadOnly(Dropped):
+    """The connection was closed because its server takes no writes. The next may do better."""
 
 
 class Refused(Exception):
@@ -57,9 +72,12 @@ class Blocked(Refused):
 class Wire:
     """One connection, which the caller must have to itself while it uses this."""
 
-    def __init__(self, connection: PGconn, silence: float = SILENCE_SECONDS) -> None:
+    def __init__(self, connection: PGconn) -> None:
+        self.last_active = 0.0
+        """When bytes last passed either way, by `time.monotonic`."""
         self._connection = connection
-        self._silence = silence
+        self._silence = SILENCE_SECONDS
+        self._was_in_recovery: bool | None = None
         self._adapter = Transformer()
         self._prepared: dict[_Shape, bytes] | None = None
         self._numbers = count(1)
@@ -77,15 +95,41 @@ class Wire:
     def is_usable(self) -> bool:
         return self._connection.status == ConnStatus.OK
 
+    @property
+    def is_standby(self) -> bool:
+        # From version 14, the server reports this by itself, and again when it is promoted.
+        if (reported := self._connection.parameter_status(b"in_hot_standby")) is not None:
+            return reported == b"on"
+        if self._was_in_recovery is None:
+            self._was_in_recovery = self.run("SELECT pg_is_in_recovery()") == [(True,)]
+        return self._was_in_recovery
+
+    def limit_silence(self, seconds: float) -> None:
+        """From now on, wait for the server no longer than `seconds`, nor than is usual."""
+        self._silence = min(seconds, SILENCE_SECONDS)
+
+    def close(self) -> None:
+        self._connection.finish()
+
+    def disown(self) -> None:
+        """In a forked child: let go of the socket without a word to the server.
+
+        Closing the connection would end the parent's session. Keeping the socket would make that
+        session, and its locks, outlive the parent.
+        """
+        with suppress(psycopg.Error, OSError), open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), self._connection.socket, inheritable=False)
+
     def run(self, text: str, *parameters: Any) -> Sequence[Row]:
         return self.exchange([Statement(text, parameters)])
 
     def exchange(self, statements: Sequence[Statement]) -> Sequence[Row]:
         """Run `statements` in one round trip, and return the rows of the last."""
         requests = [self._encode(statement) for statement in statements]
+        self.last_active = time.monotonic()
         try:
             preparing = self._send(requests)
-            results = self._receive()
+            results = self._receive(_BULK_SECONDS if statements[-1].is_bulk else self._silence)
         except (psycopg.Error, OSError) as error:
             self._connection.finish()
             raise Dropped(summary(error)) from None
@@ -111,7 +155,7 @@ class Wire:
                 self._connection.finish()
 
     def _encode(self, statement: Statement) -> _Request:
-        adapter, (text, parameters, is_routine) = self._adapter, statement
+        adapter, (text, parameters, is_routine, _) = self._adapter, statement
         if not parameters:
             return (_numbered(text), ()), (), (), is_routine
         try:
@@ -139,14 +183,14 @@ class Wire:
                 connection.send_query_prepared(name, values, formats, Format.BINARY)
         connection.pipeline_sync()
         while connection.flush():
-            self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
+            self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE, self._silence)
         return preparing
 
-    def _receive(self) -> list[PGresult]:
+    def _receive(self, silence: float) -> list[PGresult]:
         connection, results = self._connection, list[PGresult]()
         while self.is_usable:
             while connection.is_busy():
-                self._wait(selectors.EVENT_READ)
+                self._wait(selectors.EVENT_READ, silence)
             if (result := connection.get_result()) is None:
                 continue  # between the results of two statements
             if result.status == ExecStatus.PIPELINE_SYNC:
@@ -155,20 +199,21 @@ class Wire:
             results.append(result)
         raise ConnectionError("the server closed the connection")
 
-    def _wait(self, events: int) -> None:
+    def _wait(self, events: int, silence: float) -> None:
         with _Selector() as selector:
             selector.register(self._connection.socket, events)
-            if not selector.select(self._silence):
-                raise TimeoutError(f"the server was silent for {self._silence:g} s")
+            if not selector.select(silence):
+                raise TimeoutError(f"the server was silent for {silence:.0f} s")
+        self.last_active = time.monotonic()
         self._connection.consume_input()
 
     def _failure(self, result: PGresult) -> Exception:
         state = (result.error_field(DiagnosticField.SQLSTATE) or b"08").decode()
         message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
         reason = " ".join(message.decode(errors="replace").split())
-        if state.startswith(_CONNECTION_STATES):
+        if state.startswith((*_CONNECTION_STATES, _READ_ONLY_STATE)):
             self._connection.finish()
-            return Dropped(reason)
+            return ReadOnly(reason) if state == _READ_ONLY_STATE else Dropped(reason)
         return Blocked(reason) if state in _LOCK_STATES else Refused(reason)
 
 
