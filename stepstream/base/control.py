@@ -53,7 +53,10 @@ class Json(Struct, frozen=True):
 
 
 class Interrupt(Struct, frozen=True):
-    """A question that a task has asked. `schema` is the JSON Schema of `answer=`, if it has one."""
+    """A question that a task has asked. `schema` is the JSON Schema of `answer=`, if it has one.
+
+    `reason` says why the question is asked again, if it is.
+    """
 
     id: str
     key: str
@@ -61,6 +64,7 @@ class Interrupt(Struct, frozen=True):
     node: str
     namespace: tuple[str, ...] = ()
     schema: dict[str, Any] | None = None
+    reason: str | None = None
 
 
 class Codec(Struct, Generic[T], frozen=True):

@@ -43,7 +43,7 @@ class Sleeper(Protocol):
 class Loop(ABC):
     """A running event loop. Only `post` and `is_current` may be called from another thread."""
 
-    __slots__ = ("cancelled", "checkpoint", "event", "token")
+    __slots__ = ("cancelled", "checkpoint", "current_task", "event", "token")
 
     token: Any
     """The same object for every `Loop` that stands for one event loop."""
@@ -51,6 +51,7 @@ class Loop(ABC):
     checkpoint: Callable[[], Awaitable[None]]
     """Let other tasks run, and raise if this one is cancelled."""
     cancelled: type[BaseException]
+    current_task: Callable[[], object]
 
     @abstractmethod
     def post(self, callback: Callable[[], object]) -> None:
@@ -134,6 +135,7 @@ class AsyncioLoop(Loop):
         self.event = partial(_Flag, loop.create_future)
         self.checkpoint = _yield_to_asyncio
         self.cancelled = module.CancelledError
+        self.current_task = partial(module.current_task, loop)
 
     def post(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):
@@ -177,6 +179,7 @@ class TrioLoop(Loop):
         self.event = module.Event
         self.checkpoint = module.lowlevel.checkpoint
         self.cancelled = module.Cancelled
+        self.current_task = module.lowlevel.current_task
 
     def post(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):
@@ -227,12 +230,6 @@ def current_loop() -> Loop:
     if loop is None:
         raise RuntimeError("stepstream runs under asyncio or trio. In plain code, use app.sync.")
     return loop
-
-
-def current_task_id() -> int:
-    from anyio import get_current_task
-
-    return get_current_task().id
 
 
 def detached_context() -> Context:

@@ -49,6 +49,31 @@ class Result(Entry):
     """The ids of the task's interrupts that it finished without."""
 
 
+class Stamp(Entry):
+    """What a node's call of a graph is known by when the node runs again.
+
+    Format 1 has only `kind` and `input`, and its `input` is a hash of the input's JSON.
+    """
+
+    kind: str
+    """A hash of the state class's name, and of the `rt.once` that the call was made in."""
+    input: str
+    """The fingerprint of the fields that the input set."""
+    graph: str = ""
+    """A hash of the graph's nodes and their settings."""
+    nodes: tuple[str, ...] = ()
+    caller: str = ""
+    """The same hash for the graph whose node made the call."""
+    updates: int = 0
+    """`Memory.updates`, as it was when the call was made."""
+    key: str = ""
+    """For a call that was made beside others, what stands for its number in the ids below it."""
+    has_twin: bool = False
+    """Whether a call beside it had this stamp, and yet another graph or context."""
+    misses: int = 0
+    """How many times in a row the graph has been started afresh with an answer left unread."""
+
+
 class Barrier(Entry):
     """A checkpoint: how the state changed, and what runs next."""
 
@@ -63,8 +88,8 @@ class Barrier(Entry):
     reason: str | None = None
     collect: list[str] = []
     """On entering a subgraph: the fields whose every write goes back to the parent."""
-    stamp: tuple[str, str] | None = None
-    """On entering a graph that a node calls: hashes of which graph it is, and of its input."""
+    stamp: Stamp | None = None
+    """Only on entering a graph that a node calls."""
 
 
 class Finished(Entry):
@@ -85,6 +110,12 @@ class Question(Entry):
     id: str
     address: Address
     about: Any
+    replaces: str | None = None
+    """The id under which the same call asked with another value."""
+    updates: int = 0
+    """`Memory.updates`, as it was when the question was asked."""
+    changes: int = 0
+    """How many times in a row the value has changed after an answer, with no update to cause it."""
 
 
 class Answer(Entry):

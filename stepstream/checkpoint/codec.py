@@ -80,7 +80,8 @@ _BUILT_IN_SHAPES = (tuple, frozenset, bytearray, Counter, OrderedDict, defaultdi
 _BUILT_INS = frozenset({*_BUILT_IN_SHAPES, *(codec.cls for codec in _BUILT_IN_CODECS)})
 
 
-def _bare(name: str) -> str:
+def bare_name(name: str) -> str:
+    """A class's stored name, without its module."""
     return name.partition("[")[0].rpartition(".")[2] + "".join(name.partition("[")[1:])
 
 
@@ -164,9 +165,11 @@ class Packer:
     def lookup(self, name: str) -> Codec[Any] | Shape:
         """The class that was stored as `name`, even if it has moved to another module since."""
         if name not in self._by_name:
-            bare = _bare(name)
+            bare = bare_name(name)
             moved = [
-                how for known, how in self._by_name.items() if "." in known and _bare(known) == bare
+                how
+                for known, how in self._by_name.items()
+                if "." in known and bare_name(known) == bare
             ]
             if len({how.cls for how in moved}) != 1:
                 raise Unstorable(
@@ -222,7 +225,7 @@ class Packer:
             try:
                 encoded = how.encode(value)
             except Exception as error:
-                raise Unstorable(f"its {_bare(name)} could not be encoded: {error}") from error
+                raise Unstorable(f"its {bare_name(name)} could not be encoded: {error}") from error
             return {TAG: name, "v": self.pack(encoded)}
         is_model = issubclass(kind, Enum) or shape_of(kind) is not None
         if is_model and self._open_ended:
@@ -277,7 +280,7 @@ class Unpacker:
                 return {TAG: name, **contents}
             if isinstance(error, Unstorable):
                 raise
-            raise Unstorable(f"its {_bare(name)} cannot be rebuilt: {error}") from error
+            raise Unstorable(f"its {bare_name(name)} cannot be rebuilt: {error}") from error
 
     def _build(self, name: str, contents: dict[str, Any]) -> Any:
         how = self._lookup(name)
@@ -299,12 +302,12 @@ class Unpacker:
         for field in contents.keys() - fields.keys():
             if not shape.allows(field):
                 raise Unstorable(
-                    f"its {_bare(name)} has the field {field!r}, which the class has lost"
+                    f"its {bare_name(name)} has the field {field!r}, which the class has lost"
                 )
         for field in fields.keys() - contents.keys():
             if fields[field] is None:
                 raise Unstorable(
-                    f"its {_bare(name)} lacks the field {field!r}, which has no default"
+                    f"its {bare_name(name)} lacks the field {field!r}, which has no default"
                 )
             contents[field] = fields[field]()
             self.exact = False

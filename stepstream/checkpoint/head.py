@@ -22,6 +22,7 @@ from stepstream.checkpoint.bodies import (
     Path,
     Question,
     Result,
+    Stamp,
     Target,
     Void,
     Write,
@@ -54,7 +55,9 @@ class Scope(Entry):
     exits: list[Result] = []
     """For a subgraph: the results that were meant for its parent."""
     reason: str | None = None
-    stamp: tuple[str, str] | None = None
+    stamp: Stamp | None = None
+    inherited: dict[str, Any] = {}
+    """For a node's subgraph: its values as it was entered, but for the fields in `collect`."""
 
     def copy(self) -> "Scope":
         return structs.replace(
@@ -76,18 +79,31 @@ class Memory(Entry):
     open: dict[str, Question] = {}
     answers: dict[str, Answer] = {}
     done: dict[str, Once] = {}
+    closed: dict[str, Question] = {}
+    """The questions that were answered or replaced. A snapshot of format 1 has none."""
+    updates: int = 0
+    """How many times `update_state` has changed the state during the step."""
 
     def copy(self) -> "Memory":
-        return Memory(dict(self.open), dict(self.answers), dict(self.done))
+        return Memory(
+            dict(self.open), dict(self.answers), dict(self.done), dict(self.closed), self.updates
+        )
 
     def ask(self, question: Question) -> None:
+        if question.replaces in self.open:
+            self.closed[question.replaces] = self.open.pop(question.replaces)
         self.open[question.id] = question
         self.answers.pop(question.id, None)
+        self.closed.pop(question.id, None)
 
     def answer(self, answers: dict[str, Answer]) -> None:
         self.answers.update(answers)
         for answered in answers:
-            del self.open[answered]
+            self.closed[answered] = self.open.pop(answered)
+
+
+NO_MEMORY = Memory()
+"""To compare with. It is never changed."""
 
 
 class Head(Struct, array_like=True):
@@ -108,7 +124,6 @@ class Head(Struct, array_like=True):
 
 _decode_barrier = msgpack.Decoder(Barrier).decode
 _decode_finished = msgpack.Decoder(Finished).decode
-_NO_MEMORY = Memory()
 _MISFITS = (AttributeError, LookupError, TypeError, ValueError)
 """What an entry raises when it is applied to something that it was not written for."""
 _Placed = TypeVar("_Placed", Barrier, Finished, Void)
@@ -275,6 +290,8 @@ class Fold:
         values = {n: self._evaluate(op, None, sources).value for n, op in barrier.changes.items()}
         tasks = self._targets(barrier.next or [], values)
         child = Scope(values, 0, tasks, barrier.joins, collect=barrier.collect, stamp=barrier.stamp)
+        if not call:
+            child.inherited = {n: value for n, value in values.items() if n not in barrier.collect}
         parent.children.setdefault(task, {})[call] = child
 
     def _barrier(self, barrier: Barrier) -> None:
@@ -287,12 +304,13 @@ class Fold:
         for name, op in barrier.changes.items():
             scope.values[name] = self._change(op, scope.values.get(name), writes.get(name, ()))
         if barrier.next is None:
+            self.head.memory.updates += bool(barrier.changes)
             return
         if barrier.path:
             scope.exits += (result for result in results if result.parent)
             for name, made in writes.items():
                 scope.handed.setdefault(name, []).extend(made if name in scope.collect else ())
-        elif self.head.memory != _NO_MEMORY:
+        elif self.head.memory != NO_MEMORY:
             self.head.memory = Memory()
         if any(map(_arg_of, barrier.next)):
             sent = (value_of(t.arg) for r in results for t in r.goto if t.arg is not None)

@@ -69,6 +69,7 @@ def _convert(scope: Scope, value: Callable[[Any], Any], arg: Callable[[Op], Op])
     return replace(
         scope,
         values={name: value(held) for name, held in scope.values.items()},
+        inherited={name: value(held) for name, held in scope.inherited.items()},
         tasks=targets(scope.tasks),
         results={i: replace(done, goto=targets(done.goto)) for i, done in scope.results.items()},
         children={

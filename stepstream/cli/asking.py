@@ -27,6 +27,8 @@ def question(interrupt: Interrupt) -> str:
     """Who asks what. It is whole, because the reader may be about to approve it."""
     asker = one_line("/".join((*interrupt.namespace, interrupt.node)))
     heading = f"{asker} asks {interrupt.key!r}"
+    if interrupt.reason is not None:
+        heading = f"{interrupt.reason}\n{heading}"
     if (value := interrupt.value) is None:
         return heading
     return f"{heading}: {visible(value) if isinstance(value, str) else json_text(value)}"

@@ -16,6 +16,8 @@ from stepstream.modes.parts import MessageChunk, MessagesPart, Part
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from stepstream.engine.call_matching import CallMatcher
+
 current_attempt: "ContextVar[Attempt | None]" = ContextVar("stepstream_attempt", default=None)
 current_once: ContextVar[str] = ContextVar("stepstream_once", default="")
 """The id of the `rt.once` whose function is running. What that does is counted apart from the rest
@@ -42,8 +44,13 @@ class Attempt:
     """Whether other tasks have had a turn since this one last found its run's time used up."""
     calls: frozenset[int] | set[int] = frozenset()
     """The numbers of the graphs that the node has called."""
-    host: int | None = None
-    """The event loop's task that runs the node. Known only if it has called graphs before."""
+    last_call = 0
+    """The number of the latest graph that it has started afresh."""
+    call_matcher: "CallMatcher | None" = None
+    host: object = None
+    """The event loop's task that runs the node's own code. Noted only if that may run again."""
+    host_thread: int | None = None
+    """Likewise, the thread of a plain `def` node."""
     deadlines: tuple[Deadline, ...] = ()
     occurrences: dict[tuple[str, ...], int] | None = None
     messages: "dict[str, Attempt | None] | None" = None
@@ -70,6 +77,23 @@ class Attempt:
     @property
     def address(self) -> tuple[int, ...]:
         return (*self.frame.address, self.step, self.index)
+
+    @property
+    def identity(self) -> tuple[int | str, ...]:
+        """What its answers and `once` results are found by. See `Frame.identity`."""
+        return (*self.frame.identity, self.step, self.index)
+
+    @property
+    def may_run_again(self) -> bool:
+        """Whether a store or a retry could bring its task back, to make the same calls."""
+        return self.frame.may_run_again or self.task.node.retry is not None
+
+    def is_called_by_host(self) -> bool:
+        """Whether the calling code is the node's own, and not a task or thread that it started."""
+        return self.frame.run.loop.current_task() is self.host
+
+    def call_numbers(self) -> set[int]:
+        return vars(self).setdefault("calls", set())  # type: ignore[no-any-return]
 
     def part(self, cls: Any, data: Any) -> Any:
         """A part of class `cls` that comes from this attempt."""

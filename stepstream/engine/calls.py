@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 from stepstream.base.threads import Pace, to_thread
@@ -22,13 +23,12 @@ def node_from(name: str, body: Any, on_failure: Any, scope: Scope) -> tuple[Node
     who = f"Node {name!r}"
     hints = []
     if isinstance(body, Plan):
-        node = Node(name, who, partial(run_as_node, body), subgraph=body)
+        node = Node(name, who, partial(run_as_node, body), body, subgraph=body)
     else:
         signature = read_signature(body, who, scope)
         in_thread = not is_async(body)
-        node = Node(
-            name, who, _as_call(body, signature.takes_runtime, in_thread), in_thread=in_thread
-        )
+        call = _as_call(body, signature.takes_runtime, in_thread)
+        node = Node(name, who, call, body, in_thread=in_thread)
         if (targets := command_targets(signature.returns)) is not None:
             node.goes_to = frozenset(targets)
         if signature.input is not Any:
@@ -84,6 +84,8 @@ async def _in_thread(
     attempt: Attempt, pace: Pace | None, function: Callable[..., Any], *args: Any
 ) -> Any:
     run = attempt.frame.run
+    if attempt.host is not None:
+        function = partial(_as_host, attempt, function)
     try:
         returned = await to_thread(run.loop, function, *args, pace=pace)
     finally:
@@ -91,6 +93,11 @@ async def _in_thread(
             run.empty_inbox()
     is_wrapper = type(returned) is not dict and inspect.isawaitable(returned)
     return await returned if is_wrapper else returned  # as a lambda around an async function gives
+
+
+def _as_host(attempt: Attempt, function: Callable[..., Any], *args: Any) -> Any:
+    attempt.host_thread = get_ident()
+    return function(*args)
 
 
 async def _in_thread_with_runtime(

@@ -11,6 +11,7 @@ from stepstream.base.adapters import adapters
 from stepstream.base.control import Resume
 from stepstream.base.loops import Loop
 from stepstream.engine.attempt import calling_attempt
+from stepstream.engine.called_graph import frame_for_call, run_call
 from stepstream.engine.driver import ask_router, drive
 from stepstream.engine.frame import NO_MODES, Frame, Run, Suspended
 from stepstream.engine.options import check_options, needs_store
@@ -18,7 +19,6 @@ from stepstream.engine.outcome import input_of
 from stepstream.engine.plan import Plan
 from stepstream.engine.result import Result, unfinished
 from stepstream.engine.step import Checkpoint, Progress, restart, written
-from stepstream.engine.subgraph import drive_call, enter_call, frame_for_call
 from stepstream.errors import GraphError, ResumeError, StepstreamError, add_note
 from stepstream.modes.parts import ErrorPart, Failure, InterruptPart, Part
 from stepstream.modes.pipe import Pipe
@@ -87,7 +87,7 @@ class Execution(Generic[StateT]):
                 "In a plain def node, call app.sync.invoke or app.sync.stream."
             )
         else:
-            self.frame = frame_for_call(caller, self._plan, self._given, options, pipe)
+            self.frame, self._given = frame_for_call(caller, self._plan, self._given, options, pipe)
 
     def execute(self, on_start: Callable[[], object] | None = None) -> Awaitable[None]:
         """Run to the end, a pause or a question. `on_start` is called once the input is taken."""
@@ -106,10 +106,7 @@ class Execution(Generic[StateT]):
         frame, given, self._given = self.frame, self._given, None
         run = frame.run
         if self.caller is not None:
-            with self.caller.while_it_lasts("a graph that it had called"):
-                await enter_call(frame, given)
-                self._start(on_start)
-                await drive_call(frame)
+            await run_call(frame, given, partial(self._start, on_start))
             return
         if self._store is None:
             values = self._plan.schema.with_defaults({})

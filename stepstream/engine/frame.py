@@ -17,6 +17,7 @@ from stepstream.modes.parts import DebugEvent, DebugPart, Part, UpdatesPart, Val
 from stepstream.modes.pipe import Outlet
 
 if TYPE_CHECKING:
+    from stepstream.checkpoint.bodies import Stamp
     from stepstream.engine.attempt import Attempt
     from stepstream.engine.recorder import Recorder
 
@@ -102,6 +103,10 @@ class Frame:
     """Starts the ids of its tasks."""
     path: tuple[tuple[int, int], ...] = ()
     address: tuple[int, ...] = ()
+    identity: tuple[int | str, ...] = ()
+    """Its address, but with a key for each call that may get another number after a retry."""
+    may_run_again = False
+    """Whether the run has a store, or a task above has a retry."""
     collect: Iterable[str] = ()
     """The fields whose every write goes back to the parent."""
     deadlines: tuple[Deadline, ...] = ()
@@ -113,7 +118,7 @@ class Frame:
     taken = 0
     """How many steps it has begun in this run."""
     packer: Any = None
-    stamp: tuple[str, str] | None = None
+    stamp: "Stamp | None" = None
     speakers: "dict[int, Attempt] | None" = None
     """By task index, the latest finished attempt that streamed messages."""
 

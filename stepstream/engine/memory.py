@@ -24,7 +24,7 @@ def identify(attempt: Attempt, call: str, key: str) -> tuple[str, tuple[str, ...
     counted = (current_once.get(), call, key)
     before = attempt.count(counted)
     recorder = attempt.frame.run.recorder
-    identity = (recorder and recorder.salt, attempt.address, counted, before)
+    identity = (recorder and recorder.salt, attempt.identity, counted, before)
     return blake2b(ascii(identity).encode(), digest_size=8).hexdigest(), counted, before
 
 

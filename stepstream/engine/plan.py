@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Coroutine, Hashable, Mapping
 from typing import Any, Literal
+from weakref import WeakSet
 
 from msgspec import Struct
 
@@ -50,6 +51,8 @@ class Node(Struct, eq=False):
     """Starts a message about it."""
     call: Call
     """Takes the input and the attempt, and gives what the node returns."""
+    body: Any = None
+    """The user's function, or the plan of a subgraph."""
     subgraph: "Plan | None" = None
     in_thread: bool = False
     retry: Retry | None = None
@@ -79,7 +82,7 @@ class Join(Struct, frozen=True, eq=False):
 Around = Callable[[Any], Any]
 
 
-class Plan(Struct, frozen=True, eq=False):
+class Plan(Struct, frozen=True, eq=False, weakref=True):
     schema: Schema[Any]
     input: type | None
     """The class that lists the only fields which callers may write."""
@@ -98,9 +101,16 @@ class Plan(Struct, frozen=True, eq=False):
     cache: dict[Any, Any] = {}
     """What is derived from the rest on first use, because not every run needs it."""
 
+    def __post_init__(self) -> None:
+        compiled_plans.add(self)
+
     def successors(self, node: Node) -> set[str]:
         """Where `node` can lead along declared edges."""
         names = {task.node.name for task in node.edges} | {join.target for join in node.joins}
         for router in node.routers:
             names.update(self.nodes if router.targets is None else router.targets)
         return (names | (node.goes_to or set())) & self.nodes.keys()
+
+
+compiled_plans: WeakSet[Plan] = WeakSet()
+"""Every graph that this process has compiled and still holds."""

@@ -1,7 +1,14 @@
-"""Interrupts: asking a question, and checking its answer."""
+"""Interrupts: asking a question, and checking its answer.
+
+An answer holds only for the value that was shown. A node that runs again may ask with another, as
+after `update_state`. The question then gets a new version, whose id follows from the one before.
+"""
 
 from collections.abc import Mapping
+from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from stepstream.base.control import Interrupt, Json
 from stepstream.channels.checks import NOTHING, compile_check
@@ -11,6 +18,7 @@ from stepstream.channels.hints import reachable_classes
 from stepstream.channels.isolation import thaw
 from stepstream.checkpoint.bodies import Answer, Question
 from stepstream.checkpoint.codec import TAG, Packer, Unpacker, Unstorable
+from stepstream.checkpoint.fingerprint import fingerprint
 from stepstream.engine.attempt import Attempt
 from stepstream.engine.memory import identify, pack_value
 from stepstream.engine.options import needs_store
@@ -18,6 +26,9 @@ from stepstream.errors import GraphError, ResumeError, UpdateError
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.head import Memory
+
+_MOST_CHANGES = 3
+_CHANGED = "The value has changed since interrupt {} was asked, so no answer to that one holds."
 
 
 async def ask(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
@@ -27,21 +38,53 @@ async def ask(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
         raise needs_store(f"The interrupt in node {node.name!r}")
     if isinstance(hint, str | int | float | list | dict):
         raise GraphError(f"{node.who} must give answer= the type of the answer, such as bool.")
-    question_id, _, _ = identify(attempt, "interrupt", key)
+    memory, packer = recorder.memory, _knowing(frame.packer, hint)
+    what = f"The value of interrupt {key!r} in node {node.name!r}"
+    shown = pack_value(packer, value, what)
+    first_id, _, _ = identify(attempt, "interrupt", key)
+    question = _latest_version(memory, first_id)
     refusal = None
-    if (answer := recorder.memory.answers.get(question_id)) is not None:
+    if question is None:
+        question = Question(first_id, attempt.address, None, updates=memory.updates)
+    elif fingerprint(question.about[-1], packer) != fingerprint(shown, packer):
+        question = _next_version(memory, question)
+        if question.changes >= _MOST_CHANGES:
+            refusal = _never_settles(node.who, key)
+    if (answer := memory.answers.get(question.id)) is not None:
         try:
             return _read_answer(answer, hint, frame.packer)
         except (ValueError, Unstorable) as error:
-            refusal = _refused(question_id, key, str(error))
-    if question_id not in recorder.memory.open:
+            refusal = _refused(question.id, key, str(error))
+    if question.id not in memory.open:
         schema = None if hint is Any else json_schema(hint)
-        what = f"The value of interrupt {key!r} in node {node.name!r}"
-        packer = _knowing(frame.packer, hint)
         about = pack_value(packer, [key, node.name, list(frame.namespace), schema], what)
-        about.append(pack_value(packer, value, what))
-        recorder.ask(frame, Question(question_id, attempt.address, about))
+        recorder.ask(frame, replace(question, address=attempt.address, about=[*about, shown]))
     raise attempt.suspend(refusal)  # whoever catches this commits the question
+
+
+def _latest_version(memory: "Memory", question_id: str) -> Question | None:
+    """The last that a call of `rt.interrupt` has asked, given the id of the first."""
+    latest = None
+    while question := memory.open.get(question_id) or memory.closed.get(question_id):
+        latest, question_id = question, _id_after(question_id)
+    return latest
+
+
+def _next_version(memory: "Memory", old: Question) -> Question:
+    """The question that takes the place of `old`, whose value is no longer the one to show."""
+    changes = old.changes + (old.id in memory.answers) if old.updates == memory.updates else 0
+    return Question(_id_after(old.id), old.address, None, old.id, memory.updates, changes)
+
+
+def _id_after(question_id: str) -> str:
+    return blake2b(question_id.encode(), digest_size=8).hexdigest()
+
+
+def _never_settles(who: str, key: str) -> ResumeError:
+    return ResumeError(
+        f"{who} asks {key!r} with another value each time that it runs, so no answer can hold. "
+        "Make the value with rt.once, or in an earlier node, so that it stays the same."
+    )
 
 
 def _knowing(packer: Packer, hint: Any) -> Packer:
@@ -71,7 +114,10 @@ def interrupts_of(memory: "Memory", packer: Packer) -> tuple[Interrupt, ...]:
         key, node, namespace, schema, value = thaw(
             Unpacker(packer, lenient=True).unpack(question.about)
         )
-        interrupts.append(Interrupt(question.id, key, value, node, tuple(namespace), schema))
+        reason = question.replaces and _CHANGED.format(question.replaces)
+        interrupts.append(
+            Interrupt(question.id, key, value, node, tuple(namespace), schema, reason)
+        )
     return tuple(interrupts)
 
 

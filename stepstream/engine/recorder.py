@@ -22,7 +22,7 @@ from stepstream.checkpoint.bodies import (
     Void,
 )
 from stepstream.checkpoint.codec import Packer
-from stepstream.checkpoint.head import Head, Memory, Scope
+from stepstream.checkpoint.head import NO_MEMORY, Head, Memory, Scope
 from stepstream.checkpoint.records import Kind
 from stepstream.checkpoint.store import Store
 from stepstream.checkpoint.threads import metadata_text
@@ -79,6 +79,7 @@ class Recorder:
         self.thread = thread
         self.writer = Writer(store, thread, root.run.loop)
         self.packer = root.packer = packer_of(root.plan)
+        root.may_run_again = True
         self.memory = Memory()
         self.salt = ""
         """The digest of the record that began the root's step. It sets threads' ids apart."""
@@ -143,6 +144,7 @@ class Recorder:
         """Record a change to the state that leaves the step in progress as it is."""
         changes = entries.changes_of(frame, values, (), written)
         self._is_blank = False
+        self.memory.updates += bool(changes)
         self._append(frame, "update", Barrier((), frame.progress.at.step, changes, None))
         frame.progress.stored = values
 
@@ -169,7 +171,7 @@ class Recorder:
     def _barrier(self, frame: Frame, kind: Kind, barrier: Barrier, reached: Checkpoint) -> None:
         if not frame.path:
             self._has_tasks, self._is_blank = bool(reached.tasks), False
-            if self.memory.open or self.memory.answers or self.memory.done:
+            if self.memory != NO_MEMORY:
                 self.memory, self._asked = Memory(), {}
         self._append(frame, kind, barrier, reached.step)
         if not frame.path:

@@ -5,9 +5,12 @@ names it, raised before anything is written.
 """
 
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from stepstream.base.adapters import adapters
+from stepstream.base.control import Codec
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.hints import reachable_classes
 from stepstream.channels.isolation import freeze
@@ -23,14 +26,32 @@ from stepstream.errors import ResumeError, did_you_mean
 
 def packer_of(plan: Plan, outer: Packer | None = None) -> Packer:
     """The packer for the classes that `plan` can store, on top of those of the graph above it."""
-    key = (Packer, outer)
-    if key not in plan.cache:
+    if Packer not in plan.cache:
         classes = [entry for entry in plan.types if isinstance(entry, type)]
         types = [*plan.types, *reachable_classes([*plan.hints, *classes])]
         types += (cls for adapter in adapters() for cls in adapter.stored_types())
-        plan.cache[key] = Packer(types) if outer is None else outer.extended(types)
-    packer: Packer = plan.cache[key]
-    return packer
+        plan.cache[Packer] = _Packers(types)
+    packers: _Packers = plan.cache[Packer]
+    return packers.own if outer is None else packers.below(outer)
+
+
+class _Packers:
+    """One graph's packers. A graph may outlive any number of parents, so it holds on to none."""
+
+    def __init__(self, types: list[type | Codec[Any]]) -> None:
+        self._types = types
+        self._by_outer: WeakKeyDictionary[Packer, Packer | None] = WeakKeyDictionary()
+        """None stands for the outer packer itself, which as a value would keep its key alive."""
+
+    @cached_property
+    def own(self) -> Packer:
+        return Packer(self._types)
+
+    def below(self, outer: Packer) -> Packer:
+        if outer not in self._by_outer:
+            extended = outer.extended(self._types)
+            self._by_outer[outer] = None if extended is outer else extended
+        return self._by_outer[outer] or outer
 
 
 def _arrivals(plan: Plan, scope: Scope) -> dict[str, frozenset[str]]:

@@ -277,7 +277,18 @@ def block_in(attempt: Attempt, work: Callable[[], Awaitable[T]], name: str) -> T
     _refuse_on_loop(attempt, name)
     if attempt.is_over:
         raise attempt.over()
+    if get_ident() == attempt.host_thread:
+        work = partial(_for_host, attempt, work)
     return block_on(attempt.frame.run.loop, work, attempt.owned_tasks())
+
+
+async def _for_host(attempt: Attempt, work: Callable[[], Awaitable[T]]) -> T:
+    """Do what a plain node's own thread is waiting for, in a task that counts as the node's own."""
+    host, attempt.host = attempt.host, attempt.frame.run.loop.current_task()
+    try:
+        return await work()
+    finally:
+        attempt.host = host
 
 
 def get_runtime() -> Runtime:

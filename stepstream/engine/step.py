@@ -75,7 +75,7 @@ class Progress:
         """For a subgraph: the outcomes that are meant for its parent."""
         self.reason: str | None = None
         """Why it paused at this barrier."""
-        self.stamp: tuple[str, str] | None = None
+        self.stamp: Any = None
         """For a graph that a node has called: what that call is known by."""
         self.stored = _NO_VALUES
         """The values that the log is known to hold, exactly."""

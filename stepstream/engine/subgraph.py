@@ -1,25 +1,21 @@
-"""Graphs inside graphs: a node that is a graph, and a graph that a node calls."""
+"""Graphs inside graphs: the frame that each runs in, and a node that is itself a graph."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import count
 from typing import Any
 
-from stepstream.base.loops import current_task_id
 from stepstream.channels.admit import admit
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.loans import Originals
 from stepstream.channels.reducers import Overwrite, Reducer, Writes, each_write
 from stepstream.channels.schema import Values
-from stepstream.engine.attempt import Attempt, Handoff, current_once
+from stepstream.engine.attempt import Attempt
 from stepstream.engine.driver import ask_router, drive
-from stepstream.engine.frame import NO_MODES, Frame, Suspended
-from stepstream.engine.options import Options
+from stepstream.engine.frame import Frame
 from stepstream.engine.outcome import fields_of, input_of
 from stepstream.engine.plan import Outcome, Plan
-from stepstream.engine.step import Checkpoint, Progress, restart, written
+from stepstream.engine.step import Checkpoint, Progress, restart
 from stepstream.errors import ResumeError, UpdateError
-from stepstream.modes.pipe import Pipe, Tee
 
 
 def shared_fields(parent: Plan, child: Plan) -> list[str]:
@@ -40,6 +36,7 @@ def frame_below(attempt: Attempt, plan: Plan, call: int) -> Frame:
         f"{attempt.id}{suffix}/",
     )
     frame.path, frame.address = (*parent.path, (attempt.index, call)), (*attempt.address, call)
+    frame.identity, frame.may_run_again = (*attempt.identity, call), attempt.may_run_again
     frame.deadlines = attempt.deadlines or parent.deadlines
     frame.inner_modes = parent.inner_modes
     frame.can_pause = parent.can_pause and not call
@@ -48,7 +45,7 @@ def frame_below(attempt: Attempt, plan: Plan, call: int) -> Frame:
     return frame
 
 
-async def _enter(frame: Frame, starting_values: Callable[[], Values]) -> None:
+async def enter(frame: Frame, starting_values: Callable[[], Values]) -> None:
     """Give a subgraph's frame the progress that it had made, or else its first barrier."""
     assert frame.owner is not None
     (index, call), recorder = frame.path[-1], frame.run.recorder
@@ -81,7 +78,7 @@ async def run_as_node(plan: Plan, _: Any, attempt: Attempt) -> Outcome:
     frame = frame_below(attempt, plan, 0)
     shared = shared_fields(parent.plan, plan)
     frame.collect = plan.schema.reducers.keys() & parent.plan.schema.reducers.keys() & set(shared)
-    await _enter(frame, partial(_inherited, frame))
+    await enter(frame, partial(_inherited, frame))
     await drive(frame)
     progress = frame.progress
     writes = {
@@ -90,7 +87,7 @@ async def run_as_node(plan: Plan, _: Any, attempt: Attempt) -> Outcome:
         if name in shared
     }
     try:
-        return _outcome_above(frame, writes)
+        return outcome_above(frame, writes)
     except UpdateError:  # going on from its end would only hand back the same again
         parent.progress.children.pop(attempt.index, None)
         if parent.run.recorder is not None:
@@ -124,7 +121,7 @@ def _inherited(frame: Frame) -> Values:
     return schema.complete(schema.with_defaults(start), who)
 
 
-def _outcome_above(frame: Frame, writes: Mapping[str, Sequence[Any]]) -> Outcome:
+def outcome_above(frame: Frame, writes: Mapping[str, Sequence[Any]]) -> Outcome:
     """A finished subgraph's `writes`, and its `Command(parent=True)`s, as one outcome."""
     assert frame.above is not None
     (plan, node, values), exits = frame.above, frame.progress.exits
@@ -153,80 +150,3 @@ def _as_one(writes: Sequence[Any], reducer: Reducer | None) -> Any:
         return writes[-1]
     overwrites = [index for index, write in enumerate(writes) if type(write) is Overwrite]
     return Writes(tuple(writes[overwrites[-1] :])) if overwrites else reducer.combine(writes)
-
-
-def frame_for_call(
-    attempt: Attempt, plan: Plan, given: Any, options: Options, pipe: Pipe | None
-) -> Frame:
-    """The frame of the next graph that a node calls. With `pipe`, the node reads its parts too."""
-    if attempt.is_suspended:
-        raise attempt.suspend()
-    stamp = None if attempt.frame.run.recorder is None else _stamp(plan, given)
-    frame = frame_below(attempt, plan, _call_number(attempt, stamp))
-    frame.stamp = stamp
-    if options.context is not None:
-        frame.context = options.context
-    if pipe is not None:
-        depth, outer = len(frame.namespace), frame.modes
-        frame.outlet = Tee(pipe, options.modes, depth, options.subgraphs, frame.outlet, outer)
-        frame.modes = outer | options.modes
-        frame.inner_modes = outer | (options.modes if options.subgraphs else NO_MODES)
-    if frame.run.recorder is not None:
-        frame.packer = frame.run.recorder.packer_below(frame)
-    return frame
-
-
-def _stamp(plan: Plan, given: Any) -> tuple[str, str]:
-    from hashlib import blake2b  # these two would add a tenth to every program's start-up
-
-    from stepstream.modes.json import to_json
-
-    which = to_json([current_once.get(), plan.schema.cls.__name__])
-    return blake2b(which, digest_size=4).hexdigest(), blake2b(
-        to_json(given), digest_size=8
-    ).hexdigest()
-
-
-def _call_number(attempt: Attempt, stamp: tuple[str, str] | None) -> int:
-    """The number of the earlier call that this one repeats, or else the next free one.
-
-    Calls made side by side may come in another order when the node runs again, so they are known
-    by their input. Only a call from the node's own task has a sure place in the order, so only
-    such a call is still known if its input has changed, by a timestamp say.
-    """
-    earlier = attempt.frame.progress.children.get(attempt.index, {})
-    calls: set[int] = vars(attempt).setdefault("calls", set())
-    number = None
-    if stamp is not None and not earlier.keys() <= calls:
-        open_calls = {
-            n: child.stamp for n, child in earlier.items() if n not in calls and child.stamp
-        }
-        ranked = [(theirs != stamp, n) for n, theirs in open_calls.items() if theirs[0] == stamp[0]]
-        is_changed, number = min(ranked, default=(False, None))
-        if is_changed and not attempt.task.node.in_thread and attempt.host != current_task_id():
-            number = None
-    if number is None:
-        number = next(n for n in count(len(calls) + 1) if n not in calls and n not in earlier)
-    calls.add(number)
-    return number
-
-
-async def enter_call(frame: Frame, given: Any) -> None:
-    def starting_values() -> Values:
-        values = frame.plan.schema.with_defaults({})
-        return written(frame.plan, values, input_of(frame.plan, given, values), "The input")
-
-    await _enter(frame, starting_values)
-
-
-async def drive_call(frame: Frame) -> None:
-    """Run a called graph. If it waits, or ends its parent's node, that unwinds the node's code."""
-    assert frame.owner is not None
-    try:
-        await drive(frame)
-    except Suspended:
-        frame.owner.is_suspended = True
-        raise
-    frame.owner.wants_pause |= frame.progress.reason is not None
-    if frame.progress.exits:
-        raise Handoff(_outcome_above(frame, {}))

@@ -7,7 +7,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from stepstream.base.loops import Loop, calls_users_code, current_task_id, finish_in
+from stepstream.base.loops import Loop, calls_users_code, finish_in
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import ATOMS, FrozenDict
 from stepstream.channels.loans import Loan, lend
@@ -38,11 +38,11 @@ async def run_task(
     attempt = Attempt(frame, task, index, first)
     if frame.run.blocked and node.subgraph is None and attempt.address in frame.run.blocked:
         raise Suspended
-    if index in frame.progress.children:
-        if frame.owner is None and index in frame.run.paused:
-            frame.run.reason = "command"
-            raise Suspended
-        attempt.host = current_task_id()
+    if index in frame.progress.children and frame.owner is None and index in frame.run.paused:
+        frame.run.reason = "command"
+        raise Suspended
+    if frame.may_run_again or node.retry is not None:
+        attempt.host = frame.run.loop.current_task()
     watch = _Watch(attempt) if "tasks" in frame.modes else None
     call = node.call if node.timeout is None and not frame.around else _wrapped
     while True:
@@ -91,6 +91,7 @@ async def run_task(
         if isinstance(verdict, Outcome):
             outcome = verdict
             break
+        verdict[0].host = attempt.host
         attempt, call = verdict
     if outcome.pause or attempt.wants_pause:
         outcome = _pausing(attempt, outcome)

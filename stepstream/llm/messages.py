@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeGuard, get_args
 
 from msgspec import Struct, ValidationError, convert, field, json
 
+from stepstream.base.adapters import GENERATED_FIELDS
 from stepstream.channels.hints import describe_value
 from stepstream.errors import did_you_mean
 
@@ -63,6 +64,8 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     provider_data: str | None = None
     """JSON that the provider needs back as it is, such as the signatures of its reasoning."""
 
+
+GENERATED_FIELDS[Message] = "id"
 
 MessageLike = Message | str | Mapping[str, Any] | tuple[str, str]
 """A string is the user's. A dict is in OpenAI's form, and a tuple is (role, content)."""

@@ -40,7 +40,7 @@ async def assert_refused(app, given, naming):
 @pytest.mark.parametrize("nest", [lambda graph: graph, lambda graph: line(child=as_node(graph))])
 async def test_a_new_field_takes_its_default(store, nest):
     async def ask(state, rt):
-        return {"log": [await rt.interrupt("q"), state.limit]}
+        return {"log": [await rt.interrupt("q", "q?"), state.limit]}
 
     waiting = await nest(line(ask=asks("q"))).compile(store=store).invoke({}, thread="t")
     app = nest(line(version("State", LOG, ("limit", int, 5)), ask=ask)).compile(store=store)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from langchain_core import messages as lc
 
+from stepstream.base.adapters import GENERATED_FIELDS
 from stepstream.channels.frozen import FrozenList, seal_list
 from stepstream.channels.hints import describe_value
 from stepstream.channels.reducers import Reducer
@@ -14,6 +15,8 @@ from stepstream.llm.langchain.convert import to_langchain
 from stepstream.llm.messages import Message, new_id
 
 _REMOVE_ALL = "__remove_all__"  # LangGraph's REMOVE_ALL_MESSAGES
+
+GENERATED_FIELDS[lc.BaseMessage] = "id"
 
 
 def stored_types() -> list[type]:

@@ -141,7 +141,9 @@ class OutboxRecorder(Recorder):
         """Know what the task has asked, been answered and done once."""
         known, self.salt, self._depth = head.memory, head.began, len(task) // 3
         asked = {id: q for id, q in known.open.items() if q.address[: len(task)] == task}
-        self.memory = Memory(asked, dict(known.answers), known.done)
+        self.memory = Memory(
+            asked, dict(known.answers), known.done, dict(known.closed), known.updates
+        )
         for question in asked.values():
             self._index(question)
 

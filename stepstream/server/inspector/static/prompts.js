@@ -31,7 +31,7 @@ export class PromptsPanel {
     setChildren(byId("prompts"), [...this.#cards.values()]);
   }
 
-  #question({ id, key, value, schema, namespace, node }) {
+  #question({ id, key, value, schema, namespace, node, reason }) {
     const answer = (read) => this.#actions.answer(id, read);
     const { takesBoolean, others } = splitBoolean(schema);
     const yes = button("Yes", () => answer(() => true), { class: "primary" });
@@ -46,6 +46,7 @@ export class PromptsPanel {
       "div",
       { class: "prompt", "data-status": "waiting" },
       html("h3", {}, `${[...namespace, node].join(" › ")} asks: ${key}`),
+      reason && hint(reason),
       value !== null && html("div", { class: "value" }, unfolded(value, 1)),
       takesBoolean
         ? [choices, typed && html("details", {}, html("summary", {}, "Another answer"), typed)]
