@@ -45,8 +45,10 @@ def did_you_mean(word: object, choices: Iterable[str]) -> str:
     """A sentence that offers the closest of `choices`, or else lists them."""
     import difflib
 
-    known = sorted(choices)
-    if close := difflib.get_close_matches(str(word), known, n=1):
+    known, text = sorted(choices), str(word)
+    # A word three times as long as a choice is never close to it, but difflib would read it all.
+    is_comparable = len(text) <= 3 * max(map(len, known), default=0)
+    if is_comparable and (close := difflib.get_close_matches(text, known, n=1)):
         return f"Did you mean {close[0]!r}?"
     more = ", ..." if len(known) > 12 else ""
     return f"The choices are: {', '.join(map(repr, known[:12])) or 'none'}{more}."

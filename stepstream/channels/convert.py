@@ -1,15 +1,25 @@
 """Converts parsed JSON to the types that annotations declare.
 
 `msgspec.convert` alone would drop unknown keys, and refuses unions that users write, so this
-module walks the structure and leaves the scalars to msgspec.
+module walks the structure and leaves the scalars to msgspec. The JSON may come from anyone, so the
+time that this takes grows no faster than its size.
 """
 
 import sys
 from collections import abc, deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import repeat
 from typing import Any, get_args
 
 import msgspec
 
+from stepstream.channels.hazards import (
+    MOST_EQUAL_HASHES,
+    MOST_PATH_BYTES,
+    hashes_collide,
+    paths_are_too_long,
+)
 from stepstream.channels.hints import (
     class_of,
     describe,
@@ -25,11 +35,18 @@ from stepstream.channels.schema import Schema
 from stepstream.channels.shapes import is_pydantic
 from stepstream.errors import UpdateError, did_you_mean
 
+Converter = Callable[[Any], Any]
+
+_PLAIN = (str, int, float, bool)
+_MOST_FAULTS = 50_000
+
 
 def from_json(hint: Any, data: Any, path: str) -> Any:
     """`data` as a value of type `hint`. Raises ValueError, with a message that starts at `path`."""
     try:
-        return _convert(hint, data, path)
+        return _Conversion().converter(hint)(data)
+    except _Misfit as misfit:
+        raise ValueError(path + misfit.explain()) from None
     except RecursionError:
         raise ValueError(f"{path} {TOO_DEEP}") from None
     except TypeError as error:  # such as a list among a set's members
@@ -54,50 +71,197 @@ def update_from_json(schema: Schema[Any], data: Any) -> dict[str, Any]:
     return update
 
 
-def _convert(hint: Any, data: Any, path: str) -> Any:
-    hint, _ = unwrap(hint)
-    if len(options := members(hint)) > 1:
-        return _union(hint, options, data, path)
-    cls, args = class_of(hint), get_args(hint)
-    if cls is not None and is_pydantic(cls):
-        return _pydantic(cls, data, path)
-    if cls is not None and has_fields(cls) and isinstance(data, dict):
-        return _model(cls, data, path)
-    if cls is not None and issubclass(cls, abc.Mapping) and isinstance(data, dict):
-        key, item = (*args, Any, Any)[:2]
-        converted = {
-            _scalar(key, k, path, strict=False): _convert(item, v, f"{path}[{k!r}]")
-            for k, v in data.items()
-        }
-        return converted if isinstance(converted, cls) else _refill(cls, converted)
-    if cls is not None and isinstance(data, list) and _is_sequence(cls):
-        is_fixed = cls is tuple and args and args[-1] is not Ellipsis
-        hints = args if is_fixed else (args[:1] or (Any,)) * len(data)
-        if len(hints) == len(data):
-            items = [_convert(hints[i], item, f"{path}[{i}]") for i, item in enumerate(data)]
-            return items if isinstance(items, cls) else _refill(cls, items)
-    return _scalar(hint, data, path)
+class _Misfit(ValueError):
+    """A value cannot have the type that is wanted.
+
+    A union meets many of these and reports few, so the words are put together only by `explain`.
+    """
+
+    def __init__(self, words: Callable[[], str], is_wrong_type: bool = False) -> None:
+        self._words = words
+        self.is_wrong_type = is_wrong_type
+        """Whether the value is of another kind altogether, as opposed to faulty inside."""
+
+    def explain(self) -> str:
+        """What follows the value's path in a message."""
+        return self._words()
+
+    def in_field(self, name: str) -> "_Misfit":
+        return _Misfit(lambda: f".{name}{self.explain()}")
+
+    def in_item(self, key: object) -> "_Misfit":
+        return _Misfit(lambda: f"[{key!r}]{self.explain()}")
+
+
+class _Conversion:
+    """The conversion of one value. It reads each annotation once, however many items have it."""
+
+    def __init__(self) -> None:
+        self._converters: dict[int, tuple[Any, Converter]] = {}
+        """By the id of the annotation, which is held so that the id stays its own."""
+        self._tried: dict[tuple[int, int], Any] | None = None
+        """Inside a union: the value or error that each inner union made of each container.
+
+        Without it, every member of a recursive union would convert the same children again, and
+        the time would double with each level.
+        """
+
+    def converter(self, hint: Any) -> Converter:
+        if id(hint) not in self._converters:
+            self._converters[id(hint)] = (hint, self._choose(unwrap(hint)[0]))
+        return self._converters[id(hint)][1]
+
+    def _choose(self, hint: Any) -> Converter:
+        if len(options := members(hint)) > 1:
+            real = [option for option in options if option is not type(None)]
+            return partial(self._union, hint, options, real)
+        cls, args = class_of(hint), get_args(hint)
+        if cls is None:
+            return partial(_scalar, hint)
+        if is_pydantic(cls):
+            return partial(_pydantic, cls)
+        if has_fields(cls):
+            return partial(self._model, hint, cls)
+        if issubclass(cls, abc.Mapping):
+            return partial(self._mapping, hint, cls, *(*args, Any, Any)[:2])
+        if cls is tuple and args and args[-1] is not Ellipsis:
+            return partial(self._fixed_tuple, hint, args)
+        if _is_sequence(cls):
+            return partial(self._sequence, hint, cls, args[0] if args else Any)
+        return partial(_scalar, hint)
+
+    def _sequence(self, hint: Any, cls: Any, item: Any, data: Any) -> Any:
+        if not isinstance(data, list):
+            return _scalar(hint, data)
+        if item is Any or (item in _PLAIN and set(map(type, data)) <= {item}):
+            items = list(data)
+        else:
+            items = _items(repeat(self.converter(item)), data)
+        if issubclass(cls, abc.Set):
+            _check_hashes(items)
+            return set(items) if cls is abc.Set else cls(items)
+        return items if isinstance(items, cls) else cls(items)
+
+    def _fixed_tuple(self, hint: Any, items: tuple[Any, ...], data: Any) -> Any:
+        if not isinstance(data, list) or len(data) != len(items):
+            return _scalar(hint, data)
+        return tuple(_items(map(self.converter, items), data))
+
+    def _mapping(self, hint: Any, cls: Any, key: Any, item: Any, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return _scalar(hint, data)
+        keys = [_scalar(key, given, strict=False) for given in data]
+        if key is not str:
+            _check_hashes(keys)
+        convert, converted = self.converter(item), {}
+        for new_key, (given, value) in zip(keys, data.items(), strict=True):
+            try:
+                converted[new_key] = convert(value)
+            except _Misfit as misfit:
+                raise misfit.in_item(given) from None
+        if isinstance(converted, cls):
+            return converted
+        mapping = cls()
+        mapping.update(converted)
+        return mapping
+
+    def _model(self, hint: Any, cls: Any, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return _scalar(hint, data)
+        hints = field_hints(cls)
+        names = dict(zip(getattr(cls, "__struct_encode_fields__", hints), hints, strict=True))
+        config = getattr(cls, "__struct_config__", None)
+        fields = {}
+        for key, value in data.items():
+            if key in names:
+                try:
+                    fields[names[key]] = self.converter(hints[names[key]])(value)
+                except _Misfit as misfit:
+                    raise misfit.in_field(key) from None
+            elif config is None or (key, value) != (config.tag_field, config.tag):
+                raise _Misfit(partial(_no_field, key, names))
+        try:
+            return fields if is_typeddict(cls) else cls(**fields)
+        except TypeError as error:
+            words = f" is not a whole {cls.__name__}: {error}"
+            raise _Misfit(lambda: words) from None
+
+    def _union(self, hint: Any, options: tuple[Any, ...], real: list[Any], data: Any) -> Any:
+        if type(data) in options:
+            return data
+        if len(real) == 1:
+            return self.converter(real[0])(data)
+        if not isinstance(data, dict | list):
+            return self._first_that_fits(hint, options, data)
+        if self._tried is None:
+            self._tried = {}
+            try:
+                return self._first_that_fits(hint, options, data)
+            finally:
+                self._tried = None
+        key = (id(hint), id(data))
+        if key not in self._tried:
+            try:
+                self._tried[key] = self._first_that_fits(hint, options, data)
+            except ValueError as error:
+                self._tried[key] = error
+        if isinstance(self._tried[key], ValueError):
+            raise self._tried[key]
+        return self._tried[key]
+
+    def _first_that_fits(self, hint: Any, options: tuple[Any, ...], data: Any) -> Any:
+        """If none does, the error is that of the first option which has the right kind."""
+        closest = None
+        for option in options:
+            try:
+                return self.converter(option)(data)
+            except ValueError as error:  # a misfit, or the refusal of a class's own constructor
+                if closest is None and not (isinstance(error, _Misfit) and error.is_wrong_type):
+                    closest = error.with_traceback(None)
+        raise closest or _Misfit(
+            lambda: f" must be {describe(hint)}, not {describe_value(data)}", is_wrong_type=True
+        )
 
 
 def _is_sequence(cls: type) -> bool:
-    return cls in (tuple, set, frozenset, deque, abc.Set) or issubclass(list, cls)
+    try:
+        return cls in (tuple, set, frozenset, deque, abc.Set) or issubclass(list, cls)
+    except TypeError:  # a protocol that cannot be checked
+        return False
 
 
-def _refill(cls: Any, items: Any) -> Any:
-    if isinstance(items, list):
-        return set(items) if cls is abc.Set else cls(items)
-    mapping = cls()
-    mapping.update(items)
-    return mapping
+def _items(converters: Iterable[Converter], data: list[Any]) -> list[Any]:
+    items: list[Any] = []
+    try:
+        for convert, item in zip(converters, data, strict=False):
+            items.append(convert(item))
+    except _Misfit as misfit:
+        raise misfit.in_item(len(items)) from None
+    return items
 
 
-def _scalar(hint: Any, data: Any, path: str, strict: bool = True) -> Any:
+def _no_field(key: str, names: Iterable[str]) -> str:
+    return f" has no field {key!r}. {did_you_mean(key, names)}"
+
+
+def _check_hashes(keys: list[Any]) -> None:
+    if hashes_collide(keys):
+        raise _Misfit(lambda: f" has more than {MOST_EQUAL_HASHES:,} members with the same hash")
+
+
+def _scalar(hint: Any, data: Any, strict: bool = True) -> Any:
+    if hint is type(data) and hint in _PLAIN:
+        return data
     try:
         return msgspec.convert(data, hint, strict=strict, dec_hook=_from_text)
     except (msgspec.ValidationError, TypeError, NameError) as error:
-        got = repr(data)[:80] if isinstance(data, str) else describe_value(data)
-        cause = f" ({error})" if str(error).startswith("Invalid") else ""  # a date's format, say
-        raise ValueError(f"{path} must be {describe(hint)}, not {got}{cause}") from None
+        raise _Misfit(partial(_must_be, hint, data, str(error)), is_wrong_type=True) from None
+
+
+def _must_be(hint: Any, data: Any, error: str) -> str:
+    got = repr(data)[:80] if isinstance(data, str) else describe_value(data)
+    cause = f" ({error})" if error.startswith("Invalid") else ""  # a date's format, say
+    return f" must be {describe(hint)}, not {got}{cause}"
 
 
 def _from_text(cls: type, data: Any) -> Any:
@@ -106,46 +270,22 @@ def _from_text(cls: type, data: Any) -> Any:
     return cls(data) if issubclass(cls, PurePath) else data
 
 
-def _union(hint: Any, options: tuple[Any, ...], data: Any, path: str) -> Any:
-    if type(data) in options:
-        return data
-    if len(real := [option for option in options if option is not type(None)]) == 1:
-        return _convert(real[0], data, path)
-    reasons = []
-    for option in options:
-        try:
-            return _convert(option, data, path)
-        except ValueError as error:
-            reasons.append(str(error))
-    deeper = [reason for reason in reasons if not reason.startswith(f"{path} must be")]
-    raise ValueError(
-        deeper[0] if deeper else f"{path} must be {describe(hint)}, not {describe_value(data)}"
-    )
-
-
-def _pydantic(cls: Any, data: Any, path: str) -> Any:
+def _pydantic(cls: Any, data: Any) -> Any:
+    text = msgspec.json.encode(data)
+    if len(text) ** 2 > MOST_PATH_BYTES and paths_are_too_long(data):
+        raise _Misfit(lambda: " has too many values under too long a key")
     try:
-        extra = cls.model_config.get("extra") or "forbid"
-        return cls.model_validate_json(msgspec.json.encode(data), extra=extra)
+        return cls.model_validate_json(text, extra=cls.model_config.get("extra") or "forbid")
     except ValueError as error:
-        first = error.errors()[0]  # type: ignore[attr-defined]
-        raise ValueError(f"{'.'.join(map(str, (path, *first['loc'])))}: {first['msg']}") from None
+        words = _first_fault(error)
+        raise _Misfit(lambda: words) from None
 
 
-def _model(cls: Any, data: dict[str, Any], path: str) -> Any:
-    hints = field_hints(cls)
-    names = dict(zip(getattr(cls, "__struct_encode_fields__", hints), hints, strict=True))
-    config = getattr(cls, "__struct_config__", None)
-    fields = {}
-    for key, value in data.items():
-        if key in names:
-            fields[names[key]] = _convert(hints[names[key]], value, f"{path}.{key}")
-        elif config is None or (key, value) != (config.tag_field, config.tag):
-            raise ValueError(f"{path} has no field {key!r}. {did_you_mean(key, names)}")
-    try:
-        return fields if is_typeddict(cls) else cls(**fields)
-    except TypeError as error:
-        raise ValueError(f"{path} is not a whole {cls.__name__}: {error}") from None
+def _first_fault(error: Any) -> str:
+    if error.error_count() > _MOST_FAULTS:  # pydantic describes either all of them or none
+        return f" has {error.error_count():,} values that do not fit {error.title}"
+    first = error.errors(include_url=False)[0]
+    return f"{''.join(f'.{step}' for step in first['loc'])}: {first['msg']}"
 
 
 def json_schema(hint: Any) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 A stretch of log that is too long to hold is folded once to leave a few marks along it. The
 stretches between the marks are then taken in the same way, last first. Memory stays near a page of
-heads for each level, and there are few levels.
+heads for each level, and there are few levels. The larger the states, the shorter a page.
 """
 
 from stepstream.checkpoint import tables
@@ -11,7 +11,9 @@ from stepstream.checkpoint.head import Fold, Head
 from stepstream.checkpoint.tables import ThreadRow
 from stepstream.errors import StoreError
 
-_PAGE = 64
+_MOST_HEADS = 64
+_FEWEST_HEADS = 4
+_PAGE_BYTES = 32 * 1024 * 1024  # as stored
 
 
 class Rewind:
@@ -21,6 +23,8 @@ class Rewind:
         self._row = row
         self._end = before - 1
         self._marks: list[Head] = []
+        self._size = 0
+        """A bound on the stored size of a head, in the stretch that has the marks."""
 
     @property
     def is_done(self) -> bool:
@@ -36,8 +40,9 @@ class Rewind:
         start = self._marks[-1] if self._marks else tables.nearest_head(sql, row, self._end)
         fold = Fold(Fold(start).copy())
         heads = tables.replay(sql, row, fold, self._end)
-        if (length := self._end - start.position) > _PAGE:
-            stride = max(_PAGE, length // _PAGE)  # closer marks would cost a query for a few heads
+        length, width = self._end - start.position, self._width(sql, start)
+        if length > width:
+            stride = max(width, length // width)  # closer marks would cost a query for a few heads
             marks = [
                 fold.copy() for head in heads if (head.position - start.position) % stride == 0
             ]
@@ -49,3 +54,24 @@ class Rewind:
         del self._marks[-1:]
         self._end = start.position - 1
         return page[::-1]
+
+    def _width(self, sql: Transaction, start: Head) -> int:
+        """How many heads to hold of the stretch after `start`, if none shared a value."""
+        if not self._marks:
+            self._size = _size_bound(sql, self._row, start.position, self._end)
+        return min(max(_PAGE_BYTES // max(self._size, 1), _FEWEST_HEADS), _MOST_HEADS)
+
+
+def _size_bound(sql: Transaction, row: ThreadRow, start: int, end: int) -> int:
+    """The bytes of the snapshot or base at `start` and of the records up to `end`.
+
+    Every head in that stretch is made of these.
+    """
+    statement = (
+        "SELECT coalesce(sum(length(body)), 0) FROM {} "
+        "WHERE origin = ? AND position >= ? AND position <= ?"
+    )
+    return sum(
+        int(sql.run(statement.format(table), row.origin, start, end)[0][0])
+        for table in ("stepstream_snapshots", "stepstream_log")
+    )

@@ -13,6 +13,9 @@ from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.tables import NUL_ESCAPE, THREAD_COLUMNS, ThreadRow, row_from
 from stepstream.errors import GraphError, StoreError, did_you_mean
 
+MAX_METADATA_BYTES = 64 * 1024
+"""All of a thread's metadata is stored again at each change, and read by each listing."""
+
 
 class ThreadInfo(Struct, frozen=True):
     """One line of a store's list of threads. Times are seconds since 1970."""
@@ -28,7 +31,31 @@ class ThreadInfo(Struct, frozen=True):
     """Pass it as `after=` to list the threads that follow this one."""
 
 
-def metadata_text(metadata: Mapping[str, Any], option: str = "metadata") -> str:
+def check_metadata(metadata: Mapping[str, Any]) -> None:
+    """Refuse metadata that no thread could take."""
+    _check_size(_json_text(metadata, "metadata"), MAX_METADATA_BYTES)
+
+
+def merged_metadata(stored: str, metadata: Mapping[str, Any]) -> str:
+    """The text of a thread's metadata once `metadata` is added to it. Refuses it if too large.
+
+    Threads from before there was a limit may hold more. So that runs can still label them, such a
+    thread has room up to the next multiple of the limit.
+    """
+    text = _json_text({**msgspec.json.decode(stored), **metadata}, "metadata")
+    _check_size(text, math.ceil(len(stored.encode()) / MAX_METADATA_BYTES) * MAX_METADATA_BYTES)
+    return text
+
+
+def _check_size(text: str, most: int) -> None:
+    if (size := len(text.encode())) > most:
+        raise GraphError(
+            f"The thread's metadata would be {size:,} bytes of JSON, and the limit is {most:,}. "
+            "Keep large values in the state. Setting a key to null frees its room."
+        )
+
+
+def _json_text(metadata: Mapping[str, Any], option: str) -> str:
     """The JSON in which metadata is stored. Equal values always give the same text."""
     try:
         text = msgspec.json.encode(dict(metadata), order="sorted")
@@ -70,7 +97,7 @@ class Search:
     """The threads that match `where` and come after the cursor `after`, a page at a time."""
 
     def __init__(self, where: Mapping[str, Any], after: str | None, page: int) -> None:
-        metadata_text(where, "where")
+        _json_text(where, "where")
         self._wanted = dict(where)
         self._page = page
         self._conditions, self._parameters = ["(created, origin) < (?, ?)"], list[Any]()
@@ -83,7 +110,7 @@ class Search:
             self._parameters.append(status)
         for key, value in self._wanted.items():
             # A test for the text that any database can make. It may also match a nested value.
-            text = metadata_text({key: value})[1:-1]
+            text = _json_text({key: value}, "where")[1:-1]
             self._conditions.append("replace(metadata, ?, '') <> metadata")
             self._parameters.append(text.partition(NUL_ESCAPE)[0])  # the column has no NUL
         self._after = (math.inf, "") if after is None else _place_of(after)

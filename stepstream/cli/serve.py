@@ -90,7 +90,7 @@ def command(
 
     SIGTERM or Ctrl-C pauses the runs at their next barrier, and the next start continues them.
     """
-    if not (find_spec("starlette") and find_spec("uvicorn")):
+    if not all(map(find_spec, ("starlette", "uvicorn", "httptools"))):
         raise missing_extra("stepstream serve", "server")
     from starlette.middleware.cors import CORSMiddleware
 

@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from stepstream.base.control import Resume
+from stepstream.base.control import Json, Resume
+from stepstream.base.offload import LARGE_BYTES, has_many_items, off_loop_if
 from stepstream.channels.admit import admit
 from stepstream.channels.reducers import Overwrite
 from stepstream.checkpoint.head import Head
-from stepstream.checkpoint.threads import metadata_text
+from stepstream.checkpoint.threads import check_metadata
 from stepstream.engine.driver import ask_router, pause_reason
 from stepstream.engine.frame import Frame
 from stepstream.engine.outcome import fields_of, input_of, tasks_for
@@ -25,38 +26,44 @@ async def open_thread(frame: Frame, recorder: Recorder, given: Any, is_new: bool
     """Bring `frame` to its first barrier, and claim the thread. Returns a reason to pause there."""
     options = frame.run.options
     if options.metadata is not None:
-        metadata_text(options.metadata)
+        check_metadata(options.metadata)
     found = await recorder.open(is_new, go_on := given is None or type(given) is Resume)
     if options.metadata:  # first, so that every checkpoint of a new thread, and its forks, have it
         recorder.describe(frame, options.metadata)
     if go_on:
-        _go_on(frame, recorder, found, given)
+        await _go_on(frame, recorder, found, given)
         reason = "steps" if options.steps == 0 and frame.progress.at.tasks else None
     else:
-        reason = _start(frame, recorder, found, given)
+        reason = await _start(frame, recorder, found, given)
     await recorder.commit()
     return reason
 
 
-def _progress(
+def _is_large(given: Any) -> bool:
+    """Whether an input or an answer is JSON that may take long to convert and check."""
+    return type(given) is Json and has_many_items(given.data)
+
+
+async def _progress(
     frame: Frame, recorder: Recorder, found: Found, go_on: bool, replaced: Collection[str] = ()
 ) -> Progress:
     if isinstance(found, Head):
         restorer = Restorer(recorder.thread, frame.packer)
-        return restorer.progress(frame.plan, found.root, None, replaced, go_on)
+        restore = partial(restorer.progress, frame.plan, found.root, None, replaced, go_on)
+        return await off_loop_if(recorder.writer.size > LARGE_BYTES, restore)
     return found or Progress(Checkpoint(0, frame.plan.schema.with_defaults({})))
 
 
-def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> str | None:
+async def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> str | None:
     if recorder.memory.open and not frame.run.options.abandon:
         raise ResumeError(
             f"Thread {recorder.thread!r} is waiting for an answer. Send Resume({{id: answer}}), "
             "or pass abandon=True to drop the question and start afresh."
         )
-    frame.progress = progress = _progress(frame, recorder, found, go_on=False)
+    frame.progress = progress = await _progress(frame, recorder, found, go_on=False)
     values, void = salvage(frame.plan, progress)
-    update = input_of(frame.plan, given, values)
-    values = written(frame.plan, values, update, "The input")
+    update = await off_loop_if(_is_large(given), input_of, frame.plan, given, values)
+    values = await off_loop_if(_is_large(given), written, frame.plan, values, update, "The input")
     reached = restart(frame.plan, progress.at, values, partial(ask_router, frame))
     reason = pause_reason(frame, (), reached, False)
     recorder.restart(frame, "input", reached, void, update, reason)
@@ -64,17 +71,23 @@ def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> str | 
     return reason
 
 
-def _go_on(frame: Frame, recorder: Recorder, found: Found, resume: Resume | None) -> None:
+async def _go_on(frame: Frame, recorder: Recorder, found: Found, resume: Resume | None) -> None:
     if found is None:
         raise ResumeError(
             f"The store has no thread {recorder.thread!r} to continue. Check the thread id, "
             "or start it with an input such as {}."
         )
-    frame.progress = _progress(frame, recorder, found, go_on=True)
+    frame.progress = await _progress(frame, recorder, found, go_on=True)
     Restorer(recorder.thread, frame.packer).complete(frame.plan, frame.progress.at.values)
     answers = {}
     if resume is not None:
-        answers = check_answers(resume.answers, recorder.memory, recorder.packer, recorder.thread)
+        given = resume.answers
+        is_large = isinstance(given, Mapping) and has_many_items(
+            [answer.data for answer in given.values() if type(answer) is Json]
+        )
+        answers = await off_loop_if(
+            is_large, check_answers, given, recorder.memory, recorder.packer, recorder.thread
+        )
         recorder.answer(frame, answers)
     frame.run.blocked = recorder.blocked(answers)
 
@@ -83,17 +96,18 @@ async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any)
     """Write `given` to the thread. With `goto`, those tasks take the place of the pending ones."""
     plan, who = frame.plan, "update_state"
     found = await recorder.open(is_new=False, go_on=goto is None)
-    given = fields_of(plan, given)
+    is_large = _is_large(given)
+    given = await off_loop_if(is_large, fields_of, plan, given)
     # A value that is replaced whole is not loaded, which is how one that no longer fits is mended.
     replaced = [
         name
         for name, value in (given.items() if isinstance(given, Mapping) else ())
         if name not in plan.schema.reducers or type(value) is Overwrite
     ]
-    frame.progress = progress = _progress(frame, recorder, found, goto is None, replaced)
+    frame.progress = progress = await _progress(frame, recorder, found, goto is None, replaced)
     values, void = (progress.at.values, []) if goto is None else salvage(plan, progress)
-    update = admit(plan.schema, given, values, who)
-    values = written(plan, values, update, who)
+    update = await off_loop_if(is_large, admit, plan.schema, given, values, who)
+    values = await off_loop_if(is_large, written, plan, values, update, who)
     if goto is None:
         recorder.amend(frame, values, update)
         progress.at = Checkpoint(progress.at.step, values, progress.at.tasks, progress.at.joins)

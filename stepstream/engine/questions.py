@@ -161,9 +161,6 @@ def _is_json(packed: Any) -> bool:
 
 
 def _violation(schema: dict[str, Any], value: Any) -> str | None:
-    from jsonschema import Draft202012Validator, exceptions
-    from referencing import Registry
+    from stepstream.channels.validation import violation  # late, as jsonschema is slow to import
 
-    validator = Draft202012Validator(schema, registry=Registry())  # which fetches no reference
-    error = exceptions.best_match(validator.iter_errors(value))
-    return error and f"{error.message[:200]}{f' (at {error.json_path[2:]})' if error.path else ''}"
+    return violation(schema, value)

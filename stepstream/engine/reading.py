@@ -1,11 +1,13 @@
 """Reads a thread without running it: its state at any record, its history, and its forks."""
 
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from stepstream.base.control import Interrupt
 from stepstream.base.listing import Listing
+from stepstream.base.offload import LARGE_BYTES, off_loop_if
 from stepstream.channels.isolation import thaw
 from stepstream.checkpoint import claims, tables
 from stepstream.checkpoint.codec import Packer, Unpacker
@@ -51,9 +53,11 @@ class ThreadReader:
             if at is not None or namespace:
                 raise tables.unknown_thread(thread)
             return Result(self._new_state, "new", 0, thread)
-        _, head, reason = loaded
+        row, head, reason = loaded
         path = (namespace,) if isinstance(namespace, str) else tuple(namespace)
-        return self._result(thread, head, reason, path)
+        # The row tells the size of the latest state only. An earlier one may have been larger.
+        is_large = head.position < row.position or row.snapshot_size + row.backlog > LARGE_BYTES
+        return await off_loop_if(is_large, self._result, thread, head, reason, path)
 
     async def fork(self, thread: str, at: int | None, to: str | None) -> Result[Any]:
         target, head = await self._store.fork_and_load(thread, at, to)
@@ -63,6 +67,12 @@ class ThreadReader:
         self, thread: str, before: int | None = None, limit: int | None = None
     ) -> Listing[Result[Any]]:
         rewind: Rewind | None = None
+        heads: deque[Head] = deque()
+
+        async def result_of(head: Head, reason: str | None) -> Result[Any]:
+            # The state is made when it is first read, but an interrupt's value is made now.
+            make = partial(self._result, thread, head, reason, lazy=True)
+            return await off_loop_if(bool(head.memory.open), make)
 
         async def next_page() -> list[Result[Any]]:
             nonlocal rewind
@@ -70,13 +80,17 @@ class ThreadReader:
                 if (loaded := await self._load(thread, before)) is None:
                     return []
                 row, head, reason = loaded
+                latest = [await result_of(head, reason)] if before is None else []
                 rewind = Rewind(row, head.checkpoint)
-                if before is None:
-                    return [self._result(thread, head, reason, lazy=True)]
-            while not rewind.is_done:
-                if heads := await self._store.read(rewind.step):
-                    return [self._result(thread, head, None, lazy=True) for head in heads]
-            return []
+                if latest:
+                    return latest
+            while not heads and not rewind.is_done:
+                heads.extend(await self._store.read(rewind.step))
+            if not heads:
+                return []
+            result = await result_of(heads[0], None)
+            heads.popleft()
+            return [result]
 
         return Listing(next_page, limit)
 

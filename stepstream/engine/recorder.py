@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from msgspec import Struct, json, msgpack
+from msgspec import Struct, msgpack
 
 from stepstream.base.control import Status
 from stepstream.channels.checks import NOTHING
@@ -25,7 +25,7 @@ from stepstream.checkpoint.codec import Packer
 from stepstream.checkpoint.head import NO_MEMORY, Head, Memory, Scope
 from stepstream.checkpoint.records import Kind
 from stepstream.checkpoint.store import Store
-from stepstream.checkpoint.threads import metadata_text
+from stepstream.checkpoint.threads import merged_metadata
 from stepstream.checkpoint.writer import Writer
 from stepstream.engine import entries
 from stepstream.engine.frame import Frame
@@ -207,7 +207,7 @@ class Recorder:
 
     def describe(self, frame: Frame, metadata: Mapping[str, Any]) -> None:
         """Add `metadata` to the thread's."""
-        text = metadata_text({**json.decode(self.writer.metadata), **metadata})
+        text = merged_metadata(self.writer.metadata, metadata)
         if text != self.writer.metadata:
             self._append(frame, "metadata", text.encode(), step=0)
 

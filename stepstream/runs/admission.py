@@ -15,7 +15,7 @@ from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.lane import Job
 from stepstream.checkpoint.store import Store, check_thread, new_thread_id
 from stepstream.checkpoint.tables import ThreadRow
-from stepstream.checkpoint.threads import metadata_text
+from stepstream.checkpoint.threads import check_metadata, merged_metadata
 from stepstream.engine.options import check_choice, check_options
 from stepstream.engine.outcome import input_of
 from stepstream.engine.plan import Plan
@@ -74,7 +74,7 @@ def new_row(
     try:
         check_choice("if_busy", if_busy, get_args(IfBusy))
         asked = sorted(check_options(plan, {"modes": modes, "abandon": abandon}).modes)
-        metadata_text(metadata)
+        check_metadata(metadata)
         place = new_thread_id() if thread is None else check_thread(thread)
     except GraphError as error:
         raise InputError(str(error)) from None
@@ -149,3 +149,7 @@ class Admission(Job[tuple[RunRow | None, bool]]):
             raise ThreadConflictError(
                 f"Thread {row.thread!r} belongs to another graph. Use another thread."
             )
+        try:
+            merged_metadata(thread.metadata if thread else "{}", row.asked.metadata)
+        except GraphError as error:
+            raise InputError(str(error)) from None

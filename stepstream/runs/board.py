@@ -19,6 +19,7 @@ from stepstream.errors import StoreError
 from stepstream.runs.entries import Entry
 
 _RECENT_GROUPS = 8
+_LARGEST_RECENT = 256 * 1024  # bytes
 _MANY_RUNS = 64
 _GATHER_SECONDS = 0.01
 _POLL_SECONDS = 0.025
@@ -33,6 +34,8 @@ class Group(Struct, frozen=True, gc=False):
     seq: int
     """That of its first part."""
     entries: Sequence[Entry]
+    size: int = 0
+    """The bytes of its entries, if this process wrote them."""
 
 
 class Tail:
@@ -66,8 +69,10 @@ class Tail:
         return self._changed is not None and not self.is_local
 
     def add(self, group: Group) -> None:
+        if group.size > _LARGEST_RECENT:
+            return  # any reader that stalls would keep it in memory
         if self.recent and self.recent[-1].number != group.number - 1:
-            self.recent.clear()  # another process wrote those between
+            self.recent.clear()  # those between were large, or another process wrote them
         self.recent.append(group)
 
     def advance(self, number: int, has_ended: bool) -> None:

@@ -18,6 +18,7 @@ from stepstream.modes.json import fields_in_json, to_json
 from stepstream.modes.parts import ValuesPart
 
 _REMEMBERED_NAMESPACES = 512
+_BYTES_PER_VALUE = 32
 
 
 class _Entry(Struct, array_like=True, gc=False, tag_field="entry"):
@@ -57,6 +58,13 @@ encode_entries = msgpack.Encoder().encode
 decode_entries = msgpack.Decoder(list[Entry]).decode
 _decode_op = json.Decoder(Op).decode
 ROOT = to_json(())
+
+
+def size_of(entry: Entry) -> int:
+    """The bytes of an entry that can be many."""
+    if isinstance(entry, Whole):
+        return len(entry.json)
+    return len(entry.op) if isinstance(entry, Changed) else 0
 
 
 class _Latest(OrderedDict[bytes, Any]):
@@ -131,18 +139,30 @@ _PACKER = _JsonPacker()
 
 
 class ValuesReader:
+    """Rebuilds the states of values parts, each from the one before."""
+
     def __init__(self) -> None:
         self._latest = _Latest()
+        self._sizes = _Latest()
+        self.size = 0
+        """About how much memory the states that it remembers take."""
 
-    def take(self, entry: Changed) -> Any:
+    def state_of(self, entry: Changed) -> Any:
+        """The entry's state. This changes nothing: `remember` it before reading the next."""
         old = None if entry.base is None else self._latest[entry.base]
-        state = evaluate(_decode_op(entry.op), old, {})
-        self._latest.remember(entry.namespace, state)
-        return state
+        return evaluate(_decode_op(entry.op), old, {})
 
-    def take_root(self, state: Any) -> Any:
-        self._latest.remember(ROOT, shown := json.decode(to_json(state)))
-        return shown
+    def remember(self, namespace: bytes, state: Any, added: int, whole: int | None) -> None:
+        """`added` is the size of what is new in the state, and `whole` that of all, if known."""
+        self._latest.remember(namespace, state)
+        size = self._sizes.get(namespace, 0) + added
+        self._sizes.remember(namespace, size if whole is None else min(size, whole))
+        self.size = sum(self._sizes.values())
+
+
+def parsed_size(text: bytes) -> int:
+    """About how much memory JSON takes once parsed, where each value is an object of its own."""
+    return len(text) + _BYTES_PER_VALUE * (text.count(b",") + text.count(b"[") + text.count(b"{"))
 
 
 def with_data(shell: bytes, state: Any) -> bytes:

@@ -28,6 +28,7 @@ from stepstream.runs.entries import (
     Whole,
     decode_entries,
     encode_entries,
+    size_of,
 )
 from stepstream.runs.rows import FIXED_COLUMNS, Outcome, RunRow, RunStatus, fixed_columns
 
@@ -117,7 +118,7 @@ class Journal:
         force_setattr(part, "seq", self._seq)
         self._seq += 1
         self.parts.append(entry := self._entry(part))
-        self._size += len(entry.json if isinstance(entry, Whole) else getattr(entry, "op", b""))
+        self._size += size_of(entry)
         if self._size > _MOST_BYTES:
             self.capacity = 0
         if writer is None or not writer.is_started or self._in_flight or self._ending:
@@ -174,7 +175,7 @@ class Journal:
         group = None
         if self.parts or self._is_fresh:
             self._number += 1
-            group = Group(self._number, self._first, self.parts)
+            group = Group(self._number, self._first, self.parts, self._size)
             numbers = (self._number, self._first, self._seq, int(self._has_values))
             rows.append((_PARTS, (self._run, *numbers, encode_entries(self.parts))))
             self.parts, self._first, self._size, self._has_values = [], self._seq, 0, False

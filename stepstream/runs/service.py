@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self
 
 from stepstream.base.background import Background
 from stepstream.base.loops import Event, current_loop
+from stepstream.base.offload import has_many_items, off_loop_if
 from stepstream.checkpoint import tables
 from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.guards import GuardedStore
@@ -148,7 +149,8 @@ class Runs:
         from anyio import CancelScope
 
         runner, given = await self.open(), Given(input, resume)
-        row = admission.new_row(
+        row = await off_loop_if(
+            has_many_items([input, resume, metadata, modes]), admission.new_row,
             self.graph(graph).plan, graph, given, thread, modes, if_busy, abandon,
             metadata or {}, user, key, self._backend.name,
         )  # fmt: skip
@@ -211,7 +213,8 @@ class Runs:
         job = runner.jobs.get(run)
         row = job.row if job and user in (None, job.row.user_id) else await self._row(run, user)
 
-        return Follower(self.store, runner.board, row.id, after, partial(self._state_at, row))
+        state_at = partial(self._state_at, row)
+        return Follower(self.store, runner.board, row.id, after, state_at, row.user_id)
 
     async def _state_at(self, row: RunRow, position: int) -> Any:
         store = GuardedStore(self.store, run_exists(row.id, row.created))

@@ -6,6 +6,7 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 from starlette.exceptions import HTTPException
@@ -21,13 +22,15 @@ from stepstream.errors import ThreadConflictError, did_you_mean
 from stepstream.runs import OWNER, Event, InputError, RunInfo, Runs
 from stepstream.runs.errors import no_thread
 from stepstream.runs.ownership import owned_by, same_thread
+from stepstream.runs.reading import Follower
 from stepstream.runs.rows import GRAPH
+from stepstream.server.bodies import PARSED_SIZE
+from stepstream.server.budget import USER
 from stepstream.server.failures import HIDDEN, redacted
+from stepstream.server.replies import REPLY, Reply
 from stepstream.server.routing import Handler, Route
 from stepstream.server.sse import EventStream, OpenStreams
 
-USER = "stepstream.user"
-"""The key, in an ASGI scope, of the user who was admitted."""
 INSPECT_MODES = frozenset({"checkpoints", "debug"})
 STOPPING = "The server is stopping. Try again shortly."
 
@@ -61,6 +64,7 @@ class Api:
         self.runs, self.inspect, self._keep_alive = runs, inspect, keep_alive
         self.streams = OpenStreams()
         self.is_stopping = False
+        self._first_readers: WeakValueDictionary[str, Follower] = WeakValueDictionary()
 
     def route(self, path: str, *, public: bool = False, **handlers: Handler) -> Route:
         """`route("/threads/{thread}", GET=read)`. Its parameters can be any text, escaped."""
@@ -68,11 +72,13 @@ class Api:
 
     def stream(
         self,
+        request: Request,
         chunks: AsyncIterable[bytes],
         headers: Mapping[str, str] | None = None,
         if_cut: bytes = b"",
     ) -> EventStream:
-        """An SSE response with keep-alives. It ends with `if_cut` if the server stops first."""
+        """An SSE response with keep-alives. It ends with `if_cut` if it has to stop early."""
+        request.scope[REPLY].last_words = if_cut
         return EventStream(
             chunks, headers, keep_alive=self._keep_alive, if_cut=if_cut, among=self.streams
         )
@@ -108,10 +114,20 @@ class Api:
         )
 
     async def follow(
-        self, request: Request, run: str, after: int = -1
+        self, request: Request, run: str, after: int = -1, is_translated: bool = False
     ) -> AsyncIterator[list[Event]]:
-        """A run's parts in batches, as the client may see them. It holds nothing to close."""
+        """A run's parts in batches, as the client may see them. It holds nothing to close.
+
+        What it keeps in memory counts against the request's reply. If the parts are translated for
+        a UI, so does the translator's copy of the state and of the request.
+        """
         follower = await self.runs.follow(run, after, user_of(request))
+        reply: Reply = request.scope[REPLY]
+        # A run holds its state anyway, and `max_runs` limits those. So the one reader that each
+        # has in ordinary use is not counted, and never evicted, as long as its client keeps up.
+        reply.is_free_while_idle = self._first_readers.setdefault(run, follower) is follower
+        copies, body = (2, request.scope.get(PARSED_SIZE, 0)) if is_translated else (1, 0)
+        follower.on_size = lambda size: reply.keep(copies * size + body)
         return follower if self.inspect else _Screened(follower)
 
     async def run(self, request: Request, run: str) -> RunInfo:

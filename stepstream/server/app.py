@@ -24,12 +24,14 @@ from stepstream.engine.app import CompiledGraph
 from stepstream.engine.retry import is_seconds
 from stepstream.errors import GraphError
 from stepstream.runs import Backend, RunContext, Runs
-from stepstream.server import ui
+from stepstream.server import limits, ui
 from stepstream.server.access import Access, Auth
-from stepstream.server.api import STOPPING, USER, Api
+from stepstream.server.api import STOPPING, Api
+from stepstream.server.budget import USER, Budget
 from stepstream.server.failures import Json, response_to
 from stepstream.server.models import Graph, GraphList, Health
 from stepstream.server.openapi import document
+from stepstream.server.replies import Reply
 from stepstream.server.routing import Route
 from stepstream.server.run_routes import REJOIN, RunRoutes
 from stepstream.server.schemas import describe
@@ -173,15 +175,20 @@ def _routes(api: Api, access: Access) -> list[BaseRoute]:
 
 
 class _Gate:
-    """Stands before every route, so that none can forget to ask who is calling."""
+    """Stands before every route, so that none can forget to ask who is calling, or hoard memory."""
 
     def __init__(self, app: ASGIApp, api: Api, access: Access, routes: list[BaseRoute]) -> None:
         self._app, self._api, self._access = app, api, access
         self._public = [route for route in routes if isinstance(route, Route) and route.is_public]
+        self._unread = Budget(limits.UNREAD_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = await self._refusal(Request(scope)) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send)
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+        elif refusal := await self._refusal(Request(scope)):
+            await refusal(scope, receive, send)
+        else:
+            await Reply(self._unread, scope, receive, send).give(self._app)
 
     async def _refusal(self, request: Request) -> Response | None:
         is_public = any(route.matches(request.scope)[0] is not Match.NONE for route in self._public)

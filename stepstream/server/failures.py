@@ -25,6 +25,7 @@ log = logging.getLogger("stepstream.server")
 
 HIDDEN = "The error's text is in the server's log, or its worker's."
 
+_MESSAGE_LENGTH = 4000
 _STATUSES: Mapping[type[Exception], int] = {
     NotFoundError: 404,
     ThreadConflictError: 409,
@@ -58,6 +59,9 @@ class Json(Response):
 def response_to(error: Exception, inspect: bool) -> Response:
     """The answer to a request that raised `error`. One that is not the client's fault is logged."""
     problem = _problem(error, inspect)
+    if len(problem.message) > _MESSAGE_LENGTH:  # it quotes a huge key, say
+        half = _MESSAGE_LENGTH // 2
+        problem = Problem(problem.status, f"{problem.message[:half]}...{problem.message[-half:]}")
     headers = error.headers if isinstance(error, HTTPException) else None
     return Json(problem, problem.status, headers or _HEADERS.get(problem.status))
 

@@ -44,7 +44,10 @@ class Run(RunInfo, frozen=True, kw_only=True):
 
 
 class RunList(Struct):
+    """Newest first. `more` tells whether the thread has earlier runs too."""
+
     runs: list[RunInfo]
+    more: bool
 
 
 class StreamQuery(Struct):
@@ -63,9 +66,10 @@ class ThreadsQuery(Struct):
 
 
 class ThreadList(Struct):
-    """Newest first. For the next page, pass the last one's `cursor` as `after`."""
+    """Newest first. While there are `more`, pass the last one's `cursor` as `after`."""
 
     threads: list[ThreadInfo]
+    more: bool
 
 
 class ThreadQuery(Struct):
@@ -97,9 +101,10 @@ class HistoryQuery(Struct):
 
 
 class History(Struct):
-    """Newest first. For the next page, pass the last `checkpoint_id` as `before`."""
+    """Newest first. While there are `more`, pass the last `checkpoint_id` as `before`."""
 
     checkpoints: list[Checkpoint]
+    more: bool
 
 
 class Edit(Struct, forbid_unknown_fields=True):

@@ -22,10 +22,11 @@ _REFUSALS = {
     401: "The credentials are missing or wrong.",
     403: "The peer, Host or Origin is not allowed.",
     404: "There is no such thing, or it is another user's.",
+    408: "The request was sent too slowly.",
     409: "The thread's condition does not allow this.",
     413: "The body is too large.",
     422: "A field or parameter is wrong.",
-    429: "There are too many unfinished runs.",
+    429: "There are too many unfinished runs, unfinished bodies or unread replies.",
     503: "The server is stopping, or its store has failed.",
 }
 
@@ -43,17 +44,16 @@ class Operation(NamedTuple):
 
 
 _ON_THREAD = (404, 409, 422)
-_WITH_BODY = (400, 404, 409, 413, 422)
-_STARTING = (*_WITH_BODY, 429)
+_WITH_BODY = (400, 404, 408, 409, 413, 422, 429)
 _KEY = "Idempotency-Key"
 
 _START = Operation(
-    "start", "POST /graphs/{graph}/runs", "Start a run", models.Started, _STARTING,
+    "start", "POST /graphs/{graph}/runs", "Start a run", models.Started, _WITH_BODY,
     models.NewRun, header=_KEY,
 )  # fmt: skip
 _OPERATIONS = (
     Operation("streamRun", "GET /runs/{run}/stream", "A run's parts, from any point", _EVENTS,
-              (404, 422), query=models.StreamQuery, header="Last-Event-ID"),
+              (404, 422, 429), query=models.StreamQuery, header="Last-Event-ID"),
     Operation("getRun", "GET /runs/{run}", "A run's status and result", models.Run, (404,)),
     Operation("cancelRun", "POST /runs/{run}/cancel", "Stop a run", models.Run, (404,)),
     Operation("listThreads", "GET /threads", "The threads", models.ThreadList, (422,),
@@ -69,10 +69,10 @@ _OPERATIONS = (
               (404, 422), query=models.RunsQuery),
     Operation("forkThread", "POST /threads/{thread}/fork", "Copy a thread", models.Thread,
               _WITH_BODY, models.Fork),
-    Operation("agUi", "POST /graphs/{graph}/ag-ui", "Run for an AG-UI client", _EVENTS, _STARTING,
+    Operation("agUi", "POST /graphs/{graph}/ag-ui", "Run for an AG-UI client", _EVENTS, _WITH_BODY,
               RunAgentInput),
     Operation("aiSdk", "POST /graphs/{graph}/ai-sdk", "Run for an AI SDK client", _EVENTS,
-              _STARTING, ChatRequest),
+              _WITH_BODY, ChatRequest),
     Operation("rejoinAiSdk", "GET /graphs/{graph}/ai-sdk/{thread}/stream",
               "Replay a running turn for an AI SDK client", _EVENTS, (404, 409)),
     Operation("listGraphs", "GET /graphs", "The graphs, with their schemas", models.GraphList),

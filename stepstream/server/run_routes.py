@@ -9,11 +9,13 @@ from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import Response
 
+from stepstream.base.offload import off_loop
 from stepstream.errors import ResumeError
 from stepstream.runs import Event, InputError, RunInfo
+from stepstream.runs.fairness import heavy_reads
 from stepstream.runs.ownership import run_exists
 from stepstream.server.api import Api, user_of
-from stepstream.server.bodies import read_body, read_query
+from stepstream.server.bodies import body_of, read_query
 from stepstream.server.failures import Json
 from stepstream.server.models import NewRun, Run, Seq, Started, StreamQuery
 from stepstream.server.routing import Route
@@ -41,19 +43,19 @@ class RunRoutes:
         ]
 
     async def start(self, request: Request) -> Response:
-        body, graph = await read_body(request, NewRun), request.path_params["graph"]
-        body.modes = [body.modes] if isinstance(body.modes, str) else body.modes
-        options = asdict(body)
-        del options["stream"]
-        try:
-            run = await self._api.start(request, graph, **options)
-        except ResumeError as error:
-            raise await self._explained(request, error, body) from None
+        async with body_of(request, NewRun) as body:
+            body.modes = [body.modes] if isinstance(body.modes, str) else body.modes
+            options = asdict(body)
+            del options["stream"]
+            try:
+                run = await self._api.start(request, request.path_params["graph"], **options)
+            except ResumeError as error:
+                raise await self._explained(request, error, body) from None
         if not body.stream:
             return Json(Started(run.run, run.thread))
         batches = await self._api.follow(request, run.run)
         ids = dict(zip(ID_HEADERS, (run.run, quote(run.thread, safe="")), strict=True))
-        return self._api.stream(_chunks([], batches), ids, if_cut=REJOIN)
+        return self._api.stream(request, _chunks(b"", batches), ids, if_cut=REJOIN)
 
     async def _explained(self, request: Request, error: ResumeError, body: NewRun) -> Exception:
         """A refusal by a waiting thread, in a client's terms. A wrong answer is a wrong body."""
@@ -75,10 +77,10 @@ class RunRoutes:
         api, run, after = self._api, request.path_params["run"], _last_seen(request)
         batches = await api.follow(request, run, after)
         has_ended = not api.runs.is_here(run) and (await api.run(request, run)).ended is not None
-        first = await anext(batches, []) if has_ended else []
+        first = frames_of(await anext(batches, [])) if has_ended else b""
         if has_ended and not first:
             return Response(status_code=204)
-        return api.stream(_chunks(first, batches), if_cut=REJOIN)
+        return api.stream(request, _chunks(first, batches), if_cut=REJOIN)
 
     async def read(self, request: Request) -> Response:
         run = await self._api.run(request, request.path_params["run"])
@@ -89,13 +91,14 @@ class RunRoutes:
         return await self._with_state(request, self._api.shown(run))
 
     async def _with_state(self, request: Request, run: RunInfo) -> Response:
-        state = None
-        if run.graph in self._api.runs.graphs and run.ended is not None and run.checkpoint_id:
-            graph = self._api.graph(request, run.graph, run_exists(run.run, run.created))
+        if run.graph not in self._api.runs.graphs or run.ended is None or not run.checkpoint_id:
+            return Json(Run(**asdict(run)))
+        graph, state = self._api.graph(request, run.graph, run_exists(run.run, run.created)), None
+        async with heavy_reads.slot(user_of(request)):
             with suppress(ResumeError):  # pruned since, or not a state of today's code
                 result = await graph.get_state(run.thread, at=run.checkpoint_id)
                 state = self._api.state(graph, result.state)
-        return Json(Run(**asdict(run), state=state))
+            return await off_loop(Json, Run(**asdict(run), state=state))
 
 
 def _last_seen(request: Request) -> int:
@@ -108,9 +111,11 @@ def _last_seen(request: Request) -> int:
         raise InputError("`Last-Event-ID` must be the id of an event, such as 12.") from None
 
 
-async def _chunks(first: list[Event], rest: AsyncIterator[list[Event]]) -> AsyncIterator[bytes]:
-    yield frames_of(first)
+async def _chunks(first: bytes, rest: AsyncIterator[list[Event]]) -> AsyncIterator[bytes]:
+    """No name here holds a batch or its frames, which would double what a slow client keeps."""
+    yield first
     del first
-    async for batch in rest:
-        yield frames_of(batch)
+    with suppress(StopAsyncIteration):
+        while True:
+            yield frames_of(await anext(rest))
     yield END

@@ -12,6 +12,7 @@ import uvicorn
 
 from stepstream.errors import StepstreamError
 from stepstream.server.app import App
+from stepstream.server.connections import LimitedProtocol
 
 _BACKLOG = 4096
 _LINGER_SECONDS = 2
@@ -26,6 +27,7 @@ def serve(app: App, host: str, port: int, on_ready: Callable[[str], object]) -> 
     config = uvicorn.Config(
         app,
         lifespan="off",
+        http=LimitedProtocol,
         ws="none",
         log_level="warning",
         access_log=False,

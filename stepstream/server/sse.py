@@ -56,6 +56,8 @@ class EventStream(Response):
         self._chunks, self._keep_alive, self._last = chunks, keep_alive, if_cut
         self._among = among or OpenStreams()
         self._is_sending = False
+        self._keep_alive_sent: anyio.Event | None = None
+        """Is there while a keep-alive waits for the client, so that it cannot land in an event."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -98,16 +100,22 @@ class EventStream(Response):
                 log.exception("A stream was cut short")
                 break
             self._is_sending = True
+            if self._keep_alive_sent is not None:
+                await self._keep_alive_sent.wait()
             if chunk:
                 await send(_more(chunk))
             self._is_sending = False
+            del chunk  # it may be large, and the next one long in coming
         scope.cancel()
 
     async def _keep_open(self, send: Send) -> None:
         while True:
             await anyio.sleep(self._keep_alive)
             if not self._is_sending:
+                self._keep_alive_sent = anyio.Event()
                 await send(_more(b": keep-alive\n\n"))
+                self._keep_alive_sent.set()
+                self._keep_alive_sent = None
 
 
 def _more(body: bytes) -> Message:

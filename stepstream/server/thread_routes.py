@@ -1,5 +1,6 @@
 """Lists, reads, edits, forks and deletes threads."""
 
+from functools import partial
 from typing import Any
 
 from msgspec.structs import asdict
@@ -7,18 +8,23 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stepstream.base import control
+from stepstream.base.offload import off_loop
 from stepstream.checkpoint.threads import ThreadInfo
 from stepstream.engine.app import CompiledGraph
 from stepstream.engine.result import Result
 from stepstream.errors import GraphError
+from stepstream.modes.json import to_json
 from stepstream.runs import OWNER, InputError, NotFoundError
 from stepstream.runs.errors import no_thread
+from stepstream.runs.fairness import heavy_reads
 from stepstream.runs.ownership import same_thread
+from stepstream.runs.reading import runs_within
 from stepstream.runs.rows import GRAPH
-from stepstream.server import models
+from stepstream.server import limits, models
 from stepstream.server.api import Api, check_writable, user_of
-from stepstream.server.bodies import read_body, read_query
+from stepstream.server.bodies import body_of, read_query
 from stepstream.server.failures import Json
+from stepstream.server.pages import Page
 from stepstream.server.routing import Route
 
 
@@ -41,26 +47,32 @@ class ThreadRoutes:
         wanted = {OWNER: user_of(request), GRAPH: query.graph, "status": query.status}
         where = {key: value for key, value in wanted.items() if value is not None}
         try:
-            threads = self._api.store(request).threads(where, query.limit, query.after)
+            threads = self._api.store(request).threads(where, query.limit + 1, query.after)
         except GraphError as error:
             raise InputError(str(error)) from None
-        return Json(models.ThreadList(await threads))
+        page = Page(query.limit)
+        async with heavy_reads.slot(user_of(request)):
+            async for info in threads:
+                if not page.add(to_json(info)):
+                    return page.response("threads", more=True)
+        return page.response("threads", more=False)
 
     async def read(self, request: Request) -> Response:
         at = read_query(request, models.ThreadQuery).at
         return await self._thread(request, await self._named(request, at), at)
 
     async def edit(self, request: Request) -> Response:
-        edit, info = await read_body(request, models.Edit), await self._named(request)
-        graph = self._api.graph_of(request, info)
-        check_writable(graph.plan, edit.update, "update")
-        if edit.goto is not None and not self._api.inspect:  # it could skip an approval
-            raise InputError("`goto` is taken only under --inspect.")
-        try:
-            await graph.update_state(info.thread, control.Json(edit.update), edit.goto)
-        except GraphError as error:
-            raise InputError(f"`goto` is wrong: {error}") from None
-        return await self._thread(request, await self._named(request))
+        async with body_of(request, models.Edit) as edit:
+            info = await self._named(request)
+            graph = self._api.graph_of(request, info)
+            check_writable(graph.plan, edit.update, "update")
+            if edit.goto is not None and not self._api.inspect:  # it could skip an approval
+                raise InputError("`goto` is taken only under --inspect.")
+            try:
+                await graph.update_state(info.thread, control.Json(edit.update), edit.goto)
+            except GraphError as error:
+                raise InputError(f"`goto` is wrong: {error}") from None
+            return await self._thread(request, await self._named(request))
 
     async def delete(self, request: Request) -> Response:
         thread = request.path_params["thread"]
@@ -72,20 +84,33 @@ class ThreadRoutes:
         query = read_query(request, models.HistoryQuery)
         info = await self._named(request, query.before)
         graph = self._api.graph_of(request, info)
-        results = await graph.history(info.thread, query.before, query.limit)
-        return Json(models.History([self._checkpoint(graph, result) for result in results]))
+        page = Page(query.limit)
+
+        def add(result: Result[Any]) -> bool:
+            return page.add(to_json(self._checkpoint(graph, result)))
+
+        async with heavy_reads.slot(user_of(request)):
+            async for result in graph.history(info.thread, query.before, query.limit + 1):
+                if page.is_full or not await off_loop(add, result):
+                    return page.response("checkpoints", more=True)
+            return page.response("checkpoints", more=False)
 
     async def runs(self, request: Request) -> Response:
         limit, info = read_query(request, models.RunsQuery).limit, await self._named(request)
-        runs = await self._api.runs.on_thread(info.thread, user_of(request), limit)
-        return Json(models.RunList([self._api.shown(run) for run in runs]))
+        user = user_of(request)
+        fitting = partial(runs_within, info.thread, user, limit, limits.PAGE_BYTES)
+        async with heavy_reads.slot(user):
+            count, more = await self._api.store(request).read(fitting)
+            runs = await self._api.runs.on_thread(info.thread, user, count)
+            return Json(models.RunList([self._api.shown(run) for run in runs], more))
 
     async def fork(self, request: Request) -> Response:
-        fork = await read_body(request, models.Fork)
-        info = await self._named(request, fork.at)
-        # Reading it first, since a copy that this server could not show should not be made.
-        await self._api.graph_of(request, info).get_state(info.thread, fork.at)
-        copy = await self._api.store(request, same_thread(info)).fork(info.thread, fork.at, fork.to)
+        async with body_of(request, models.Fork) as fork, heavy_reads.slot(user_of(request)):
+            info = await self._named(request, fork.at)
+            # Reading it first, since a copy that this server could not show should not be made.
+            await self._api.graph_of(request, info).get_state(info.thread, fork.at)
+            store = self._api.store(request, same_thread(info))
+            copy = await store.fork(info.thread, fork.at, fork.to)
         return await self._thread(request, await self._api.thread(request, copy))
 
     async def _named(self, request: Request, at: int | None = None) -> ThreadInfo:
@@ -98,9 +123,10 @@ class ThreadRoutes:
 
     async def _thread(self, request: Request, info: ThreadInfo, at: int | None = None) -> Response:
         graph = self._api.graph_of(request, info)
-        checkpoint = self._checkpoint(graph, await graph.get_state(info.thread, at))
         about = {name: getattr(info, name) for name in ("thread", "metadata", "created", "updated")}
-        return Json(models.Thread(**asdict(checkpoint), **about))
+        async with heavy_reads.slot(user_of(request)):
+            checkpoint = self._checkpoint(graph, await graph.get_state(info.thread, at))
+            return await off_loop(Json, models.Thread(**asdict(checkpoint), **about))
 
     def _checkpoint(self, graph: CompiledGraph[Any], result: Result[Any]) -> models.Checkpoint:
         return models.Checkpoint(

@@ -1,5 +1,6 @@
 """A run as AG-UI events. A task is a step, and a subgraph is a subagent."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -33,8 +34,11 @@ class AgUiTranslator(Translator):
         self._tags: dict[str, str | None] = {}
         self._steps: dict[str | None, tuple[str, str | None]] = {}
         """By task, the name and the subagent of each open step."""
+        self._step_names: set[tuple[str, str | None]] = set()
         self._subagents: dict[str, str] = {}
         """The id of each open subagent, by the task that runs it."""
+        self._inside: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
+        """By task, the callers of the subagents that it has begun at any depth, in their order."""
         self._used_subagents: set[str] = set()
         self._emit("RUN_STARTED", None, **self._ids, metadata=ours and {"run": ours})
 
@@ -51,37 +55,40 @@ class AgUiTranslator(Translator):
             id = caller
             while id in self._used_subagents:  # its task has run again, after a restart
                 id += "'"
-            above = [task for task in self._subagents if caller.startswith(f"{task}/")]
+            above = [task for task in _prefixes(caller, "/") if task in self._subagents]
             name = part.namespace[-1]
             key = name.partition(":")[2]
             self._emit(
                 "SUBAGENT_STARTED",
                 id,
                 name=name,
-                parentSubagentRunId=self._subagents[max(above, key=len)] if above else None,
+                parentSubagentRunId=self._subagents[above[-1]] if above else None,
                 parentToolCallId=key if key in self._used_calls else None,
             )
             self._subagents[caller] = id
             self._used_subagents.add(id)
+            for task in (*_prefixes(caller, "/#"), caller):
+                self._inside[task][caller] = None
         return self._subagents[caller]
 
     def _task(self, event: str, part: WirePart) -> None:
         if event == "start" and part.task not in self._steps:
             name, subagent = part.label, self._subagent(part)
-            while (name, subagent) in self._steps.values():
+            while (name, subagent) in self._step_names:
                 name += "'"
             self._steps[part.task] = (name, subagent)
+            self._step_names.add((name, subagent))
             self._emit("STEP_STARTED", subagent, stepName=name)
         elif event not in ("start", "retry"):
-            inner = (f"{part.task}/", f"{part.task}#")
-            for caller in reversed(list(self._subagents)):
-                if caller == part.task or caller.startswith(inner):
+            for caller in reversed(self._inside.pop(part.task, {})):
+                if caller in self._subagents:
                     self._end_subagent(caller, event)
             self._end_step(part.task)
 
     def _end_step(self, task: str | None) -> None:
         if task in self._steps:
             name, subagent = self._steps.pop(task)
+            self._step_names.remove((name, subagent))
             self._emit("STEP_FINISHED", subagent, stepName=name)
 
     def _end_subagent(self, caller: str, event: str) -> None:
@@ -106,7 +113,7 @@ class AgUiTranslator(Translator):
         self._emit("MESSAGES_SNAPSHOT", None, messages=entries)
 
     def _begin(self, draft: Draft) -> None:
-        self._withdraw(draft.id)  # or else the client would append to what it has
+        self._withdraw([draft.id])  # or else the client would append to what it has
         subagent = self._subagent(draft.origin)
         owner = self._chat.owners.setdefault(draft.id, subagent)
         self._tags[draft.id] = subagent if owner == subagent else None
@@ -166,9 +173,9 @@ class AgUiTranslator(Translator):
         owner = {} if subagent is None else {"subagentRunId": subagent}
         self._chat.add(message.id, {"id": message.id, **fields, **owner})
 
-    def _withdraw(self, id: str) -> None:
-        if id in self._chat:
-            self._snapshot(self._chat.remove(id))
+    def _withdraw(self, ids: list[str]) -> None:
+        if held := [id for id in ids if id in self._chat]:
+            self._snapshot(self._chat.remove(held))
 
     def _state(self, old: dict[str, Raw] | None, new: dict[str, Raw]) -> None:
         if old is None:
@@ -194,6 +201,11 @@ class AgUiTranslator(Translator):
 
     def _error(self, kind: str, text: str) -> Event:
         return {"type": "RUN_ERROR", "message": text, "code": kind}
+
+
+def _prefixes(task: str, separators: str) -> list[str]:
+    """The ids that the tasks around `task` may have, outermost first."""
+    return [task[:end] for end, character in enumerate(task) if character in separators]
 
 
 def _interrupt(interrupt: Interrupt) -> Event:

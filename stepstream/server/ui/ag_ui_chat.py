@@ -56,15 +56,17 @@ class ClientChat:
         lists = (entry.get("toolCalls") or () for entry in self._entries().values())
         return {call["id"] for calls in lists for call in calls}
 
-    def remove(self, id: str) -> list[Entry]:
-        """Returns the snapshot that takes the message from the client."""
-        had_reasoning = reasoning_id(id) in self._entries()
-        self._held.pop(id, None)
-        self._held.pop(reasoning_id(id), None)
+    def remove(self, ids: list[str]) -> list[Entry]:
+        """Returns the snapshot that takes the messages from the client."""
+        entries = self._entries()
+        reasonings = [reasoning_id(id) for id in ids if reasoning_id(id) in entries]
+        for id in ids:
+            self._held.pop(id, None)
+            self._held.pop(reasoning_id(id), None)
         snapshot = self.snapshot()
         # A snapshot with no reasoning in it leaves the client's reasoning alone.
-        if had_reasoning and all(entry["role"] != "reasoning" for entry in snapshot):
-            snapshot.append(_blank(reasoning_id(id)))
+        if reasonings and all(entry["role"] != "reasoning" for entry in snapshot):
+            snapshot.append(_blank(reasonings[-1]))
         return snapshot
 
     def snapshot(self) -> list[Entry]:

@@ -96,7 +96,7 @@ class AiSdkTranslator(Translator):
             self._events.append({"type": "start-step"})
             self._step = []
         elif draft.id in self._known:
-            self._reset_without(draft.id)
+            self._reset_without({draft.id})
 
     def _end_step(self) -> None:
         if self._step is not None:
@@ -134,19 +134,24 @@ class AiSdkTranslator(Translator):
             event = _of_call("tool-output-available", id, output=_output_of(message.content))
         self._put(self._calls[id], event)
 
-    def _withdraw(self, id: str) -> None:
-        if not self._reset_without(id):
-            self._put(None, {"type": "data-discard", "id": id, "data": {"messageId": id}})
+    def _withdraw(self, ids: list[str]) -> None:
+        in_step = {message for message, _ in self._step or ()}
+        self._reset_without(set(ids))
+        for id in ids:
+            if id not in in_step:
+                self._put(None, {"type": "data-discard", "id": id, "data": {"messageId": id}})
 
-    def _reset_without(self, id: str) -> bool:
-        """Take a message out of the current step. False if it is not in it."""
-        kept = [entry for entry in self._step or () if entry[0] != id]
-        if len(kept) == len(self._step or ()):
-            return False
+    def _reset_without(self, ids: set[str]) -> None:
+        """Take messages out of the current step, if any of them is in it."""
+        gone = ids.intersection(message for message, _ in self._step or ())
+        if not gone:
+            return
+        kept = [entry for entry in self._step or () if entry[0] not in gone]
         self._step = kept = _joined(kept)
-        self._calls = {call: message for call, message in self._calls.items() if message != id}
+        self._calls = {
+            call: message for call, message in self._calls.items() if message not in gone
+        }
         self._events += [{"type": "reset-step"}, *(event for _, event in kept)]
-        return True
 
     def _state(self, old: dict[str, Raw] | None, new: dict[str, Raw]) -> None:
         if new or old:

@@ -1,33 +1,36 @@
 """The routes of the two UI protocols. Their runs are like any other, and outlive the request."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
+from stepstream.base.offload import off_loop, off_loop_if
 from stepstream.engine.app import CompiledGraph
 from stepstream.errors import ThreadConflictError
 from stepstream.runs import Event, RunInfo
+from stepstream.runs.fairness import heavy_reads
 from stepstream.runs.ownership import same_thread
 from stepstream.runs.rows import GRAPH
 from stepstream.server.api import Api, user_of
-from stepstream.server.bodies import read_body
+from stepstream.server.bodies import has_large_body
 from stepstream.server.routing import Route
-from stepstream.server.ui.ag_ui_request import AgUiTurn, RunAgentInput
 from stepstream.server.ui.ai_sdk import AiSdkTranslator
-from stepstream.server.ui.ai_sdk_request import AiSdkTurn, ChatRequest
+from stepstream.server.ui.response import turn_of
 from stepstream.server.ui.translator import UI_MODES, Translator
 from stepstream.server.ui.turn import Opening, Turn
 
+_HEAVY_BYTES = 256 * 1024
 _CUT = "The stream was cut, but its run may go on. Join it again."
 
 
 def routes(api: Api) -> list[Route]:
     handlers = _Handlers(api)
     return [
-        api.route("/graphs/{graph}/ag-ui", POST=handlers.ag_ui),
-        api.route("/graphs/{graph}/ai-sdk", POST=handlers.ai_sdk),
+        api.route("/graphs/{graph}/ag-ui", POST=partial(handlers.take, "ag-ui")),
+        api.route("/graphs/{graph}/ai-sdk", POST=partial(handlers.take, "ai-sdk")),
         api.route("/graphs/{graph}/ai-sdk/{thread}/stream", GET=handlers.rejoin),
     ]
 
@@ -36,11 +39,12 @@ class _Handlers:
     def __init__(self, api: Api) -> None:
         self._api = api
 
-    async def ag_ui(self, request: Request) -> Response:
-        return await self._take(request, AgUiTurn(await read_body(request, RunAgentInput)))
-
-    async def ai_sdk(self, request: Request) -> Response:
-        return await self._take(request, AiSdkTurn(await read_body(request, ChatRequest)))
+    async def take(self, protocol: str, request: Request) -> Response:
+        async with turn_of(request, protocol) as turn:
+            run = (await self._run_for(request, turn)).run
+            is_large = has_large_body(request)
+            translator = await off_loop_if(is_large, turn.translator, run, self._api.inspect)
+        return await self._respond(request, run, translator)
 
     async def rejoin(self, request: Request) -> Response:
         thread = request.path_params["thread"]
@@ -51,23 +55,23 @@ class _Handlers:
         translator = AiSdkTranslator(run, replay=True, shows_errors=self._api.inspect)
         return await self._respond(request, run, translator)
 
-    async def _take(self, request: Request, turn: Turn) -> Response:
+    async def _run_for(self, request: Request, turn: Turn) -> RunInfo:
+        """Start the run that `turn` asks for, or find the one that it wants to watch."""
         app = await self._graph_on(request, turn.thread)
         if app is None:
             plan = self._api.runs.graph(request.path_params["graph"]).plan
-            run = await self._start(request, turn.thread, turn.opening(plan, None))
-        elif (running := await self._running(request, turn.thread)) and turn.is_watching:
-            run = running[0]
-        else:
-            opening = turn.opening(app.plan, await app.get_state(turn.thread))
-            if running and opening.input is not None:
-                # Stop only closes the client's connection, so its next message ends the last reply.
-                for earlier in reversed(running):
-                    await self._api.runs.cancel(earlier.run, user_of(request))
-                opening = turn.opening(app.plan, await app.get_state(turn.thread))
-            await opening.prepare(app, turn.thread)
-            run = await self._start(request, turn.thread, opening)
-        return await self._respond(request, run.run, turn.translator(run.run, self._api.inspect))
+            return await self._start(request, turn.thread, await turn.opening_on(plan, None))
+        running = await self._running(request, turn.thread)
+        if running and turn.is_watching:
+            return running[0]
+        opening = await _opening(request, turn, app)
+        if running and opening.input is not None:
+            # Stop only closes the client's connection, so its next message ends the last reply.
+            for earlier in reversed(running):
+                await self._api.runs.cancel(earlier.run, user_of(request))
+            opening = await _opening(request, turn, app)
+        await opening.prepare(app, turn.thread)
+        return await self._start(request, turn.thread, opening)
 
     async def _graph_on(self, request: Request, thread: str) -> CompiledGraph[Any] | None:
         """The graph through which to read and edit `thread`, or None if that is yet to be made.
@@ -101,14 +105,32 @@ class _Handlers:
         )
 
     async def _respond(self, request: Request, run: str, translator: Translator) -> Response:
-        chunks = _translated(translator, await self._api.follow(request, run))
-        return self._api.stream(chunks, translator.headers, translator.cut(_CUT))
+        batches = await self._api.follow(request, run, is_translated=True)
+        chunks = _translated(translator, batches, user_of(request))
+        return self._api.stream(request, chunks, translator.headers, translator.cut(_CUT))
+
+
+async def _opening(request: Request, turn: Turn, app: CompiledGraph[Any]) -> Opening:
+    async with heavy_reads.slot(user_of(request)):
+        return await turn.opening_on(app.plan, await app.get_state(turn.thread))
 
 
 async def _translated(
-    translator: Translator, batches: AsyncIterator[list[Event]]
+    translator: Translator, batches: AsyncIterator[list[Event]], user: str | None
 ) -> AsyncIterator[bytes]:
+    def translate(batch: list[Event]) -> bytes:
+        return translator.frames(event for part in batch for event in translator.feed(part.json))
+
     yield translator.frames(translator.start())
     async for batch in batches:
-        yield translator.frames(event for part in batch for event in translator.feed(part.json))
+        if sum([len(part.json) for part in batch]) <= _HEAVY_BYTES:
+            yield translate(batch)
+        else:
+            yield await _in_slot(user, partial(translate, batch))
+        del batch  # it may be large, and the next one long in coming
     yield translator.frames(translator.end()) + translator.last_frame
+
+
+async def _in_slot(user: str | None, work: Callable[[], bytes]) -> bytes:
+    async with heavy_reads.slot(user):
+        return await off_loop(work)

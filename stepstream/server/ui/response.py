@@ -1,19 +1,20 @@
 """For a web app of the user's own: reads a chat UI's request, and sends a stream as a response."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Literal
 
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from stepstream.base.offload import off_loop_if
 from stepstream.engine.options import check_choice
 from stepstream.engine.stream import Stream
 from stepstream.errors import GraphError, UpdateError
 from stepstream.llm.messages import new_id
 from stepstream.modes.json import to_json
 from stepstream.runs import Event, InputError
-from stepstream.server.bodies import read_body
+from stepstream.server.bodies import body_of, has_large_body
 from stepstream.server.failures import log, redacted, response_to
 from stepstream.server.sse import KEEP_ALIVE_SECONDS, EventStream, frames_of
 from stepstream.server.ui.ag_ui import AgUiTranslator
@@ -25,13 +26,25 @@ from stepstream.server.ui.turn import Turn
 
 Format = Literal["sse", "ag-ui", "ai-sdk"]
 
+_REQUESTS: dict[str, tuple[type[Any], Callable[[Any], Turn]]] = {
+    "ag-ui": (RunAgentInput, AgUiTurn),
+    "ai-sdk": (ChatRequest, AiSdkTurn),
+}
+
 
 async def read_turn(request: Request, protocol: Literal["ag-ui", "ai-sdk"]) -> Turn:
-    """What a chat UI asks. A wrong body raises Starlette's `HTTPException`: 400, 413 or 422."""
-    check_choice("protocol", protocol, ("ag-ui", "ai-sdk"))
-    if protocol == "ag-ui":
-        return AgUiTurn(await read_body(request, RunAgentInput))
-    return AiSdkTurn(await read_body(request, ChatRequest))
+    """What a chat UI asks. A body that is wrong or over a limit raises an `HTTPException`."""
+    check_choice("protocol", protocol, tuple(_REQUESTS))
+    async with turn_of(request, protocol) as turn:
+        return turn
+
+
+@asynccontextmanager
+async def turn_of(request: Request, protocol: str) -> AsyncIterator[Turn]:
+    """`body_of`, for the request of a chat UI."""
+    kind, make_turn = _REQUESTS[protocol]
+    async with body_of(request, kind) as body:
+        yield await off_loop_if(has_large_body(request), make_turn, body)
 
 
 class StreamResponse(EventStream):

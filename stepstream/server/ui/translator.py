@@ -134,7 +134,7 @@ class Translator(ABC):
         id, kind = chunk.message_id, chunk.kind
         draft = self._drafts.get(id)
         if kind == "discard":
-            self._drop(id)
+            self._drop([id])
         elif kind == "end":
             if chunk.text:
                 self._chunk(MessageChunk(id, chunk.text), part)
@@ -180,40 +180,55 @@ class Translator(ABC):
                     self._write_call(draft, call.id, call.arguments)
                 self._close_call(draft, call)
 
-    def _drop(self, id: str) -> None:
-        if (draft := self._drafts.pop(id, None)) is not None:
-            self._end_draft(draft)
-            if draft in (siblings := self._unsettled.get(draft.origin.task, [])):
-                siblings.remove(draft)
-        if id in self._known:
-            self._known.remove(id)
-            self._withdraw(id)
+    def _drop(self, ids: Iterable[str]) -> None:
+        """Take messages back, all at once, since a client may be sent the rest again each time."""
+        shown = []
+        for id in ids:
+            if (draft := self._drafts.pop(id, None)) is not None:
+                self._end_draft(draft)
+                if draft in (siblings := self._unsettled.get(draft.origin.task, [])):
+                    siblings.remove(draft)
+            if id in self._known:
+                self._known.remove(id)
+                shown.append(id)
+        if shown:
+            self._withdraw(shown)
 
     def _update(self, part: WirePart) -> None:
         for update in wire.decode_fields(part.data).values():
             write = wire.decode_fields(update).get(CONVERSATION)
             # The last word on each id counts: an agent moves a message by removing and adding it.
             items = {item.id: item for item in wire.written(json.decode(write or b"[]"))}
+            streamed = len(self._unsettled.get(part.task, ()))
+            removed: list[str] = []
             for item in items.values():
                 if not isinstance(item, Remove):
-                    self._supersede(item, part, items)
+                    self._drop(removed)
+                    removed.clear()
+                    self._supersede(item, part, items, streamed)
                     self._show(item, part)
                 elif not part.namespace:
-                    self._drop(item.id)
+                    removed.append(item.id)
+            self._drop(removed)
         self._settle(part.task)
 
-    def _supersede(self, message: Message, part: WirePart, kept: dict[str, Any]) -> None:
-        """Withdraw what a task streamed of `message`, if it was under another id or has changed."""
+    def _supersede(
+        self, message: Message, part: WirePart, kept: dict[str, Any], streamed: int
+    ) -> None:
+        """Withdraw what a task streamed of `message`, if it was under another id or has changed.
+
+        Only the first `streamed` of the task's drafts can be that. The rest come from its update.
+        """
         if message.role != "assistant":
             return
-        for draft in self._unsettled.get(part.task, ()):
+        for draft in self._unsettled.get(part.task, [])[:streamed]:
             if draft.id == message.id:
                 is_stale = not draft.says(message)
             else:
                 is_new = draft.id not in kept and message.id not in self._known
                 is_stale = is_new and draft.says(message)
             if is_stale:
-                self._drop(draft.id)
+                self._drop([draft.id])
                 return
 
     def _show(self, message: Message, part: WirePart) -> None:
@@ -291,7 +306,7 @@ class Translator(ABC):
     def _result(self, message: Message, part: WirePart) -> None: ...
 
     @abstractmethod
-    def _withdraw(self, id: str) -> None: ...
+    def _withdraw(self, ids: list[str]) -> None: ...
 
     @abstractmethod
     def _state(self, old: dict[str, Raw] | None, new: dict[str, Raw]) -> None:

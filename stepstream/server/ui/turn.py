@@ -14,6 +14,7 @@ from msgspec import Meta, Struct, json, structs
 from starlette.exceptions import HTTPException
 
 from stepstream.base.control import END, Interrupt
+from stepstream.base.offload import off_loop
 from stepstream.channels.reducers import Overwrite
 from stepstream.engine.app import CompiledGraph
 from stepstream.engine.options import RunOptions
@@ -84,15 +85,17 @@ class Turn(ABC):
         For an edit or a regeneration, this removes from the thread what is to be replaced.
         """
         with _as_statuses():
-            opening = self.opening(
-                app.plan, None if thread is None else await app.get_state(thread)
-            )
+            found = None if thread is None else await app.get_state(thread)
+            opening = await self.opening_on(app.plan, found)
             if thread is not None:
                 await opening.prepare(app, thread)
         return Given(opening.input, opening.resume).for_engine()
 
-    def opening(self, plan: Plan, found: Result[Any] | None) -> Opening:
+    async def opening_on(self, plan: Plan, found: Result[Any] | None) -> Opening:
         """What to do with the thread as it was `found`. It changes nothing, and may refuse."""
+        return await off_loop(self._opening, plan, found)  # it reads all of both conversations
+
+    def _opening(self, plan: Plan, found: Result[Any] | None) -> Opening:
         found = None if found is None or found.status == "new" else found
         check_writable(plan, self._input, "input")
         stored, is_chat = plan.schema.read(found.state) if found else {}, _takes_messages(plan)

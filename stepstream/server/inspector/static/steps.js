@@ -23,19 +23,19 @@ export class Steps {
   }
 
   async refresh() {
-    const fresh = await this.#fetch("");
+    const { checkpoints: fresh, more } = await this.#fetch();
     const overlap = this.#checkpoints.findIndex(
       (each) => each.checkpoint_id === fresh[0].checkpoint_id,
     );
-    if (overlap < 0) this.hasEarlier = fresh.length > PAGE;
+    if (overlap < 0) this.hasEarlier = more;
     this.#set([...this.#checkpoints.slice(0, Math.max(overlap, 0)), ...fresh]);
   }
 
   async loadEarlier() {
     const [first] = this.#checkpoints;
-    const earlier = await this.#fetch(`&before=${first.checkpoint_id}`);
+    const { checkpoints: earlier, more } = await this.#fetch(first);
     if (first.checkpoint_id !== this.#checkpoints[0].checkpoint_id) return; // overtaken
-    this.hasEarlier = earlier.length > PAGE;
+    this.hasEarlier = more;
     this.#set([...earlier, ...this.#checkpoints]);
   }
 
@@ -45,9 +45,18 @@ export class Steps {
     return this.list.find(({ checkpoint }) => checkpoint.step === number);
   }
 
-  async #fetch(query) {
-    const url = path`threads/${this.#thread}/history?limit=${PAGE + 1}` + query;
-    return (await get(url, this.#signal)).checkpoints.reverse();
+  /** Oldest first. Large states come one to a page, and it takes two to show a step's changes. */
+  async #fetch(before) {
+    const url = path`threads/${this.#thread}/history?limit=${PAGE + 1}`;
+    const checkpoints = [];
+    let more = true;
+    while (more && checkpoints.length < 2) {
+      const oldest = checkpoints[0] ?? before;
+      const page = await get(oldest ? `${url}&before=${oldest.checkpoint_id}` : url, this.#signal);
+      checkpoints.unshift(...page.checkpoints.reverse());
+      more = page.more;
+    }
+    return { checkpoints, more };
   }
 
   #set(checkpoints) {

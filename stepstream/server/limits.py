@@ -1,0 +1,16 @@
+"""The limits on what clients can make a server hold. docs/server.md states each of them."""
+
+BODY_BYTES = 10_000_000
+BODY_DEPTH = 64
+HEAD_BYTES = 64 * 1024
+"""A request's line and headers. The longest thread id takes 12,000 bytes in a URL."""
+PIPELINED_REQUESTS = 100
+REQUEST_SECONDS = 30.0
+"""The time that a client has to send a whole request."""
+PAGE_BYTES = 16_000_000
+"""A page of checkpoints, threads or runs, unless its first item alone is larger."""
+
+ARRIVING_BYTES = 200_000_000
+"""All the bodies that are unfinished, or wait to be parsed."""
+UNREAD_BYTES = 250_000_000
+"""All that is held for clients who have yet to read it."""
