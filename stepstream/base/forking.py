@@ -20,7 +20,7 @@ class Resettable(Protocol):
 
 _resettables: weakref.WeakSet[Resettable] = weakref.WeakSet()
 _inherited: dict[tuple[int, int], int] = {}
-"""The descriptors that this process was born with, by the device and inode of their files."""
+"""The open descriptors of this process as it was forked."""
 
 
 def on_fork(**hooks: Callable[[], object]) -> None:
@@ -32,6 +32,16 @@ def on_fork(**hooks: Callable[[], object]) -> None:
 def reset_in_children(resettable: Resettable) -> None:
     """Have `resettable` reset in each child that is forked while it exists."""
     _resettables.add(resettable)
+    wait_for_imports()
+
+
+def wait_for_imports() -> None:
+    """From now on, have each fork wait for other threads' imports, and then hold new ones off.
+
+    Hooks that are added later run earlier. So call this before adding one that waits for a thread,
+    since that thread may have something to import.
+    """
+    import stepstream.base.importing  # noqa: F401 - it adds its hooks, once
 
 
 def inherited_descriptor(file: int | str | os.PathLike[str]) -> int | None:
@@ -44,13 +54,20 @@ def inherited_descriptor(file: int | str | os.PathLike[str]) -> int | None:
     return None
 
 
-def _start_child() -> None:
-    _inherited.clear()
+def open_descriptors() -> dict[tuple[int, int], int]:
+    """A descriptor for each file that this process has open, by the file's device and inode."""
+    found = {}
     with suppress(OSError):
         for descriptor in map(int, os.listdir("/dev/fd")):
             with suppress(OSError):  # the listing's own descriptor is closed by now
                 status = os.fstat(descriptor)
-                _inherited[status.st_dev, status.st_ino] = descriptor
+                found[status.st_dev, status.st_ino] = descriptor
+    return found
+
+
+def _start_child() -> None:
+    global _inherited
+    _inherited = open_descriptors()
     for resettable in list(_resettables):
         resettable.reset_after_fork()
 

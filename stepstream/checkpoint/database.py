@@ -102,4 +102,7 @@ class Database(ABC):
         raise NotImplementedError
 
     def scrub(self) -> None:  # noqa: B027 - optional
-        """Overwrite what the database still holds of deleted rows, if it can."""
+        """Overwrite what the database still holds of deleted rows, if it can.
+
+        This must not wait for other connections. What they hold up should be done later.
+        """

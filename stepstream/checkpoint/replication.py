@@ -11,8 +11,8 @@ from stepstream.checkpoint import claims, tables, upkeep
 from stepstream.checkpoint.applying import Applier, GapError, digest_at
 from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.head import damaged
-from stepstream.checkpoint.records import REMOVING_KINDS, Record
-from stepstream.checkpoint.store import Change, Store, read_feed
+from stepstream.checkpoint.records import Record
+from stepstream.checkpoint.store import Change, Store, read_feed, removed_from
 from stepstream.errors import StepstreamError, StoreError
 
 _POLL_SECONDS = 0.05
@@ -118,7 +118,8 @@ class _Follower:
             return None
         left = page
         while left := [change for change in left if change.record.thread not in self.refusals]:
-            done, refusal = await self._target.write(partial(self._apply_page, left))
+            removed = removed_from(change.record for change in left)
+            done, refusal = await self._target.remove(partial(self._apply_page, left), removed)
             self.taken, left = self.taken + done, left[done:]
             if isinstance(refusal, GapError):
                 missing = await self._source.read(partial(_missing, gap=refusal))
@@ -128,8 +129,6 @@ class _Follower:
                 refusal = await self._backfill(refusal, missing)
             if refusal is not None:
                 self.refusals[left[0].record.thread] = refusal
-        if removed := {c.record.thread for c in page if c.record.kind in REMOVING_KINDS}:
-            await self._target.scrub(*removed)
         self.place = _Place.of(page[-1])
         return page[-1].record
 
@@ -166,7 +165,7 @@ class _Follower:
         """Start to fill a gap, as when the target's copy was deleted. Says why, if it cannot."""
         if not records or (records[0].position > gap.position + 1 and records[0].kind != "base"):
             return damaged(gap.record.thread, gap.position + 1, "missing")
-        _, refusal = await self._target.write(partial(self._apply, records))
+        _, refusal = await self._target.remove(partial(self._apply, records), removed_from(records))
         if isinstance(refusal, GapError):
             return damaged(gap.record.thread, refusal.position + 1, "missing")
         return refusal

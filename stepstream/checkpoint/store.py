@@ -4,7 +4,7 @@ import atexit
 import os
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -117,11 +117,11 @@ class Store:
                 f"apply takes a Record, as checkpoints parts hold, not {type(record).__name__}."
             )
         records = [record.record if isinstance(record, Change) else record]
-        _, refusal = await self.write(lambda sql: Applier(sql, self._running(sql)).apply(records))
+        _, refusal = await self.remove(
+            lambda sql: Applier(sql, self._running(sql)).apply(records), removed_from(records)
+        )
         if refusal is not None:
             raise refusal
-        if records[0].kind in REMOVING_KINDS:
-            await self.scrub(records[0].thread)
 
     def changes(self, after: str | None = None, limit: int | None = None) -> Listing[Change]:
         """Every committed record, pruning and deletion past the cursor `after`, up to now."""
@@ -159,11 +159,24 @@ class Store:
     async def settled(self, thread: str) -> None:
         await claims.settled(self.lane, check_thread(thread), current_loop())
 
-    async def scrub(self, *threads: str) -> None:
-        """Data was removed from `threads`. Drop what memory and the database still hold of it."""
-        for thread in threads:
-            self.heads.take(thread)
-        await self._call(lambda database: database.scrub())
+    async def remove(self, work: Callable[[Transaction], T], threads: Collection[str]) -> T:
+        """`write`, then drop what memory and files still hold of what it took from `threads`."""
+
+        def scrub(database: Database) -> None:
+            for thread in threads:
+                self.heads.take(thread)
+            database.scrub()
+
+        if not threads:
+            return await self.write(work)
+        loop = current_loop()
+        try:
+            result = await self.write(work)
+        except (loop.cancelled, KeyboardInterrupt):  # the write goes ahead all the same
+            self.lane.submit(Call(None, scrub))
+            raise
+        await self._call(scrub)
+        return result
 
     async def _call(self, function: Callable[[Database], T]) -> T:
         return await self.lane.run(Call(current_loop(), function))
@@ -183,9 +196,12 @@ class Store:
             return True
 
         await self.settled(thread)
-        if found := await self.write(work):
-            await self.scrub(thread)
-        return found
+        return await self.remove(work, [thread])
+
+
+def removed_from(records: Iterable[Record]) -> set[str]:
+    """The threads from which applying `records` takes data away."""
+    return {record.thread for record in records if record.kind in REMOVING_KINDS}
 
 
 def read_feed(sql: Transaction, after: str | None) -> list[Change]:

@@ -7,6 +7,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from stepstream.base.background import Stoppable, StoppableBlock, stop_all
+from stepstream.base.forking import on_fork
 from stepstream.engine.deadline import Deadline
 from stepstream.engine.frame import Frame, Suspended
 from stepstream.engine.plan import Outcome, Task
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 current_attempt: "ContextVar[Attempt | None]" = ContextVar("stepstream_attempt", default=None)
 current_once: ContextVar[str] = ContextVar("stepstream_once", default="")
+on_fork(after_in_child=lambda: current_attempt.set(None))  # the run stays in the parent
 """The id of the `rt.once` whose function is running. What that does is counted apart from the rest
 of its task, since it will not be done again when the task is."""
 
