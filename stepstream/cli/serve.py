@@ -74,6 +74,13 @@ grace_option = click.option(
     help="Refuse a run while this many are unfinished.",
 )
 @click.option(
+    "--user-share",
+    type=click.FloatRange(0, 1, min_open=True),
+    default=0.9,
+    show_default=True,
+    help="How much one user may take of the room under --max-runs that others leave.",
+)
+@click.option(
     "--keep",
     metavar="SECONDS",
     type=click.FloatRange(0),

@@ -21,7 +21,8 @@ from stepstream.engine.outcome import input_of
 from stepstream.engine.plan import Plan
 from stepstream.errors import GraphError, ThreadConflictError, UpdateError
 from stepstream.modes.json import to_json
-from stepstream.runs import rows
+from stepstream.runs import rows, tries
+from stepstream.runs.capacity import Census, Limits
 from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, no_thread
 from stepstream.runs.rows import GRAPH, OWNER, Given, IfBusy, Request, RunRow
 
@@ -94,9 +95,10 @@ def _admit_together(sql: Transaction, admissions: Sequence["Admission"]) -> None
     # requests with one key may each have made up a thread of their own.
     names = {name for each in admissions for name in (each.row.thread, each.row.id)}
     threads = tables.find_rows(sql, names)
+    census = Census(sql)
     for each in admissions:
         try:
-            each.result, each.error = each.admit(sql, threads.get(each.row.thread)), None
+            each.result, each.error = each.admit(sql, threads.get(each.row.thread), census), None
         except (InputError, NotFoundError, ThreadConflictError, TooManyRunsError) as refusal:
             each.error = refusal
 
@@ -106,11 +108,16 @@ class Admission(Job[tuple[RunRow | None, bool]]):
 
     group = staticmethod(_admit_together)
 
-    def __init__(self, loop: Loop, store: Store, row: RunRow, given: Given, most: int) -> None:
+    def __init__(
+        self, loop: Loop, store: Store, row: RunRow, given: Given, limits: Limits, runs_here: bool
+    ) -> None:
         super().__init__(loop)
-        self.row, self._store, self._given, self._most = row, store, given, most
+        self.row, self._store, self._given = row, store, given
+        self._limits, self._runs_here = limits, runs_here
 
-    def admit(self, sql: Transaction, thread: ThreadRow | None) -> tuple[RunRow | None, bool]:
+    def admit(
+        self, sql: Transaction, thread: ThreadRow | None, census: Census
+    ) -> tuple[RunRow | None, bool]:
         """The run that this repeats, if any, and whether its thread is free.
 
         It raises only before it has written anything.
@@ -122,34 +129,60 @@ class Admission(Job[tuple[RunRow | None, bool]]):
                     "This idempotency key was used for another request. Use a new one."
                 )
             return earlier, False
-        ahead = rows.unfinished_on(sql, row.thread)
-        self._check_thread(thread, ahead)
-        is_busy = bool(ahead or (thread and claims.is_running(sql, self._store.lane, thread)))
+        last = rows.last_on(sql, row.thread)
+        self._check_owner(sql, thread, last)
+        self._check_graph(sql, thread, last)
+        _check_merged_metadata(thread, asked)
+        is_busy = bool(last or (thread and claims.is_running(sql, self._store.lane, thread)))
         if is_busy and asked.if_busy == "reject":
             raise claims.busy(row.thread)
-        if sql.run("SELECT count(*) FROM stepstream_runs WHERE ended IS NULL")[0][0] >= self._most:
-            raise TooManyRunsError(f"There are {self._most} unfinished runs. Try again later.")
-        for other in ahead if asked.if_busy == "replace" else ():
-            rows.flag_cancel(other.id, sql)
-        # Turns go by this time, so another machine's clock must not put the run ahead of others.
-        row.created = max([row.created, *(other.created + 1e-6 for other in ahead)])
-        rows.insert(sql, row, to_json(self._given))
+        census.take_place(self._limits, row.user_id)
+        if last is not None:
+            if asked.if_busy == "replace":
+                rows.flag_cancel_up_to(sql, last)
+            # Turns go by this time, so another machine's clock must not put the run ahead.
+            row.created = max(row.created, last.created + 1e-6)
+        starts_now = self._runs_here and not is_busy
+        first_try = tries.first_try(sql.owner) if starts_now else None
+        rows.insert(sql, row, to_json(self._given), first_try)
         return None, not is_busy
 
-    def _check_thread(self, thread: ThreadRow | None, ahead: Sequence[RunRow]) -> None:
-        """Refuse a thread that is another user's or graph's, or is needed and missing."""
+    def _check_owner(self, sql: Transaction, thread: ThreadRow | None, last: RunRow | None) -> None:
+        """Refuse a thread that is another user's, or is needed and missing."""
         row = self.row
-        metadata = json.decode(thread.metadata) if thread else {}
-        owners = [metadata.get(OWNER)] if thread else [other.user_id for other in ahead]
-        is_foreign = owners and row.user_id not in (None, owners[0])
-        if is_foreign or (self._given.input is None and not owners):
+        if thread is not None:
+            owner = json.decode(thread.metadata).get(OWNER)
+        elif last is not None:  # the first of the runs that wait will make the thread
+            owner = (rows.next_on(sql, row.thread) or last).user_id
+        elif self._given.input is None:
             raise no_thread(row.thread)
-        graphs = [metadata.get(GRAPH, row.graph), *(other.graph for other in ahead)]
-        if row.asked.metadata.get(GRAPH) == row.graph and any(g != row.graph for g in graphs):
+        else:
+            return
+        if row.user_id not in (None, owner):
+            raise no_thread(row.thread)
+
+    def _check_graph(self, sql: Transaction, thread: ThreadRow | None, last: RunRow | None) -> None:
+        """Refuse a thread that is another graph's, if the run asks to keep off those."""
+        row = self.row
+        if not _keeps_to_its_graph(row):
+            return
+        graphs = [json.decode(thread.metadata).get(GRAPH, row.graph)] if thread else []
+        if last is not None:
+            # If the last run has passed this check, all those ahead of it have its graph.
+            is_alike = _keeps_to_its_graph(last)
+            graphs += [last.graph] if is_alike else rows.graphs_on(sql, row.thread)
+        if any(graph != row.graph for graph in graphs):
             raise ThreadConflictError(
                 f"Thread {row.thread!r} belongs to another graph. Use another thread."
             )
-        try:
-            merged_metadata(thread.metadata if thread else "{}", row.asked.metadata)
-        except GraphError as error:
-            raise InputError(str(error)) from None
+
+
+def _keeps_to_its_graph(row: RunRow) -> bool:
+    return row.asked.metadata.get(GRAPH) == row.graph
+
+
+def _check_merged_metadata(thread: ThreadRow | None, asked: Request) -> None:
+    try:
+        merged_metadata(thread.metadata if thread else "{}", asked.metadata)
+    except GraphError as error:
+        raise InputError(str(error)) from None

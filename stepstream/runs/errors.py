@@ -8,7 +8,11 @@ class NotFoundError(StepstreamError):
 
 
 class TooManyRunsError(StepstreamError):
-    """The store has as many unfinished runs as it may."""
+    """The store, or the user, has as many unfinished runs as it may."""
+
+
+class RunDiedError(StepstreamError):
+    """A run has killed its process, or raised a `BaseException`, too often to be tried again."""
 
 
 class InputError(UpdateError):

@@ -58,23 +58,27 @@ class LocalBackend:
                 if row.id not in runner.jobs and row.id not in launching:
                     self._start(row, None)
 
-    def _orphans(self, launching: Container[str], sql: Transaction) -> list[RunRow]:
+    def _orphans(self, launching: Container[str], sql: Transaction) -> list[str]:
         is_elsewhere = cache(lambda owner: owner and owner != sql.owner and sql.is_alive(owner))
+        statement = (
+            "SELECT id, graph, owner FROM stepstream_runs WHERE ended IS NULL AND backend = ?"
+        )
         return [
-            row
-            for row in rows.select(sql, "ended IS NULL AND backend = ? ORDER BY created", self.name)
-            if row.graph in self._runner.graphs
-            and row.id not in self._runner.jobs
-            and row.id not in launching
-            and not is_elsewhere(row.owner)
+            run
+            for run, graph, owner in sql.run(statement, self.name)
+            if run not in self._runner.jobs
+            and graph in self._runner.graphs
+            and run not in launching
+            and not is_elsewhere(owner)
         ]
 
     def _adopt(self, launching: Container[str], sql: Transaction) -> list[RunRow]:
         sql.stay_alive()
-        found = self._orphans(launching, sql)
-        for row in found:
-            sql.run("UPDATE stepstream_runs SET owner = ? WHERE id = ?", sql.owner, row.id)
-        return found
+        adopted = []
+        for run in sorted(self._orphans(launching, sql)):
+            sql.run("UPDATE stepstream_runs SET owner = ? WHERE id = ?", sql.owner, run)
+            adopted += rows.select(sql, "id = ?", run)
+        return sorted(adopted, key=lambda row: row.created)
 
     async def close(self, grace: float) -> None:
         from anyio import move_on_after
@@ -83,9 +87,11 @@ class LocalBackend:
         for job in jobs:
             job.hand_over()
         with move_on_after(grace):
+            await self._runner.suspects.excuse_all()
             for job in jobs:
                 await job.done.wait()
         await stop_all(list(self._tasks.values()))
+        await self._runner.suspects.excuse_all()
         with suppress(StoreError):  # they are free anyway once this store closes
             await self._runner.store.write(_disown)
 

@@ -1,6 +1,5 @@
 """The table of runs."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, json, structs
@@ -107,6 +106,7 @@ class RunRow(Struct):
 
 
 _COLUMNS = RunRow.__struct_fields__
+_UNFINISHED_ON = "thread_key = ? AND ended IS NULL"
 
 
 def select(sql: Transaction, rest: str, *parameters: Any) -> list[RunRow]:
@@ -122,15 +122,43 @@ def find(sql: Transaction, run: str) -> RunRow | None:
     return next(iter(select(sql, "id = ?", to_column(run))), None)
 
 
-def unfinished_on(sql: Transaction, thread: str) -> Sequence[RunRow]:
-    """The thread's runs that have not ended, in the order in which they take their turns."""
-    return select(sql, "thread_key = ? AND ended IS NULL ORDER BY created", thread_key(thread))
+def next_on(sql: Transaction, thread: str) -> RunRow | None:
+    """The unfinished run whose turn it is on `thread`."""
+    return _one_unfinished(sql, thread, "ASC")
+
+
+def last_on(sql: Transaction, thread: str) -> RunRow | None:
+    """The unfinished run whose turn comes last on `thread`."""
+    return _one_unfinished(sql, thread, "DESC")
+
+
+def _one_unfinished(sql: Transaction, thread: str, order: str) -> RunRow | None:
+    rest = f"{_UNFINISHED_ON} ORDER BY created {order} LIMIT 1"
+    return next(iter(select(sql, rest, thread_key(thread))), None)
+
+
+def graphs_on(sql: Transaction, thread: str) -> list[str]:
+    """The graphs of the thread's unfinished runs. This reads all of those."""
+    statement = f"SELECT DISTINCT graph FROM stepstream_runs WHERE {_UNFINISHED_ON}"
+    return [graph for (graph,) in sql.run(statement, thread_key(thread))]
+
+
+def count_unfinished(sql: Transaction, user: str | None = None) -> int:
+    whose, users = _of_user(user)
+    [(count,)] = sql.run(
+        f"SELECT count(*) FROM stepstream_runs WHERE ended IS NULL {whose}", *users
+    )
+    return int(count)
+
+
+def _of_user(user: str | None) -> tuple[str, tuple[str, ...]]:
+    return ("", ()) if user is None else ("AND user_id = ?", (to_column(user),))
 
 
 def just_ahead(sql: Transaction, row: RunRow) -> str | None:
     """The unfinished run whose turn comes last before that of `row`."""
     found = sql.run(
-        "SELECT id FROM stepstream_runs WHERE thread_key = ? AND ended IS NULL AND created < ? "
+        f"SELECT id FROM stepstream_runs WHERE {_UNFINISHED_ON} AND created < ? "
         "ORDER BY created DESC LIMIT 1",
         *(thread_key(row.thread), row.created),
     )
@@ -138,7 +166,7 @@ def just_ahead(sql: Transaction, row: RunRow) -> str | None:
 
 
 def latest_on(thread: str, user: str | None, limit: int, sql: Transaction) -> list[RunRow]:
-    whose, users = ("", ()) if user is None else ("AND user_id = ?", (to_column(user),))
+    whose, users = _of_user(user)
     rest = f"thread_key = ? {whose} ORDER BY created DESC LIMIT ?"
     return select(sql, rest, thread_key(thread), *users, limit)
 
@@ -152,6 +180,15 @@ def flag_cancel(run: str, sql: Transaction) -> None:
     sql.run("UPDATE stepstream_runs SET cancel = 1 WHERE id = ? AND ended IS NULL", run)
 
 
+def flag_cancel_up_to(sql: Transaction, last: RunRow) -> None:
+    """Ask `last` to stop, and every run ahead of it on its thread."""
+    if last.asked.if_busy == "replace":  # it has asked those ahead of it
+        flag_cancel(last.id, sql)
+    else:
+        statement = f"UPDATE stepstream_runs SET cancel = 1 WHERE {_UNFINISHED_ON} AND cancel = 0"
+        sql.run(statement, thread_key(last.thread))
+
+
 FIXED_COLUMNS = ("id", "graph", "thread", "thread_key", "user_id", "backend", "created", "request")
 
 
@@ -161,8 +198,9 @@ def fixed_columns(row: RunRow) -> Row:
     return (row.id, row.graph, *thread, user, row.backend, row.created, row.request)
 
 
-def insert(sql: Transaction, row: RunRow, given: bytes) -> None:
+def insert(sql: Transaction, row: RunRow, given: bytes, tries: bytes | None) -> None:
     """Add a queued run, which this store's process is to carry out."""
     sql.stay_alive()
-    columns = (*fixed_columns(row), "queued", sql.owner, 0, given)
-    sql.insert("stepstream_runs", (*FIXED_COLUMNS, "status", "owner", "cancel", "input"), [columns])
+    names = (*FIXED_COLUMNS, "status", "owner", "cancel", "input", "tries")
+    columns = (*fixed_columns(row), "queued", sql.owner, 0, given, tries)
+    sql.insert("stepstream_runs", names, [columns])

@@ -1,11 +1,12 @@
 """Carries out stored runs in this process: each waits for its turn, runs, and records its end."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from functools import partial
 from inspect import isawaitable
 from typing import Any
 
+from anyio import CancelScope, Lock, sleep
 from msgspec import Struct
 
 from stepstream.base.loops import Event, Loop
@@ -16,12 +17,13 @@ from stepstream.engine.execution import Execution
 from stepstream.engine.frame import Run
 from stepstream.errors import StoreError, ThreadConflictError
 from stepstream.modes.parts import Failure
-from stepstream.runs import rows
+from stepstream.runs import rows, tries
 from stepstream.runs.board import Board
 from stepstream.runs.journal import Bookmark
 from stepstream.runs.keeper import RunKeeper, end_unclaimed, log_failure
 from stepstream.runs.ownership import owned_by
 from stepstream.runs.rows import Given, Outcome, RunRow
+from stepstream.runs.suspects import Suspects, Watch
 from stepstream.runs.turns import Go, Stop, Wait, look
 
 _BUSY_SECONDS = 0.05
@@ -50,8 +52,13 @@ class Runner:
     ) -> None:
         self.graphs, self.store, self.context, self.loop = graphs, store, context, loop
         self.board = Board(store, loop)
+        self.suspects = Suspects(store, loop)
         self.jobs: dict[str, Job] = {}
+        self.latest_jobs: dict[str, Job] = {}
+        """For each thread that has jobs here, the one that was made last."""
         self.escort: Escort = lambda row, run: nullcontext()
+        self._heeding = Lock()
+        self._has_unheeded_cancels = False
 
     async def context_for(self, row: RunRow) -> Any:
         if self.context is None:
@@ -61,12 +68,20 @@ class Runner:
         context = self.context(RunContext(row.user_id, row.thread, metadata))
         return await context if isawaitable(context) else context
 
+    async def tick(self) -> None:
+        """Keep the jobs and the store in step. Call it a few times a second."""
+        await self.heed_cancels()
+        await self.suspects.save()
+
     async def heed_cancels(self) -> None:
         """Stop the jobs whose runs another process has asked to cancel."""
-        if self.jobs:
-            for run in await self.store.read(rows.to_be_cancelled):
-                if (job := self.jobs.get(run)) is not None:
-                    job.cancel()
+        self._has_unheeded_cancels = True
+        async with self._heeding:  # callers who come together share one read
+            if self._has_unheeded_cancels and self.jobs:
+                self._has_unheeded_cancels = False
+                for run in await self.store.read(rows.to_be_cancelled):
+                    if (job := self.jobs.get(run)) is not None:
+                        job.cancel()
 
     async def end(self, row: RunRow, outcome: Outcome) -> bool:
         """End a run as failed or cancelled. Returns False instead if it holds its thread."""
@@ -89,20 +104,22 @@ class Job:
     """
 
     def __init__(self, runner: Runner, row: RunRow, waits: bool = True) -> None:
-        from anyio import CancelScope
-
         self._runner, self._store, self.row = runner, runner.store, row
         self._scope = CancelScope()
         self._tail = runner.board.tail(row.id)
         self._execution: Execution[Any] | None = None
         self._is_cancelled = self._is_handing_over = self._has_started = False
+        self._failure: Exception | None = None
         self._waits = waits
         self.held_up: Wait | None = None
         """What a job that does not wait would have waited for."""
         self.accepted: Event = runner.loop.event()
         """Set once the run has taken its input, or has been left to wait for its turn."""
         self.done: Event = runner.loop.event()
-        runner.jobs[row.id] = self
+        before = runner.latest_jobs.get(row.thread)
+        self._before = before.done if before and before.row.created < row.created else None
+        """The end of this process's job that has the nearest turn before this one's."""
+        runner.jobs[row.id] = runner.latest_jobs[row.thread] = self
 
     def cancel(self) -> None:
         """End the run as cancelled."""
@@ -123,6 +140,11 @@ class Job:
         """Stop now, and leave the run for another process. Unfinished tasks will run again."""
         self._scope.cancel()
 
+    def fail(self, error: Exception) -> None:
+        """Stop now, and end the run as failed, whatever its nodes' `retry` and `on_failure` say."""
+        self._failure = error
+        self._scope.cancel()
+
     async def run(self, given: Given | None = None) -> bool:
         """Returns whether the run has ended. Raises if the store fails, or the claim is lost.
 
@@ -136,16 +158,21 @@ class Job:
                     await self._take_up()
             if self._is_cancelled and not self._tail.has_ended:
                 await self._runner.end(self.row, Outcome("cancelled"))
+            elif self._failure is not None:
+                await self._runner.fail(self.row, self._failure)
             return self._tail.has_ended
         finally:
             if self._runner.jobs.get(self.row.id) is self:
                 del self._runner.jobs[self.row.id]
+            if self._runner.latest_jobs.get(self.row.thread) is self:
+                del self._runner.latest_jobs[self.row.thread]
             self.done.set()
 
     async def _start_at_once(self, given: Given) -> bool:
         """Returns False if another writer got the thread first, and the run is to wait."""
         try:
-            await self._execute(Go(self.row, given, Bookmark()))
+            with self._watch(tries.FIRST):
+                await self._execute(Go(self.row, given, Bookmark()))
         except ThreadConflictError:
             if self.row.asked.if_busy == "reject":
                 raise
@@ -154,8 +181,6 @@ class Job:
 
     async def _take_up(self) -> None:
         """Wait until the thread is this run's, and run it from wherever it stands."""
-        from anyio import sleep
-
         board = self._runner.board
         while not self._is_handing_over:
             match await self._store.read(partial(look, self._store, self.row.id)):
@@ -168,17 +193,38 @@ class Job:
                     self.held_up = wait
                     return None
                 case Wait(str(ahead)):
-                    await board.end_of(ahead)
+                    await self._wait_behind(ahead)
                 case Go() as go if await self._try(go):
                     return None
                 case _:
                     await sleep(_BUSY_SECONDS)
         return None
 
+    async def _wait_behind(self, ahead: str) -> None:
+        """Wait for a job in this process if there is one, so that a long queue is not polled."""
+        if self._before is not None and not self._before.is_set():
+            await self._before.wait()
+        else:
+            await self._runner.board.end_of(ahead)
+
+    @contextmanager
+    def _watch(self, id: str | None = None) -> Iterator[Watch]:
+        with Watch(self._runner.suspects, self.row, id=id) as watch:
+            try:
+                yield watch
+            finally:
+                watch.has_run_ended = self._tail.has_ended
+
+    def _is_past(self, position: int) -> bool:
+        recorder = self._execution.frame.run.recorder if self._execution else None
+        return recorder is not None and recorder.writer.committed > position
+
     async def _try(self, go: Go) -> bool:
         """Returns False if the turn was lost to another writer."""
         try:
-            await self._execute(go)
+            with self._watch() as watch:
+                await watch.begin(go.progress, partial(self._is_past, go.progress.records))
+                await self._execute(go)
         except ThreadConflictError:
             return False
         except StoreError:

@@ -19,6 +19,7 @@ from stepstream.engine.options import check_count
 from stepstream.engine.retry import is_seconds
 from stepstream.errors import GraphError, ResumeError, StoreError, did_you_mean
 from stepstream.runs import admission, rows
+from stepstream.runs.capacity import Limits
 from stepstream.runs.errors import NotFoundError
 from stepstream.runs.keeper import log
 from stepstream.runs.local import LocalBackend
@@ -62,6 +63,9 @@ class Runs:
     were left unfinished. A run is kept, with its journal, for `keep` seconds after its end.
     `context` gives a run's `rt.context`. Every call that takes a `user` treats the runs and threads
     of others as missing. `None` is no user in particular, and reaches everything.
+
+    The store may have `max_runs` unfinished runs. One user may take `user_share` of the places that
+    the others leave free.
     """
 
     def __init__(
@@ -72,14 +76,15 @@ class Runs:
         context: Callable[[RunContext], Any] | None = None,
         keep: float = 3600.0,
         max_runs: int = 2000,
+        user_share: float = 0.9,
         backend: Backend | None = None,
     ) -> None:
-        check_count("max_runs", max_runs, least=1)
+        self._limits = Limits(max_runs, user_share)
         if not is_seconds(keep):
             raise GraphError(f"keep must be a number of seconds, not {keep!r}.")
         self.graphs = {name: graph.with_store(store) for name, graph in graphs.items()}
         self.store = store
-        self._context, self._keep, self._max_runs = context, keep, max_runs
+        self._context, self._keep = context, keep
         self._backend: Backend = backend or LocalBackend()
         self._launching: dict[str, Event] = {}
         self._runner: Runner | None = None
@@ -166,7 +171,8 @@ class Runs:
 
     async def _launch(self, runner: Runner, row: RunRow, given: Given) -> RunInfo:
         await self.store.settled(row.thread)
-        job = admission.Admission(runner.loop, self.store, row, given, self._max_runs)
+        runs_here = isinstance(self._backend, LocalBackend)
+        job = admission.Admission(runner.loop, self.store, row, given, self._limits, runs_here)
         earlier, is_free = await self.store.lane.run(job)
         if earlier is not None:
             return earlier.info()
@@ -260,7 +266,7 @@ class Runs:
                     await self.store.write(self._prune)
                 for _ in range(_TICKS_PER_SWEEP):
                     await sleep(_TICK_SECONDS)
-                    await runner.heed_cancels()
+                    await runner.tick()
             except Exception as error:
                 log.error(
                     "Unfinished runs could not be seen to: %s",

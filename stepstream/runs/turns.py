@@ -8,11 +8,13 @@ from stepstream.checkpoint import claims, tables
 from stepstream.checkpoint.bodies import Address
 from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.head import Scope
+from stepstream.checkpoint.records import CHECKPOINT_KINDS
 from stepstream.checkpoint.store import Store
 from stepstream.checkpoint.tables import ThreadRow
 from stepstream.runs import rows
 from stepstream.runs.journal import Bookmark, read_bookmark
 from stepstream.runs.rows import Given, RunRow
+from stepstream.runs.tries import Progress
 
 
 class Go(Struct, frozen=True):
@@ -25,6 +27,7 @@ class Go(Struct, frozen=True):
     """Where the thread stood at that moment, if that was looked up."""
     paused: frozenset[int] = frozenset()
     """The root's tasks in which a subgraph had asked an earlier go at this run to pause."""
+    progress: Progress = Progress("", 0)
 
 
 class Wait(Struct, frozen=True):
@@ -53,9 +56,18 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
         return Stop("superseded")  # something else wrote to the thread while nobody had the run
     [(given, began)] = sql.run("SELECT input, began FROM stepstream_runs WHERE id = ?", run)
     paused = _paused_since(sql, thread, began) if thread and began else frozenset()
-    return Go(
-        row, json.decode(given or b"{}", type=Given), read_bookmark(sql, run), position, paused
+    progress = Progress(_latest_checkpoint(sql, thread) if thread else "", position)
+    given = json.decode(given or b"{}", type=Given)
+    return Go(row, given, read_bookmark(sql, run), position, paused, progress)
+
+
+def _latest_checkpoint(sql: Transaction, thread: ThreadRow) -> str:
+    found = sql.run(
+        "SELECT digest FROM stepstream_log WHERE origin = ? AND position > 0 "
+        "AND kind IN (?, ?, ?) ORDER BY position DESC LIMIT 1",
+        *(thread.origin, *CHECKPOINT_KINDS),
     )
+    return found[0][0] if found else ""
 
 
 def _paused_since(sql: Transaction, thread: ThreadRow, began: int) -> frozenset[int]:

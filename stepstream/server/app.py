@@ -51,6 +51,7 @@ def create_app(
     context: Callable[[RunContext], Any] | None = None,
     inspect: bool = False,
     max_runs: int = 2000,
+    user_share: float = 0.9,
     keep: float = 3600.0,
     keep_alive: float = KEEP_ALIVE_SECONDS,
     grace: float = 20.0,
@@ -71,7 +72,15 @@ def create_app(
         raise GraphError(f"grace must be a number of seconds, not {grace!r}.")
     given = _store_of(graphs) if store is None else store
     opened = given if isinstance(given, Store) else open_store(given)
-    runs = Runs(graphs, opened, context=context, keep=keep, max_runs=max_runs, backend=backend)
+    runs = Runs(
+        graphs,
+        opened,
+        context=context,
+        keep=keep,
+        max_runs=max_runs,
+        user_share=user_share,
+        backend=backend,
+    )
     return App(Api(runs, inspect, keep_alive), Access(auth, token), grace, opened is not given)
 
 

@@ -260,6 +260,16 @@ class Suite(Core):
         await runs.cancel(first.run)
         assert done(await read(runs, await play(runs, "a"))) == ["a"]
 
+    async def test_a_user_leaves_room_for_others(self, make_runs):
+        runs = await make_runs(max_runs=10, user_share=0.5)
+
+        async def accepted(user):
+            results = await together(*[partial(play, runs, "hold", user=user)] * 7)
+            refusals = [result for result in results if isinstance(result, TooManyRunsError)]
+            return len(results) - len(refusals)
+
+        assert [await accepted(user) for user in ("ann", "bob", "ann", None)] == [5, 2, 0, 3]
+
     async def test_a_bad_request_starts_nothing(self, runs):
         for error, words, options in [
             (InputError, "secret", {"input": {"secret": "x"}}),

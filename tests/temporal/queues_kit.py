@@ -1,6 +1,8 @@
 """Small graphs with a queued node, and a fleet to run them on."""
 
 import operator
+import os
+import sys
 from collections import defaultdict
 from typing import Annotated, Any
 
@@ -10,7 +12,7 @@ import pytest
 
 from stepstream import START, Send, StateGraph, open_store
 from stepstream.runs import Runs
-from stepstream.runs.temporal import TemporalBackend, Worker
+from stepstream.runs.temporal import Temporal, TemporalBackend, Worker
 from tests.runs.kit import read, until
 
 MODES = ["updates", "custom", "messages", "tasks", "values"]
@@ -38,6 +40,17 @@ def fan_out(node, args, **compile):
     graph = StateGraph(State).add_node("work", node, queue="gpu")
     graph.add_conditional_edges(START, lambda state: [Send("work", a) for a in args(state)])
     return graph.compile(**compile)
+
+
+def impatient(server):
+    """A task queue of its own, on which a worker that is lost is soon noticed."""
+    return Temporal(server.address, task_queue=os.urandom(6).hex(), lost_after=2, timeout=30)
+
+
+def worker_command(graph, location, temporal):
+    command = [sys.executable, "-m", "stepstream.cli", "worker", graph, "--store", str(location)]
+    command += ["--temporal", temporal.address, "--task-queue", temporal.task_queue]
+    return [*command, "--lost-after", str(temporal.lost_after)]
 
 
 class Fleet:

@@ -2,23 +2,19 @@
 
 import os
 import subprocess
-import sys
 
 import pytest
 
-from stepstream.runs.temporal import Temporal
 from tests.runs.kit import data, until
 
 from . import queues_graphs
 from .queues_kit import fleet as fleet
-
-LOST_AFTER = 2
+from .queues_kit import impatient, worker_command
 
 
 @pytest.fixture
 def temporal(temporal_server):
-    queue = os.urandom(6).hex()
-    return Temporal(temporal_server.address, task_queue=queue, lost_after=LOST_AFTER, timeout=30)
+    return impatient(temporal_server)
 
 
 @pytest.fixture
@@ -26,10 +22,8 @@ def spawn(location, temporal):
     processes = []
 
     def start(*options):
-        command = [sys.executable, "-m", "stepstream.cli", "worker", *options]
-        command += (f"{queues_graphs.__file__}:graph", "--store", location)
-        command += ("--temporal", temporal.address, "--task-queue", temporal.task_queue)
-        processes.append(subprocess.Popen([*command, "--lost-after", str(LOST_AFTER)]))
+        command = worker_command(f"{queues_graphs.__file__}:graph", location, temporal)
+        processes.append(subprocess.Popen([*command, *options]))
         return processes[-1]
 
     yield start

@@ -58,8 +58,8 @@ async def wake_next(temporal: Temporal, store: Store, thread: str) -> None:
         with _unless_missing():  # a workflow that is yet to start begins with a look anyway
             await client.get_workflow_handle(workflow_id(row)).signal(RunWorkflow.wake)
 
-    if waiting := await store.read(partial(rows.unfinished_on, thread=thread)):
-        await temporal.call(partial(signal, waiting[0]))
+    if waiting := await store.read(partial(rows.next_on, thread=thread)):
+        await temporal.call(partial(signal, waiting))
 
 
 @contextmanager

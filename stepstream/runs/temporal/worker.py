@@ -124,14 +124,14 @@ class _Shift:
         self._dispatcher = Dispatcher(runner, self._broker)
         runner.escort = self._dispatcher.escort
         self._stop_polling = asyncio.Event()
-        self._heeding: Background
+        self._ticking: Background
         self.polling: Future[None]
 
     async def begin(self, queues: Iterable[str]) -> None:
         await calls.check_namespace(self._temporal)
         pollers = await self._temporal.call(partial(self._pollers, queues))
         self.polling = temporal_loop.submit(self._poll(pollers))
-        self._heeding = Background(self._runner.loop, self._heed_cancels, lambda _: None, Context())
+        self._ticking = Background(self._runner.loop, self._tick, lambda _: None, Context())
 
     async def _pollers(self, queues: Iterable[str], client: Client) -> list[Poller]:
         """One for each task queue that this worker serves."""
@@ -171,6 +171,7 @@ class _Shift:
         for job in jobs:
             job.hand_over()
         with move_on_after(grace):
+            await self._runner.suspects.excuse_all()
             await self._performer.finish()
             for job in jobs:
                 await job.done.wait()
@@ -179,20 +180,21 @@ class _Shift:
         await self._performer.abandon()
         for job in jobs:
             await job.done.wait()
+        await self._runner.suspects.excuse_all()
         # If Temporal cannot be told in this time, it finds out from the missing heartbeats.
         with move_on_after(2 * self._temporal.timeout), suppress(StoreError):
             await self._runner.loop.wait(self.polling)
-        await self._heeding.stop()
+        await self._ticking.stop()
         await self._dispatcher.lookout.close()
         await self._runner.board.close()
 
-    async def _heed_cancels(self) -> None:
+    async def _tick(self) -> None:
         from anyio import sleep
 
         while True:
             await sleep(_TICK_SECONDS)
             with suppress(StoreError):  # which the runs meet too, and report
-                await self._runner.heed_cancels()
+                await self._runner.tick()
 
     @activity.defn(name=ACTIVITY)
     async def _activity(self, ticket: Ticket) -> Verdict:
@@ -213,6 +215,7 @@ class _Shift:
             return Verdict.ENDED  # it was refused after all, or its thread was deleted
         verdict = await self._attempt(row)
         if verdict is Verdict.HANDED_OVER:
+            await self._runner.suspects.excuse_all()
             # Until Temporal notices that our polls are gone, it may give the run to one of them.
             await sleep(_LEAVING_SECONDS)
         if verdict in (Verdict.ENDED, Verdict.HANDED_OVER):

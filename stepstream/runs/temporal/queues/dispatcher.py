@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from functools import partial
 from hashlib import blake2b
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from anyio import CancelScope, move_on_after, sleep
+from anyio import CancelScope, move_on_after, sleep, sleep_forever
 
 from stepstream.base.background import Background
 from stepstream.checkpoint.claims import Cargo
@@ -19,12 +19,13 @@ from stepstream.engine.deadline import held
 from stepstream.engine.frame import Run
 from stepstream.engine.plan import Call, Outcome
 from stepstream.errors import GraphError, StoreError
+from stepstream.runs.errors import RunDiedError
 from stepstream.runs.rows import RunRow
 from stepstream.runs.runner import Runner
 from stepstream.runs.temporal.queues import mailbox
 from stepstream.runs.temporal.queues.broker import Broker
 from stepstream.runs.temporal.queues.lookout import Lookout
-from stepstream.runs.temporal.queues.mailbox import TASKS, End, Entry, Order, Recorded, Ticket
+from stepstream.runs.temporal.queues.mailbox import TASKS, Died, End, Entry, Order, Recorded, Ticket
 from stepstream.runs.temporal.queues.relay import Relay
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ class Dispatcher:
     """What all the runs of one worker share."""
 
     def __init__(self, runner: Runner, broker: Broker) -> None:
-        self.store, self.broker = runner.store, broker
+        self.store, self.jobs, self.broker = runner.store, runner.jobs, broker
         self.lookout = Lookout(runner.store, runner.loop)
 
     @asynccontextmanager
@@ -141,9 +142,17 @@ class _Errand:
             except BaseException:
                 await self._drop()
                 raise
+            if isinstance(end, Died):
+                await self._fail_run(RunDiedError(end.message))
             return self._relay.conclude(end)
         finally:
             self._relay.discard_unfinished()
+
+    async def _fail_run(self, error: Exception) -> NoReturn:
+        """Raising `error` would only fail the node, whose `retry` would kill more workers."""
+        self._dispatcher.jobs[self._ticket.run].fail(error)
+        while True:
+            await sleep_forever()  # until the job's cancellation arrives
 
     async def _follow_while_watched(self) -> End:
         """With no task group, which would wrap the error that `retry` is to look at."""

@@ -91,7 +91,13 @@ class Stopped(_Entry, tag=5):
     refusal: str | None
 
 
-End = Returned | Failed | Stopped
+class Died(_Entry, tag=6):
+    """The task has died too often to be tried again, so its run fails with this message."""
+
+    message: str
+
+
+End = Returned | Failed | Stopped | Died
 Entry = Begun | Said | Recorded | End
 
 _decode_group = msgpack.Decoder(list[Entry]).decode
@@ -125,6 +131,15 @@ def read_groups(box: str, first: int, sql: Transaction) -> list[list[Entry]]:
     ids = [group_id(box, number) for number in range(first, first + WINDOW)]
     bodies = dict[str, bytes](_select(sql, "id, body", ids))
     return [_decode_group(bodies[id]) for id in ids if id in bodies]
+
+
+def count_records(box: str, sql: Transaction) -> int:
+    """How many records for the thread's log the task has sent, from whichever worker."""
+    count, number = 0, 1
+    while groups := read_groups(box, number, sql):
+        count += sum(isinstance(entry, Recorded) for group in groups for entry in group)
+        number += len(groups)
+    return count
 
 
 def existing(ids: Sequence[str], sql: Transaction) -> list[str]:

@@ -18,11 +18,22 @@ from stepstream.engine.options import Options
 from stepstream.engine.plan import Call, Outcome
 from stepstream.engine.task import run_task
 from stepstream.errors import GraphError, StoreError
-from stepstream.runs import rows
+from stepstream.runs import rows, tries
+from stepstream.runs.errors import RunDiedError
 from stepstream.runs.rows import RunRow
 from stepstream.runs.runner import Runner
+from stepstream.runs.suspects import Watch
+from stepstream.runs.temporal.queues import mailbox
 from stepstream.runs.temporal.queues.errors import pack_error
-from stepstream.runs.temporal.queues.mailbox import End, Failed, Order, Returned, Stopped, Ticket
+from stepstream.runs.temporal.queues.mailbox import (
+    Died,
+    End,
+    Failed,
+    Order,
+    Returned,
+    Stopped,
+    Ticket,
+)
 from stepstream.runs.temporal.queues.mirror import Mirror
 from stepstream.runs.temporal.queues.outbox import Outbox, OutboxRecorder, Unwanted
 
@@ -75,12 +86,24 @@ class Performer:
             order = await outbox.begin()
             async with create_task_group() as group:
                 group.start_soon(outbox.pump)
-                outbox.add(await self._attempt(queue, row, order, outbox))
+                outbox.add(await self._try(queue, row, ticket, order, outbox))
         except* Unwanted:
             pass
         except* StoreError as errors:
             raise errors.exceptions[0] from None
         return None
+
+    async def _try(
+        self, queue: str, row: RunRow, ticket: Ticket, order: Order, outbox: Outbox
+    ) -> End:
+        """Make the attempt, unless it has been the death of too many workers."""
+        records = await self._store.read(partial(mailbox.count_records, order.box))
+        with Watch(self._runner.suspects, row, ticket.order) as watch:
+            try:
+                await watch.begin(tries.Progress(order.box, records))
+            except RunDiedError as error:
+                return Died(str(error))
+            return await self._attempt(queue, row, order, outbox)
 
     async def _attempt(self, queue: str, row: RunRow, order: Order, outbox: Outbox) -> End:
         plan = self._runner.graphs[row.graph].plan

@@ -18,8 +18,8 @@ from stepstream.modes.parts import MessageChunk
 from stepstream.runs.temporal.queues.errors import unpack_error
 from stepstream.runs.temporal.queues.mailbox import (
     Begun,
-    End,
     Entry,
+    Failed,
     Recorded,
     Returned,
     Said,
@@ -143,7 +143,7 @@ class Relay:
             for sent in chunks:
                 self._say(sent)
 
-    def conclude(self, end: End) -> Outcome:
+    def conclude(self, end: Returned | Failed | Stopped) -> Outcome:
         """Return or raise what the node did."""
         attempt, frame = self._attempt, self._frame
         if isinstance(end, Returned):
