@@ -1,9 +1,10 @@
-"""Every async test runs twice: under asyncio and under trio."""
+"""Every async test runs twice, under asyncio and trio, and `reloading` checks its stored runs."""
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from stepstream import open_store
+from tests.reloading import pytest_runtest_call  # noqa: F401
 
 settings.register_profile(
     "seeded",

@@ -235,9 +235,10 @@ def current_loop() -> Loop:
 def detached_context() -> Context:
     """The caller's context variables, for a thread that does not run the caller's event loop."""
     context = copy_context()
-    sniffio = sys.modules.get("sniffio")
-    if sniffio is not None and context.get(sniffio.current_async_library_cvar):
-        context.run(sniffio.current_async_library_cvar.set, None)
+    # Another thread may be halfway through importing it.
+    library = getattr(sys.modules.get("sniffio"), "current_async_library_cvar", None)
+    if library is not None and context.get(library):
+        context.run(library.set, None)
     return context
 
 

@@ -1,17 +1,18 @@
 """Turns what a node or a caller hands over into an update: known fields, frozen and checked."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any
 
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.fields import Field
-from stepstream.channels.frozen import distinct
+from stepstream.channels.frozen import InPlaceError, distinct
 from stepstream.channels.hints import describe_value
-from stepstream.channels.isolation import TOO_DEEP, freeze
+from stepstream.channels.isolation import freeze, too_large
 from stepstream.channels.likeness import same
 from stepstream.channels.loans import Loan, models_in
 from stepstream.channels.reducers import Overwrite, Writes
 from stepstream.channels.schema import Schema, Update, Values
+from stepstream.channels.tampering import Inspection, tampered
 from stepstream.errors import UpdateError, did_you_mean
 
 
@@ -43,8 +44,8 @@ def admit(
                 del update[name]
             else:
                 update[name] = _write(field, value, old, who, loan)
-        except RecursionError:
-            raise UpdateError(f"{who} wrote a value to {name!r} that {TOO_DEEP}.") from None
+        except RecursionError as error:
+            raise UpdateError(f"{who} wrote a value to {name!r} that {too_large(error)}.") from None
     return update
 
 
@@ -93,26 +94,31 @@ def assigned(schema: Schema[Any], state: Any, values: Values, who: str) -> dict[
     """The fields in which a state object that a node returned differs from `values`."""
     fields = schema.read(state)
     if removed := values.keys() - fields.keys():
-        raise UpdateError(f"{who} removed {min(removed)!r} from the state. Set it to None instead.")
+        raise InPlaceError(
+            f"{who} removed {min(removed)!r} from the state. Set it to None instead."
+        )
     changed = {k: v for k, v in fields.items() if not same(v, values.get(k, NOTHING))}
     for name in changed.keys() & schema.reducers.keys():
-        raise UpdateError(
+        raise InPlaceError(
             f"{who} assigned {name!r} on its state object, but that field has a reducer. "
             f"Return {{{name!r}: new_items}} to add to it, or {{{name!r}: Overwrite(value)}}."
         )
     return changed
 
 
-def check_untouched(
-    schema: Schema[Any], state: Any, values: Values, who: str, loan: Loan | None
+def check_assignments(
+    schema: Schema[Any], state: Any, held: Mapping[str, Any], update: Container[str], who: str
 ) -> None:
-    """Refuse an assignment to the state object by a node that went on to return nothing."""
-    held = values if loan is None else values | loan.lent
-    for name, value in schema.read(state).items():
-        if value is not held.get(name, NOTHING):
-            raise UpdateError(
-                f"{who} assigned {name!r} on its state object and returned nothing, so the "
-                f"change would be lost. Return {{{name!r}: value}}, or the state object."
+    """Refuse a change to a field of the state object that the node has left out of `update`.
+
+    `held` has the values that the object was made with.
+    """
+    fields = state if type(state) is dict else schema.read(state)
+    for name in schema.fields:
+        if name not in update and not same(fields.get(name, NOTHING), held.get(name, NOTHING)):
+            raise InPlaceError(
+                f"{who} assigned {name!r} on its state object and left it out of its update, so "
+                f"the change would be lost. Return {{{name!r}: value}}, or use a local variable."
             )
 
 
@@ -120,6 +126,9 @@ def check_returned(
     schema: Schema[Any], loan: Loan, update: Update, sent: Iterable[Any], who: str
 ) -> None:
     """Refuse a change that a task made to its copy of a mutable model and did not pass on."""
+    for name, lent in loan.lent.items():
+        if Inspection().undo(lent):
+            raise tampered(f"field {name!r}")
     passed_on: list[Any] | None = None
     for name, copy in loan.changed():
         if name in update and (name not in schema.reducers or type(update[name]) is Overwrite):
@@ -127,7 +136,7 @@ def check_returned(
         if passed_on is None:
             passed_on = [model for value in (*update.values(), *sent) for model in models_in(value)]
         if not any(same(copy, model) for model in passed_on):
-            raise UpdateError(
+            raise InPlaceError(
                 f"{who} changed a {type(copy).__name__} in {name!r} in place and did not return "
                 f"it, so the change would be lost. Return it in the update, as {{{name!r}: ...}}, "
                 "or change a copy."

@@ -87,7 +87,8 @@ def inner_columns(group: list[Any]) -> Columns | None:
     columns = shape.columns(group) if (shape := shape_of(kind)) else None
     if columns is None:
         return None
-    return {name: column for name, column in columns.items() if not all_atoms(map(type, column))}
+    inner = {name: column for name, column in columns.items() if not all_atoms(map(type, column))}
+    return None if inner and len(set(map(id, group))) < len(group) else inner
 
 
 def contents_with(containers: list[Any], changed: Columns) -> Iterable[Any]:

@@ -1,15 +1,16 @@
 """Lists, dicts and sets that refuse to change, and otherwise pass for plain ones.
 
 Everything inside a frozen container is frozen too, so tasks, parts and checkpoints can share it,
-and two values that are the same object are known to be equal.
+and two values that are the same object are known to be equal. Each also keeps a plain copy of
+itself, its `shadow`, by which `tampering` finds the changes that its methods cannot refuse.
 """
 
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress, count, islice, repeat
+from itertools import chain, compress, count, islice, repeat
 from operator import is_not
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from stepstream.errors import UpdateError
 
@@ -32,8 +33,16 @@ NESTED = 8
 C = TypeVar("C", bound=type)
 
 
-class FrozenError(UpdateError, TypeError):
+class InPlaceError(UpdateError):
+    """The state was changed in place. That is a fault in the program, so it always ends the run."""
+
+
+class FrozenError(InPlaceError, TypeError):
     """Code tried to change a list, dict or set of the state in place."""
+
+
+refusal_listeners: list[Callable[[object, FrozenError], None]] = []
+"""Each is told of a container that refuses a change, since whoever asked may catch the error."""
 
 
 class _PassesForPlain(type):
@@ -46,18 +55,20 @@ class _PassesForPlain(type):
         return other is cls or other is cls.__base__
 
 
-def _refusing(methods: str, instead: str) -> Callable[[C], C]:
+def _refusing(methods: str, keyed: str, instead: str) -> Callable[[C], C]:
+    """Override the methods that make changes. The `keyed` ones touch only their first argument."""
+
     def decorate(cls: C) -> C:
         plain = cls.__bases__[0]
-
-        def refuse(*_: object, **__: object) -> NoReturn:
-            raise FrozenError(
-                f"This {plain.__name__} belongs to the state and cannot be changed in place. "
-                f"Return an update instead, such as {instead}, or only the new items if the "
-                f"field has a reducer. {plain.__name__}(value) gives a copy that you can change."
-            )
-
-        overrides: dict[str, object] = dict.fromkeys(methods.split(), refuse)
+        message = (
+            f"This {plain.__name__} belongs to the state and cannot be changed in place. "
+            f"Return an update instead, such as {instead}, or only the new items if the "
+            f"field has a reducer. {plain.__name__}(value) gives a copy that you can change."
+        )
+        overrides: dict[str, object] = {
+            name: _unless_it_changes(getattr(plain, name), name in keyed.split(), message)
+            for name in f"{methods} {keyed}".split()
+        }
         # Code that rebuilds a container as `type(value)(items)` gets a plain one.
         overrides["__new__"] = staticmethod(lambda _, *args, **kwargs: plain(*args, **kwargs))
         overrides["__reduce_ex__"] = lambda self, _: (plain, (plain(self),))
@@ -68,69 +79,111 @@ def _refusing(methods: str, instead: str) -> Callable[[C], C]:
     return decorate
 
 
+def _unless_it_changes(method: Any, is_keyed: bool, message: str) -> Callable[..., Any]:
+    """`method`, tried on a copy. A call such as `setdefault` of a key that is there only reads."""
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        before = _only(self, args[0]) if is_keyed and args else self
+        trial = before.copy()
+        result = method(trial, *args, **kwargs)
+        if _is_unchanged(before, trial):
+            return self if result is trial else result
+        error = FrozenError(message)
+        for listener in refusal_listeners:
+            listener(self, error)
+        raise error
+
+    return call
+
+
+def _only(container: Any, key: Any) -> Any:
+    """What a dict or a set holds under `key`, as a container of its own."""
+    keys = [key] if key in container else []
+    return set(keys) if isinstance(container, set) else {key: container[key] for key in keys}
+
+
+def _is_unchanged(before: Any, after: Any) -> bool:
+    if isinstance(before, set) or len(before) != len(after):
+        return bool(len(before) == len(after) and before == after)
+    if isinstance(before, dict):
+        before, after = chain(before, before.values()), chain(after, after.values())
+    return all(
+        a is b or (type(a) is type(b) and type(a) in ATOMS and a == b)
+        for a, b in zip(before, after, strict=True)
+    )
+
+
 @_refusing(
     "append clear extend insert pop remove reverse sort __delitem__ __iadd__ __imul__ __setitem__",
-    "{'field': [*old, item]}",
+    keyed="",
+    instead="{'field': [*old, item]}",
 )
 class FrozenList(list[Any], metaclass=_PassesForPlain):
-    __slots__ = ("__weakref__", "grown_from", "memo", "traits")
+    __slots__ = ("__weakref__", "grown_from", "memo", "shadow", "traits")
     traits: int
+    shadow: list[Any]
     grown_from: "weakref.ref[FrozenList] | None"
     memo: Any
     """Whatever the field's reducer has worked out about the items, and would not do again."""
 
 
 @_refusing(
-    "clear pop popitem setdefault update __delitem__ __ior__ __setitem__",
-    "{'field': {**old, key: value}}",
+    "clear popitem update __ior__",
+    keyed="pop setdefault __delitem__ __setitem__",
+    instead="{'field': {**old, key: value}}",
 )
 class FrozenDict(dict[Any, Any], metaclass=_PassesForPlain):
-    __slots__ = ("traits",)
+    __slots__ = ("shadow", "traits")
     traits: int
+    shadow: dict[Any, Any]
 
 
 @_refusing(
-    "add clear difference_update discard intersection_update pop remove update "
-    "symmetric_difference_update __iand__ __ior__ __isub__ __ixor__",
-    "{'field': old | {item}}",
+    "clear difference_update intersection_update pop update symmetric_difference_update "
+    "__iand__ __ior__ __isub__ __ixor__",
+    keyed="add discard remove",
+    instead="{'field': old | {item}}",
 )
 class FrozenSet(set[Any], metaclass=_PassesForPlain):
-    __slots__ = ("traits",)
+    __slots__ = ("shadow", "traits")
     traits: int
+    shadow: set[Any]
 
     def __repr__(self) -> str:
         return repr(set(self))
 
 
-def seal_list(items: Iterable[Any], traits: int) -> FrozenList:
-    """A frozen list of `items`, which must be frozen already."""
+def seal_list(items: list[Any], traits: int) -> FrozenList:
+    """A frozen list of `items`, which must be frozen already. It keeps `items` as its shadow."""
     sealed = list.__new__(FrozenList)
     list.extend(sealed, items)
-    sealed.traits = traits
+    sealed.traits, sealed.shadow = traits, items
     sealed.grown_from = sealed.memo = None
     return sealed
 
 
-def seal_dict(items: Any, traits: int) -> FrozenDict:
-    """A frozen dict of `items`, whose values must be frozen already."""
+def seal_dict(items: dict[Any, Any], traits: int) -> FrozenDict:
+    """A frozen dict of `items`, whose values must be frozen. It keeps `items` as its shadow."""
     sealed = dict.__new__(FrozenDict)
     dict.update(sealed, items)
-    sealed.traits = traits
+    sealed.traits, sealed.shadow = traits, items
     return sealed
 
 
 def seal_all(kind: type, contents: Iterable[Any], count: int, traits: int) -> list[Any]:
-    """`seal_dict` or `seal_list`, as `kind` says, `count` times and at the speed of C."""
+    """`seal_dict` or `seal_list`, as `kind` says, for copies of `contents`, at the speed of C."""
     sealed: list[Any]
+    shadows = list(map(kind, contents))
     if kind is dict:
         sealed = list(map(dict.__new__, repeat(FrozenDict, count)))
-        for_each(dict.update, sealed, contents)
+        for_each(dict.update, sealed, shadows)
     else:
         sealed = list(map(list.__new__, repeat(FrozenList, count)))
-        for_each(list.extend, sealed, contents)
+        for_each(list.extend, sealed, shadows)
         for name in ("grown_from", "memo"):
             for_each(setattr, sealed, repeat(name), repeat(None))
     for_each(setattr, sealed, repeat("traits"), repeat(traits))
+    for_each(setattr, sealed, repeat("shadow"), shadows)
     return sealed
 
 
@@ -139,11 +192,11 @@ def for_each(function: Callable[..., object], *arguments: Iterable[Any]) -> None
     deque(map(function, *arguments), maxlen=0)
 
 
-def seal_set(items: Iterable[Any], traits: int) -> FrozenSet:
-    """A frozen set of `items`."""
+def seal_set(items: set[Any], traits: int) -> FrozenSet:
+    """A frozen set of `items`. It keeps `items` as its shadow."""
     sealed = set.__new__(FrozenSet)
     set.update(sealed, items)
-    sealed.traits = traits
+    sealed.traits, sealed.shadow = traits, items
     return sealed
 
 
@@ -155,18 +208,19 @@ def distinct(value: Any) -> Any:
     """
     kind = type(value)
     if kind is FrozenList:
-        return seal_list(value, value.traits)
+        return seal_list(value.copy(), value.traits)
     if kind is FrozenDict or kind is FrozenSet:
-        return (seal_dict if kind is FrozenDict else seal_set)(value, value.traits)
+        return (seal_dict if kind is FrozenDict else seal_set)(value.copy(), value.traits)
     return (*value,) if kind is tuple else value
 
 
 def extended(old: FrozenList, tails: Iterable[FrozenList]) -> FrozenList:
     """`old` followed by each of `tails`. It remembers `old`, so nobody has to compare the two."""
-    grown = seal_list(old, old.traits)
+    items, traits = old.copy(), old.traits
     for tail in tails:
-        list.extend(grown, tail)
-        grown.traits |= tail.traits
+        items += tail
+        traits |= tail.traits
+    grown = seal_list(items, traits)
     grown.grown_from = weakref.ref(old)
     return grown
 

@@ -36,36 +36,159 @@ if TYPE_CHECKING:
 MAX_DEPTH = 100
 TOO_DEEP = f"refers to itself, or is nested more than {MAX_DEPTH} deep"
 
+_REPEATS_ALLOWED = 250_000
+_REPEATS_PER_PART = 1000
 _EMPTY = ()
 _NO_VALUE_HASH: tuple[Any, ...] = (None, object.__hash__)
 
 
-def freeze(value: Any, old: Any = None, loan: "Loan | None" = None, depth: int = 0) -> Any:
-    """A version of `value` that nobody else can change. Raises RecursionError past `MAX_DEPTH`.
+class TooRepetitive(RecursionError):
+    """A value holds the same parts so many times over that it could not be copied or stored."""
 
-    What `value` shares with the frozen value `old` is not looked at again.
+
+def too_large(error: RecursionError) -> str:
+    """What is wrong with a value that could not be frozen, as the end of a sentence about it."""
+    return str(error) if isinstance(error, TooRepetitive) else TOO_DEEP
+
+
+def freeze(value: Any, old: Any = None, loan: "Loan | None" = None) -> Any:
+    """A version of `value` that nobody else can change.
+
+    What `value` shares with the frozen value `old` is not looked at again. Raises RecursionError
+    for a value that is past a limit, which `too_large` explains.
     """
     kind = type(value)
     if kind is str or value is old or kind in ATOMS:
         return value
-    if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
-        if not value.traits & COPIED and depth + (value.traits // NESTED).bit_length() < MAX_DEPTH:
+    if kind is list and all_atoms(map(type, value)):  # the commonest write, at the least cost
+        return seal_list(value.copy(), 0)
+    return _Freezer(loan).freeze(value, old, 0)
+
+
+class _Freezer:
+    """Freezes one value. A part that it holds in several places is frozen once, and shared.
+
+    A copy or a store has that part once for each place, so the repeats are counted and limited.
+    """
+
+    __slots__ = ("_done", "_loan", "_repeated", "_visited")
+
+    def __init__(self, loan: "Loan | None") -> None:
+        self._loan = loan
+        self._done: dict[int, tuple[Any, Any, int]] = {}
+        """By id: each part, its frozen version, and how many parts it stands for."""
+        self._visited = self._repeated = 0
+
+    def freeze(self, value: Any, old: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is str or value is old or kind in ATOMS:
             return value
-        kind, old = kind.__bases__[0], None
-    if depth >= MAX_DEPTH:
-        raise RecursionError(TOO_DEEP)
-    if kind is list:
-        return _freeze_list(value, old, loan, depth + 1)
-    if kind is dict:
-        return _freeze_dict(value, old, loan, depth + 1)
-    if kind is set:
-        return seal_set(value, traits_of_all(value) & OPAQUE)
-    shape = shape_of(kind)
-    if shape is None or (not shape.mutable and not _inner(shape.parts(value))):
-        return value
-    if loan is not None and (original := loan.original_of(value)) is not None:
-        return original
-    return shape.map(value, lambda part: freeze(part, None, loan, depth + 1))
+        if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
+            if not value.traits & COPIED and depth + _height(value.traits) < MAX_DEPTH:
+                return value
+            kind, old = kind.__bases__[0], None
+        if id(value) in self._done:
+            return self._again(value, depth)
+        if depth >= MAX_DEPTH:
+            raise RecursionError(TOO_DEEP)
+        before = self._visited + self._repeated
+        self._visited += 1
+        if kind is list:
+            frozen: Any = self._list(value, old, depth + 1)
+        elif kind is dict:
+            frozen = self._dict(value, old, depth + 1)
+        elif kind is set:
+            frozen = seal_set(set(value), traits_of_all(value) & OPAQUE)
+        else:
+            frozen = self._model(value, depth + 1)
+        self._done[id(value)] = (value, frozen, self._visited + self._repeated - before)
+        return frozen
+
+    def _again(self, value: Any, depth: int) -> Any:
+        _, frozen, size = self._done[id(value)]
+        self._repeated += size
+        if self._repeated > max(_REPEATS_ALLOWED, _REPEATS_PER_PART * self._visited):
+            raise TooRepetitive(
+                f"holds the same parts so many times over that a copy would have more than "
+                f"{_REPEATS_PER_PART:,} times as many"
+            )
+        if size > 1 and depth + _height(traits_of(frozen)) > MAX_DEPTH:
+            raise RecursionError(TOO_DEEP)
+        self._visited += 1
+        return frozen
+
+    def _model(self, value: Any, depth: int) -> Any:
+        shape, loan = shape_of(type(value)), self._loan
+        if shape is None or (not shape.mutable and not _inner(shape.parts(value))):
+            return value
+        if loan is not None and (original := loan.original_of(value)) is not None:
+            return original
+        return shape.map(value, lambda part: self.freeze(part, None, depth))
+
+    def _list(self, value: list[Any], old: Any, depth: int) -> FrozenList:
+        if all_atoms(map(type, value)):
+            return seal_list(value.copy(), 0)
+        known = old if type(old) is FrozenList and not old.traits & UNSEALED else None
+        if not known and len(value) > MANY:
+            first = self.freeze(value[0], None, depth)  # alone, so that a cycle is met cheaply
+            rest, traits = uncollected(self._all, value[1:], depth)
+            return seal_list([first, *rest], traits | traits_of(first))
+        items, traits = value.copy(), known.traits if known else 0
+        for i in fresh_positions(known, value) if known else range(len(value)):
+            items[i] = item = self.freeze(value[i], None, depth)
+            traits |= traits_of(item)
+        return seal_list(items, traits)
+
+    def _dict(self, value: dict[Any, Any], old: Any, depth: int) -> FrozenDict:
+        items, traits = value.copy(), 0
+        if all_atoms(map(type, value.values())):
+            return seal_dict(items, traits)
+        known: dict[Any, Any] = {}
+        if type(old) is FrozenDict and not old.traits & UNSEALED:
+            known, traits = old, old.traits
+        for key, item in value.items():
+            if item is not (before := known.get(key)) and type(item) not in ATOMS:
+                items[key] = item = self.freeze(item, before, depth)
+                traits |= traits_of(item)
+        return seal_dict(items, traits)
+
+    def _all(self, values: list[Any], depth: int) -> tuple[list[Any], int]:
+        """`values` frozen, by columns, with their traits. The same list, if all were frozen."""
+        groups, frozen, traits = Groups(values), [], 0
+        for group in groups.lists:
+            items, theirs = self._alike(group, depth)
+            frozen.append(items)
+            traits |= theirs
+        return groups.join(frozen), traits
+
+    def _alike(self, group: list[Any], depth: int) -> tuple[list[Any], int]:
+        kind, loan = type(group[0]), self._loan
+        if kind in ATOMS:
+            return group, 0
+        shape, is_frozen = shape_of(kind), kind is FrozenList or kind is FrozenDict
+        may_be_lent = shape is not None and loan is not None and loan.has_originals
+        columns = None if is_frozen or may_be_lent or depth >= MAX_DEPTH else inner_columns(group)
+        if columns is None:
+            items = [self.freeze(value, None, depth) for value in group]
+            return _unless_same(items, group), traits_of_all(items)
+        self._visited += len(group)
+        changed, inner = {}, 0
+        for name, column in columns.items():
+            frozen, traits = self._all(column, depth + 1)
+            inner |= traits
+            if frozen is not column:
+                changed[name] = frozen
+        if shape is not None:
+            return rebuilt(group, changed), _nested(inner | (COPIED if shape.mutable else 0))
+        sealed = seal_all(kind, contents_with(group, changed), len(group), inner)
+        for each in sealed if inner & UNSEALED else ():  # these traits cost too much to be guessed
+            each.traits = traits_of_all(each.values() if kind is dict else each)
+        return sealed, _nested(inner | CONTAINER)
+
+
+def _height(traits: int) -> int:
+    """How many levels of nesting `traits` tell of."""
+    return (traits // NESTED).bit_length()
 
 
 def _inner(parts: Iterable[Any]) -> list[Any]:
@@ -78,72 +201,8 @@ def _nested(inner: int) -> int:
     return inner % NESTED | (inner // NESTED * 2 + 1) * NESTED
 
 
-def _freeze_list(value: list[Any], old: Any, loan: "Loan | None", depth: int) -> FrozenList:
-    if all_atoms(map(type, value)):
-        return seal_list(value, 0)
-    known = old if type(old) is FrozenList and not old.traits & UNSEALED else None
-    if not known and len(value) > MANY:
-        first = freeze(value[0], None, loan, depth)  # alone, so that a cycle is met cheaply
-        rest, traits = uncollected(_freeze_all, value[1:], loan, depth)
-        return seal_list([first, *rest], traits | traits_of(first))
-    frozen = seal_list(value, known.traits if known else 0)
-    for i in fresh_positions(known, value) if known else range(len(value)):
-        item = freeze(value[i], None, loan, depth)
-        list.__setitem__(frozen, i, item)
-        frozen.traits |= traits_of(item)
-    return frozen
-
-
-def _freeze_all(values: list[Any], loan: "Loan | None", depth: int) -> tuple[list[Any], int]:
-    """`values` frozen, by columns, with their traits. The same list, if each was frozen already."""
-    groups, frozen, traits = Groups(values), [], 0
-    for group in groups.lists:
-        items, theirs = _freeze_alike(group, loan, depth)
-        frozen.append(items)
-        traits |= theirs
-    return groups.join(frozen), traits
-
-
-def _freeze_alike(group: list[Any], loan: "Loan | None", depth: int) -> tuple[list[Any], int]:
-    kind = type(group[0])
-    if kind in ATOMS:
-        return group, 0
-    shape, is_frozen = shape_of(kind), kind is FrozenList or kind is FrozenDict
-    may_be_lent = shape is not None and loan is not None and loan.has_originals
-    if is_frozen or may_be_lent or depth >= MAX_DEPTH or (columns := inner_columns(group)) is None:
-        items = [freeze(value, None, loan, depth) for value in group]
-        return _unless_same(items, group), traits_of_all(items)
-    changed, inner = {}, 0
-    for name, column in columns.items():
-        frozen, traits = _freeze_all(column, loan, depth + 1)
-        inner |= traits
-        if frozen is not column:
-            changed[name] = frozen
-    if shape is not None:
-        return rebuilt(group, changed), _nested(inner | (COPIED if shape.mutable else 0))
-    sealed = seal_all(kind, contents_with(group, changed), len(group), inner)
-    for each in sealed if inner & UNSEALED else ():  # these traits cost too much to be guessed
-        each.traits = traits_of_all(each.values() if kind is dict else each)
-    return sealed, _nested(inner | CONTAINER)
-
-
 def _unless_same(converted: list[Any], values: list[Any]) -> list[Any]:
     return values if all(map(is_, converted, values)) else converted
-
-
-def _freeze_dict(value: dict[Any, Any], old: Any, loan: "Loan | None", depth: int) -> FrozenDict:
-    frozen = seal_dict(value, 0)
-    if all_atoms(map(type, value.values())):
-        return frozen
-    known: dict[Any, Any] = {}
-    if type(old) is FrozenDict and not old.traits & UNSEALED:
-        known, frozen.traits = old, old.traits
-    for key, item in value.items():
-        if item is not (before := known.get(key)) and type(item) not in ATOMS:
-            item = freeze(item, before, loan, depth)
-            dict.__setitem__(frozen, key, item)
-            frozen.traits |= traits_of(item)
-    return frozen
 
 
 def traits_of(value: Any) -> int:

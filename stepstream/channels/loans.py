@@ -51,7 +51,7 @@ class Loan:
             return shape.map(value, lambda part: self.lend(part, field))
         if isinstance(value, FrozenList):
             if len(value) > MANY and all(map(_is_mutable, set(map(type, value)))):
-                return seal_list(self._copy(value, field), value.traits)
+                return seal_list(self._copy(value.copy(), field), value.traits)
             return seal_list([self.lend(item, field) for item in value], value.traits)
         return seal_dict({k: self.lend(v, field) for k, v in value.items()}, value.traits)
 

@@ -6,7 +6,7 @@ from typing import Any
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.fields import Field
 from stepstream.channels.frozen import ATOMS, COPIED, distinct
-from stepstream.channels.isolation import TOO_DEEP, traits_of
+from stepstream.channels.isolation import too_large, traits_of
 from stepstream.channels.reducers import Overwrite, RefusedWrite, each_write
 from stepstream.channels.schema import Schema, Update, Values
 from stepstream.errors import UpdateError
@@ -88,8 +88,8 @@ def _reduce(field: Field, old: Any, authors: list[int], writes: list[Any], who: 
     except RefusedWrite as refusal:
         reason = "its reducer refused the write" if field.private else str(refusal)
         raise refuse(reason, [authors[start + refusal.index]]) from refusal.__cause__
-    except RecursionError:
-        raise refuse(f"its reducer's result {TOO_DEEP}", authors) from None
+    except RecursionError as error:
+        raise refuse(f"its reducer's result {too_large(error)}", authors) from None
     if misfit := field.misfit(value, old):
         suspects = [a for a, write in zip(authors, writes, strict=True) if field.misfit(write)]
         raise refuse(f"after its reducer, {misfit}", suspects or authors)

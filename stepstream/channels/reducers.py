@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from stepstream.base.adapters import adapters
 from stepstream.channels.frozen import FrozenDict, FrozenList, extended, seal_dict, seal_list
 from stepstream.channels.hints import describe_value
 from stepstream.channels.isolation import freeze, traits_of_all
+from stepstream.channels.likeness import same
 from stepstream.channels.loans import Loan
 from stepstream.errors import GraphError
 
@@ -59,6 +61,16 @@ class Reducer:
         """One write that has the effect of all of `writes`."""
         return Writes(tuple(writes))
 
+    def write_between(self, start: Any, end: Any) -> Any:
+        """The write for a subgraph that has no reducer, and has turned `start` into `end`.
+
+        If it has extended a sequence, that is what it added, or the rest would be there twice.
+        """
+        kind = type(end)
+        if kind is not type(start) or kind not in (FrozenList, tuple, str) or not start:
+            return end
+        return freeze(end[len(start) :]) if same(end[: len(start)], start) else end
+
     def capped(self, most: int) -> "Reducer | None":
         """This reducer followed by `keep_last(most)`, if it can do that."""
         return None
@@ -89,6 +101,16 @@ class _Function(Reducer):
                 raise RefusedWrite(index, f"its reducer raised {error!r}") from error
         return freeze(value, old, loan)
 
+    def write_between(self, start: Any, end: Any) -> Any:
+        added = super().write_between(start, end)
+        if added is end or type(self) is not _Function:
+            return added
+        # A function that replaces, or merges by key, repeats nothing and may need the whole value.
+        with suppress(RefusedWrite):
+            if same(self.fold(start, [end]), end):
+                return end
+        return added
+
 
 def _lists(writes: Sequence[Any]) -> Iterator[FrozenList]:
     for index, write in enumerate(writes):
@@ -102,7 +124,7 @@ def _lists(writes: Sequence[Any]) -> Iterator[FrozenList]:
 class _Add(_Function):
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
         if old is None and type(writes[0]) is FrozenList:  # an optional list
-            old = seal_list((), 0)
+            old = seal_list([], 0)
         if type(old) is FrozenList:
             return extended(old, _lists(writes))
         return super().fold(old, writes)
@@ -119,14 +141,14 @@ class _Add(_Function):
 class _Or(_Function):
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
         if old is None and type(writes[0]) is FrozenDict:  # an optional dict
-            old = seal_dict((), 0)
+            old = seal_dict({}, 0)
         if any(type(part) is not FrozenDict for part in (old, *writes)):
             return super().fold(old, writes)
-        merged = seal_dict(old, old.traits)
+        merged, traits = old.copy(), old.traits
         for write in writes:
-            dict.update(merged, write)
-            merged.traits |= write.traits
-        return merged
+            merged.update(write)
+            traits |= write.traits
+        return seal_dict(merged, traits)
 
 
 class _KeepLast(Reducer):

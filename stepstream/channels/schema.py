@@ -1,9 +1,10 @@
 """A state class as the engine sees it: its fields, and how values become a state object."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from stepstream.channels.fields import Field
 from stepstream.channels.frozen import COPIED, distinct
@@ -72,6 +73,8 @@ class Schema(Generic[StateT]):
         """For each field, the types whose values can be written with no further work."""
         self.make: Callable[[dict[str, Any]], StateT] = self._maker()
         """A new state object, from values in the order of the fields."""
+        self.field_values = self._getter()
+        """The values of a state object's fields, in order. None if they cannot be assigned."""
         for name, field in self.private.items():
             if field.default is None and not self.is_dict:
                 raise GraphError(f"Private field {name!r} needs a default, for streams to show.")
@@ -86,6 +89,16 @@ class Schema(Generic[StateT]):
         elif is_pydantic(cls) and cls.__private_attributes__:
             return lambda values: cls.model_construct(**values)
         return self._shape.build
+
+    def _getter(self) -> Callable[[Any], Collection[Any]] | None:
+        if self._shape is None:
+            return dict.values
+        if not self._shape.mutable or not self.fields:
+            return None
+        if issubclass(self.cls, Struct):
+            return structs.astuple
+        get = attrgetter(*self.fields)
+        return get if len(self.fields) > 1 else lambda state: (get(state),)
 
     def read(self, state: Any) -> dict[str, Any]:
         """The fields of a state object."""

@@ -24,6 +24,7 @@ from stepstream.base.control import Codec
 from stepstream.channels.columns import MANY, are_all, items_of
 from stepstream.channels.frozen import FrozenDict, FrozenList, FrozenSet, all_atoms
 from stepstream.channels.shapes import Shape, flatten, pairs, shape_of
+from stepstream.channels.tampering import check_intact
 
 TAG = "$"
 
@@ -182,6 +183,8 @@ class Packer:
     def view(self, value: Any) -> list[Any] | dict[str, Any] | None:
         """The top level of `value`'s packed form, with its parts unpacked. None if it is a leaf."""
         kind = type(value)
+        if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
+            check_intact(value)  # or the log would refer to items that it does not have
         if kind is list or kind is FrozenList:
             return value  # type: ignore[no-any-return]
         if kind is dict or kind is FrozenDict:

@@ -20,6 +20,7 @@ from stepstream.channels.frozen import (
 )
 from stepstream.channels.isolation import traits_of
 from stepstream.channels.likeness import same
+from stepstream.channels.tampering import check_intact
 from stepstream.checkpoint.codec import TAG, Packer, is_clean
 from stepstream.checkpoint.ops import (
     Edit,
@@ -126,6 +127,7 @@ class Delta:
     def _leaf(self, old: Any, new: Any) -> Op:
         pack = self._packer.pack
         if isinstance(new, set | frozenset) and type(old) is type(new):
+            self._packer.view(old)  # which checks that it is as it was stored
             if self._is_union(old, new):
                 return Members([], [], list(self._sources))
             # Only where equal members are sure to be alike: 1 == 1.0 == True.
@@ -210,6 +212,7 @@ class Delta:
         for name, source in self._sources.items():
             if type(source) is not FrozenList or not all(map(is_, source, tail)):
                 return None
+            check_intact(source)
             if source:
                 spans.append(Span(0, len(source), name))
             start += len(source)

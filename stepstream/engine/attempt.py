@@ -3,19 +3,23 @@
 from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import partial
+from inspect import CORO_CREATED, getcoroutinestate
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from stepstream.base.background import Stoppable, StoppableBlock, stop_all
 from stepstream.base.forking import on_fork
+from stepstream.channels.frozen import InPlaceError, refusal_listeners
 from stepstream.engine.deadline import Deadline
 from stepstream.engine.frame import Frame, Suspended
+from stepstream.engine.in_place import holds
 from stepstream.engine.plan import Outcome, Task
-from stepstream.errors import ResumeError, StepstreamError
+from stepstream.errors import GraphError, ResumeError, StepstreamError
 from stepstream.modes.parts import MessageChunk, MessagesPart, Part
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+    from types import CoroutineType
 
     from stepstream.engine.call_matching import CallMatcher
 
@@ -65,6 +69,15 @@ class Attempt:
     """A future for the end of each `rt.once` call that is in progress, in any task or thread."""
     blame: dict[int, tuple[BaseException, Part[None]]] | None = None
     """Where the exceptions of its subgraphs came from."""
+    refusals: list[tuple[object, InPlaceError]] | None = None
+    """The changes in place that were refused to its code, which may have caught the errors.
+
+    Each has its container, or None if a graph that the node called has failed of it.
+    """
+    last_coroutine: "CoroutineType[Any, Any, Any] | None" = None
+    """What its latest call of `rt.emit`, `rt.once` or `rt.interrupt` returned."""
+    coroutines: "list[CoroutineType[Any, Any, Any]] | None" = None
+    """The earlier ones that had not finished when the next was made."""
     _is_only_task: bool | None = None
     _has_company = False
 
@@ -111,6 +124,43 @@ class Attempt:
         if (recorder := self.frame.run.recorder) is not None:
             recorder.refusal = recorder.refusal or refusal
         return Suspended()
+
+    def note_refusal(self, container: object, error: InPlaceError) -> None:
+        vars(self).setdefault("refusals", []).append((container, error))
+
+    def refusal_among(self, inputs: list[Any]) -> InPlaceError | None:
+        """The first refused change to its own `inputs`, and not to a part that it has read."""
+        for container, error in self.refusals or ():
+            if container is None or holds(inputs, container):
+                return error
+        return None
+
+    def expect_await(self, coroutine: Any) -> Any:
+        """Note a coroutine that the node is being given, and give it back."""
+        last, self.last_coroutine = self.last_coroutine, coroutine
+        if last is not None and last.cr_frame is not None:
+            unfinished = vars(self).setdefault("coroutines", [])
+            unfinished.append(last)
+            if len(unfinished).bit_count() == 1:  # so, ever more rarely as it grows
+                unfinished[:] = [each for each in unfinished if each.cr_frame is not None]
+        return coroutine
+
+    def close_unawaited(self) -> GraphError | None:
+        """Close the coroutines that were never started, and give the error for the first."""
+        made = [*(self.coroutines or ()), self.last_coroutine]
+        idle = [each for each in made if each and getcoroutinestate(each) == CORO_CREATED]
+        for coroutine in idle:
+            coroutine.close()
+        if not idle:
+            return None
+        node, call = self.task.node, idle[0].__name__.removeprefix("_")
+        if node.in_thread:
+            return GraphError(
+                f"{node.who} is a plain function, so rt.{call} did nothing. Call rt.sync.{call}."
+            )
+        return GraphError(
+            f"{node.who} never awaited rt.{call}, so it did nothing. Write `await rt.{call}(...)`."
+        )
 
     def owned_tasks(self) -> set[Stoppable]:
         return self.__dict__.setdefault("tasks", set())  # type: ignore[no-any-return]
@@ -200,6 +250,14 @@ def calling_attempt() -> Attempt | None:
     if attempt is None or (attempt.is_over and not attempt.is_abandoned):
         return None
     return attempt
+
+
+def _note_refusal(container: object, error: InPlaceError) -> None:
+    if (attempt := current_attempt.get()) is not None and not attempt.is_over:
+        attempt.note_refusal(container, error)
+
+
+refusal_listeners.append(_note_refusal)
 
 
 def discard(messages: "dict[str, Attempt | None] | None") -> None:

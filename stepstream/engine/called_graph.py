@@ -8,6 +8,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
+from stepstream.channels.frozen import InPlaceError
 from stepstream.channels.schema import Values
 from stepstream.engine.attempt import Attempt, Handoff
 from stepstream.engine.driver import drive
@@ -73,10 +74,13 @@ async def run_call(frame: Frame, values: Values, on_start: Callable[[], object])
     assert caller is not None
     is_new = frame.path[-1][1] not in caller.frame.progress.children.get(caller.index, ())
     with caller.while_it_lasts("a graph that it had called"):
-        await enter(frame, lambda: values)
-        on_start()
         try:
+            await enter(frame, lambda: values)
+            on_start()
             await drive(frame)
+        except InPlaceError as error:
+            caller.note_refusal(None, error)
+            raise
         except Suspended:
             is_endless = is_new and frame.stamp is not None and frame.stamp.misses >= _MOST_MISSES
             raise caller.suspend(_endless(caller) if is_endless else None) from None

@@ -9,7 +9,6 @@ from typing import Any
 
 from stepstream.base.threads import Pace, to_thread
 from stepstream.channels.hints import Scope, reachable_classes
-from stepstream.engine import threaded
 from stepstream.engine.attempt import Attempt
 from stepstream.engine.plan import Call, Node, Plan
 from stepstream.engine.runtime import Runtime
@@ -73,7 +72,9 @@ def _as_call(function: Callable[..., Any], takes_runtime: bool, in_thread: bool)
     if in_thread:
         pace = Pace()
         if takes_runtime:
-            return partial(_in_thread_with_runtime, pace, function)
+            return lambda state, attempt: _in_thread(
+                attempt, pace, function, state, Runtime(attempt)
+            )
         return lambda state, attempt: _in_thread(attempt, pace, function, state)
     if takes_runtime:
         return lambda state, attempt: function(state, Runtime(attempt))
@@ -98,16 +99,6 @@ async def _in_thread(
 def _as_host(attempt: Attempt, function: Callable[..., Any], *args: Any) -> Any:
     attempt.host_thread = get_ident()
     return function(*args)
-
-
-async def _in_thread_with_runtime(
-    pace: Pace, function: Callable[..., Any], state: Any, attempt: Attempt
-) -> Any:
-    returned = await _in_thread(
-        attempt, pace, function, state, runtime := threaded.Runtime(attempt)
-    )
-    runtime.check_awaited()
-    return returned
 
 
 async def _recover(

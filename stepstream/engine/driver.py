@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 from time import monotonic
 
+from stepstream.channels.checks import NOTHING
+from stepstream.channels.frozen import all_atoms
 from stepstream.channels.merge import MergeError
 from stepstream.channels.schema import Values
+from stepstream.channels.tampering import TamperedError
 from stepstream.engine.attempt import Attempt, discard_finished
 from stepstream.engine.explain import explain_barrier
 from stepstream.engine.frame import Frame, Suspended
@@ -54,6 +57,10 @@ async def drive(frame: Frame) -> None:
         try:
             reached = advance(plan, at, outcomes, ask)
             reason = pause_reason(frame, at.tasks, reached, asked) if may_pause or asked else None
+            if is_root and recorder is not None and not reached.tasks:
+                run.inspector.check(reached.values)
+            if not all_atoms(map(type, at.values.values())) or at.tasks[-1].arg is not NOTHING:
+                run.inspector.after_step(at.values, at.tasks)
             if recorder is not None:
                 recorder.step(frame, reached, outcomes, lone is not None, reason)
         except Exception as error:
@@ -138,15 +145,18 @@ def _keep_what_stands(
 ) -> None:
     """After a barrier has failed, leave only the tasks that are at fault to run again."""
     progress, recorder = frame.progress, frame.run.recorder
-    if not isinstance(error, MergeError | ClashError) or not error.at_fault:
+    at_fault = error.at_fault if isinstance(error, MergeError | ClashError) else ()
+    if isinstance(error, TamperedError):  # any of them may have made the change, or seen it
+        at_fault = range(len(outcomes))
+    if not at_fault:
         if lone is not None:
             finish(lone, outcomes[0])
         return
-    blamed = progress.at.tasks[error.at_fault[0]]
+    blamed = progress.at.tasks[at_fault[0]]
     where = Part(None, frame.namespace, blamed.node.name, step=progress.at.step + 1)
     frame.accuse(error, where, f"the update of node {blamed.label!r}")
-    discard_finished(frame, error.at_fault)
-    void = [i for i in error.at_fault if i in progress.results or i in progress.children]
+    discard_finished(frame, at_fault)
+    void = [i for i in at_fault if i in progress.results or i in progress.children]
     for index in void:
         progress.results.pop(index, None)
         progress.children.pop(index, None)

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any, Self
 
 from stepstream.channels.hints import innermost, reachable_classes, resolve
-from stepstream.channels.isolation import TOO_DEEP, freeze, thaw
+from stepstream.channels.isolation import freeze, thaw, too_large
 from stepstream.checkpoint.bodies import Once
 from stepstream.checkpoint.codec import Packer, Unpacker, Unstorable
 from stepstream.engine.attempt import Attempt, current_once
@@ -93,8 +93,8 @@ class Effect:
         _unstored.pop(self._flight, None)
         try:
             frozen = freeze(result)
-        except RecursionError:
-            raise UpdateError(f"{self._what} {TOO_DEEP}.") from None
+        except RecursionError as error:
+            raise UpdateError(f"{self._what} {too_large(error)}.") from None
         if (recorder := self._run.recorder) is not None:
             packed = pack_value(self._packer(), frozen, self._what)
             recorder.remember(self._attempt.frame, Once(self._id, packed))

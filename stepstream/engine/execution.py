@@ -14,6 +14,7 @@ from stepstream.engine.attempt import calling_attempt
 from stepstream.engine.called_graph import frame_for_call, run_call
 from stepstream.engine.driver import ask_router, drive
 from stepstream.engine.frame import NO_MODES, Frame, Run, Suspended
+from stepstream.engine.in_place import undo_changes
 from stepstream.engine.options import check_options, needs_store
 from stepstream.engine.outcome import input_of
 from stepstream.engine.plan import Plan
@@ -123,10 +124,13 @@ class Execution(Generic[StateT]):
             run.reason = await open_thread(frame, recorder, given, self._is_new)
             self._start(on_start)
             if run.reason is None:
-                await drive(frame)
-        except Suspended:
-            pass
+                try:
+                    await drive(frame)
+                except Suspended:
+                    run.inspector.check(frame.progress.at.values)
         except BaseException as error:
+            if self.has_started:
+                undo_changes(frame.progress.at.values)
             run.reason = "error" if isinstance(error, Exception) else "cancelled"
             self._conclude(error)
             await _close_after(error, recorder, frame)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepstream.base.loops import SLICE_SECONDS, Loop
 from stepstream.engine.deadline import Deadline, while_held
+from stepstream.engine.in_place import Inspector
 from stepstream.engine.options import Options
 from stepstream.engine.outcome import Above
 from stepstream.engine.plan import Around, Call, Outcome, Plan
@@ -47,6 +48,8 @@ class Run:
     queue: str | None = None
     """On a queue's worker, the queue whose task this is."""
 
+    _inspector: Inspector | None = None
+
     inbox: "deque[Callable[[], None]] | None" = None
     """Parts on their way from a worker thread. Most runs have none, and need no deque."""
     _is_posted = False
@@ -57,6 +60,12 @@ class Run:
         self.options = options
         self.due = monotonic() + SLICE_SECONDS
         """Once the clock passes this, the run must `breathe`."""
+
+    @property
+    def inspector(self) -> Inspector:
+        if self._inspector is None:
+            self._inspector = Inspector(is_stored=self.recorder is not None)
+        return self._inspector
 
     async def breathe(self) -> None:
         """Let other tasks run, and be cancelled if that is due."""

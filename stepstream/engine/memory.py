@@ -6,7 +6,7 @@ Both are found by the task's address, a key, and how often the task has used tha
 from hashlib import blake2b
 from typing import Any
 
-from stepstream.channels.isolation import TOO_DEEP, freeze
+from stepstream.channels.isolation import freeze, too_large
 from stepstream.checkpoint.codec import Packer, Unstorable
 from stepstream.engine.attempt import Attempt, current_once
 from stepstream.errors import GraphError, UpdateError
@@ -31,7 +31,7 @@ def identify(attempt: Attempt, call: str, key: str) -> tuple[str, tuple[str, ...
 def pack_value(packer: Packer, value: Any, what: str) -> Any:
     try:
         return packer.pack(freeze(value))
-    except RecursionError:
-        raise UpdateError(f"{what} {TOO_DEEP}.") from None
+    except RecursionError as error:
+        raise UpdateError(f"{what} {too_large(error)}.") from None
     except Unstorable as error:
         raise UpdateError(f"{what} cannot be stored: {error}.") from error.__cause__

@@ -1,14 +1,15 @@
 """Reads what nodes, routers and callers return."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from operator import is_not
 from typing import Any
 
 from stepstream.base.control import END, Command, Json, Send
-from stepstream.channels.admit import admit, assigned, check_returned, check_untouched, is_own
+from stepstream.channels.admit import admit, assigned, check_assignments, check_returned, is_own
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import ATOMS
 from stepstream.channels.hints import describe_value, field_hints
-from stepstream.channels.isolation import TOO_DEEP, freeze
+from stepstream.channels.isolation import freeze, too_large
 from stepstream.channels.likeness import same
 from stepstream.channels.loans import Loan
 from stepstream.channels.schema import Schema, Update, Values
@@ -34,8 +35,7 @@ def outcome_of(
     given = returned if command is None else command.update
     if given is state and type(given) is dict and schema.is_dict:
         given = assigned(schema, given, values, who)
-    elif returned is None and state is not None:
-        check_untouched(schema, state, values, who, loan)
+    own_values = values
     if command is None:
         outcome = Outcome(admit(schema, given, values, who, loan))
     else:
@@ -49,9 +49,23 @@ def outcome_of(
         goto = tasks_for(plan, () if command.goto is None else command.goto, who, node.goes_to)
         flags = map(bool, (command.follow_edges, command.pause, command.parent))
         outcome = Outcome(update, goto, *flags)
+    if state is not None and (field_values := schema.field_values) is not None:
+        held = own_values if loan is None else own_values | loan.lent
+        now = field_values(state)
+        # Every task comes this way, so first a quick look at whether anything was assigned at all.
+        if len(now) != len(held) or any(map(is_not, now, held.values())):
+            check_assignments(schema, state, held, outcome.update, who)
     if loan is not None:
         check_returned(schema, loan, outcome.update, (task.arg for task in outcome.goto), who)
     return outcome
+
+
+def check_sent_dict(schema: Schema[Any], sent: Any, lent: Any, update: Update, who: str) -> None:
+    """A dict that a `Send` carries stands for a TypedDict state. `lent` is the task's copy."""
+    if schema.is_dict and (
+        len(lent) != len(sent) or any(map(is_not, lent.values(), sent.values()))
+    ):
+        check_assignments(schema, lent, sent, update, who)
 
 
 def _beyond_its_writes(
@@ -128,8 +142,9 @@ def _sent(plan: Plan, send: Send, who: str, allowed: Collection[str] | None) -> 
         raise GraphError(f"{who} gave a Send a key that is neither text nor a whole number.")
     try:
         return Task(node, "", freeze(send.arg), send.key)
-    except RecursionError:
-        raise UpdateError(f"{who} sent {node.name!r} an argument that {TOO_DEEP}.") from None
+    except RecursionError as error:
+        fault = too_large(error)
+        raise UpdateError(f"{who} sent {node.name!r} an argument that {fault}.") from None
 
 
 def input_of(plan: Plan, given: Any, values: Values, who: str = "The input") -> Update:

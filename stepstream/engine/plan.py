@@ -23,6 +23,10 @@ class Task(Struct):
     arg: Any = NOTHING
     key: str | int | None = None
 
+    @property
+    def takes_state(self) -> bool:
+        return self.arg is NOTHING
+
 
 class Outcome(Struct, frozen=True):
     """What a task returned, checked and frozen. With `parent`, it is meant for the graph above."""

@@ -31,7 +31,7 @@ _MOST_CHANGES = 3
 _CHANGED = "The value has changed since interrupt {} was asked, so no answer to that one holds."
 
 
-async def ask(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
+async def interrupt(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
     """The answer to the question, if it has one. Otherwise store it, and suspend the task."""
     frame, node = attempt.frame, attempt.task.node
     if (recorder := frame.run.recorder) is None:
@@ -125,7 +125,7 @@ def check_answers(given: Any, memory: "Memory", packer: Packer, thread: str) -> 
     """The answers of a `Resume`, packed. Refuses all of them if one is stale or plainly wrong.
 
     Only the node knows its `answer=` class, so here JSON values are held against the class's
-    schema. `ask` has the last word, and opens the question again if it refuses the answer.
+    schema. `interrupt` has the last word, and opens the question again if it refuses the answer.
     """
     if not isinstance(given, Mapping) or not given:
         raise ResumeError("Resume takes a dict of answers by interrupt id: Resume({id: answer}).")

@@ -29,6 +29,7 @@ from stepstream.checkpoint.threads import merged_metadata
 from stepstream.checkpoint.writer import Writer
 from stepstream.engine import entries
 from stepstream.engine.frame import Frame
+from stepstream.engine.in_place import undo_changes
 from stepstream.engine.plan import Outcome
 from stepstream.engine.restore import Restorer, packer_of
 from stepstream.engine.step import Checkpoint, Progress
@@ -53,6 +54,8 @@ class _Left(Struct):
     progress: Progress
     memory: Memory
     began: str
+    was_streamed: bool
+    """If so, a reader may still hold parts that share the state's containers."""
 
 
 class Keeper(Protocol):
@@ -105,6 +108,8 @@ class Recorder:
         if found is None:
             self._is_blank = True
             return None
+        if isinstance(found, _Left) and found.was_streamed:
+            undo_changes(found.progress.at.values)
         self.memory, self.salt = found.memory, found.began
         for question in self.memory.open.values():
             self._index(question)
@@ -294,7 +299,9 @@ class Recorder:
             writer.is_claimed and writer.failure is None and reason not in ("error", "cancelled")
         )
         if is_clean and _stands_for_log(root.progress):
-            writer.remember(self._root_plan, _Left(root.progress, self.memory, self.salt))
+            was_streamed = self._outlet is not None and self._keeper is None
+            left = _Left(root.progress, self.memory, self.salt, was_streamed)
+            writer.remember(self._root_plan, left)
 
 
 def _stands_for_log(progress: Progress) -> bool:

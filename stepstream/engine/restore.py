@@ -136,6 +136,11 @@ class Restorer:
                 above if result.parent and above else plan, result
             )
         progress.exits = [self.outcome(above, result) for result in scope.exits if above]
+        progress.inherited = {
+            name: self._unpack(packed, f"a value in field {name!r}")
+            for name, packed in scope.inherited.items()
+            if above is not None and name in above.schema.reducers
+        }
         for name, writes in scope.handed.items():
             progress.handed[name] = [self._write(write) for write in writes]
         for index, calls in scope.children.items():

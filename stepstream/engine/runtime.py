@@ -78,38 +78,20 @@ class Runtime(Generic[ContextT]):
         """The same calls in blocking form, for a plain `def` node."""
         return BlockingRuntime(self._attempt)
 
-    async def emit(self, data: Any, mode: EmitMode | None = None) -> None:
-        """Send `data` to the reader, and wait if the stream's buffer is full.
+    def emit(self, data: Any, mode: EmitMode | None = None) -> Coroutine[Any, Any, None]:
+        """Send `data` to the reader, and wait if the stream's buffer is full. It must be awaited.
 
         A `MessageChunk` goes to the messages mode, and anything else to custom. If this is
         cancelled while it waits for room, nothing is sent.
         """
         attempt = self._attempt
-        frame = attempt.frame
-        if monotonic() > frame.run.due:
-            if not attempt.has_waited or frame.run.is_stopping:
-                await frame.run.breathe()
-            attempt.has_waited = False
-        if mode is None and not attempt.is_over:
-            mode = "messages" if type(data) is MessageChunk else "custom"
-        else:
-            mode = _checked_mode(attempt, data, mode)
-        if mode not in frame.modes or (outlet := frame.outlet) is None:
-            return
-        if len(outlet.parts) >= outlet.capacity:
-            await frame.room(attempt.deadlines or frame.deadlines)
-            if attempt.is_over:
-                outlet.admit()
-                raise attempt.over()
-        if mode == "messages":
-            attempt.put_chunk(data)
-            return
-        if type(data) not in ATOMS:
-            data = _snapshot(data)
-        node = attempt.task.node.name
-        outlet.put(
-            CustomPart(data, frame.namespace, node, attempt.id, attempt.number, attempt.step)
-        )
+        if attempt.is_over:
+            raise attempt.over()
+        last, coroutine = attempt.last_coroutine, emit(attempt, data, mode)
+        if last is not None and last.cr_frame is not None:
+            return attempt.expect_await(coroutine)  # type: ignore[no-any-return]
+        attempt.last_coroutine = coroutine  # type: ignore[assignment] # the same, for one call less
+        return coroutine
 
     @overload
     def interrupt(self, key: str, value: Any = None, *, answer: type[T]) -> Awaitable[T]: ...
@@ -120,35 +102,76 @@ class Runtime(Generic[ContextT]):
 
         The node then runs again from its top, and this call gives the answer, of type `answer`.
         """
-        from stepstream.engine.questions import ask
+        from stepstream.engine.questions import interrupt
 
-        return _Question(partial(ask, self._attempt, key, value, answer))
+        attempt = self._attempt
+        if attempt.is_over:
+            raise attempt.over()
+        return _Question(attempt.expect_await(interrupt(attempt, key, value, answer)))
 
     @overload
-    async def once(
+    def once(
         self, key: str, fn: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any
-    ) -> T: ...
+    ) -> Coroutine[Any, Any, T]: ...
     @overload
-    async def once(self, key: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
-    async def once(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def once(
+        self, key: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any
+    ) -> Coroutine[Any, Any, T]: ...
+    def once(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call `fn` and store its result. When the task runs again, give that result instead.
 
-        A plain function runs in a worker thread. If this is cancelled before `fn` has returned,
-        nothing is stored, but a plain function runs on, and this process will not call it again.
+        It must be awaited. A plain function runs in a worker thread. If this is cancelled before
+        `fn` has returned, nothing is stored, but a plain function runs on, and this process will
+        not call it again.
         """
-        from stepstream.engine.effects import Effect
+        attempt = self._attempt
+        if attempt.is_over:
+            raise attempt.over()
+        return attempt.expect_await(_once(attempt, key, fn, args, kwargs))
 
-        with Effect(self._attempt, key, fn) as effect:
-            if not effect.is_done:
-                call = partial(fn, *args, **kwargs)
-                with self._attempt.while_it_lasts(f"rt.once({key!r})"):
-                    result = (
-                        call()
-                        if is_async(fn)
-                        else await to_thread(effect.loop, effect.call_in_thread, call)
-                    )
-                    await effect.store(await result if inspect.isawaitable(result) else result)
-        return effect.result()
+
+async def emit(attempt: Attempt, data: Any, mode: EmitMode | None = None) -> None:
+    """`Runtime.emit`, for code that is sure to await it."""
+    frame = attempt.frame
+    if monotonic() > frame.run.due:
+        if not attempt.has_waited or frame.run.is_stopping:
+            await frame.run.breathe()
+        attempt.has_waited = False
+    if mode is None and not attempt.is_over:
+        mode = "messages" if type(data) is MessageChunk else "custom"
+    else:
+        mode = _checked_mode(attempt, data, mode)
+    if mode not in frame.modes or (outlet := frame.outlet) is None:
+        return
+    if len(outlet.parts) >= outlet.capacity:
+        await frame.room(attempt.deadlines or frame.deadlines)
+        if attempt.is_over:
+            outlet.admit()
+            raise attempt.over()
+    if mode == "messages":
+        attempt.put_chunk(data)
+        return
+    if type(data) not in ATOMS:
+        data = _snapshot(data)
+    node = attempt.task.node.name
+    outlet.put(CustomPart(data, frame.namespace, node, attempt.id, attempt.number, attempt.step))
+
+
+async def _once(
+    attempt: Attempt, key: str, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    from stepstream.engine.effects import Effect
+
+    with Effect(attempt, key, fn) as effect:
+        if not effect.is_done:
+            call = partial(fn, *args, **kwargs)
+            with attempt.while_it_lasts(f"rt.once({key!r})"):
+                if is_async(fn):
+                    result = call()
+                else:
+                    result = await to_thread(effect.loop, effect.call_in_thread, call)
+                await effect.store(await result if inspect.isawaitable(result) else result)
+    return effect.result()
 
 
 def _checked_mode(attempt: Attempt, data: Any, mode: EmitMode | None) -> EmitMode:
@@ -198,11 +221,11 @@ def _put(attempt: Attempt, data: Any, mode: EmitMode) -> None:
 class _Question(Generic[T]):
     """Without `await`, a coroutine would be true, and `if rt.interrupt(...)` would approve."""
 
-    def __init__(self, ask: Callable[[], Coroutine[Any, Any, T]]) -> None:
+    def __init__(self, ask: Coroutine[Any, Any, T]) -> None:
         self._ask = ask
 
     def __await__(self) -> Generator[Any, None, T]:
-        return self._ask().__await__()
+        return self._ask.__await__()
 
     def __bool__(self) -> NoReturn:
         raise GraphError(
@@ -232,7 +255,7 @@ class BlockingRuntime:
         ):  # there is room that nobody else can take, so no need to wait for the loop
             run.post(partial(_put, attempt, data if type(data) in ATOMS else _snapshot(data), mode))
         else:
-            block_in(attempt, partial(Runtime(attempt).emit, data, mode), "rt.emit")
+            block_in(attempt, partial(emit, attempt, data, mode), "rt.emit")
 
     @overload
     def interrupt(self, key: str, value: Any = None, *, answer: type[T]) -> T: ...
@@ -253,9 +276,7 @@ class BlockingRuntime:
 
         attempt = self._attempt
         if is_async(fn):
-            return block_in(
-                attempt, partial(Runtime(attempt).once, key, fn, *args, **kwargs), "rt.once"
-            )
+            return block_in(attempt, partial(_once, attempt, key, fn, args, kwargs), "rt.once")
         _refuse_on_loop(attempt, "rt.once")
         with Effect(attempt, key, fn) as effect:
             if not effect.is_done:  # in this thread, whose connections and locks `fn` may use

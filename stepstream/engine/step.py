@@ -57,6 +57,7 @@ class Progress:
         "exact",
         "exits",
         "handed",
+        "inherited",
         "reason",
         "results",
         "stamp",
@@ -71,6 +72,8 @@ class Progress:
         """Subgraphs in progress, by task and call number: a `Progress`, or as the log has it."""
         self.handed: dict[str, list[Any]] = {}
         """For a subgraph: each field that it wrote, with the writes if its parent takes all."""
+        self.inherited = _NO_VALUES
+        """For a subgraph: the values that it began with, where its parent has a reducer."""
         self.exits: list[Outcome] = []
         """For a subgraph: the outcomes that are meant for its parent."""
         self.reason: str | None = None

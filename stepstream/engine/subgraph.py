@@ -58,6 +58,7 @@ async def enter(frame: Frame, starting_values: Callable[[], Values]) -> None:
         if recorder is not None:
             recorder.enter(frame, reached)
         progress.move_to(reached)
+        progress.inherited = values
     elif not isinstance(progress, Progress):
         assert recorder is not None
         try:
@@ -82,7 +83,7 @@ async def run_as_node(plan: Plan, _: Any, attempt: Attempt) -> Outcome:
     await drive(frame)
     progress = frame.progress
     writes = {
-        name: made or [progress.at.values[name]]
+        name: made or [_final_write(frame, name)]
         for name, made in progress.handed.items()
         if name in shared
     }
@@ -93,6 +94,17 @@ async def run_as_node(plan: Plan, _: Any, attempt: Attempt) -> Outcome:
         if parent.run.recorder is not None:
             parent.run.recorder.void(parent, [attempt.index])
         raise
+
+
+def _final_write(frame: Frame, name: str) -> Any:
+    """What goes up for a field that has no reducer in the subgraph, or none in its parent."""
+    assert frame.above is not None
+    (plan, _, outer), progress = frame.above, frame.progress
+    value, reducer = progress.at.values[name], plan.schema.reducers.get(name)
+    if reducer is None:
+        return value
+    # A snapshot of format 1 does not say what the subgraph began with.
+    return reducer.write_between(progress.inherited.get(name, outer.get(name)), value)
 
 
 def _inherited(frame: Frame) -> Values:

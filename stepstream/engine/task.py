@@ -9,13 +9,13 @@ from typing import Any
 
 from stepstream.base.loops import Loop, calls_users_code, finish_in
 from stepstream.channels.checks import NOTHING
-from stepstream.channels.frozen import ATOMS, FrozenDict
+from stepstream.channels.frozen import ATOMS, FrozenDict, InPlaceError
 from stepstream.channels.loans import Loan, lend
 from stepstream.engine.attempt import Attempt, Handoff, current_attempt, discard
 from stepstream.engine.deadline import Deadline
 from stepstream.engine.frame import Frame, Suspended
 from stepstream.engine.options import needs_store
-from stepstream.engine.outcome import outcome_of
+from stepstream.engine.outcome import check_sent_dict, outcome_of
 from stepstream.engine.plan import Call, Outcome
 from stepstream.engine.runtime import Runtime
 from stepstream.errors import GraphError, NodeTimeoutError, StepstreamError
@@ -80,14 +80,21 @@ async def run_task(
                 await attempt.stop_tasks()
             if attempt.is_suspended:
                 raise Suspended
+            if attempt.refusals and (refusal := _refusal_to(attempt, state, loan)):
+                raise refusal
+            if attempt.last_coroutine is not None and (slip := attempt.close_unawaited()):
+                raise slip
             if type(returned) is Outcome:
                 outcome = returned
             else:
                 given = state if task.arg is NOTHING else None
                 outcome = outcome_of(frame.plan, node, values, returned, given, loan, frame.above)
+                if type(task.arg) is FrozenDict:
+                    check_sent_dict(frame.plan.schema, task.arg, state, outcome.update, node.who)
             break
         except BaseException as error:
-            verdict = await _after_failure(attempt, error, call, watch, on_block)
+            cause = (attempt.refusals and _refusal_to(attempt, state, loan)) or None
+            verdict = await _after_failure(attempt, error, cause, call, watch, on_block)
         if isinstance(verdict, Outcome):
             outcome = verdict
             break
@@ -100,6 +107,12 @@ async def run_task(
     if watch is not None:
         watch.tell(attempt, "finish")
     return attempt, outcome
+
+
+def _refusal_to(attempt: Attempt, state: Any, loan: Loan | None) -> InPlaceError | None:
+    """A change to the attempt's input that was refused, whether or not the node let that out."""
+    values, arg = attempt.frame.progress.at.values, attempt.task.arg
+    return attempt.refusal_among([values, arg, state, loan and loan.lent])
 
 
 def _lend_arg(arg: Any) -> Any:
@@ -148,6 +161,7 @@ async def _wrapped(state: Any, attempt: Attempt) -> Any:
 async def _after_failure(
     attempt: Attempt,
     raised: BaseException,
+    refusal: InPlaceError | None,
     call: Call,
     watch: "_Watch | None",
     on_block: Callable[[], None] | None,
@@ -158,7 +172,10 @@ async def _after_failure(
     if isinstance(raised, GeneratorExit):
         raise raised
     await attempt.stop_tasks()
+    attempt.close_unawaited()
     error = _essence(raised, frame.run.loop, node.who)
+    if refusal is not None and isinstance(error, Exception | Suspended | Handoff):
+        error = refusal
     if isinstance(error, Handoff) and not attempt.is_suspended:
         return error.outcome
     if isinstance(error, Suspended | Handoff):
@@ -173,6 +190,7 @@ async def _after_failure(
         raise error
     recorder = frame.run.recorder
     can_go_on = call in (node.call, _wrapped) and not (recorder and recorder.writer.failure)
+    can_go_on &= not isinstance(error, InPlaceError)
     can_go_on &= not frame.run.is_stopping and not frame.run.loop.cancelled_under(error)
     wait = node.retry.wait_after(attempt.number, error) if node.retry and can_go_on else None
     if wait is not None:

@@ -1,11 +1,12 @@
 """The one assembler: a model's deltas go in, and chunks and then a `Message` come out."""
 
 from collections.abc import Hashable
+from functools import partial
 
 from msgspec import Struct
 
 from stepstream.engine.attempt import current_attempt
-from stepstream.engine.runtime import Runtime
+from stepstream.engine.runtime import emit
 from stepstream.llm.messages import Message, ToolCall, Usage, new_id
 from stepstream.modes.parts import MessageChunk
 
@@ -35,7 +36,7 @@ class Reply:
         if attempt is not None and attempt.is_over and not attempt.is_abandoned:
             attempt = None  # work that a finished node left running has no stream
         self._attempt = attempt
-        self._emit = None if attempt is None else Runtime(attempt).emit
+        self._emit = None if attempt is None else partial(emit, attempt)
 
     @property
     def is_empty(self) -> bool:

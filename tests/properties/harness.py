@@ -6,7 +6,7 @@ For a deeper search, multiply the number of examples: `EXAMPLES_TIMES=50 pytest 
 import os
 from collections import deque
 from contextlib import contextmanager
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -61,5 +61,6 @@ def exactly(value):
     if isinstance(value, pydantic.BaseModel):
         return kind, exactly(dict(value)), sorted(value.model_fields_set)
     if is_dataclass(value):
-        return kind, exactly(vars(value))
+        held = {field.name: getattr(value, field.name) for field in fields(value)}
+        return kind, exactly(getattr(value, "__dict__", held))
     return kind, repr(value)

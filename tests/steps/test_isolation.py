@@ -31,17 +31,20 @@ def as_a_node_sees(value):
 
 CHANGES = [
     *(([2, 1], name) for name in ["clear", "pop", "reverse", "sort"]),
-    *(([2, 1], name, 1) for name in ["append", "remove", "__delitem__", "__imul__"]),
+    *(([2, 1], name, 1) for name in ["append", "remove", "__delitem__"]),
     *(([2, 1], name, [3]) for name in ["extend", "__iadd__"]),
     *(([2, 1], name, 0, 3) for name in ["insert", "__setitem__"]),
+    ([2, 1], "__imul__", 2),
     *(({1: 2}, name) for name in ["clear", "popitem"]),
-    *(({1: 2}, name, 1) for name in ["pop", "setdefault", "__delitem__"]),
+    *(({1: 2}, name, 1) for name in ["pop", "__delitem__"]),
     *(({1: 2}, name, {3: 4}) for name in ["update", "__ior__"]),
-    ({1: 2}, "__setitem__", 1, 3),
+    *(({1: 2}, "__setitem__", 1, value) for value in (3, 2.0)),
+    ({1: 2}, "setdefault", 3),
     *(({1}, name) for name in ["clear", "pop"]),
-    *(({1}, name, 1) for name in ["add", "discard", "remove"]),
-    *(({1}, name, {2}) for name in dir(set) if name.endswith("update")),
-    *(({1}, name, {2}) for name in ["__ior__", "__iand__", "__isub__", "__ixor__"]),
+    *(({1}, name, 1) for name in ["discard", "remove"]),
+    ({1}, "add", 2),
+    *(({1, 3}, name, {1, 2}) for name in dir(set) if name.endswith("update")),
+    *(({1, 3}, name, {1, 2}) for name in ["__ior__", "__iand__", "__isub__", "__ixor__"]),
 ]
 
 

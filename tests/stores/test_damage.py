@@ -11,6 +11,8 @@ from stepstream.checkpoint import replicate
 from stepstream.testing.workload import contents, counter, notes_of, write
 from tests.servers import query
 
+pytestmark = pytest.mark.no_reloading
+
 BULK = "x" * 10_000  # enough to bring on a snapshot
 
 DAMAGE = {

@@ -30,7 +30,8 @@ async def test_a_yes_does_not_pay_what_an_update_put_in_its_place(store, restart
     assert (again.status, again.state.log, new.value) == ("waiting", [], "Refund 10000?")
     assert old.reason is None
     assert f"value has changed since interrupt {old.id}" in new.reason
-    assert (await (app := await restart(app)).get_state("t")).interrupts == (new,)
+    app = await restart(app)
+    assert (await app.get_state("t")).interrupts == (new,)
     with pytest.raises(ResumeError, match="no open interrupt"):
         await app.invoke(Resume({old.id: True}), thread="t")
     assert (await app.invoke(Resume({new.id: False}), thread="t")).state.log == ["refused"]

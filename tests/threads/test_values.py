@@ -296,6 +296,7 @@ def test_a_send_that_cannot_be_stored_is_refused_by_node(store):
         graph.compile(store=store).sync.invoke({})
 
 
+@pytest.mark.no_reloading
 def test_a_codec_that_fails_is_named_with_its_field(store):
     graph = line(a=writes(value=Money(0)))
     with pytest.raises(UpdateError, match=r"'value'.*Money could not be encoded: division"):
