@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests start many processes, each of which would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow check format bench constraints clean
+.PHONY: demo test test-slow test-lowest check format bench constraints clean
 
 demo: .venv/.runtime
 	$(BIN)/stepstream run examples/digest.py:graph --store demo.db
@@ -14,6 +14,11 @@ test: check
 
 test-slow: .venv/.development
 	$(BIN)/pytest -n 3 --dist worksteal -m slow
+
+# The core and the stores, on the lowest versions of our dependencies that pyproject.toml allows.
+test-lowest: .venv-lowest/.installed
+	.venv-lowest/bin/pytest -n 3 --dist worksteal -m 'not slow' --ignore tests/steps/test_typing.py \
+		tests/steps tests/streams tests/threads tests/stores tests/postgres
 
 check: .venv/.development
 	$(BIN)/ruff check .
@@ -34,7 +39,7 @@ constraints: .venv/bin/uv
 		--python-version 3.11 pyproject.toml --output-file constraints.txt
 
 clean:
-	rm -rf .venv .venv-bench demo.db*
+	rm -rf .venv .venv-bench .venv-lowest demo.db*
 
 %/bin/uv:
 	$(PYTHON) -m venv $*
@@ -48,6 +53,15 @@ clean:
 
 .venv/.development: pyproject.toml constraints.txt | .venv/bin/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[all]' --group dev
+	touch $@
+
+# The tests' own tools keep their pins. The floors go in last, so that nothing raises them.
+.venv-lowest/.installed: pyproject.toml constraints.txt | .venv/bin/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python -c constraints.txt \
+		hypothesis numpy pydantic pytest pytest-timeout pytest-xdist pyyaml
+	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
+		-r pyproject.toml --extra langchain --extra postgres -e .
 	touch $@
 
 # Agent Framework pins an older msgspec than ours, so it goes in without its dependencies.
