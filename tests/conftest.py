@@ -1,5 +1,7 @@
 """Every async test runs twice, under asyncio and trio, and `reloading` checks its stored runs."""
 
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -14,6 +16,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A shell starts its background jobs with SIGINT ignored, and the programs that tests interrupt
+# would inherit that. A handler is not inherited, so with one here they start with the default.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -14,14 +14,17 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from stepstream.base.ctrl_c import apply_marks, protected
 from stepstream.errors import StepstreamError
 
 if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import Future
+    from contextlib import AbstractAsyncContextManager
+
+    from anyio.abc import TaskGroup
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 Main = Callable[[], Coroutine[Any, Any, None]]
 
 SLICE_SECONDS = 0.001
@@ -43,7 +46,7 @@ class Sleeper(Protocol):
 class Loop(ABC):
     """A running event loop. Only `post` and `is_current` may be called from another thread."""
 
-    __slots__ = ("cancelled", "checkpoint", "current_task", "event", "token")
+    __slots__ = ("cancelled", "checkpoint", "current_task", "event", "task_group", "token")
 
     token: Any
     """The same object for every `Loop` that stands for one event loop."""
@@ -52,6 +55,10 @@ class Loop(ABC):
     """Let other tasks run, and raise if this one is cancelled."""
     cancelled: type[BaseException]
     current_task: Callable[[], object]
+    task_group: "Callable[[], AbstractAsyncContextManager[TaskGroup]]"
+    """Under trio, its own: a Ctrl-C could land in the code that anyio wraps each task in."""
+    raises_ctrl_c_anywhere = False
+    """If so, the user's code must be run `interruptibly`. See `ctrl_c`."""
 
     @abstractmethod
     def post(self, callback: Callable[[], object]) -> None:
@@ -80,6 +87,7 @@ class Loop(ABC):
 
         return current_effective_deadline() == float("-inf")
 
+    @protected
     async def wait(self, future: "Future[T]") -> T:
         """The result of work in another thread. Cancelling the wait does not cancel the work."""
         done = self.event()
@@ -127,6 +135,12 @@ class _Flag:
         return waiter
 
 
+def _anyio_task_group() -> "TaskGroup":
+    from anyio import create_task_group
+
+    return create_task_group()
+
+
 class AsyncioLoop(Loop):
     __slots__ = ()
 
@@ -136,6 +150,7 @@ class AsyncioLoop(Loop):
         self.checkpoint = _yield_to_asyncio
         self.cancelled = module.CancelledError
         self.current_task = partial(module.current_task, loop)
+        self.task_group = _anyio_task_group
 
     def post(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):
@@ -162,17 +177,10 @@ class AsyncioLoop(Loop):
         return bool(cause and task and task.cancelling()) or super().cancelled_under(error)
 
 
-_interruptible: list[Callable[..., Any]] = []
-
-
-def calls_users_code(function: F) -> F:
-    """Let Ctrl-C into `function` and what it calls, even in a task that trio protects from it."""
-    _interruptible.append(function)
-    return function
-
-
 class TrioLoop(Loop):
     __slots__ = ()
+
+    raises_ctrl_c_anywhere = True
 
     def __init__(self, module: Any) -> None:
         self.token = module.lowlevel.current_trio_token()
@@ -180,6 +188,8 @@ class TrioLoop(Loop):
         self.checkpoint = module.lowlevel.checkpoint
         self.cancelled = module.Cancelled
         self.current_task = module.lowlevel.current_task
+        self.task_group = module.open_nursery
+        apply_marks(module.lowlevel)
 
     def post(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):
@@ -188,9 +198,6 @@ class TrioLoop(Loop):
     def spawn(self, main: Main, context: Context) -> None:
         import trio
 
-        for function in _interruptible:  # or Ctrl-C could not break into a node that never awaits
-            trio.lowlevel.disable_ki_protection(function)
-        _interruptible.clear()
         trio.lowlevel.spawn_system_task(main, context=context)
 
     async def pass_on(self, error: KeyboardInterrupt) -> BaseException:
@@ -242,7 +249,6 @@ def detached_context() -> Context:
     return context
 
 
-@calls_users_code
 @types.coroutine
 def finish_in(
     context: Context, coroutine: Coroutine[Any, Any, T], awaited: Any, sleeper: Sleeper

@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
+from stepstream.base.ctrl_c import protected
 from stepstream.base.forking import reset_in_children
 from stepstream.base.loops import Event, Loop
 from stepstream.checkpoint.database import Database, Transaction
@@ -136,6 +137,7 @@ class Lane:
                 self._serving, self._process = True, os.getpid()
                 self.database.start(self._serve, self._fail)
 
+    @protected
     async def run(self, job: Job[T]) -> T:
         """Submit `job`, and give its result. If this is cancelled, the job still goes ahead."""
         self.submit(job)

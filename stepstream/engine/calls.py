@@ -7,6 +7,7 @@ from functools import partial
 from threading import get_ident
 from typing import Any
 
+from stepstream.base.ctrl_c import interruptibly, protected
 from stepstream.base.threads import Pace, to_thread
 from stepstream.channels.hints import Scope, reachable_classes
 from stepstream.engine.attempt import Attempt
@@ -81,6 +82,7 @@ def _as_call(function: Callable[..., Any], takes_runtime: bool, in_thread: bool)
     return lambda state, _: function(state)
 
 
+@protected
 async def _in_thread(
     attempt: Attempt, pace: Pace | None, function: Callable[..., Any], *args: Any
 ) -> Any:
@@ -93,7 +95,8 @@ async def _in_thread(
         if run.inbox:
             run.empty_inbox()
     is_wrapper = type(returned) is not dict and inspect.isawaitable(returned)
-    return await returned if is_wrapper else returned  # as a lambda around an async function gives
+    # A lambda around an async function gives a coroutine.
+    return await interruptibly(returned) if is_wrapper else returned
 
 
 def _as_host(attempt: Attempt, function: Callable[..., Any], *args: Any) -> Any:

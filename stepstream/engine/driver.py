@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from time import monotonic
 
+from stepstream.base.ctrl_c import interruptible, protected
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import all_atoms
 from stepstream.channels.merge import MergeError
@@ -24,7 +25,10 @@ from stepstream.engine.task import run_task
 from stepstream.errors import StepLimitError
 from stepstream.modes.parts import Part
 
+interruptible(advance)  # it does no I/O, and runs the user's reducers and routers
 
+
+@protected
 async def drive(frame: Frame) -> None:
     """Run the frame's graph until it has no more tasks. Raises `Suspended` if it stops short."""
     run, plan, progress, outlet = frame.run, frame.plan, frame.progress, frame.outlet

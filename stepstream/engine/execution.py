@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from stepstream.base.adapters import adapters
 from stepstream.base.control import Resume
+from stepstream.base.ctrl_c import protected
 from stepstream.base.loops import Loop
 from stepstream.engine.attempt import calling_attempt
 from stepstream.engine.called_graph import frame_for_call, run_call
@@ -103,6 +104,7 @@ class Execution(Generic[StateT]):
                     stack.enter_context(around_run(self.options.thread, self.result))
             await self._execute(on_start)
 
+    @protected
     async def _execute(self, on_start: Callable[[], object] | None) -> None:
         frame, given, self._given = self.frame, self._given, None
         run = frame.run
@@ -207,6 +209,7 @@ async def _close_after(error: BaseException, recorder: "Recorder", frame: Frame)
             add_note(error, f"What the run had not yet stored is lost: {second}")
 
 
+@protected
 async def update_state(
     execution: Execution[StateT], loop: Loop, update: Any, goto: Any
 ) -> Result[StateT]:

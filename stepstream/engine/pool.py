@@ -7,6 +7,7 @@ turn, and more workers are started only when one has to wait for its node or for
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from stepstream.base.ctrl_c import protected
 from stepstream.engine.attempt import Attempt, discard_finished
 from stepstream.engine.frame import Frame, Suspended
 from stepstream.engine.plan import Outcome
@@ -52,10 +53,13 @@ class Pool:
 
     async def run(self) -> list[Outcome]:
         """The outcomes of all the tasks, in order. Raises `Suspended`, or one task's exception."""
-        from anyio import create_task_group
-
-        async with create_task_group() as self._group:
-            await self._work()
+        try:
+            async with self._frame.run.loop.task_group() as self._group:
+                await self._work()
+        except BaseExceptionGroup as group:
+            if (interrupts := group.subgroup(KeyboardInterrupt)) is None:
+                raise
+            raise interrupts.exceptions[0] from None  # trio gave it to this task as it waited
         if self._errors:
             raise self._first_error()
         if self._is_suspended:
@@ -71,6 +75,7 @@ class Pool:
             self._starting += 1
             self._group.start_soon(self._work)
 
+    @protected
     async def _work(self) -> None:
         self._starting -= 1
         frame, pending, grow = self._frame, self._pending, self._grow

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
 
 from stepstream.base.background import block_on
+from stepstream.base.ctrl_c import interruptibly, protected
 from stepstream.base.threads import Bell, to_thread
 from stepstream.channels.frozen import ATOMS
 from stepstream.channels.isolation import thaw
@@ -130,6 +131,7 @@ class Runtime(Generic[ContextT]):
         return attempt.expect_await(_once(attempt, key, fn, args, kwargs))
 
 
+@protected
 async def emit(attempt: Attempt, data: Any, mode: EmitMode | None = None) -> None:
     """`Runtime.emit`, for code that is sure to await it."""
     frame = attempt.frame
@@ -157,6 +159,7 @@ async def emit(attempt: Attempt, data: Any, mode: EmitMode | None = None) -> Non
     outlet.put(CustomPart(data, frame.namespace, node, attempt.id, attempt.number, attempt.step))
 
 
+@protected
 async def _once(
     attempt: Attempt, key: str, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]
 ) -> Any:
@@ -170,7 +173,9 @@ async def _once(
                     result = call()
                 else:
                     result = await to_thread(effect.loop, effect.call_in_thread, call)
-                await effect.store(await result if inspect.isawaitable(result) else result)
+                await effect.store(
+                    await interruptibly(result) if inspect.isawaitable(result) else result
+                )
     return effect.result()
 
 

@@ -10,6 +10,7 @@ from contextvars import copy_context
 from typing import Any, Generic, Self, TypeVar
 
 from stepstream.base.background import Background
+from stepstream.base.ctrl_c import protected
 from stepstream.base.loops import Loop, current_loop
 from stepstream.engine.execution import Execution
 from stepstream.engine.options import needs_store
@@ -69,6 +70,7 @@ class Feed(Generic[StateT]):
         if error is not None:
             raise error
 
+    @protected
     def stop(self) -> None:
         """Have the run stop. Safe in a finalizer, from any thread."""
         if self.is_stopped or self.pipe.is_ended:
@@ -110,6 +112,7 @@ class Reader(Generic[StateT]):
     def __aiter__(self) -> Self:
         return self
 
+    @protected
     async def __anext__(self) -> StreamPart[StateT]:
         if not self._parts:
             try:
@@ -173,6 +176,7 @@ class Stream(Generic[StateT]):
         if self.feed is not None:
             self._execution.frame.run.is_pausing = True
 
+    @protected
     def _start(self) -> Feed[StateT]:
         if self.feed is not None or self._is_closed:
             raise read_twice()
@@ -181,6 +185,7 @@ class Stream(Generic[StateT]):
             self.pause()
         return self.feed
 
+    @protected
     async def __aenter__(self) -> Self:
         feed = self._start()
         self._reader = Reader(feed, stops_on_cancel=False)
@@ -196,6 +201,7 @@ class Stream(Generic[StateT]):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    @protected
     async def aclose(self) -> None:
         """Stop the run, and wait until every async task of it has ended."""
         self._is_closed = True

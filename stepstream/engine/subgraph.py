@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from stepstream.base.ctrl_c import protected
 from stepstream.channels.admit import admit
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.loans import Originals
@@ -73,6 +74,7 @@ async def enter(frame: Frame, starting_values: Callable[[], Values]) -> None:
         await recorder.settle()
 
 
+@protected
 async def run_as_node(plan: Plan, _: Any, attempt: Attempt) -> Outcome:
     """Run `plan` on the fields that it shares with its parent, and hand back what it wrote."""
     parent = attempt.frame

@@ -7,7 +7,8 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from stepstream.base.loops import Loop, calls_users_code, finish_in
+from stepstream.base.ctrl_c import interruptibly
+from stepstream.base.loops import Loop, finish_in
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import ATOMS, FrozenDict, InPlaceError
 from stepstream.channels.loans import Loan, lend
@@ -24,7 +25,6 @@ from stepstream.modes.parts import Failure, Part, TaskEvent, TasksPart
 _set_attempt = current_attempt.set
 
 
-@calls_users_code
 async def run_task(
     frame: Frame, index: int, on_block: Callable[[], None] | None = None, first: int = 1
 ) -> tuple[Attempt, Outcome]:
@@ -60,6 +60,8 @@ async def run_task(
             context = copy_context()
             context.run(_set_attempt, attempt)
             coroutine = call(state, attempt)
+            if frame.run.loop.raises_ctrl_c_anywhere and not node.in_thread:
+                coroutine = interruptibly(coroutine)
             try:
                 awaited = context.run(coroutine.send, None)
             except StopIteration as end:

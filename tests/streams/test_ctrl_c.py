@@ -10,14 +10,6 @@ import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
-# A shell starts its background jobs with SIGINT ignored, and children inherit that.
-LAUNCH = """
-import runpy, signal, sys
-signal.signal(signal.SIGINT, signal.default_int_handler)
-del sys.argv[0]
-runpy.run_path(sys.argv[0], run_name="__main__")
-"""
-
 
 def read_line(child):
     """The child's next line, or "" if it had to be killed for want of one."""
@@ -34,9 +26,7 @@ def read_line(child):
 def test_ctrl_c_stops_a_run_that_sleeps_is_busy_or_is_blocked_in_a_thread(loop, call):
     program = Path(__file__).with_name("interrupted.py")
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(
-        [sys.executable, "-c", LAUNCH, program, loop], text=True, **pipes
-    ) as child:
+    with subprocess.Popen([sys.executable, program, loop], text=True, **pipes) as child:
         try:
             for kind, first in [("sleeping", "cleaned up, "), ("busy", ""), ("blocked", "")]:
                 print(call, kind, file=child.stdin, flush=True)
@@ -47,3 +37,11 @@ def test_ctrl_c_stops_a_run_that_sleeps_is_busy_or_is_blocked_in_a_thread(loop, 
         finally:
             child.kill()
     assert (child.returncode, errors) == (0, "")
+
+
+@pytest.mark.parametrize("call", ["invoke", "stream"])
+def test_under_trio_it_is_a_keyboard_interrupt_wherever_it_lands(call):
+    command = [sys.executable, "-m", "tests.streams.interrupted_anywhere", call]
+    root = Path(__file__).parents[2]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=90)
+    assert done.stdout == "KeyboardInterrupt\n", done.stderr
