@@ -70,10 +70,9 @@ async def test_a_reader_that_began_on_a_standby_moves_to_the_primary(servers, mo
 
 async def test_a_pool_is_rid_of_its_connections_to_a_standby(servers):
     primary, standby = servers
-    address = [standby.url()]
-    with ConnectionPool(lambda: address[0], min_size=2) as pool:
+    with ConnectionPool(standby.url(), min_size=2) as pool:
         pool.wait()
-        address[0] = primary.url()
+        pool.conninfo = primary.url()  # as when a host name is pointed at the new primary
         async with open_store(pool) as store:
             assert await write(store, "pooled") == ["hello", "seen"]
 

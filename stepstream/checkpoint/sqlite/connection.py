@@ -59,7 +59,11 @@ class Connection:
                     files.create_private(self.path)
                 inheritance.take_locks(self.path)
             self.sqlite = sqlite3.connect(
-                where, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+                where,
+                uri=True,
+                timeout=_BUSY_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
             )
         # On macOS, a plain fsync leaves the data in the disk's cache.
         self.sqlite.execute("PRAGMA fullfsync = ON")

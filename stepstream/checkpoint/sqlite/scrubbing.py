@@ -63,7 +63,8 @@ def _visit(path: Path) -> bool:
     connection = Connection(path)
     with connection.lock:
         try:
-            connection.open(create=False)
+            # A checkpoint keeps writers out for as long as it waits, and many stores may be trying.
+            connection.open(create=False).execute("PRAGMA busy_timeout = 0").fetchall()
             connection.join_wal()
             return not scrub(connection)
         except (sqlite3.Error, OSError, StoreError) as error:
