@@ -55,7 +55,8 @@ class Transaction(ABC):
     def stay_alive(self) -> None:
         """Make `is_alive(self.owner)` true for other stores, once this transaction commits.
 
-        It must stay true for as long as the store has `Database.claims`, or owns an unfinished run.
+        It must stay true for as long as the store has `Database.claims`, or is named in the `owner`
+        or `tries` of an unfinished run or of its tasks.
         """
 
 

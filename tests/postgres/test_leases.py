@@ -12,6 +12,8 @@ from stepstream import ThreadConflictError, open_store
 from tests.postgres.kit import notebook, notes_of, noting, until, worker
 from tests.servers import query
 
+pytestmark = pytest.mark.slow
+
 LONG_ENOUGH = 12  # seconds, for a lease that is not renewed to expire
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from stepstream import open_store
 from stepstream.checkpoint.postgres import lease
+from stepstream.runs import tries
 from tests.postgres.kit import notebook, until, write
 from tests.servers import query
 
@@ -53,10 +54,16 @@ async def test_an_idle_store_stops_renewing_and_its_next_run_is_alive_at_once(
         await until_left_alone(postgres_url)
 
 
-async def test_a_run_that_waits_for_its_turn_keeps_the_lease(postgres_url):
+@pytest.mark.parametrize("place", [None, tries.RUNS, tries.TASKS])
+async def test_a_run_or_task_keeps_the_lease_without_a_claim(postgres_url, place):
+    """As one does that waits for its turn, or that a worker carries out for another process."""
+
     def accept(sql):
         sql.stay_alive()
-        sql.run("INSERT INTO stepstream_runs (id, owner) VALUES ('r', ?)", sql.owner)
+        sql.run("INSERT INTO stepstream_runs (id, owner) VALUES ('r', ?)", place or sql.owner)
+        sql.run("INSERT INTO stepstream_tasks (id, run, body) VALUES ('r', 'r', '')")
+        if place is not None:
+            tries.save({tries.Work(place, "r"): {"try": tries.Note()}}, sql)
 
     async with open_store(postgres_url) as store:
         await store.write(accept)

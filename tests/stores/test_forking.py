@@ -39,8 +39,8 @@ def run(program, where):
     [
         "the_parent_closes_first",
         "children_end_while_the_parent_runs",
-        "forks_land_among_commits",
-        "forks_land_in_the_first_use",
+        pytest.param("forks_land_among_commits", marks=pytest.mark.slow),
+        pytest.param("forks_land_in_the_first_use", marks=pytest.mark.slow),
         "the_child_takes_over_from_its_killed_parent",
         "a_node_forks_workers_that_use_the_store",
     ],

@@ -4,7 +4,7 @@ The row is renewed from a thread and a connection of its own, so neither a busy 
 transaction nor an exhausted pool can starve it. A lease only says when a claim may be taken over.
 What keeps a late writer out is the claim itself, which every commit checks.
 
-A store that holds no thread and no run lets its lease expire, so that it writes nothing while it
+A store that holds no thread, run or task lets its lease expire, so that it writes nothing while it
 is idle. The transaction that next claims something renews the lease, and wakes the thread.
 """
 
@@ -31,7 +31,15 @@ _RENEW = (
     f"INSERT INTO stepstream_leases VALUES (?, clock_timestamp() + interval '{_LEASE_SECONDS} s') "
     "ON CONFLICT (owner) DO UPDATE SET expires = excluded.expires"
 )
-_FIND_RUN = "SELECT 1 FROM stepstream_runs WHERE ended IS NULL AND owner = ? LIMIT 1"
+# An unfinished run that the owner has accepted, or of which it is trying the whole or a task.
+_FIND_RUN = """
+SELECT 1 FROM stepstream_runs AS run, convert_to(?, 'UTF8') AS name WHERE ended IS NULL AND (
+    convert_to(owner, 'UTF8') = name OR position(name IN run.tries) > 0 OR EXISTS (
+        SELECT 1 FROM stepstream_tasks AS task
+        WHERE task.run = run.id AND position(name IN task.tries) > 0
+    )
+) LIMIT 1
+"""
 _SWEEP = (
     "DELETE FROM {0} WHERE owner IN (SELECT owner FROM {0} "
     "WHERE owner = ? OR {1} < now() - interval '1 day' FOR UPDATE SKIP LOCKED)"
