@@ -18,10 +18,11 @@ class Ticks(msgspec.Struct):
 
 async def tick(state, rt):
     number, message = len(state.ticks), os.urandom(6).hex()
+    rests = os.path.exists(f"rest-{os.getpid()}")
     await rt.emit(MessageChunk(message, str(number)))
     await rt.emit(os.getpid())
     await anyio.sleep(random.uniform(0.5, 2))
-    while os.path.exists("hold"):
+    while os.path.exists("hold") or (rests and not os.path.exists("stop")):
         await anyio.sleep(1)
     await rt.emit(MessageChunk(message, "", "end"))
     return {"ticks": [number]}
@@ -38,4 +39,7 @@ graph = StateGraph(Ticks).add_node(tick).add_node(finish)
 graph.add_edge(START, "tick").add_edge("finish", END)
 graph.add_conditional_edges("tick", lambda _: "finish" if os.path.exists("stop") else "tick")
 ticker = graph.compile()
-"""Ticks, unless there is a file "hold", until there is "stop". Ends as its input says."""
+"""Ticks, unless there is a file "hold", until there is "stop". Ends as its input says.
+
+A tick that begins while there is a file "rest-PID" for its process lasts until "stop".
+"""

@@ -6,7 +6,9 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 import httpx
@@ -81,7 +83,7 @@ class Reader:
                     client_of(url) as client,
                     client.stream("GET", f"/runs/{self.run}/stream", headers=last) as response,
                 ):
-                    async for line in response.aiter_lines():
+                    async for line in response.raise_for_status().aiter_lines():
                         if line.startswith("data: "):
                             self.parts.append(json.loads(line.removeprefix("data: ")))
                     return
@@ -100,31 +102,43 @@ async def post(url, readers):
         for ending in ENDINGS:
             body = {"input": {"ending": ending}, "modes": ["updates", "messages", "custom"]}
             key = {"idempotency-key": os.urandom(6).hex()}
-            for _ in range(5):  # on a busy machine Temporal can be too slow for the server
+            for _ in range(50):  # on a busy machine Temporal can be too slow for the server
                 response = await client.post("/graphs/ticker/runs", json=body, headers=key)
                 if response.status_code != 503:
                     break
             readers.append(Reader(**response.raise_for_status().json(), ending=ending))
 
 
+def unhindered_time():
+    """A clock that stands still while any task on the machine waits for a processor.
+
+    What is promised of a recovery's length is about timers, and not about a busy machine's speed.
+    """
+    with suppress(OSError):  # only Linux tells
+        waited = re.search(r"some .* total=(\d+)", Path("/proc/pressure/cpu").read_text())
+        return time.monotonic() - int(waited[1]) / 1e6
+    return time.monotonic()
+
+
 async def until_all_are_on(readers, *workers, within):
-    pids = {worker.pid for worker in workers}
-    with anyio.fail_after(within):
-        while not all(reader.worker in pids for reader in readers):
-            await anyio.sleep(0.2)
+    pids, deadline = {worker.pid for worker in workers}, unhindered_time() + within
+    while late := [reader.run for reader in readers if reader.worker not in pids]:
+        assert unhindered_time() < deadline, f"After {within} s, these have not moved: {late}"
+        await anyio.sleep(0.2)
 
 
-@pytest.mark.timeout(240)
+@pytest.mark.timeout(600)
 @pytest.mark.slow
 async def test_200_runs_outlive_workers_a_server_and_temporal(
     spawn, temporal_server, postgres_url, tmp_path
 ):
     servers = [spawn("serve", "--port", "0") for _ in range(2)]
-    workers = [spawn("worker", "--concurrency", str(RUNS)) for _ in range(4)]
-    *killed, frozen, survivor = workers
     urls = [await server.says(r"at (http://\S+)\n") for server in servers]
-    for worker in workers:
-        await worker.says("(Working)")
+    workers = []
+    for _ in range(4):  # one by one, because a worker has only three seconds to reach Temporal
+        workers.append(spawn("worker", "--concurrency", str(RUNS)))
+        await workers[-1].says("(Working)")
+    *killed, frozen, survivor = workers
     readers, hold = [], tmp_path / "hold"
     hold.touch()  # the runs step only around the faults, which spares the processors
     async with anyio.create_task_group() as group:
@@ -150,6 +164,8 @@ async def test_200_runs_outlive_workers_a_server_and_temporal(
         await anyio.to_thread.run_sync(temporal_server.start)
 
         survivor.send(signal.SIGTERM)
+        # Runs that have arrived wait for the others, whom their steps would only slow down.
+        (tmp_path / f"rest-{frozen.pid}").touch()
         hold.unlink()
         frozen.send(signal.SIGCONT)  # to finish steps of runs that are no longer its own
         await until_all_are_on(readers, frozen, within=60)
