@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct, structs
 
 from stepstream.channels.fields import Field
-from stepstream.channels.frozen import COPIED, distinct
-from stepstream.channels.hints import field_hints, has_fields, is_typeddict
+from stepstream.channels.frozen import ATOMS, COPIED, distinct
+from stepstream.channels.hints import class_of, field_hints, has_fields, is_typeddict, members
 from stepstream.channels.isolation import TOO_DEEP, freeze, thaw, traits_of
 from stepstream.channels.loans import Loan, lend
 from stepstream.channels.shapes import Default, is_pydantic, shape_of
@@ -71,6 +71,9 @@ class Schema(Generic[StateT]):
             for name, field in self.fields.items()
         }
         """For each field, the types whose values can be written with no further work."""
+        self.may_hold_containers = not check_types or not all(
+            ATOMS.issuperset(map(class_of, members(field.hint))) for field in self.fields.values()
+        )
         self.make: Callable[[dict[str, Any]], StateT] = self._maker()
         """A new state object, from values in the order of the fields."""
         self.field_values = self._getter()

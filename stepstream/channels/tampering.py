@@ -93,6 +93,8 @@ class Inspection:
             return
         traits, shadow = value.traits, value.shadow
         self.cost += _CALL_COST + (len(shadow) if traits else len(shadow) // _CALL_COST)
+        if traits == CONTAINER | NESTED and kind is FrozenList and self._are_intact_rows(value):
+            return
         # A heap's items are often equal by their priority alone, so `==` would miss a swap.
         is_swapped = traits and kind is FrozenList and not all(map(is_, value, shadow))
         if is_swapped or not _equal(value, shadow):
@@ -100,15 +102,13 @@ class Inspection:
             self._has_found = True
         if traits & CONTAINER and id(value) not in self._seen:
             self._seen.add(id(value))
-            items = list(shadow.values()) if kind is FrozenDict else shadow
-            if traits != CONTAINER | NESTED or not self._are_intact_rows(items):
-                self._look_at_all(items)
+            self._look_at_all(list(shadow.values()) if kind is FrozenDict else shadow)
 
-    def _are_intact_rows(self, items: list[Any]) -> bool:
+    def _are_intact_rows(self, rows: FrozenList) -> bool:
         """The quickest way through a chat or a table, whose items hold only atoms."""
-        self.cost += 4 * len(items)
+        self.cost += 3 * len(rows)
         try:
-            return _equal(items, list(map(_shadow_of, items)))
+            return _equal(rows, [row.shadow for row in rows.shadow])
         except AttributeError:  # some are not containers
             return False
 

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from functools import partial
 from inspect import CORO_CREATED, getcoroutinestate
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepstream.base.background import Stoppable, StoppableBlock, stop_all
 from stepstream.base.forking import on_fork
@@ -21,7 +21,11 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
     from types import CoroutineType
 
+    from stepstream.checkpoint.codec import Packer
+    from stepstream.checkpoint.delta import Delta
     from stepstream.engine.call_matching import CallMatcher
+
+T = TypeVar("T")
 
 current_attempt: "ContextVar[Attempt | None]" = ContextVar("stepstream_attempt", default=None)
 current_once: ContextVar[str] = ContextVar("stepstream_once", default="")
@@ -41,7 +45,6 @@ class Handoff(BaseException):
 class Attempt:
     """Most attempts use little of this, so the rest has its defaults on the class."""
 
-    is_over = False
     is_abandoned = False
     is_suspended = False
     """An interrupt counts even if the node's code caught it."""
@@ -53,6 +56,8 @@ class Attempt:
     last_call = 0
     """The number of the latest graph that it has started afresh."""
     call_matcher: "CallMatcher | None" = None
+    deltas: "dict[Packer, Delta] | None" = None
+    """What describes its subgraphs' first states in terms of its own."""
     host: object = None
     """The event loop's task that runs the node's own code. Noted only if that may run again."""
     host_thread: int | None = None
@@ -74,10 +79,8 @@ class Attempt:
 
     Each has its container, or None if a graph that the node called has failed of it.
     """
-    last_coroutine: "CoroutineType[Any, Any, Any] | None" = None
-    """What its latest call of `rt.emit`, `rt.once` or `rt.interrupt` returned."""
     coroutines: "list[CoroutineType[Any, Any, Any]] | None" = None
-    """The earlier ones that had not finished when the next was made."""
+    """Those before `last_coroutine` that had not finished when the next was made."""
     _is_only_task: bool | None = None
     _has_company = False
 
@@ -86,6 +89,9 @@ class Attempt:
         self.task = task
         self.index = index
         self.number = number
+        self.is_over = False
+        self.last_coroutine: Any = None
+        """What its latest call of `rt.emit`, `rt.once` or `rt.interrupt` returned."""
         self.step = step = frame.progress.at.step + 1
         self.id = f"{frame.prefix}{step}:{task.label}"
 
@@ -135,7 +141,7 @@ class Attempt:
                 return error
         return None
 
-    def expect_await(self, coroutine: Any) -> Any:
+    def expect_await(self, coroutine: T) -> T:
         """Note a coroutine that the node is being given, and give it back."""
         last, self.last_coroutine = self.last_coroutine, coroutine
         if last is not None and last.cr_frame is not None:

@@ -9,7 +9,6 @@ from time import monotonic
 
 from stepstream.base.ctrl_c import interruptible, protected
 from stepstream.channels.checks import NOTHING
-from stepstream.channels.frozen import all_atoms
 from stepstream.channels.merge import MergeError
 from stepstream.channels.schema import Values
 from stepstream.channels.tampering import TamperedError
@@ -62,8 +61,8 @@ async def drive(frame: Frame) -> None:
             reached = advance(plan, at, outcomes, ask)
             reason = pause_reason(frame, at.tasks, reached, asked) if may_pause or asked else None
             if is_root and recorder is not None and not reached.tasks:
-                run.inspector.check(reached.values)
-            if not all_atoms(map(type, at.values.values())) or at.tasks[-1].arg is not NOTHING:
+                run.inspector.check(reached.values, at.tasks)
+            elif plan.schema.may_hold_containers or at.tasks[-1].arg is not NOTHING:
                 run.inspector.after_step(at.values, at.tasks)
             if recorder is not None:
                 recorder.step(frame, reached, outcomes, lone is not None, reason)

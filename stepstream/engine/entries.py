@@ -175,12 +175,17 @@ def barrier_entry(
 def entering_entry(frame: Frame, reached: Checkpoint) -> Barrier:
     """A subgraph's first barrier, in terms of its parent's state and its `Send`'s argument."""
     assert frame.owner is not None
-    outer, arg = frame.owner.frame.progress, frame.owner.task.arg
-    sources: dict[Any, Any] = _unchanging(outer.stored)
-    if arg is not NOTHING and outer.exact:
-        sources[0] = arg
-    # A node's subgraph takes whole fields, so the items of the parent's lists need no index.
-    delta = Delta(frame.packer, sources, reach=float("inf") if frame.path[-1][1] else 64)
+    # A node may call a graph for each item of a long list, and those calls share one index of it.
+    deltas: dict[Packer, Delta] = vars(frame.owner).setdefault("deltas", {})
+    if frame.packer not in deltas:
+        outer, arg = frame.owner.frame.progress, frame.owner.task.arg
+        sources: dict[Any, Any] = _unchanging(outer.stored)
+        if arg is not NOTHING and outer.exact:
+            sources[0] = arg
+        # A node's subgraph takes whole fields, so the items of the parent's lists need no index.
+        reach = float("inf") if frame.path[-1][1] else 64
+        deltas[frame.packer] = Delta(frame.packer, sources, reach)
+    delta = deltas[frame.packer]
     changes = {
         n: _between(delta.between, NOTHING, value, n, ()) for n, value in reached.values.items()
     }

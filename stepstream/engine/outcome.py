@@ -49,10 +49,10 @@ def outcome_of(
         goto = tasks_for(plan, () if command.goto is None else command.goto, who, node.goes_to)
         flags = map(bool, (command.follow_edges, command.pause, command.parent))
         outcome = Outcome(update, goto, *flags)
-    if state is not None and (field_values := schema.field_values) is not None:
+    if state is not None and schema.field_values and len(outcome.update) != len(schema.fields):
         held = own_values if loan is None else own_values | loan.lent
-        now = field_values(state)
-        # Every task comes this way, so first a quick look at whether anything was assigned at all.
+        now = schema.field_values(state)
+        # Most tasks come this way, so first a quick look at whether anything was assigned at all.
         if len(now) != len(held) or any(map(is_not, now, held.values())):
             check_assignments(schema, state, held, outcome.update, who)
     if loan is not None:

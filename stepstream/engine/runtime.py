@@ -90,8 +90,8 @@ class Runtime(Generic[ContextT]):
             raise attempt.over()
         last, coroutine = attempt.last_coroutine, emit(attempt, data, mode)
         if last is not None and last.cr_frame is not None:
-            return attempt.expect_await(coroutine)  # type: ignore[no-any-return]
-        attempt.last_coroutine = coroutine  # type: ignore[assignment] # the same, for one call less
+            return attempt.expect_await(coroutine)
+        attempt.last_coroutine = coroutine  # the same for the usual case, with one call less
         return coroutine
 
     @overload
