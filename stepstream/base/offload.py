@@ -6,6 +6,8 @@ The hop to a worker thread costs more than all the work on a small value, so tha
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from msgspec import Struct, structs
+
 from stepstream.base.loops import current_loop
 from stepstream.base.threads import to_thread
 
@@ -30,11 +32,13 @@ async def off_loop_if(is_heavy: bool, function: Callable[..., T], *args: Any) ->
 
 
 def has_many_items(data: Any) -> bool:
-    """Whether parsed JSON holds many values, at any depth. It looks at only so many to find out."""
+    """Whether `data` holds many values, at any depth. It looks at only so many to find out."""
     pending, count = [data], 0
     while pending:
         value = pending.pop()
-        if isinstance(value, dict | list):
+        if isinstance(value, Struct):  # such as a message that a chat UI has sent
+            value = structs.astuple(value)
+        if isinstance(value, dict | list | tuple):
             count += len(value)
             if count > _LARGE_ITEMS:
                 return True

@@ -6,20 +6,14 @@ time that this takes grows no faster than its size.
 """
 
 import sys
-from collections import abc, deque
+from collections import abc, defaultdict, deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import repeat
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from stepstream.channels.hazards import (
-    MOST_EQUAL_HASHES,
-    MOST_PATH_BYTES,
-    hashes_collide,
-    paths_are_too_long,
-)
 from stepstream.channels.hints import (
     class_of,
     describe,
@@ -31,6 +25,8 @@ from stepstream.channels.hints import (
     unwrap,
 )
 from stepstream.channels.isolation import TOO_DEEP
+from stepstream.channels.misfit import Misfit
+from stepstream.channels.pydantic_json import model_from_json
 from stepstream.channels.schema import Schema
 from stepstream.channels.shapes import is_pydantic
 from stepstream.errors import UpdateError, did_you_mean
@@ -38,14 +34,15 @@ from stepstream.errors import UpdateError, did_you_mean
 Converter = Callable[[Any], Any]
 
 _PLAIN = (str, int, float, bool)
-_MOST_FAULTS = 50_000
+_SPARE_COMPARISONS = 500_000
+_COMPARISONS_PER_KEY = 20
 
 
 def from_json(hint: Any, data: Any, path: str) -> Any:
     """`data` as a value of type `hint`. Raises ValueError, with a message that starts at `path`."""
     try:
         return _Conversion().converter(hint)(data)
-    except _Misfit as misfit:
+    except Misfit as misfit:
         raise ValueError(path + misfit.explain()) from None
     except RecursionError:
         raise ValueError(f"{path} {TOO_DEEP}") from None
@@ -71,26 +68,13 @@ def update_from_json(schema: Schema[Any], data: Any) -> dict[str, Any]:
     return update
 
 
-class _Misfit(ValueError):
-    """A value cannot have the type that is wanted.
+class _Layout(NamedTuple):
+    """How to make one class from a JSON object."""
 
-    A union meets many of these and reports few, so the words are put together only by `explain`.
-    """
-
-    def __init__(self, words: Callable[[], str], is_wrong_type: bool = False) -> None:
-        self._words = words
-        self.is_wrong_type = is_wrong_type
-        """Whether the value is of another kind altogether, as opposed to faulty inside."""
-
-    def explain(self) -> str:
-        """What follows the value's path in a message."""
-        return self._words()
-
-    def in_field(self, name: str) -> "_Misfit":
-        return _Misfit(lambda: f".{name}{self.explain()}")
-
-    def in_item(self, key: object) -> "_Misfit":
-        return _Misfit(lambda: f"[{key!r}]{self.explain()}")
+    fields: dict[str, tuple[str, Converter]]
+    """By its key in JSON, each field's name and converter."""
+    tag: tuple[str, Any] | None
+    make: Callable[..., Any]
 
 
 class _Conversion:
@@ -99,6 +83,7 @@ class _Conversion:
     def __init__(self) -> None:
         self._converters: dict[int, tuple[Any, Converter]] = {}
         """By the id of the annotation, which is held so that the id stays its own."""
+        self._layouts: dict[type, _Layout] = {}
         self._tried: dict[tuple[int, int], Any] | None = None
         """Inside a union: the value or error that each inner union made of each container.
 
@@ -119,7 +104,7 @@ class _Conversion:
         if cls is None:
             return partial(_scalar, hint)
         if is_pydantic(cls):
-            return partial(_pydantic, cls)
+            return partial(model_from_json, cls)
         if has_fields(cls):
             return partial(self._model, hint, cls)
         if issubclass(cls, abc.Mapping):
@@ -157,7 +142,7 @@ class _Conversion:
         for new_key, (given, value) in zip(keys, data.items(), strict=True):
             try:
                 converted[new_key] = convert(value)
-            except _Misfit as misfit:
+            except Misfit as misfit:
                 raise misfit.in_item(given) from None
         if isinstance(converted, cls):
             return converted
@@ -168,23 +153,37 @@ class _Conversion:
     def _model(self, hint: Any, cls: Any, data: Any) -> Any:
         if not isinstance(data, dict):
             return _scalar(hint, data)
-        hints = field_hints(cls)
-        names = dict(zip(getattr(cls, "__struct_encode_fields__", hints), hints, strict=True))
-        config = getattr(cls, "__struct_config__", None)
+        if cls not in self._layouts:
+            self._layouts[cls] = self._layout_of(cls)
+        known, tag, make = self._layouts[cls]
         fields = {}
         for key, value in data.items():
-            if key in names:
+            if key in known:
+                name, convert = known[key]
                 try:
-                    fields[names[key]] = self.converter(hints[names[key]])(value)
-                except _Misfit as misfit:
+                    fields[name] = convert(value)
+                except Misfit as misfit:
                     raise misfit.in_field(key) from None
-            elif config is None or (key, value) != (config.tag_field, config.tag):
-                raise _Misfit(partial(_no_field, key, names))
+            elif (key, value) != tag:
+                raise Misfit(partial(_no_field, key, known))
         try:
-            return fields if is_typeddict(cls) else cls(**fields)
+            return make(**fields)
         except TypeError as error:
             words = f" is not a whole {cls.__name__}: {error}"
-            raise _Misfit(lambda: words) from None
+            raise Misfit(lambda: words) from None
+
+    def _layout_of(self, cls: Any) -> _Layout:
+        hints = field_hints(cls)
+        keys = getattr(cls, "__struct_encode_fields__", hints)
+        config = getattr(cls, "__struct_config__", None)
+        return _Layout(
+            {
+                key: (name, self.converter(hints[name]))
+                for key, name in zip(keys, hints, strict=True)
+            },
+            config and (config.tag_field, config.tag),
+            dict if is_typeddict(cls) else cls,
+        )
 
     def _union(self, hint: Any, options: tuple[Any, ...], real: list[Any], data: Any) -> Any:
         if type(data) in options:
@@ -216,9 +215,9 @@ class _Conversion:
             try:
                 return self.converter(option)(data)
             except ValueError as error:  # a misfit, or the refusal of a class's own constructor
-                if closest is None and not (isinstance(error, _Misfit) and error.is_wrong_type):
+                if closest is None and not (isinstance(error, Misfit) and error.is_wrong_type):
                     closest = error.with_traceback(None)
-        raise closest or _Misfit(
+        raise closest or Misfit(
             lambda: f" must be {describe(hint)}, not {describe_value(data)}", is_wrong_type=True
         )
 
@@ -235,7 +234,7 @@ def _items(converters: Iterable[Converter], data: list[Any]) -> list[Any]:
     try:
         for convert, item in zip(converters, data, strict=False):
             items.append(convert(item))
-    except _Misfit as misfit:
+    except Misfit as misfit:
         raise misfit.in_item(len(items)) from None
     return items
 
@@ -245,8 +244,20 @@ def _no_field(key: str, names: Iterable[str]) -> str:
 
 
 def _check_hashes(keys: list[Any]) -> None:
-    if hashes_collide(keys):
-        raise _Misfit(lambda: f" has more than {MOST_EQUAL_HASHES:,} members with the same hash")
+    """Refuse keys of which a set or dict would take quadratic time to build, with no way to stop.
+
+    Python salts the hash of text, but anyone can list numbers that have the same one.
+    """
+    if len(set(map(hash, keys))) == len(keys):
+        return
+    comparisons_left = _SPARE_COMPARISONS + _COMPARISONS_PER_KEY * len(keys)
+    by_hash: defaultdict[int, set[Any]] = defaultdict(set)
+    for key in keys:
+        alike = by_hash[hash(key)]
+        alike.add(key)
+        comparisons_left -= len(alike)
+        if comparisons_left < 0:
+            raise Misfit(lambda: " has too many members with the same hash")
 
 
 def _scalar(hint: Any, data: Any, strict: bool = True) -> Any:
@@ -255,7 +266,7 @@ def _scalar(hint: Any, data: Any, strict: bool = True) -> Any:
     try:
         return msgspec.convert(data, hint, strict=strict, dec_hook=_from_text)
     except (msgspec.ValidationError, TypeError, NameError) as error:
-        raise _Misfit(partial(_must_be, hint, data, str(error)), is_wrong_type=True) from None
+        raise Misfit(partial(_must_be, hint, data, str(error)), is_wrong_type=True) from None
 
 
 def _must_be(hint: Any, data: Any, error: str) -> str:
@@ -268,24 +279,6 @@ def _from_text(cls: type, data: Any) -> Any:
     from pathlib import PurePath
 
     return cls(data) if issubclass(cls, PurePath) else data
-
-
-def _pydantic(cls: Any, data: Any) -> Any:
-    text = msgspec.json.encode(data)
-    if len(text) ** 2 > MOST_PATH_BYTES and paths_are_too_long(data):
-        raise _Misfit(lambda: " has too many values under too long a key")
-    try:
-        return cls.model_validate_json(text, extra=cls.model_config.get("extra") or "forbid")
-    except ValueError as error:
-        words = _first_fault(error)
-        raise _Misfit(lambda: words) from None
-
-
-def _first_fault(error: Any) -> str:
-    if error.error_count() > _MOST_FAULTS:  # pydantic describes either all of them or none
-        return f" has {error.error_count():,} values that do not fit {error.title}"
-    first = error.errors(include_url=False)[0]
-    return f"{''.join(f'.{step}' for step in first['loc'])}: {first['msg']}"
 
 
 def json_schema(hint: Any) -> dict[str, Any] | None:

@@ -39,11 +39,6 @@ async def open_thread(frame: Frame, recorder: Recorder, given: Any, is_new: bool
     return reason
 
 
-def _is_large(given: Any) -> bool:
-    """Whether an input or an answer is JSON that may take long to convert and check."""
-    return type(given) is Json and has_many_items(given.data)
-
-
 async def _progress(
     frame: Frame, recorder: Recorder, found: Found, go_on: bool, replaced: Collection[str] = ()
 ) -> Progress:
@@ -62,11 +57,12 @@ async def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> 
         )
     frame.progress = progress = await _progress(frame, recorder, found, go_on=False)
     values, void = salvage(frame.plan, progress)
-    update = await off_loop_if(_is_large(given), input_of, frame.plan, given, values)
-    values = await off_loop_if(_is_large(given), written, frame.plan, values, update, "The input")
+    is_large = type(given) is Json and has_many_items(given)  # as a server's client may send
+    update = await off_loop_if(is_large, input_of, frame.plan, given, values)
+    values = await off_loop_if(is_large, written, frame.plan, values, update, "The input")
     reached = restart(frame.plan, progress.at, values, partial(ask_router, frame))
     reason = pause_reason(frame, (), reached, False)
-    recorder.restart(frame, "input", reached, void, update, reason)
+    await recorder.restart(frame, "input", reached, void, update, is_large, reason)
     progress.move_to(reached, reason)
     return reason
 
@@ -81,13 +77,10 @@ async def _go_on(frame: Frame, recorder: Recorder, found: Found, resume: Resume 
     Restorer(recorder.thread, frame.packer).complete(frame.plan, frame.progress.at.values)
     answers = {}
     if resume is not None:
-        given = resume.answers
-        is_large = isinstance(given, Mapping) and has_many_items(
-            [answer.data for answer in given.values() if type(answer) is Json]
+        check = partial(
+            check_answers, resume.answers, recorder.memory, recorder.packer, recorder.thread
         )
-        answers = await off_loop_if(
-            is_large, check_answers, given, recorder.memory, recorder.packer, recorder.thread
-        )
+        answers = await off_loop_if(has_many_items(resume), check)
         recorder.answer(frame, answers)
     frame.run.blocked = recorder.blocked(answers)
 
@@ -96,7 +89,7 @@ async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any)
     """Write `given` to the thread. With `goto`, those tasks take the place of the pending ones."""
     plan, who = frame.plan, "update_state"
     found = await recorder.open(is_new=False, go_on=goto is None)
-    is_large = _is_large(given)
+    is_large = has_many_items(given)
     given = await off_loop_if(is_large, fields_of, plan, given)
     # A value that is replaced whole is not loaded, which is how one that no longer fits is mended.
     replaced = [
@@ -109,12 +102,12 @@ async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any)
     update = await off_loop_if(is_large, admit, plan.schema, given, values, who)
     values = await off_loop_if(is_large, written, plan, values, update, who)
     if goto is None:
-        recorder.amend(frame, values, update)
+        await recorder.amend(frame, values, update, is_large)
         progress.at = Checkpoint(progress.at.step, values, progress.at.tasks, progress.at.joins)
     else:
         tasks = in_order(tasks_for(plan, goto, who))
         reached = Checkpoint(progress.at.step, values, tasks, progress.at.joins)
-        recorder.restart(frame, "update", reached, void, update)
+        await recorder.restart(frame, "update", reached, void, update, is_large)
         progress.move_to(reached)
     recorder.writer.flush(last=True, reason="updated")
     await recorder.commit()

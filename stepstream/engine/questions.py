@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from stepstream.base.control import Interrupt, Json
+from stepstream.base.offload import has_many_items, off_loop_if
 from stepstream.channels.checks import NOTHING, compile_check
 from stepstream.channels.convert import from_json, json_schema
 from stepstream.channels.frozen import ATOMS
@@ -52,7 +53,8 @@ async def interrupt(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
             refusal = _never_settles(node.who, key)
     if (answer := memory.answers.get(question.id)) is not None:
         try:
-            return _read_answer(answer, hint, frame.packer)
+            is_large = has_many_items(answer.value)
+            return await off_loop_if(is_large, _read_answer, answer, hint, frame.packer)
         except (ValueError, Unstorable) as error:
             refusal = _refused(question.id, key, str(error))
     if question.id not in memory.open:

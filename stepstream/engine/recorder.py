@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from msgspec import Struct, msgpack
 
 from stepstream.base.control import Status
+from stepstream.base.offload import off_loop_if
 from stepstream.channels.checks import NOTHING
 from stepstream.channels.frozen import OPAQUE
 from stepstream.channels.isolation import traits_of_all
@@ -127,27 +128,32 @@ class Recorder:
         restorer.complete(frame.plan, progress.at.values)
         return progress
 
-    def restart(
+    async def restart(
         self,
         frame: Frame,
         kind: Kind,
         reached: Checkpoint,
         void: list[int],
         written: Iterable[str],
+        is_large: bool,
         reason: str | None = None,
     ) -> None:
         """Record a barrier that drops what was pending, and keeps the results not in `void`."""
         results = frame.progress.results
         kept = [results[index] for index in sorted(results.keys() - set(void))]
-        changes = entries.changes_of(frame, reached.values, kept, written)
+        changes = await off_loop_if(
+            is_large, entries.changes_of, frame, reached.values, kept, written
+        )
         barrier = entries.barrier_entry(frame, reached, changes, reason)
         if void:
             self.void(frame, void)
         self._barrier(frame, kind, barrier, reached)
 
-    def amend(self, frame: Frame, values: Values, written: Iterable[str]) -> None:
+    async def amend(
+        self, frame: Frame, values: Values, written: Iterable[str], is_large: bool
+    ) -> None:
         """Record a change to the state that leaves the step in progress as it is."""
-        changes = entries.changes_of(frame, values, (), written)
+        changes = await off_loop_if(is_large, entries.changes_of, frame, values, (), written)
         self._is_blank = False
         self.memory.updates += bool(changes)
         self._append(frame, "update", Barrier((), frame.progress.at.step, changes, None))

@@ -1,5 +1,6 @@
 """Server-sent events, as plain ASGI: an event costs no task, timer or cancel scope."""
 
+import traceback
 from collections.abc import AsyncIterable, Iterable, Mapping
 
 import anyio
@@ -89,6 +90,16 @@ class EventStream(Response):
                 tasks.cancel_scope.cancel()
 
     async def _pump(self, send: Send, scope: anyio.CancelScope) -> None:
+        try:
+            await self._send_chunks(send)
+        except anyio.get_cancelled_exc_class() as cancelled:
+            # asyncio leaves a cancelled task in a reference cycle. Its frames hold whole states,
+            # which would stay in memory until garbage is next collected.
+            traceback.clear_frames(cancelled.__traceback__)
+            raise
+        scope.cancel()
+
+    async def _send_chunks(self, send: Send) -> None:
         chunks = aiter(self._chunks)
         while True:
             try:
@@ -106,7 +117,6 @@ class EventStream(Response):
                 await send(_more(chunk))
             self._is_sending = False
             del chunk  # it may be large, and the next one long in coming
-        scope.cancel()
 
     async def _keep_open(self, send: Send) -> None:
         while True:

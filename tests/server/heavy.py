@@ -1,6 +1,7 @@
 """Graphs whose states are costly to convert, hold and send, and a server with capped resources."""
 
 import json
+import os
 import socket
 import sys
 import threading
@@ -127,6 +128,10 @@ class Capped(Process):
         """By default the most that it has ever had in memory."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition(f"{kind}:")[2].split()[0]) // 1024
+
+    def processor_seconds(self):
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     @contextmanager
     def health_checks(self):

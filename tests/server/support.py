@@ -83,9 +83,9 @@ class Process:
 
 
 @contextmanager
-def serving(app, **options):
+def serving(app, http="auto", **options):
     """Serve any ASGI app from a thread of this process. Gives a client; its `.url` is the app's."""
-    config = uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1)
+    config = uvicorn.Config(app, http=http, log_config=None, ws="none", timeout_graceful_shutdown=1)
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from stepstream.server import create_app
+from stepstream.server import create_app, limits
 from tests.server import inspected
 from tests.server.inspected import MARKUP
 from tests.server.support import Process, finish, serving
@@ -221,6 +221,20 @@ def test_an_earlier_thread_is_opened_forked_and_edited(page, server):
     listed = server.client.get("/threads", params={"graph": "counter"}).json()["threads"]
     [fork] = [info["thread"] for info in listed if info["thread"] != thread]
     assert server.client.get(f"/threads/{fork}").json()["state"]["log"] == ["n1", "n2", "n3", "n4"]
+
+
+def test_every_step_is_reached_when_each_state_fills_a_page(page, monkeypatch):
+    monkeypatch.setattr(limits, "PAGE_BYTES", 1)
+    app = create_app({"counter": inspected.counter}, store=":memory:", inspect=True)
+    with serving(app) as client:
+        thread = finish(client, "counter", input={"size": 5})["thread"]
+        visit(page, client, graph="counter", thread=thread)
+        expect(page.locator(".change")).to_have_text(["[4]n5"])
+        for step in (3, 1):
+            press(page, "Earlier")
+            press(page, f"Step {step}")
+            expect(page.locator(".change")).to_have_text([f"[{step - 1}]n{step}"])
+        page.goto("about:blank")
 
 
 def test_nodes_keep_apart_and_subgraphs_hold_theirs(page, server):

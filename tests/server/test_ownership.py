@@ -3,6 +3,7 @@
 import itertools
 from contextvars import ContextVar
 
+import anyio
 import pytest
 
 from stepstream import START, StateGraph, ThreadConflictError, open_store
@@ -141,3 +142,20 @@ async def test_a_fork_is_not_made_in_the_name_of_an_earlier_owner():
         fork = {"at": past.checkpoint_id, "to": "copy"}
         assert (await client.post("/threads/t/fork", json=fork, headers=ADA)).status_code == 404
         assert await app.runs.store.info("copy") is None
+
+
+async def test_a_fork_does_not_take_the_id_of_a_run_that_has_yet_to_begin():
+    accepted, go = anyio.Event(), anyio.Event()
+
+    async def slow_context(_):
+        accepted.set()
+        await go.wait()
+
+    app = create_app({"chat": chat}, store=":memory:", auth=_user, context=slow_context)
+    async with calling(app) as client, anyio.create_task_group() as tasks:
+        await app.runs.graph("chat").invoke(prompt("hers"), thread="t", metadata={"owner": "ada"})
+        tasks.start_soon(lambda: app.runs.start("chat", prompt(BOBS), thread="his", user="bob"))
+        await accepted.wait()
+        refusal = await client.post("/threads/t/fork", json={"to": "his"}, headers=ADA)
+        go.set()
+    assert refusal.status_code == 409
