@@ -27,7 +27,7 @@ from stepstream.runs.tries import Deaths, Edit, Note, Progress, Work
 
 T = TypeVar("T")
 
-_LEASE_SECONDS = 12.0  # by then, no dead process seems alive any more
+_DOUBT_SECONDS = 12.0  # by then a dead process has lost its lease, and its runs were tried again
 _POLL_SECONDS = 0.5
 _SAVING_SECONDS = 2.0
 
@@ -144,15 +144,16 @@ class Watch:
         return has_turn
 
     async def _review(self, at: Progress) -> Deaths | None:
-        """Before a run is failed, its processes must be known to be dead, and not just cut off."""
-        deadline = monotonic() + _LEASE_SECONDS
+        """Count the deaths. If they are too many but in doubt, allow some time for that to end."""
+        deadline = monotonic() + _DOUBT_SECONDS
         while True:
+            may_wait = monotonic() < deadline
             unsaved = dict(self._suspects.unsaved.get(self._work, {}))
-            review = partial(tries.review, self._row.id, self._work, at, self._id, unsaved)
-            deaths = await self._suspects.edit(review)
-            if not (deaths and deaths.are_too_many and deaths.unconfirmed):
-                return deaths
-            if monotonic() > deadline:
+            deaths = await self._suspects.edit(
+                partial(tries.review, self._row.id, self._work, at, self._id, unsaved, may_wait)
+            )
+            is_in_doubt = deaths and deaths.are_too_many and not deaths.fail_the_run
+            if not (is_in_doubt and may_wait):
                 return deaths
             await sleep(_POLL_SECONDS)
 

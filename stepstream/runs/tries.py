@@ -9,10 +9,11 @@ one that names a `BaseException`, which ends a try without ending its run.
 """
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 from stepstream.base.loops import Loop
 from stepstream.checkpoint.database import Transaction
@@ -78,16 +79,18 @@ class Deaths(Struct, frozen=True):
     unconfirmed: int
     """How many of those are of processes that seem alive, perhaps until a lease runs out."""
     last: Try
+    has_other_cause: bool = False
+    """Whether a run that was no suspect at the time may have caused the last."""
 
     @property
     def are_too_many(self) -> bool:
-        """Whether there are enough to fail the run, and the last cannot be put down to another."""
+        """Whether there are enough to fail the run, and no other suspect explains the last."""
         note = self.last.note
         return self.count >= MOST_DEATHS and (note.error is not None or note.company == "alone")
 
     @property
     def fail_the_run(self) -> bool:
-        return self.are_too_many and not self.unconfirmed
+        return self.are_too_many and not self.unconfirmed and not self.has_other_cause
 
 
 def first_try(owner: str) -> bytes:
@@ -96,11 +99,12 @@ def first_try(owner: str) -> bytes:
 
 
 def review(
-    run: str, work: Work, at: Progress, id: str, changes: Changes, sql: Transaction
+    run: str, work: Work, at: Progress, id: str, changes: Changes, may_wait: bool, sql: Transaction
 ) -> Deaths | None:
     """Count the deaths of `work`, which is or belongs to `run`, once `changes` are made.
 
-    If it has none, the new try `id` is noted in the same transaction.
+    If it has none, the new try `id` is noted in the same transaction. While the caller `may_wait`
+    for them to be tried again, all the runs that were new at the last death are possible causes.
     """
     tries = _changed(_load(sql, work), changes, sql)
     # An earlier try of this store's, with no error, was not a death, or it would not be here now.
@@ -112,7 +116,13 @@ def review(
     if deaths is None:
         tries = _changed(tries, {id: Note()}, sql)
     elif deaths.fail_the_run:
-        _acquit_others(sql, run, {each.owner for each in tries if not each.note.error})
+        others = dict(_tries_of_others(sql, run))
+        if not deaths.last.note.error and any(
+            _may_have_caused(deaths.last, theirs, may_wait, sql) for theirs in others.values()
+        ):
+            deaths = replace(deaths, has_other_cause=True)
+        else:
+            _acquit(others, {each.owner for each in tries if not each.note.error}, sql)
     _store(sql, work, tries)
     return deaths
 
@@ -146,14 +156,31 @@ def _changed(tries: list[Try], changes: Changes, sql: Transaction) -> list[Try]:
     return list(by_id.values())
 
 
-def _acquit_others(sql: Transaction, culprit: str, killed: set[str]) -> None:
-    """The run `culprit` explains the deaths of these owners, so they count against no other."""
+def _tries_of_others(sql: Transaction, run: str) -> Iterator[tuple[Work, list[Try]]]:
     for table, others in ((RUNS, "ended IS NULL AND id <> ?"), (TASKS, "run <> ?")):
         statement = f"SELECT id, tries FROM {table} WHERE tries IS NOT NULL AND {others}"
-        for id, column in sql.run(statement, culprit) if killed else ():
-            explained = [t.id for t in _decode(column) if t.owner in killed and not t.note.error]
-            if explained:
-                save({Work(table, id): dict.fromkeys(explained)}, sql)
+        for id, column in sql.run(statement, run):
+            yield Work(table, id), _decode(column)
+
+
+def _may_have_caused(death: Try, theirs: list[Try], may_wait: bool, sql: Transaction) -> bool:
+    """Whether other work met `death` as no suspect, and has died since or may be about to.
+
+    New runs are not kept apart from suspects, and a client may well send a deadly one again.
+    """
+    for index, each in enumerate(theirs):
+        if each.owner == death.owner and each.note == Note():
+            since = (later.owner for later in theirs[index + 1 :] if later.owner != sql.owner)
+            return may_wait or not all(map(sql.is_alive, since))
+    return False
+
+
+def _acquit(others: Mapping[Work, list[Try]], killed: set[str], sql: Transaction) -> None:
+    """A culprit explains the deaths of the owners in `killed`, so they count against no other."""
+    for work, theirs in others.items():
+        explained = [each.id for each in theirs if each.owner in killed and not each.note.error]
+        if explained:
+            save({work: dict.fromkeys(explained)}, sql)
 
 
 _decode = json.Decoder(list[Try]).decode

@@ -1,6 +1,6 @@
 """Graphs that kill their process, and a process that serves a store until one run has ended.
 
-    python -m tests.runs.deadly STORE RUN
+    python -m tests.runs.deadly STORE RUN [NEW]
 
 They keep their files in the current folder, and kill only while there is one named "armed".
 """
@@ -54,6 +54,9 @@ async def act(state, rt):
         case "kill slowly":
             await anyio.sleep(2.5)
             die()
+        case "kill when told":
+            await until(Path("told").exists)
+            die()
         case "kill once a step" if calls().count(state.do) % 2:
             die()
         case "store and kill":
@@ -79,12 +82,17 @@ def context(run):
         die()
 
 
-async def main(where, run):
+async def main(where, run, new=None):
     async with open_store(where) as store:
         runs = Runs({"graph": graph}, store, context=context)
+        if new is not None:  # a new run, sent once the old one is under way
+            before = len(calls())
+            await runs.open()
+            await until(lambda: len(calls()) > before)
+            await runs.start("graph", {"do": new})
         await runs.wait(run)
         await runs.close(grace=0)
 
 
 if __name__ == "__main__":
-    anyio.run(main, sys.argv[1], sys.argv[2], backend=os.environ.get("LOOP", "asyncio"))
+    anyio.run(main, *sys.argv[1:], backend=os.environ.get("LOOP", "asyncio"))

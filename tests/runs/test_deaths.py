@@ -114,6 +114,47 @@ async def test_slow_runs_are_not_blamed_for_culprits_beside_them(location, folde
 
 
 @pytest.mark.slow
+async def test_a_lone_suspect_is_not_blamed_for_a_deadly_new_run(location, folder):
+    [slow] = await leave(location, {"do": "slow"})
+    command = [sys.executable, "-m", "tests.runs.deadly", location, slow.run]
+    for count in (1, 2):
+
+        async def is_running(count=count):
+            return len(deadly.calls()) == count
+
+        async with await anyio.open_process(command, stderr=None) as process:
+            await until(is_running)
+            process.kill()
+    assert (await anyio.run_process([*command, "kill"], check=False)).returncode == -signal.SIGKILL
+
+    (folder / "go").touch()
+    deaths, log = await deaths_until_the_end_of(slow, location)
+    assert (deaths, log.count("is not tried again")) == (2, 1)
+    async with open_store(location) as store, Runs(GRAPHS, store) as runs:
+        assert (await runs.get(slow.run)).status == "completed"
+
+
+@pytest.mark.slow
+async def test_a_culprit_fails_though_a_new_run_shared_its_last_death(location, folder):
+    [culprit] = await leave(location, {"do": "kill when told"})
+    command = [sys.executable, "-m", "tests.runs.deadly", location, culprit.run]
+    (folder / "told").touch()
+    for _ in range(2):
+        await anyio.run_process(command, check=False)
+    (folder / "told").unlink()
+    async with await anyio.open_process([*command, "slow"], stderr=None):
+
+        async def has_company():
+            return "slow" in deadly.calls()
+
+        await until(has_company)
+        (folder / "told").touch()
+    deaths, log = await deaths_until_the_end_of(culprit, location)
+    assert deaths == 0
+    assert f"Run {culprit.run} died 3 times" in log
+
+
+@pytest.mark.slow
 async def test_a_crowd_of_slow_suspects_is_soon_running_again(location, folder):
     names = [f"slow {number}" for number in range(300)]
     run, *_ = await leave(location, *({"do": name} for name in names))
