@@ -5,11 +5,15 @@ write wait. So a large body goes in slices, and the rest of it stays here, where
 """
 
 from collections.abc import Iterator
+from contextvars import copy_context
+from functools import partial
 
 import anyio
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from stepstream.base.background import Background
+from stepstream.base.loops import current_loop
 from stepstream.server.budget import Budget, Hold
 from stepstream.server.failures import log, response_to
 
@@ -70,11 +74,32 @@ class Reply:
         try:
             for piece in _slices(message) if len(body) > _SLICE_BYTES else [message]:
                 self._hold.resize(max(len(body), self._kept))
-                await self._send(piece)
+                await (self._send(piece) if ABORT in self._scope else self._send_apart(piece))
         except BaseException:
             self._is_torn = True
             raise
         self._rest()
+
+    async def _send_apart(self, message: Message) -> None:
+        """Write from a task of its own, so that an eviction frees the rest of the reply at once.
+
+        Some web servers, such as hypercorn on trio, do not let a waiting write be cancelled.
+        """
+        loop, errors = current_loop(), list[BaseException | None]()
+        done = loop.event()
+
+        def ended(error: BaseException | None) -> None:
+            errors.append(error)
+            done.set()
+
+        write = Background(loop, partial(self._send, message), ended, copy_context())
+        try:
+            await done.wait()
+        except BaseException:
+            write.cancel()
+            raise
+        if error := errors.pop():
+            raise error
 
     async def _end_early(self) -> None:
         if not self._has_started:

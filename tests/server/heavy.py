@@ -33,8 +33,23 @@ class Point(Struct, frozen=True):
     x: int = 0
 
 
+class Sum(pydantic.BaseModel):
+    terms: "list[Sum | Product]" = []
+    tagged: "list[Annotated[Sum | Product, pydantic.Field(discriminator='op')]]" = []
+    op: Literal["add"]
+
+
+class Product(Sum):
+    op: Literal["multiply"]
+
+
+Sum.model_rebuild()
+Product.model_rebuild()
+
+
 class Report(pydantic.BaseModel):
     scores: dict[str, list[int]] = {}
+    formula: Sum | Product | None = None
 
 
 class Data(Struct):
@@ -83,9 +98,9 @@ async def user(request):
     return request.headers.get("x-user", "ada")
 
 
-def formula(depth, op="multiply"):
+def formula(depth, op="multiply", key="terms"):
     """Only the last key tells the members of the union apart."""
-    return {"terms": [formula(depth - 1, op)] if depth else [], "op": op}
+    return {key: [formula(depth - 1, op, key)] if depth else [], "op": op}
 
 
 def compact(value):

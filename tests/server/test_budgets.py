@@ -33,6 +33,8 @@ class Call:
         self._sending, self._sent = anyio.create_memory_object_stream(math.inf)
         self.reading, self.done = anyio.Event(), anyio.Event()
         self.status, self.body, self.is_whole, self.is_blocked = None, b"", False, False
+        self.is_stubborn = False
+        """Whether a waiting write ignores cancellation, as in hypercorn on trio."""
         if is_reading:
             self.reading.set()
 
@@ -48,7 +50,8 @@ class Call:
     async def _take(self, message):
         if self.body:  # as in a web server, it is the write after a full buffer that waits
             self.is_blocked = not self.reading.is_set()
-            await self.reading.wait()
+            with anyio.CancelScope(shield=self.is_stubborn):
+                await self.reading.wait()
         self.status = message.get("status", self.status)
         self.body += message.get("body", b"")
         self.is_whole = "body" in message and not message.get("more_body")
@@ -144,6 +147,21 @@ async def test_unread_replies_are_dropped_from_the_user_who_has_the_most(monkeyp
         assert (await call("GET", urls["ada"]).ended()).is_whole
         his.reading.set()
         assert (await his.ended()).body == whole
+
+
+async def test_a_reply_is_dropped_even_if_its_write_cannot_be_cancelled(monkeypatch):
+    monkeypatch.setattr(limits, "UNREAD_BYTES", 2_000_000)
+    async with hosting() as call:
+        stream, readers = await start(call, text=TEXT), []
+        try:
+            for _ in range(6):
+                readers.append(call("GET", stream, is_reading=False))
+                readers[-1].is_stubborn = True
+                await readers[-1].stalled()
+            assert not (await readers[0].ended()).is_whole
+        finally:
+            for reader in readers:
+                reader.reading.set()
 
 
 async def test_readers_that_only_hold_a_state_count_too_but_for_a_runs_first(monkeypatch, tmp_path):

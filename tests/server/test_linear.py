@@ -29,7 +29,7 @@ def client():
         {"scores": {"k" * 2_000_000: [0] * 200_000}},
         {"anything": {"k" * 2_000_000: [0] * 200_000}},
         {"formula": heavy.formula(30)},
-        {"report": {"scores": {"k": [0] * 200_000}}},
+        {"report": {"scores": {"k": [0] * 200_000}, "formula": None}},
         {"ids": [1]},
     ],
     ids=["long key", "long key in Any", "recursive union", "pydantic", "set"],
@@ -47,16 +47,23 @@ def test_a_costly_input_is_taken(client, input):
         ({"report": {"scores": {"k" * 1_000_000: [""] * 1000}}}, "too long a key"),
         ({"report": {"scores": {"k": [0] + [""] * 200_000}}}, "report.scores.k.1: Input should"),
         ({"report": dict.fromkeys(map(str, range(60_000)))}, "60,000 values that do not fit"),
+        ({"report": {"formula": heavy.formula(29)}}, "no discriminator"),
         ({"x" * 2_000_000: 1}, "The choices are"),
         ({"points": [{"y" * 2_000_000: 1}]}, "The choices are: 'x'"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_costly_input_that_is_wrong_gets_a_short_refusal(client, input, named):
     response = client.post("/graphs/data/runs", json={"input": input})
     assert response.status_code == 422
     assert named in response.json()["message"]
     assert len(response.content) < 5000
+
+
+@pytest.mark.parametrize(("depth", "key"), [(10, "terms"), (29, "tagged")])
+def test_a_recursive_pydantic_union_is_taken_if_shallow_or_discriminated(client, depth, key):
+    run = finish(client, "data", input={"report": {"formula": heavy.formula(depth, key=key)}})
+    assert str(run["state"]["report"]).count("multiply") == depth + 1
 
 
 def test_a_set_may_repeat_its_members_any_number_of_times(client):
