@@ -25,6 +25,7 @@ from stepstream.channels.columns import MANY, are_all, items_of
 from stepstream.channels.frozen import FrozenDict, FrozenList, FrozenSet, all_atoms
 from stepstream.channels.shapes import Shape, flatten, pairs, shape_of
 from stepstream.channels.tampering import check_intact
+from stepstream.checkpoint.stored_names import stored_name
 
 TAG = "$"
 
@@ -159,7 +160,7 @@ class Packer:
             )
         if how is None:
             return
-        name = cls.__name__ if cls in _BUILT_INS else f"{cls.__module__}.{cls.__qualname__}"
+        name = cls.__name__ if cls in _BUILT_INS else stored_name(cls)
         if self._by_name.get(name, how).cls is cls:
             self._by_name[name], self._entries[cls] = how, (name, how)
 
