@@ -17,8 +17,8 @@ test-slow: .venv/.development
 
 # The core and the stores, on the lowest versions of our dependencies that pyproject.toml allows.
 test-lowest: .venv-lowest/.installed
-	.venv-lowest/bin/pytest -n 3 --dist worksteal -m 'not slow' --ignore tests/steps/test_typing.py \
-		tests/steps tests/streams tests/threads tests/stores tests/postgres
+	.venv-lowest/bin/pytest -n 3 --dist worksteal -m 'not slow' --ignore tests/engine/steps/test_typing.py \
+		tests/channels tests/checkpoint tests/engine tests/modes
 
 check: .venv/.development
 	$(BIN)/ruff check .

@@ -2,20 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from stepstream.base.lazy import lazy_exports
+from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from stepstream.base.control import END, START, Codec, Command, Interrupt, Json, Resume, Send
     from stepstream.channels.fields import Private
     from stepstream.channels.reducers import Overwrite, Writes, keep_last
-    from stepstream.checkpoint.opening import open_store
+    from stepstream.checkpoint.connect import open_store
     from stepstream.checkpoint.store import Store
-    from stepstream.engine.app import CompiledGraph
-    from stepstream.engine.builder import StateGraph
-    from stepstream.engine.result import Result
-    from stepstream.engine.retry import Retry
-    from stepstream.engine.runtime import Runtime, get_runtime
-    from stepstream.engine.stream import Stream
+    from stepstream.control import END, START, Codec, Command, Interrupt, Json, Resume, Send
+    from stepstream.engine.api.compiled import CompiledGraph
+    from stepstream.engine.api.result import Result
+    from stepstream.engine.api.stream import Stream
+    from stepstream.engine.graph.builder import StateGraph
+    from stepstream.engine.graph.retry import Retry
+    from stepstream.engine.scheduler.runtime import Runtime, get_runtime
     from stepstream.errors import (
         GraphError,
         NodeTimeoutError,
@@ -97,17 +97,17 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.base.control": "END START Codec Command Interrupt Json Resume Send",
+            "stepstream.control": "END START Codec Command Interrupt Json Resume Send",
             "stepstream.channels.fields": "Private",
             "stepstream.channels.reducers": "Overwrite Writes keep_last",
-            "stepstream.checkpoint.opening": "open_store",
+            "stepstream.checkpoint.connect": "open_store",
             "stepstream.checkpoint.store": "Store",
-            "stepstream.engine.app": "CompiledGraph",
-            "stepstream.engine.builder": "StateGraph",
-            "stepstream.engine.result": "Result",
-            "stepstream.engine.retry": "Retry",
-            "stepstream.engine.runtime": "Runtime get_runtime",
-            "stepstream.engine.stream": "Stream",
+            "stepstream.engine.api.compiled": "CompiledGraph",
+            "stepstream.engine.graph.builder": "StateGraph",
+            "stepstream.engine.api.result": "Result",
+            "stepstream.engine.graph.retry": "Retry",
+            "stepstream.engine.scheduler.runtime": "Runtime get_runtime",
+            "stepstream.engine.api.stream": "Stream",
             "stepstream.errors": "GraphError NodeTimeoutError ResumeError StepLimitError "
             "StepstreamError StoreError ThreadConflictError UpdateError",
             "stepstream.modes.json": "to_json",

@@ -10,10 +10,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepstream.engine.attempt import Handoff
-from stepstream.engine.frame import Suspended
-from stepstream.engine.result import Result
-from stepstream.engine.runtime import Runtime
+from stepstream.engine.api.result import Result
+from stepstream.engine.scheduler.attempt import ParentCommand
+from stepstream.engine.scheduler.frame import Suspended
+from stepstream.engine.scheduler.runtime import Runtime
 from stepstream.errors import missing_extra
 from stepstream.llm.chat import ChatModel, Request, observe_models
 from stepstream.llm.reply import Reply
@@ -132,7 +132,7 @@ def _outcome_of(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):  # from a task group of the node's own
         outcomes = set(map(_outcome_of, error.exceptions))
         return "failed" if "failed" in outcomes else max(outcomes)
-    if isinstance(error, Handoff):
+    if isinstance(error, ParentCommand):
         return "completed"
     return "interrupted" if isinstance(error, Suspended) else "cancelled"
 

@@ -13,8 +13,8 @@ import anyio
 import pytest
 
 from stepstream import CompiledGraph, Store
-from stepstream.checkpoint import tables
-from stepstream.engine.execution import Execution
+from stepstream.checkpoint.sql import queries
+from stepstream.engine.api.execution import Execution
 from tests.properties.harness import exactly
 
 _MOST_THREADS = 40
@@ -33,7 +33,7 @@ class Ending:
         writer, thread = self.writer, self.result.thread
         if writer.failure or not writer.is_claimed or writer.committed != writer.position:
             return None  # the run was told that its last records were not stored
-        row = await store.read(partial(tables.find_row, thread=thread))
+        row = await store.read(partial(queries.find_row, thread=thread))
         if row is None or row.origin != writer.claim.origin or row.floor > writer.position:
             return None
         if row.copied and row.position < writer.position:
@@ -59,13 +59,13 @@ class Ledger:
 
     def note(self, execution, result):
         if execution.caller is None and execution.frame.run.recorder is not None:
-            self.stores.setdefault(execution._store.lane, execution._store)
-            threads = self.endings.setdefault(execution._store.lane, {})
+            self.stores.setdefault(execution._store.queue, execution._store)
+            threads = self.endings.setdefault(execution._store.queue, {})
             if len(threads) < _MOST_THREADS or result.thread in threads:
                 threads[result.thread] = Ending(execution, result)
 
     async def check(self, store):
-        for ending in list(self.endings.pop(store.lane, {}).values()):
+        for ending in list(self.endings.pop(store.queue, {}).values()):
             try:
                 self.faults.append(await ending.difference(store))
             except Exception as error:
@@ -73,7 +73,7 @@ class Ledger:
 
     async def check_the_rest(self):
         for store in map(self.stores.get, list(self.endings)):
-            was_open = store.lane.is_open
+            was_open = store.queue.is_open
             await self.check(store)
             if not was_open:
                 await store.close()

@@ -14,7 +14,7 @@ from stepstream import (
     Send,
     open_store,
 )
-from stepstream.checkpoint.codec import Packer
+from stepstream.checkpoint.format.codec import Packer
 from stepstream.llm import (
     AgentState,
     Decision,
@@ -26,7 +26,7 @@ from stepstream.llm import (
     Usage,
     agent,
 )
-from stepstream.llm.calling import PendingCall
+from stepstream.llm.agents.tool_node import PendingCall
 from stepstream.workflow.unattended import Progress
 
 EXPORTS = {

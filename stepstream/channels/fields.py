@@ -5,8 +5,9 @@ from collections import abc
 from contextlib import suppress
 from typing import Any
 
-from stepstream.channels.checks import ANYTHING, NOTHING, compile_check
-from stepstream.channels.hints import (
+from stepstream.channels.reducers import Reducer, as_reducer
+from stepstream.channels.types.checks import ANYTHING, NOTHING, compile_check
+from stepstream.channels.types.hints import (
     class_of,
     describe,
     is_langgraphs,
@@ -14,9 +15,8 @@ from stepstream.channels.hints import (
     members,
     unwrap,
 )
-from stepstream.channels.likeness import same
-from stepstream.channels.reducers import Reducer, as_reducer
-from stepstream.channels.shapes import Default
+from stepstream.channels.values.comparing import same
+from stepstream.channels.values.shapes import Default
 from stepstream.errors import GraphError
 
 

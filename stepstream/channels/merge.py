@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepstream.channels.checks import NOTHING
 from stepstream.channels.fields import Field
-from stepstream.channels.frozen import ATOMS, COPIED, distinct
-from stepstream.channels.isolation import too_large, traits_of
 from stepstream.channels.reducers import Overwrite, RefusedWrite, each_write
 from stepstream.channels.schema import Schema, Update, Values
+from stepstream.channels.types.checks import NOTHING
+from stepstream.channels.values.freezing import too_large, traits_of
+from stepstream.channels.values.frozen import ATOMS, COPIED, distinct
 from stepstream.errors import UpdateError
 
 Namer = Callable[[int], str]

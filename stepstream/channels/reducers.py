@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from stepstream.base.adapters import adapters
-from stepstream.channels.frozen import FrozenDict, FrozenList, extended, seal_dict, seal_list
-from stepstream.channels.hints import describe_value
-from stepstream.channels.isolation import freeze, traits_of_all
-from stepstream.channels.likeness import same
-from stepstream.channels.loans import Loan
+from stepstream.channels.types.hints import describe_value
+from stepstream.channels.types.plugins import adapters
+from stepstream.channels.values.comparing import same
+from stepstream.channels.values.copies import Copies
+from stepstream.channels.values.freezing import freeze, traits_of_all
+from stepstream.channels.values.frozen import FrozenDict, FrozenList, extended, seal_dict, seal_list
 from stepstream.errors import GraphError
 
 
@@ -83,27 +83,27 @@ def _shallow(value: Any) -> Any:
     return value.copy() if type(value) in (list, dict, set) else value
 
 
-class _Function(Reducer):
+class _UserReducer(Reducer):
     """A user's function of the old value and one write. It gets copies, so it may change them."""
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
         self._function = function
 
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
-        loan = Loan()
-        value, ours = loan.lend(old), None
+        copies = Copies()
+        value, ours = copies.with_copies(old), None
         for index, write in enumerate(writes):
             if value is not ours:
                 ours = _shallow(value)
             try:
-                value = self._function(ours, _shallow(loan.lend(write)))
+                value = self._function(ours, _shallow(copies.with_copies(write)))
             except Exception as error:
                 raise RefusedWrite(index, f"its reducer raised {error!r}") from error
-        return freeze(value, old, loan)
+        return freeze(value, old, copies)
 
     def write_between(self, start: Any, end: Any) -> Any:
         added = super().write_between(start, end)
-        if added is end or type(self) is not _Function:
+        if added is end or type(self) is not _UserReducer:
             return added
         # A function that replaces, or merges by key, repeats nothing and may need the whole value.
         with suppress(RefusedWrite):
@@ -121,7 +121,7 @@ def _lists(writes: Sequence[Any]) -> Iterator[FrozenList]:
         yield write
 
 
-class _Add(_Function):
+class _Add(_UserReducer):
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
         if old is None and type(writes[0]) is FrozenList:  # an optional list
             old = seal_list([], 0)
@@ -138,7 +138,7 @@ class _Add(_Function):
         return sum(writes) if kinds == {int} else super().combine(writes)
 
 
-class _Or(_Function):
+class _Or(_UserReducer):
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
         if old is None and type(writes[0]) is FrozenDict:  # an optional dict
             old = seal_dict({}, 0)
@@ -185,4 +185,4 @@ def as_reducer(function: Callable[[Any, Any], Any], inner: object = None) -> Red
         return _Add(function)
     if function in (operator.or_, operator.ior):
         return _Or(function)
-    return _Function(function)
+    return _UserReducer(function)

@@ -7,11 +7,11 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct, structs
 
 from stepstream.channels.fields import Field
-from stepstream.channels.frozen import ATOMS, COPIED, distinct
-from stepstream.channels.hints import class_of, field_hints, has_fields, is_typeddict, members
-from stepstream.channels.isolation import TOO_DEEP, freeze, thaw, traits_of
-from stepstream.channels.loans import Loan, lend
-from stepstream.channels.shapes import Default, is_pydantic, shape_of
+from stepstream.channels.types.hints import class_of, field_hints, has_fields, is_typeddict, members
+from stepstream.channels.values.copies import Copies, with_copies
+from stepstream.channels.values.freezing import TOO_DEEP, freeze, thaw, traits_of
+from stepstream.channels.values.frozen import ATOMS, COPIED, distinct
+from stepstream.channels.values.shapes import Default, is_pydantic, shape_of
 from stepstream.errors import GraphError, UpdateError
 
 StateT = TypeVar("StateT")
@@ -132,20 +132,22 @@ class Schema(Generic[StateT]):
             )
         return values if self.is_dict or [*values] == [*self.fields] else self.with_defaults(values)
 
-    def lend(self, values: Values, loan: Loan | None = None) -> StateT:
+    def with_copies(self, values: Values, copies: Copies | None = None) -> StateT:
         """A state object whose holder can reach nothing that others see."""
         if not values.copied:
             return self.make(values)
-        loan = loan or Loan()
-        loan.lent = {name: loan.lend(values[name], name) for name in values.copied}
-        return self.make(values | loan.lent)
+        copies = copies or Copies()
+        copies.by_field = {name: copies.with_copies(values[name], name) for name in values.copied}
+        return self.make(values | copies.by_field)
 
     def show(self, values: Values) -> StateT:
         """The state as a stream shows it."""
         if self.private:
             masked = self._masked(values)
-            return self.make(masked | {n: lend(masked[n]) for n in values.copied if n in masked})
-        return self.lend(values)
+            return self.make(
+                masked | {n: with_copies(masked[n]) for n in values.copied if n in masked}
+            )
+        return self.with_copies(values)
 
     def show_update(self, update: Update) -> Update:
         """An update as a stream shows it."""
@@ -153,7 +155,7 @@ class Schema(Generic[StateT]):
         free = self.free_atoms
         for name, value in shown.items():
             if type(value) not in free[name] and traits_of(value) & COPIED:
-                shown[name] = lend(value)
+                shown[name] = with_copies(value)
         return shown
 
     def public(self, state: StateT) -> StateT:

@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from stepstream.base.lazy import lazy_exports
+from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from stepstream.base.control import Codec
-    from stepstream.checkpoint.database import Database, Transaction
-    from stepstream.checkpoint.opening import open_store
-    from stepstream.checkpoint.records import Record
+    from stepstream.checkpoint.connect import open_store
+    from stepstream.checkpoint.format.records import Record
     from stepstream.checkpoint.replication import Progress, replicate
+    from stepstream.checkpoint.sql.database import Database, Transaction
+    from stepstream.checkpoint.sql.search import ThreadInfo
     from stepstream.checkpoint.store import Change, Store
-    from stepstream.checkpoint.threads import ThreadInfo
+    from stepstream.control import Codec
 
 __all__ = [
     "Change",
@@ -30,12 +30,12 @@ if not TYPE_CHECKING:
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.base.control": "Codec",
-            "stepstream.checkpoint.database": "Database Transaction",
-            "stepstream.checkpoint.opening": "open_store",
-            "stepstream.checkpoint.records": "Record",
+            "stepstream.control": "Codec",
+            "stepstream.checkpoint.sql.database": "Database Transaction",
+            "stepstream.checkpoint.connect": "open_store",
+            "stepstream.checkpoint.format.records": "Record",
             "stepstream.checkpoint.replication": "Progress replicate",
             "stepstream.checkpoint.store": "Change Store",
-            "stepstream.checkpoint.threads": "ThreadInfo",
+            "stepstream.checkpoint.sql.search": "ThreadInfo",
         },
     )

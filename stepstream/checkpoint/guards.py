@@ -8,10 +8,10 @@ begins by fetching the thread's row, and a guarded store shows that row to its g
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from stepstream.checkpoint import tables
-from stepstream.checkpoint.database import Row, Transaction
+from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql.database import Row, Transaction
+from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.checkpoint.store import Store
-from stepstream.checkpoint.tables import ThreadRow
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class _GuardedTransaction:
 
     def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
         found = self._sql.threads(columns, threads)
-        rows = {row.thread: row for row in map(tables.row_from, found)}
-        for thread in map(tables.from_column, threads):
+        rows = {row.thread: row for row in map(queries.row_from, found)}
+        for thread in map(queries.from_column, threads):
             self._guard(self._sql, thread, rows.get(thread))
         return found

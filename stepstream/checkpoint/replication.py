@@ -7,11 +7,12 @@ from itertools import islice
 
 from msgspec import Struct, json
 
-from stepstream.checkpoint import claims, tables, upkeep
-from stepstream.checkpoint.applying import Applier, GapError, digest_at
-from stepstream.checkpoint.database import Transaction
-from stepstream.checkpoint.head import damaged
-from stepstream.checkpoint.records import Record
+from stepstream.checkpoint.commit import claims
+from stepstream.checkpoint.format.fold import damaged
+from stepstream.checkpoint.format.records import Record
+from stepstream.checkpoint.sql import queries, upkeep
+from stepstream.checkpoint.sql.applying import Applier, GapError, digest_at
+from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.store import Change, Store, read_feed, removed_from
 from stepstream.errors import StepstreamError, StoreError
 
@@ -48,9 +49,9 @@ async def replicate(
             raise StoreError(
                 f"replicate takes two stores from open_store(...), not a {type(store).__name__}."
             )
-    if source.lane.database.identity == target.lane.database.identity:
-        raise StoreError(f"The store {source.lane.database.name} cannot be replicated to itself.")
-    follower = _Follower(source, target)
+    if source.queue.database.identity == target.queue.database.identity:
+        raise StoreError(f"The store {source.queue.database.name} cannot be replicated to itself.")
+    follower = _Replicator(source, target)
     await follower.resume()
     while True:
         latest = await follower.step()
@@ -95,7 +96,7 @@ class _Place(Struct, frozen=True):
         return first > self.position or digest_at(sql, self.origin, self.position) == self.digest
 
 
-class _Follower:
+class _Replicator:
     """Moves the source's feed to the target, a page at a time."""
 
     def __init__(self, source: Store, target: Store) -> None:
@@ -149,7 +150,7 @@ class _Follower:
     def _apply(
         self, records: Sequence[Record], sql: Transaction
     ) -> tuple[int, StepstreamError | None]:
-        is_running = partial(claims.is_running, sql, self._target.lane)
+        is_running = partial(claims.is_running, sql, self._target.queue)
         return Applier(sql, is_running, revive=True).apply(records)
 
     def _apply_page(
@@ -178,8 +179,8 @@ def _setting(sql: Transaction, name: str) -> str | None:
 
 def _missing(sql: Transaction, gap: GapError) -> list[Record] | None:
     """The source's next records after the gap's start, or None if it has deleted their thread."""
-    row = tables.find_row(sql, gap.record.thread)
+    row = queries.find_row(sql, gap.record.thread)
     if row is None or row.origin != gap.record.origin:
         return None if upkeep.deletions(sql, [gap.record.origin]) else []
     after = max(gap.position, row.floor - 1)
-    return list(islice(tables.records_of(sql, row, after, row.position), _BACKFILL_PAGE))
+    return list(islice(queries.records_of(sql, row, after, row.position), _BACKFILL_PAGE))

@@ -10,17 +10,18 @@ from typing import Any, Self, TypeVar
 
 from msgspec import Struct
 
-from stepstream.base.listing import Listing
-from stepstream.base.loops import current_loop
-from stepstream.checkpoint import claims, tables, upkeep
-from stepstream.checkpoint.applying import Applier
-from stepstream.checkpoint.cache import HeadCache
-from stepstream.checkpoint.database import Database, Transaction
-from stepstream.checkpoint.head import Head
-from stepstream.checkpoint.lane import Call, Close, Lane
-from stepstream.checkpoint.records import REMOVING_KINDS, Record
-from stepstream.checkpoint.tables import ThreadRow
-from stepstream.checkpoint.threads import Search, ThreadInfo, info_of
+from stepstream.checkpoint.commit import claims
+from stepstream.checkpoint.commit.head_cache import HeadCache
+from stepstream.checkpoint.commit.queue import CloseJob, FunctionJob, JobQueue
+from stepstream.checkpoint.format.fold import Head
+from stepstream.checkpoint.format.records import REMOVING_KINDS, Record
+from stepstream.checkpoint.listing import Listing
+from stepstream.checkpoint.sql import queries, upkeep
+from stepstream.checkpoint.sql.applying import Applier
+from stepstream.checkpoint.sql.database import Database, Transaction
+from stepstream.checkpoint.sql.queries import ThreadRow
+from stepstream.checkpoint.sql.search import Search, ThreadInfo, info_of
+from stepstream.concurrency.loops import current_loop
 from stepstream.errors import GraphError, StoreError
 
 T = TypeVar("T")
@@ -42,13 +43,13 @@ class Store:
     """Threads and their logs. One store serves any number of graphs, event loops and threads."""
 
     def __init__(self, database: Database) -> None:
-        self.lane = Lane(database)
+        self.queue = JobQueue(database)
         self.heads = HeadCache()
-        _lanes.add(self.lane)
-        weakref.finalize(self, _close_soon, self.lane).atexit = False
+        _queues.add(self.queue)
+        weakref.finalize(self, _close_soon, self.queue).atexit = False
 
     def __repr__(self) -> str:
-        return f"<Store {self.lane.database.name}>"
+        return f"<Store {self.queue.database.name}>"
 
     async def __aenter__(self) -> Self:
         return self
@@ -61,9 +62,9 @@ class Store:
 
         If the database has stopped answering, this returns, and the rest goes on in the background.
         """
-        if self.lane.is_open:
-            self.lane.submit(job := Close(current_loop()))
-            if await self.lane.wait_unless_stalled(job) and job.error is not None:
+        if self.queue.is_open:
+            self.queue.submit(job := CloseJob(current_loop()))
+            if await self.queue.wait_unless_stalled(job) and job.error is not None:
                 raise job.error
 
     def threads(
@@ -88,7 +89,7 @@ class Store:
         """The line that `threads` gives for one thread, or None if there is no such thread."""
 
         def find(sql: Transaction) -> ThreadInfo | None:
-            row = tables.find_row(sql, thread)
+            row = queries.find_row(sql, thread)
             return info_of(row, self._running(sql)(row)) if row else None
 
         await self.settled(thread)
@@ -103,7 +104,7 @@ class Store:
         if type(keep) is not int or keep < 1:
             raise GraphError(f"keep must be a whole number of at least 1, not {keep!r}.")
         if not await self._change(thread, lambda sql, row: upkeep.keep_latest(sql, row, keep)):
-            raise tables.unknown_thread(thread)
+            raise queries.unknown_thread(thread)
 
     async def fork(self, thread: str, at: int | None = None, to: str | None = None) -> str:
         """Copy a thread, with its history up to `at`, to a new one. Returns the new thread's id."""
@@ -157,7 +158,7 @@ class Store:
         return await self._call(lambda database: database.transact(work, write=True))
 
     async def settled(self, thread: str) -> None:
-        await claims.settled(self.lane, check_thread(thread), current_loop())
+        await claims.settled(self.queue, check_thread(thread), current_loop())
 
     async def remove(self, work: Callable[[Transaction], T], threads: Collection[str]) -> T:
         """`write`, then drop what memory and files still hold of what it took from `threads`."""
@@ -173,22 +174,22 @@ class Store:
         try:
             result = await self.write(work)
         except (loop.cancelled, KeyboardInterrupt):  # the write goes ahead all the same
-            self.lane.submit(Call(None, scrub))
+            self.queue.submit(FunctionJob(None, scrub))
             raise
         await self._call(scrub)
         return result
 
     async def _call(self, function: Callable[[Database], T]) -> T:
-        return await self.lane.run(Call(current_loop(), function))
+        return await self.queue.run(FunctionJob(current_loop(), function))
 
     def _running(self, sql: Transaction) -> Callable[[ThreadRow], bool]:
-        return partial(claims.is_running, sql, self.lane)
+        return partial(claims.is_running, sql, self.queue)
 
     async def _change(self, thread: str, change: Callable[[Transaction, ThreadRow], None]) -> bool:
         """Take data away from a thread that no run holds. Returns whether it exists."""
 
         def work(sql: Transaction) -> bool:
-            if (row := tables.find_row(sql, thread)) is None:
+            if (row := queries.find_row(sql, thread)) is None:
                 return False
             if self._running(sql)(row):
                 raise claims.busy(thread)
@@ -206,10 +207,10 @@ def removed_from(records: Iterable[Record]) -> set[str]:
 
 def read_feed(sql: Transaction, after: str | None) -> list[Change]:
     try:
-        rows = sql.feed(tables.LOG_COLUMNS, after, _CHANGES_PER_PAGE, _BYTES_PER_PAGE)
+        rows = sql.feed(queries.LOG_COLUMNS, after, _CHANGES_PER_PAGE, _BYTES_PER_PAGE)
     except (TypeError, ValueError, OverflowError):
         raise StoreError(f"{after!r} is not a cursor of this store's changes.") from None
-    return [Change(row[0], tables.record_from(row[1:])) for row in rows]
+    return [Change(row[0], queries.record_from(row[1:])) for row in rows]
 
 
 def new_thread_id() -> str:
@@ -223,13 +224,13 @@ def check_thread(thread: object) -> str:
     return thread
 
 
-_lanes: weakref.WeakSet[Lane] = weakref.WeakSet()
+_queues: weakref.WeakSet[JobQueue] = weakref.WeakSet()
 
 
-def _close_soon(lane: Lane) -> Close | None:
-    if not lane.is_open:
+def _close_soon(queue: JobQueue) -> CloseJob | None:
+    if not queue.is_open:
         return None
-    lane.submit(job := Close(None))
+    queue.submit(job := CloseJob(None))
     return job
 
 
@@ -237,5 +238,5 @@ def _close_soon(lane: Lane) -> Close | None:
 def _close_all() -> None:
     """Stores left open get a moment to finish their writes and remove their side files."""
     deadline = time.monotonic() + _EXIT_SECONDS
-    for job in filter(None, [_close_soon(lane) for lane in list(_lanes)]):
+    for job in filter(None, [_close_soon(queue) for queue in list(_queues)]):
         job.closed.wait(max(0, deadline - time.monotonic()))

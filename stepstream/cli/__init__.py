@@ -7,7 +7,7 @@ from typing import NoReturn
 def main() -> NoReturn:
     """The entry point. It imports nothing that `workflow check` can do without."""
     if sys.argv[1:2] == ["workflow"]:
-        from stepstream.cli.workflow_quick import answer
+        from stepstream.cli.workflow.quick import answer
 
         if (status := answer(sys.argv[2:])) is not None:
             sys.exit(status)

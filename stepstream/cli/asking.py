@@ -8,10 +8,10 @@ from typing import Any
 import anyio
 import click
 
-from stepstream.base.control import Interrupt
-from stepstream.cli.output import json_text
+from stepstream.cli.display.output import json_text
+from stepstream.cli.display.text import clipped, one_line, visible
 from stepstream.cli.params import parse_json
-from stepstream.cli.text import clipped, one_line, visible
+from stepstream.control import Interrupt
 
 _POLL_SECONDS = 0.05
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}

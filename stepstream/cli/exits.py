@@ -11,7 +11,7 @@ from types import TracebackType
 
 import click
 
-from stepstream.cli.text import visible, without_passwords
+from stepstream.cli.display.text import visible, without_passwords
 from stepstream.errors import StepstreamError
 
 STORE_VARIABLE = "STEPSTREAM_STORE"

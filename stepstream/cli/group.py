@@ -3,18 +3,21 @@
 import click
 
 from stepstream.cli.exits import Exit, reporting
-from stepstream.cli.lazy import LazyGroup
+from stepstream.cli.lazy_group import LazyGroup
 
 COMMANDS = {
-    "run": ("run:command", "Run a graph, and stream what happens."),
-    "serve": ("serve:command", "Serve graphs over HTTP."),
-    "worker": ("worker:command", "Carry out the runs that servers put on Temporal."),
-    "draw": ("draw:command", "Print a graph as a Mermaid flowchart."),
-    "threads": ("threads:command", "List, inspect, fork, prune and delete a store's threads."),
-    "replicate": ("replicate:command", "Copy one store's changes to another."),
-    "upgrade": ("upgrade:command", "Bring a store's tables up to this version's format."),
+    "run": ("commands.run:command", "Run a graph, and stream what happens."),
+    "serve": ("commands.serve:command", "Serve graphs over HTTP."),
+    "worker": ("commands.worker:command", "Carry out the runs that servers put on Temporal."),
+    "draw": ("commands.draw:command", "Print a graph as a Mermaid flowchart."),
+    "threads": (
+        "commands.threads:command",
+        "List, inspect, fork, prune and delete a store's threads.",
+    ),
+    "replicate": ("commands.replicate:command", "Copy one store's changes to another."),
+    "upgrade": ("commands.upgrade:command", "Bring a store's tables up to this version's format."),
     "workflow": (
-        "workflow:command",
+        "workflow.group:command",
         "Hold a coding agent to a JSON workflow, or run one unattended.",
     ),
 }

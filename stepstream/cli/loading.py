@@ -12,8 +12,8 @@ from typing import Any
 
 from click import UsageError
 
-from stepstream.engine.app import CompiledGraph
-from stepstream.engine.builder import StateGraph
+from stepstream.engine.api.compiled import CompiledGraph
+from stepstream.engine.graph.builder import StateGraph
 from stepstream.errors import StepstreamError, did_you_mean
 
 

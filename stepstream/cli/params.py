@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import click
 
-from stepstream.cli.text import clipped
+from stepstream.cli.display.text import clipped
 from stepstream.errors import did_you_mean
 from stepstream.modes.parts import MODES
 

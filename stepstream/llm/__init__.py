@@ -2,21 +2,21 @@
 
 from typing import TYPE_CHECKING
 
-from stepstream.base.lazy import lazy_exports
+from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from stepstream.llm.approvals import APPROVAL_KEY, Decision
-    from stepstream.llm.budget import Budget
+    from stepstream.llm.agents.agent import AgentState, ModelCall, agent
+    from stepstream.llm.agents.approvals import APPROVAL_KEY, Decision
     from stepstream.llm.chat import ChatModel, Request
     from stepstream.llm.conversation import Messages, Remove
     from stepstream.llm.errors import ContextOverflowError, ModelError
     from stepstream.llm.fake import FakeModel
-    from stepstream.llm.loop import AgentState, ModelCall, agent
     from stepstream.llm.messages import Message, ToolCall, Usage
     from stepstream.llm.model import Model
     from stepstream.llm.reply import Reply
-    from stepstream.llm.tokens import BudgetError, count_tokens, fit
-    from stepstream.llm.tools import Tool, ToolError, as_tool
+    from stepstream.llm.tokens.budget import Budget
+    from stepstream.llm.tokens.counting import BudgetError, count_tokens, fit
+    from stepstream.llm.tools.tool import Tool, ToolError, as_tool
     from stepstream.llm.transcript import Transcript
 
 __all__ = [
@@ -51,19 +51,19 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.llm.approvals": "APPROVAL_KEY Decision",
-            "stepstream.llm.budget": "Budget",
+            "stepstream.llm.agents.approvals": "APPROVAL_KEY Decision",
+            "stepstream.llm.tokens.budget": "Budget",
             "stepstream.llm.chat": "ChatModel Request",
             "stepstream.llm.conversation": "Messages Remove",
             "stepstream.llm.errors": "ContextOverflowError ModelError",
             "stepstream.llm.fake": "FakeModel",
             # Not agent.py: importing a module of that name would hide the function.
-            "stepstream.llm.loop": "AgentState ModelCall agent",
+            "stepstream.llm.agents.agent": "AgentState ModelCall agent",
             "stepstream.llm.messages": "Message ToolCall Usage",
             "stepstream.llm.model": "Model",
             "stepstream.llm.reply": "Reply",
-            "stepstream.llm.tokens": "BudgetError count_tokens fit",
-            "stepstream.llm.tools": "Tool ToolError as_tool",
+            "stepstream.llm.tokens.counting": "BudgetError count_tokens fit",
+            "stepstream.llm.tools.tool": "Tool ToolError as_tool",
             "stepstream.llm.transcript": "Transcript",
         },
     )

@@ -9,14 +9,14 @@ from typing import Any, TypeVar, overload
 
 from msgspec import Struct
 
-from stepstream.engine.blocking import block
+from stepstream.engine.api.sync import block
 from stepstream.errors import add_note
-from stepstream.llm.budget import Meter
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message, MessageLike, to_messages
 from stepstream.llm.output import Output
 from stepstream.llm.reply import Reply
-from stepstream.llm.tools import Tool, as_tool
+from stepstream.llm.tokens.budget import Meter
+from stepstream.llm.tools.tool import Tool, as_tool
 
 T = TypeVar("T")
 Prompt = MessageLike | Iterable[MessageLike]

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from msgspec import Struct
 
-from stepstream.channels.frozen import FrozenList, extended, seal_list
-from stepstream.channels.isolation import freeze
 from stepstream.channels.reducers import Reducer, RefusedWrite
+from stepstream.channels.values.freezing import freeze
+from stepstream.channels.values.frozen import FrozenList, extended, seal_list
 from stepstream.llm.messages import Message, one_or_many, to_message
 
 

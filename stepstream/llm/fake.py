@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from stepstream.channels.frozen import shared_prefix
+from stepstream.channels.values.frozen import shared_prefix
 from stepstream.errors import StepstreamError
 from stepstream.llm.chat import ChatModel, Request
 from stepstream.llm.messages import Message, ToolCall, Usage
 from stepstream.llm.reply import Reply
-from stepstream.llm.results import as_text
+from stepstream.llm.tools.results import as_text
 
 _WORD = re.compile(r"\s*\S+|\s+")
 

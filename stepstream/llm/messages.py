@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeGuard, get_args
 
 from msgspec import Struct, ValidationError, convert, field, json
 
-from stepstream.base.adapters import GENERATED_FIELDS
-from stepstream.channels.hints import describe_value
+from stepstream.channels.types.hints import describe_value
+from stepstream.channels.types.plugins import GENERATED_FIELDS
 from stepstream.errors import did_you_mean
 
 if TYPE_CHECKING:

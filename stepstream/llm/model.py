@@ -7,8 +7,8 @@ from math import inf
 from types import ModuleType
 from typing import Any, Literal
 
-from stepstream.channels.hints import describe_value
-from stepstream.engine.retry import is_seconds
+from stepstream.channels.types.hints import describe_value
+from stepstream.engine.graph.retry import is_seconds
 from stepstream.errors import did_you_mean, missing_extra
 from stepstream.llm.chat import ChatModel, Request
 from stepstream.llm.providers.endpoint import DIRECT_PREFIXES, Endpoint

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from stepstream.channels.convert import from_json, json_schema
-from stepstream.channels.hints import describe
+from stepstream.channels.types.from_json import from_json, json_schema
+from stepstream.channels.types.hints import describe
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message
 

@@ -5,8 +5,8 @@ from functools import partial
 
 from msgspec import Struct
 
-from stepstream.engine.attempt import current_attempt
-from stepstream.engine.runtime import emit
+from stepstream.engine.scheduler.attempt import current_attempt
+from stepstream.engine.scheduler.runtime import emit
 from stepstream.llm.messages import Message, ToolCall, Usage, new_id
 from stepstream.modes.parts import MessageChunk
 

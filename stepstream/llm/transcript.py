@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import structs
 
-from stepstream.channels.hints import describe_value
+from stepstream.channels.types.hints import describe_value
 from stepstream.llm.messages import Message, ToolCall
 from stepstream.modes.parts import MessageChunk, MessagesPart, Part
 

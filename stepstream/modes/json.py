@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from stepstream.channels.isolation import MAX_DEPTH
-from stepstream.channels.shapes import is_pydantic, shape_of
+from stepstream.channels.values.freezing import MAX_DEPTH
+from stepstream.channels.values.shapes import is_pydantic, shape_of
 
 _TRIES = 8  # levels at which a value is first encoded whole, each of which may read it all
 

@@ -14,8 +14,8 @@ from typing import (
 
 from msgspec import Struct
 
-from stepstream.base.control import Interrupt
-from stepstream.checkpoint.records import Record
+from stepstream.checkpoint.format.records import Record
+from stepstream.control import Interrupt
 from stepstream.errors import message_of
 
 StateT = TypeVar("StateT")

@@ -8,23 +8,25 @@ from typing import Any, get_args
 
 from msgspec import json
 
-from stepstream.base.control import Json
-from stepstream.base.loops import Loop
-from stepstream.checkpoint import claims, tables
-from stepstream.checkpoint.database import Transaction
-from stepstream.checkpoint.lane import Job
+from stepstream.checkpoint.commit import claims
+from stepstream.checkpoint.commit.queue import StoreJob
+from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.queries import ThreadRow
+from stepstream.checkpoint.sql.search import check_metadata, merged_metadata
 from stepstream.checkpoint.store import Store, check_thread, new_thread_id
-from stepstream.checkpoint.tables import ThreadRow
-from stepstream.checkpoint.threads import check_metadata, merged_metadata
-from stepstream.engine.options import check_choice, check_options
-from stepstream.engine.outcome import input_of
-from stepstream.engine.plan import Plan
+from stepstream.concurrency.loops import Loop
+from stepstream.control import Json
+from stepstream.engine.api.options import check_choice, check_options
+from stepstream.engine.graph.outcome import input_of
+from stepstream.engine.graph.plan import Plan
 from stepstream.errors import GraphError, ThreadConflictError, UpdateError
 from stepstream.modes.json import to_json
-from stepstream.runs import rows, tries
+from stepstream.runs import rows
 from stepstream.runs.capacity import Census, Limits
+from stepstream.runs.crashes import tries
 from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, no_thread
-from stepstream.runs.rows import GRAPH, OWNER, Given, IfBusy, Request, RunRow
+from stepstream.runs.rows import GRAPH, OWNER, Given, IfBusy, RunRequest, RunRow
 
 
 def check_input(plan: Plan, update: Any) -> None:
@@ -85,7 +87,7 @@ def new_row(
         "" if key is None else _hash(graph, given, thread, asked, metadata, if_busy, abandon)
     )
     owned = dict(metadata) | ({} if user is None else {OWNER: user})
-    request = json.encode(Request(asked, owned, if_busy, abandon, fingerprint))
+    request = json.encode(RunRequest(asked, owned, if_busy, abandon, fingerprint))
     run = os.urandom(12).hex() if key is None else _hash(user, key)
     return RunRow(run, graph, place, user, backend, time.time(), request)
 
@@ -94,7 +96,7 @@ def _admit_together(sql: Transaction, admissions: Sequence["Admission"]) -> None
     # First, as that keeps other writers away. A run's id stands in for a thread here, because two
     # requests with one key may each have made up a thread of their own.
     names = {name for each in admissions for name in (each.row.thread, each.row.id)}
-    threads = tables.find_rows(sql, names)
+    threads = queries.find_rows(sql, names)
     census = Census(sql)
     for each in admissions:
         try:
@@ -103,7 +105,7 @@ def _admit_together(sql: Transaction, admissions: Sequence["Admission"]) -> None
             each.error = refusal
 
 
-class Admission(Job[tuple[RunRow | None, bool]]):
+class Admission(StoreJob[tuple[RunRow | None, bool]]):
     """Adds a run's row. Admissions that come together share a transaction, and so a disk sync."""
 
     group = staticmethod(_admit_together)
@@ -133,7 +135,7 @@ class Admission(Job[tuple[RunRow | None, bool]]):
         self._check_owner(sql, thread, last)
         self._check_graph(sql, thread, last)
         _check_merged_metadata(thread, asked)
-        is_busy = bool(last or (thread and claims.is_running(sql, self._store.lane, thread)))
+        is_busy = bool(last or (thread and claims.is_running(sql, self._store.queue, thread)))
         if is_busy and asked.if_busy == "reject":
             raise claims.busy(row.thread)
         census.take_place(self._limits, row.user_id)
@@ -181,7 +183,7 @@ def _keeps_to_its_graph(row: RunRow) -> bool:
     return row.asked.metadata.get(GRAPH) == row.graph
 
 
-def _check_merged_metadata(thread: ThreadRow | None, asked: Request) -> None:
+def _check_merged_metadata(thread: ThreadRow | None, asked: RunRequest) -> None:
     try:
         merged_metadata(thread.metadata if thread else "{}", asked.metadata)
     except GraphError as error:

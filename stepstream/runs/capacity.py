@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from stepstream.checkpoint.database import Transaction
-from stepstream.engine.options import check_count
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.engine.api.options import check_count
 from stepstream.errors import GraphError
 from stepstream.runs import rows
 from stepstream.runs.errors import TooManyRunsError

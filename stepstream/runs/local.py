@@ -5,11 +5,11 @@ from contextlib import suppress
 from contextvars import Context
 from functools import cache, partial
 
-from stepstream.base.background import Background, stop_all
-from stepstream.checkpoint.database import Transaction
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.concurrency.background import Background, stop_all
 from stepstream.errors import StoreError
 from stepstream.runs import rows
-from stepstream.runs.keeper import log
+from stepstream.runs.ending import log
 from stepstream.runs.rows import Given, RunRow
 from stepstream.runs.runner import Job, Runner
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.guards import Guard
-from stepstream.checkpoint.tables import ThreadRow
-from stepstream.checkpoint.threads import ThreadInfo, cursor_of
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.queries import ThreadRow
+from stepstream.checkpoint.sql.search import ThreadInfo, cursor_of
 from stepstream.runs.errors import NotFoundError, no_thread
 
 

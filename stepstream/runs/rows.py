@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from msgspec import Struct, json, structs
 
-from stepstream.base.control import Json, Resume
-from stepstream.checkpoint.database import Row, Transaction
-from stepstream.checkpoint.tables import from_column, thread_key, to_column
+from stepstream.checkpoint.sql.database import Row, Transaction
+from stepstream.checkpoint.sql.queries import from_column, thread_key, to_column
+from stepstream.control import Json, Resume
 from stepstream.modes.parts import Failure
 
 RunStatus = Literal["queued", "running", "completed", "waiting", "paused", "failed", "cancelled"]
@@ -18,7 +18,7 @@ GRAPH = "graph"
 """The key, in a thread's metadata, of its graph's name. A run with it keeps off others' threads."""
 
 
-class Request(Struct, frozen=True):
+class RunRequest(Struct, frozen=True):
     """How a run was asked for, apart from its input."""
 
     modes: list[str]
@@ -41,7 +41,7 @@ class Given(Struct, frozen=True):
         return None if self.input is None else Json(self.input)
 
 
-class Outcome(Struct, frozen=True):
+class RunEnding(Struct, frozen=True):
     reason: str | None = None
     next: tuple[str, ...] = ()
     interrupts: tuple[Any, ...] = ()
@@ -86,11 +86,11 @@ class RunRow(Struct):
     outcome: bytes | None = None
 
     @property
-    def asked(self) -> Request:
-        return json.decode(self.request, type=Request)
+    def asked(self) -> RunRequest:
+        return json.decode(self.request, type=RunRequest)
 
     def info(self) -> RunInfo:
-        end = json.decode(self.outcome, type=Outcome) if self.outcome else Outcome()
+        end = json.decode(self.outcome, type=RunEnding) if self.outcome else RunEnding()
         return RunInfo(
             run=self.id,
             graph=self.graph,

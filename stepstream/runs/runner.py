@@ -9,21 +9,22 @@ from typing import Any
 from anyio import CancelScope, Lock, sleep
 from msgspec import Struct
 
-from stepstream.base.loops import Event, Loop
 from stepstream.checkpoint.guards import GuardedStore
 from stepstream.checkpoint.store import Store
-from stepstream.engine.app import CompiledGraph
-from stepstream.engine.execution import Execution
-from stepstream.engine.frame import Run
+from stepstream.concurrency.loops import Loop, LoopEvent
+from stepstream.engine.api.compiled import CompiledGraph
+from stepstream.engine.api.execution import Execution
+from stepstream.engine.scheduler.frame import Run
 from stepstream.errors import StoreError, ThreadConflictError
 from stepstream.modes.parts import Failure
-from stepstream.runs import rows, tries
-from stepstream.runs.board import Board
-from stepstream.runs.journal import Bookmark
-from stepstream.runs.keeper import RunKeeper, end_unclaimed, log_failure
+from stepstream.runs import rows
+from stepstream.runs.crashes import tries
+from stepstream.runs.crashes.suspects import Suspects, Watch
+from stepstream.runs.ending import RunKeeper, end_unclaimed, log_failure
+from stepstream.runs.journal.appender import Bookmark
+from stepstream.runs.journal.notifier import Notifier
 from stepstream.runs.ownership import owned_by
-from stepstream.runs.rows import Given, Outcome, RunRow
-from stepstream.runs.suspects import Suspects, Watch
+from stepstream.runs.rows import Given, RunEnding, RunRow
 from stepstream.runs.turns import Go, Stop, Wait, look
 
 _BUSY_SECONDS = 0.05
@@ -51,7 +52,7 @@ class Runner:
         loop: Loop,
     ) -> None:
         self.graphs, self.store, self.context, self.loop = graphs, store, context, loop
-        self.board = Board(store, loop)
+        self.notifier = Notifier(store, loop)
         self.suspects = Suspects(store, loop)
         self.jobs: dict[str, Job] = {}
         self.latest_jobs: dict[str, Job] = {}
@@ -83,17 +84,17 @@ class Runner:
                     if (job := self.jobs.get(run)) is not None:
                         job.cancel()
 
-    async def end(self, row: RunRow, outcome: Outcome) -> bool:
+    async def end(self, row: RunRow, outcome: RunEnding) -> bool:
         """End a run as failed or cancelled. Returns False instead if it holds its thread."""
         number = await self.store.write(partial(end_unclaimed, self.store, row, outcome))
         if number is not None:
-            self.board.tail(row.id).advance(number, has_ended=True)
+            self.notifier.tail(row.id).advance(number, has_ended=True)
         return number is not None
 
     async def fail(self, row: RunRow, error: Exception) -> bool:
         """Like `end`, for a run that cannot start, and whose caller is not there to be told."""
         log_failure(row, error)
-        return await self.end(row, Outcome("error", error=Failure.of(error, None)))
+        return await self.end(row, RunEnding("error", error=Failure.of(error, None)))
 
 
 class Job:
@@ -106,16 +107,16 @@ class Job:
     def __init__(self, runner: Runner, row: RunRow, waits: bool = True) -> None:
         self._runner, self._store, self.row = runner, runner.store, row
         self._scope = CancelScope()
-        self._tail = runner.board.tail(row.id)
+        self._tail = runner.notifier.tail(row.id)
         self._execution: Execution[Any] | None = None
         self._is_cancelled = self._is_handing_over = self._has_started = False
         self._failure: Exception | None = None
         self._waits = waits
         self.held_up: Wait | None = None
         """What a job that does not wait would have waited for."""
-        self.accepted: Event = runner.loop.event()
+        self.accepted: LoopEvent = runner.loop.event()
         """Set once the run has taken its input, or has been left to wait for its turn."""
-        self.done: Event = runner.loop.event()
+        self.done: LoopEvent = runner.loop.event()
         before = runner.latest_jobs.get(row.thread)
         self._before = before.done if before and before.row.created < row.created else None
         """The end of this process's job that has the nearest turn before this one's."""
@@ -157,7 +158,7 @@ class Job:
                     self.accepted.set()
                     await self._take_up()
             if self._is_cancelled and not self._tail.has_ended:
-                await self._runner.end(self.row, Outcome("cancelled"))
+                await self._runner.end(self.row, RunEnding("cancelled"))
             elif self._failure is not None:
                 await self._runner.fail(self.row, self._failure)
             return self._tail.has_ended
@@ -181,13 +182,13 @@ class Job:
 
     async def _take_up(self) -> None:
         """Wait until the thread is this run's, and run it from wherever it stands."""
-        board = self._runner.board
+        notifier = self._runner.notifier
         while not self._is_handing_over:
             match await self._store.read(partial(look, self._store, self.row.id)):
                 case Stop(None):
-                    return await board.refresh([self.row.id])
+                    return await notifier.refresh([self.row.id])
                 case Stop(reason):
-                    await self._runner.end(self.row, Outcome(reason))
+                    await self._runner.end(self.row, RunEnding(reason))
                     return None
                 case Wait() as wait if not self._waits:
                     self.held_up = wait
@@ -205,7 +206,7 @@ class Job:
         if self._before is not None and not self._before.is_set():
             await self._before.wait()
         else:
-            await self._runner.board.end_of(ahead)
+            await self._runner.notifier.end_of(ahead)
 
     @contextmanager
     def _watch(self, id: str | None = None) -> Iterator[Watch]:
@@ -230,7 +231,7 @@ class Job:
         except StoreError:
             if self._has_started:
                 raise
-            await self._runner.board.refresh([go.row.id])
+            await self._runner.notifier.refresh([go.row.id])
             if self._tail.number == go.mark.number:
                 raise
             return False  # another go came between, and took this one's group number

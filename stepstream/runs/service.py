@@ -7,25 +7,25 @@ from contextvars import Context
 from functools import partial
 from typing import Any, Protocol, Self
 
-from stepstream.base.background import Background
-from stepstream.base.loops import Event, current_loop
-from stepstream.base.offload import has_many_items, off_loop_if
-from stepstream.checkpoint import tables
-from stepstream.checkpoint.database import Transaction
 from stepstream.checkpoint.guards import GuardedStore
+from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.store import Store, check_thread
-from stepstream.engine.app import CompiledGraph
-from stepstream.engine.options import check_count
-from stepstream.engine.retry import is_seconds
+from stepstream.concurrency.background import Background
+from stepstream.concurrency.loops import LoopEvent, current_loop
+from stepstream.concurrency.offload import has_many_items, off_loop_if
+from stepstream.engine.api.compiled import CompiledGraph
+from stepstream.engine.api.options import check_count
+from stepstream.engine.graph.retry import is_seconds
 from stepstream.errors import GraphError, ResumeError, StoreError, did_you_mean
 from stepstream.runs import admission, rows
 from stepstream.runs.capacity import Limits
+from stepstream.runs.ending import log
 from stepstream.runs.errors import NotFoundError
-from stepstream.runs.keeper import log
+from stepstream.runs.journal.follower import Follower
 from stepstream.runs.local import LocalBackend
 from stepstream.runs.ownership import run_exists
-from stepstream.runs.reading import Follower
-from stepstream.runs.rows import Given, IfBusy, Outcome, RunInfo, RunRow
+from stepstream.runs.rows import Given, IfBusy, RunEnding, RunInfo, RunRow
 from stepstream.runs.runner import RunContext, Runner
 
 _TICK_SECONDS = 0.25
@@ -86,7 +86,7 @@ class Runs:
         self.store = store
         self._context, self._keep = context, keep
         self._backend: Backend = backend or LocalBackend()
-        self._launching: dict[str, Event] = {}
+        self._launching: dict[str, LoopEvent] = {}
         self._runner: Runner | None = None
         self._tending: Background | None = None
 
@@ -123,7 +123,7 @@ class Runs:
             with CancelScope(shield=True):
                 await tending.stop()
                 await self._backend.close(grace)
-                await runner.board.close()
+                await runner.notifier.close()
             self._tending = None
 
     def graph(self, name: str) -> CompiledGraph[Any]:
@@ -173,16 +173,16 @@ class Runs:
         await self.store.settled(row.thread)
         runs_here = isinstance(self._backend, LocalBackend)
         job = admission.Admission(runner.loop, self.store, row, given, self._limits, runs_here)
-        earlier, is_free = await self.store.lane.run(job)
+        earlier, is_free = await self.store.queue.run(job)
         if earlier is not None:
             return earlier.info()
-        runner.board.forget(row.id)
+        runner.notifier.forget(row.id)
         try:
             await self._backend.launch(row, given if is_free else None)
         except Exception:
             with suppress(StoreError):
                 await self.store.write(
-                    lambda sql: tables.drop_runs(sql, "id = ? AND status = 'queued'", row.id)
+                    lambda sql: queries.drop_runs(sql, "id = ? AND status = 'queued'", row.id)
                 )
             raise
         if not is_free and row.asked.if_busy == "replace":
@@ -220,7 +220,7 @@ class Runs:
         row = job.row if job and user in (None, job.row.user_id) else await self._row(run, user)
 
         state_at = partial(self._state_at, row)
-        return Follower(self.store, runner.board, row.id, after, state_at, row.user_id)
+        return Follower(self.store, runner.notifier, row.id, after, state_at, row.user_id)
 
     async def _state_at(self, row: RunRow, position: int) -> Any:
         store = GuardedStore(self.store, run_exists(row.id, row.created))
@@ -236,7 +236,7 @@ class Runs:
         row = await self._row(run, user)
         if row.ended is not None:
             return row.info()
-        await runner.board.end_of(row.id)
+        await runner.notifier.end_of(row.id)
         return await self.get(run)
 
     async def cancel(self, run: str, user: str | None = None) -> RunInfo:
@@ -251,7 +251,7 @@ class Runs:
         if (job := runner.jobs.get(row.id)) is not None:
             job.cancel()
         else:
-            await runner.end(row, Outcome("cancelled"))
+            await runner.end(row, RunEnding("cancelled"))
         with move_on_after(_CANCEL_SECONDS):
             return await self.wait(row.id)
         return await self.get(row.id)
@@ -281,4 +281,4 @@ class Runs:
 
     def _prune(self, sql: Transaction) -> None:
         if runs := self._expired(sql):
-            tables.drop_runs(sql, f"id IN ({', '.join('?' * len(runs))})", *runs)
+            queries.drop_runs(sql, f"id IN ({', '.join('?' * len(runs))})", *runs)

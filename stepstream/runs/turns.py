@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 from msgspec import Struct, json
 
-from stepstream.checkpoint import claims, tables
-from stepstream.checkpoint.bodies import Address
-from stepstream.checkpoint.database import Transaction
-from stepstream.checkpoint.head import Scope
-from stepstream.checkpoint.records import CHECKPOINT_KINDS
+from stepstream.checkpoint.commit import claims
+from stepstream.checkpoint.format.bodies import Address
+from stepstream.checkpoint.format.fold import StoredGraph
+from stepstream.checkpoint.format.records import CHECKPOINT_KINDS
+from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.checkpoint.store import Store
-from stepstream.checkpoint.tables import ThreadRow
 from stepstream.runs import rows
-from stepstream.runs.journal import Bookmark, read_bookmark
+from stepstream.runs.crashes.tries import Progress
+from stepstream.runs.journal.appender import Bookmark, read_bookmark
 from stepstream.runs.rows import Given, RunRow
-from stepstream.runs.tries import Progress
 
 
 class Go(Struct, frozen=True):
@@ -48,8 +49,8 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
         return Stop("cancelled")
     if ahead := rows.just_ahead(sql, row):
         return Wait(ahead)
-    thread = tables.find_row(sql, row.thread)
-    if thread and claims.is_running(sql, store.lane, thread):
+    thread = queries.find_row(sql, row.thread)
+    if thread and claims.is_running(sql, store.queue, thread):
         return Wait(None)
     position = thread.position if thread else 0
     if row.status == "running" and position != row.position:
@@ -72,13 +73,13 @@ def _latest_checkpoint(sql: Transaction, thread: ThreadRow) -> str:
 
 def _paused_since(sql: Transaction, thread: ThreadRow, began: int) -> frozenset[int]:
     """A pause from before the run began is one that the run was started to pass."""
-    pauses = set(_pauses_in(tables.load_head(sql, thread).root))
+    pauses = set(_pauses_in(queries.load_head(sql, thread).root))
     if pauses:
-        pauses -= set(_pauses_in(tables.load_head(sql, thread, max(began, thread.floor)).root))
+        pauses -= set(_pauses_in(queries.load_head(sql, thread, max(began, thread.floor)).root))
     return frozenset(address[1] for address in pauses)
 
 
-def _pauses_in(scope: Scope, above: Address = ()) -> Iterator[Address]:
+def _pauses_in(scope: StoredGraph, above: Address = ()) -> Iterator[Address]:
     """The place and step of each subgraph that is paused, at any depth."""
     if above and scope.reason and scope.tasks:
         yield (*above, scope.step)

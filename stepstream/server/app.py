@@ -16,28 +16,29 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stepstream.base.background import Background
-from stepstream.base.loops import Event, current_loop
-from stepstream.checkpoint.opening import open_store
+from stepstream.checkpoint.connect import open_store
 from stepstream.checkpoint.store import Store
-from stepstream.engine.app import CompiledGraph
-from stepstream.engine.retry import is_seconds
+from stepstream.concurrency.background import Background
+from stepstream.concurrency.loops import LoopEvent, current_loop
+from stepstream.engine.api.compiled import CompiledGraph
+from stepstream.engine.graph.retry import is_seconds
 from stepstream.errors import GraphError
 from stepstream.runs import Backend, RunContext, Runs
-from stepstream.server import limits, ui
-from stepstream.server.access import Access, Auth
-from stepstream.server.api import STOPPING, Api
-from stepstream.server.budget import USER, Budget
-from stepstream.server.failures import Json, response_to
-from stepstream.server.models import Graph, GraphList, Health
-from stepstream.server.openapi import document
-from stepstream.server.replies import Reply
-from stepstream.server.routing import Route
-from stepstream.server.run_routes import REJOIN, RunRoutes
-from stepstream.server.schemas import describe
-from stepstream.server.signals import on_stop_signal
-from stepstream.server.sse import KEEP_ALIVE_SECONDS
-from stepstream.server.thread_routes import ThreadRoutes
+from stepstream.server import ui
+from stepstream.server.http import limits
+from stepstream.server.http.access import Access, Auth
+from stepstream.server.http.event_stream import KEEP_ALIVE_SECONDS
+from stepstream.server.http.memory_budget import USER, Budget
+from stepstream.server.http.problems import Json, response_to
+from stepstream.server.http.replies import Reply
+from stepstream.server.http.routing import Route
+from stepstream.server.http.shutdown import on_stop_signal
+from stepstream.server.routes.api import STOPPING, Api
+from stepstream.server.routes.models import Graph, GraphList, Health
+from stepstream.server.routes.openapi import document
+from stepstream.server.routes.runs import REJOIN, RunRoutes
+from stepstream.server.routes.schemas import describe
+from stepstream.server.routes.threads import ThreadRoutes
 
 DEFAULT_STORE = "stepstream.db"
 
@@ -115,7 +116,7 @@ class App(Starlette):
         self.router.redirect_slashes = False
         self.runs = api.runs
         self._api, self._grace, self._owns_store = api, grace, owns_store
-        self._stopped: Event | None = None
+        self._stopped: LoopEvent | None = None
 
     async def _refuse(self, _: Request, error: Exception) -> Response:
         return response_to(error, self._api.inspect)

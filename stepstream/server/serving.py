@@ -12,7 +12,7 @@ import uvicorn
 
 from stepstream.errors import StepstreamError
 from stepstream.server.app import App
-from stepstream.server.connections import LimitedProtocol
+from stepstream.server.http.connections import LimitedProtocol
 
 _BACKLOG = 4096
 _LINGER_SECONDS = 2

@@ -47,7 +47,7 @@ class StoreConformance(
             if (rival := connect()) is not store:
                 # Stores of one process settle conflicts in memory if they see that they share a
                 # database. Hiding that leaves it to the database, which is what is under test.
-                rival.lane.database.identity = object()
+                rival.queue.database.identity = object()
                 await stack.enter_async_context(rival)
             yield rival
 

@@ -5,11 +5,11 @@
 
 from typing import TYPE_CHECKING
 
-from stepstream.base.lazy import lazy_exports
+from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from stepstream.workflow.conversation import Conversation, Reply
     from stepstream.workflow.errors import Refusal, WorkflowError
+    from stepstream.workflow.guard.conversation import Conversation, Reply
 
 __all__ = ["Conversation", "Refusal", "Reply", "WorkflowError"]
 
@@ -17,7 +17,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.workflow.conversation": "Conversation Reply",
+            "stepstream.workflow.guard.conversation": "Conversation Reply",
             "stepstream.workflow.errors": "Refusal WorkflowError",
         },
     )

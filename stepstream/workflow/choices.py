@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 
 from stepstream.errors import did_you_mean
-from stepstream.workflow import guard
-from stepstream.workflow.definition import Workflow
 from stepstream.workflow.errors import Refusal, listed
-from stepstream.workflow.guard import State
+from stepstream.workflow.files.definition import Workflow
+from stepstream.workflow.guard import machine
+from stepstream.workflow.guard.machine import State
 
 
 class Choice(msgspec.Struct, frozen=True):
@@ -37,7 +37,7 @@ def decide(workflow: Workflow, state: State, given: Any) -> Move:
         return _fan_out(workflow, state, choice)
     if choice.next is None or choice != Choice(next=choice.next):
         raise Refusal('Give either "next", or "items" with their "template" and "join".')
-    guard.transition(workflow, state, choice.next)
+    machine.transition(workflow, state, choice.next)
     return Move(choice.next)
 
 
@@ -82,9 +82,9 @@ def _fan_out(workflow: Workflow, state: State, choice: Choice) -> Move:
     if template is None or join is None:
         missing = "template" if template is None else "join"
         raise Refusal(f'Name the "{missing}", which is one of: {listed(workflow.nodes)}.')
-    state = guard.fanout(workflow, state, "", template, choice.items or (), join)
+    state = machine.fanout(workflow, state, "", template, choice.items or (), join)
     group = state.groups[""]
     # Walk it through now, so that a `waitFor` that cannot be met is found before any branch runs.
-    state = guard.transition(workflow, state, group.branches[0])
-    guard.transition(workflow, state._replace(completed=state.completed + group.branches), join)
+    state = machine.transition(workflow, state, group.branches[0])
+    machine.transition(workflow, state._replace(completed=state.completed + group.branches), join)
     return Move(join, template, group.items)

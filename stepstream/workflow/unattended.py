@@ -18,16 +18,16 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from stepstream.base.control import START, Command, Send
 from stepstream.checkpoint.store import Store
-from stepstream.engine.app import CompiledGraph
-from stepstream.engine.builder import StateGraph
-from stepstream.engine.runtime import Runtime
-from stepstream.workflow import guard
+from stepstream.control import START, Command, Send
+from stepstream.engine.api.compiled import CompiledGraph
+from stepstream.engine.graph.builder import StateGraph
+from stepstream.engine.scheduler.runtime import Runtime
 from stepstream.workflow.choices import Move, decide, evident_join, evident_template
-from stepstream.workflow.definition import FANOUT_TOOL, RUN_NODE_TOOL, Workflow, load_workflow
 from stepstream.workflow.errors import Refusal, WorkflowError, listed
-from stepstream.workflow.guard import State
+from stepstream.workflow.files.definition import FANOUT_TOOL, RUN_NODE_TOOL, Workflow, load_workflow
+from stepstream.workflow.guard import machine
+from stepstream.workflow.guard.machine import State
 from stepstream.workflow.process import CommandError, run_process
 
 RESULT_VARIABLE = "STEPSTREAM_RESULT"
@@ -114,7 +114,7 @@ class _Node:
         """Run the command of this node or of a branch of it. Returns the JSON that it wrote."""
         if not _has_command(self.workflow, self.name):
             return None
-        argv, cwd = guard.invocation(self.workflow, name, run_dir=run_dir, cwd=str(self.project))
+        argv, cwd = machine.invocation(self.workflow, name, run_dir=run_dir, cwd=str(self.project))
         lines = _Lines(rt)
         with tempfile.TemporaryDirectory(prefix="stepstream-") as folder:
             result = Path(folder, "result.json")
@@ -139,7 +139,7 @@ class _Node:
             return None
         if chosen is not None:
             return decide(workflow, state, chosen)
-        targets = guard.targets(workflow, state)
+        targets = machine.targets(workflow, state)
         if FANOUT_TOOL in node.allowed_tools:
             return await self._ask_for_items(state, targets, rt)
         if len(targets) > 1:

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import pytest
 
 from stepstream.cli import main
+from tests import ROOT
 
-ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "stepstream.cli"]
 
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from stepstream.cli.text import without_password
+from stepstream.cli.display.text import without_password
 
 LETTER = ("run", "flows.py:letter")
 

@@ -4,16 +4,16 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from stepstream import Retry
 from stepstream.llm import agent
+from tests import ROOT
 from tests.llm.agents import ASK, add, outline
 from tests.llm.provider import KEY, Call, Cut, Provider, Stall
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 @pytest.fixture

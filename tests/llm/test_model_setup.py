@@ -2,11 +2,11 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from stepstream.llm import Model, ModelError
+from tests import ROOT
 from tests.llm.provider import Status
 
 SECRET = "sk-from-the-environment"
@@ -157,6 +157,6 @@ def test_a_process_contacts_only_its_provider_and_ends_without_a_warning(routes,
         [sys.executable, "-W", "always::ResourceWarning", "-c", SCRIPT, *routes],
         capture_output=True,
         text=True,
-        cwd=Path(__file__).parents[2],
+        cwd=ROOT,
     )
     assert (ended.stdout, ended.stderr, ended.returncode) == (output, "", 0)

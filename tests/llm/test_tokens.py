@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepstream import StepstreamError
-from stepstream.llm import BudgetError, Message, ToolCall, count_tokens, fit, tokenizer
+from stepstream.llm import BudgetError, Message, ToolCall, count_tokens, fit
+from stepstream.llm.tokens import tokenizer
 
 
 @pytest.fixture(scope="module", params=["gpt-4o", "gpt-4"])

@@ -3,15 +3,15 @@
 import os
 import signal
 import sys
-from pathlib import Path
 
 import anyio
 import pytest
 
 from stepstream import START, StateGraph, StoreError, open_store
-from stepstream.checkpoint.sqlite import SqliteDatabase
+from stepstream.checkpoint.backends.sqlite import SqliteDatabase
 from stepstream.checkpoint.store import Store
 from stepstream.runs import Runs
+from tests import ROOT
 from tests.servers import postgres_url as postgres_url
 from tests.servers import query
 
@@ -29,7 +29,7 @@ def anyio_backend():
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     (tmp_path / "armed").touch()
     return tmp_path
 

@@ -4,15 +4,15 @@ import random
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import anyio
 import pytest
 
 from stepstream import START, StateGraph, StoreError, open_store
-from stepstream.checkpoint.sqlite import SqliteDatabase
+from stepstream.checkpoint.backends.sqlite import SqliteDatabase
 from stepstream.checkpoint.store import Store
 from stepstream.runs import NotFoundError, Runs
+from tests import ROOT
 
 from .kit import (
     Script,
@@ -197,7 +197,7 @@ async def test_runs_come_through_kills_at_random_moments(location, anyio_backend
                 return await count(store, "stepstream_log") >= goal
 
             command = [sys.executable, "-m", "tests.runs.victim", location, loop]
-            with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as victim:
+            with subprocess.Popen(command, cwd=ROOT) as victim:
                 try:
                     await until(has_got_far)
                     events += await anext(live)

@@ -17,7 +17,8 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-ROOT = Path(__file__).parents[2]
+from tests import ROOT
+
 _SECONDS = 60
 
 

@@ -9,7 +9,8 @@ import pytest
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from stepstream.server import create_app, limits
+from stepstream.server import create_app
+from stepstream.server.http import limits
 from stepstream.server.ui import read_turn
 from tests.server import heavy
 from tests.server.ui.support import PROTOCOLS, body

@@ -7,8 +7,9 @@ from contextlib import suppress
 
 import pytest
 
-from stepstream.server import create_app, limits
-from stepstream.server.connections import LimitedProtocol
+from stepstream.server import create_app
+from stepstream.server.http import limits
+from stepstream.server.http.connections import LimitedProtocol
 from tests.server import heavy
 from tests.server.heavy import connect, head
 from tests.server.support import parts, serving, start

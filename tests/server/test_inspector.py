@@ -11,7 +11,8 @@ from playwright.sync_api import expect, sync_playwright
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from stepstream.server import create_app, limits
+from stepstream.server import create_app
+from stepstream.server.http import limits
 from tests.server import inspected
 from tests.server.inspected import MARKUP
 from tests.server.support import Process, finish, serving

@@ -60,7 +60,7 @@ class Handover:
     def __init__(self, app, thread, before):
         self._graph, self._store = app.runs.graph("chat"), app.runs.store
         self._thread, self._left = thread, before
-        self._run = self._store.lane.run
+        self._run = self._store.queue.run
         self.left_for_bob = None
         self.is_due = False
 
@@ -97,7 +97,7 @@ async def try_every_gap(store, name, monkeypatch):
             method, url, given = requests(thread, started.json()["run"])[name]
             handover = Handover(app, thread, gap)
             with monkeypatch.context() as patch:
-                patch.setattr(store.lane, "run", handover.run)
+                patch.setattr(store.queue, "run", handover.run)
                 is_in_request.set(True)
                 response = await client.request(method, url, json=given, headers=ADA)
                 is_in_request.set(False)

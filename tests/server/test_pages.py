@@ -5,9 +5,10 @@ import tracemalloc
 import pytest
 
 from stepstream import GraphError, open_store
-from stepstream.checkpoint import history, threads
+from stepstream.checkpoint.sql import history, search
 from stepstream.runs import InputError
-from stepstream.server import create_app, limits
+from stepstream.server import create_app
+from stepstream.server.http import limits
 from tests.server import heavy
 from tests.server.support import finish, serving
 
@@ -106,7 +107,7 @@ def test_a_run_with_too_much_metadata_is_refused_before_it_is_accepted(client, i
 async def test_a_thread_stored_with_more_metadata_still_runs_but_cannot_grow(store, monkeypatch):
     app, large = create_app({"data": heavy.data}, store=store), {"old": "x" * 1_000_000}
     with monkeypatch.context() as unlimited:
-        unlimited.setattr(threads, "MAX_METADATA_BYTES", 10**9)
+        unlimited.setattr(search, "MAX_METADATA_BYTES", 10**9)
         await app.runs.graph("data").invoke({}, thread="t", metadata=large)
     async with app.lifespan():
         labels = {"graph": "data", "turn": 2}

@@ -7,7 +7,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from stepstream.workflow import Conversation
-from stepstream.workflow.mcp import create_server
+from stepstream.workflow.hosts.mcp import create_server
 from tests.workflow.running import LINGER, TOOLS, lifeline, node, save
 from tests.workflow.running import workflow as workflow
 
@@ -69,6 +69,6 @@ async def test_over_stdio_it_goes_by_id_and_a_cancel_ends_the_command(tmp_path, 
 
 def test_without_the_sdk_it_names_the_extra(workflow, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    monkeypatch.delitem(sys.modules, "stepstream.workflow.mcp")
+    monkeypatch.delitem(sys.modules, "stepstream.workflow.hosts.mcp")
     outcome = workflow("mcp")
     assert (outcome.status, "'mcp' extra" in outcome.err) == (2, True)

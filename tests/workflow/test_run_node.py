@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from stepstream.workflow import Conversation, process
-from stepstream.workflow.tools import CommandFailed, run_node
+from stepstream.workflow.guard.agent_tools import CommandFailed, run_node
 from tests.cli.conftest import spawn as spawn
 from tests.workflow.running import AWKWARD, LINGER, lifeline, node, save, sh
 from tests.workflow.running import workflow as workflow

@@ -12,10 +12,10 @@ if find_spec("langchain_core") is None:
     raise missing_extra("The LangChain adapter", "langchain")
 
 from stepstream.llm.langchain.callbacks import install
+from stepstream.llm.langchain.chat_model import as_model
 from stepstream.llm.langchain.convert import from_langchain, to_langchain
 from stepstream.llm.langchain.field import LangChainMessages, reducer_for, stored_types
-from stepstream.llm.langchain.model import as_model
-from stepstream.llm.langchain.tool import as_tool
+from stepstream.llm.langchain.tool_adapter import as_tool
 
 __all__ = [
     "LangChainMessages",

@@ -14,13 +14,13 @@ from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
-from stepstream.base.loops import current_loop, running_loop
-from stepstream.base.threads import to_thread
-from stepstream.engine.attempt import Attempt, current_attempt
-from stepstream.llm.budget import Meter, active_budgets
+from stepstream.concurrency.loops import current_loop, running_loop
+from stepstream.concurrency.workers import to_thread
+from stepstream.engine.scheduler.attempt import Attempt, current_attempt
 from stepstream.llm.langchain.convert import deltas_of, from_langchain
-from stepstream.llm.langchain.relay import Relay
+from stepstream.llm.langchain.streaming import Relay
 from stepstream.llm.messages import Message
+from stepstream.llm.tokens.budget import Meter, active_budgets
 from stepstream.modes.parts import MessageChunk
 
 T = TypeVar("T")

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from langchain_core import messages as lc
 
-from stepstream.base.adapters import GENERATED_FIELDS
-from stepstream.channels.frozen import FrozenList, seal_list
-from stepstream.channels.hints import describe_value
 from stepstream.channels.reducers import Reducer
+from stepstream.channels.types.hints import describe_value
+from stepstream.channels.types.plugins import GENERATED_FIELDS
+from stepstream.channels.values.frozen import FrozenList, seal_list
 from stepstream.llm.conversation import AddMessages, Remove
 from stepstream.llm.langchain.convert import to_langchain
 from stepstream.llm.messages import Message, new_id

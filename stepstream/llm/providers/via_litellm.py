@@ -13,13 +13,13 @@ from typing import Any
 
 import msgspec
 
-from stepstream.base.loops import current_loop
-from stepstream.base.threads import BackgroundLoop
+from stepstream.concurrency.loops import current_loop
+from stepstream.concurrency.workers import BackgroundLoop
 from stepstream.errors import message_of, missing_extra
+from stepstream.llm.providers.cross_loop import Relay
 from stepstream.llm.providers.endpoint import Endpoint
 from stepstream.llm.providers.events import CallDelta, Choice, Completion, Counts, Delta, Event
 from stepstream.llm.providers.failures import Failure, cut_short, silent
-from stepstream.llm.providers.relay import Relay
 
 _home = BackgroundLoop("stepstream-litellm")
 

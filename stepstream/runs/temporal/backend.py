@@ -8,7 +8,7 @@ from temporalio.client import WorkflowExecutionStatus as Status
 
 from stepstream.runs import rows
 from stepstream.runs.errors import WorkerError
-from stepstream.runs.rows import Given, Outcome, RunRow
+from stepstream.runs.rows import Given, RunEnding, RunRow
 from stepstream.runs.runner import Runner
 from stepstream.runs.temporal import calls
 from stepstream.runs.temporal.checks import check_start
@@ -53,7 +53,9 @@ class TemporalBackend:
         )
         ours = [row for row in found if row.graph in runner.graphs and row.id not in launching]
         # All that needs only the store comes first, so that it is done while Temporal is away.
-        ended = [row for row in ours if row.cancel and await runner.end(row, Outcome("cancelled"))]
+        ended = [
+            row for row in ours if row.cancel and await runner.end(row, RunEnding("cancelled"))
+        ]
         for thread in {row.thread for row in ended}:
             await calls.wake_next(self._temporal, runner.store, thread)
         self._checked = {row.id: self._checked.get(row.id, row.created) for row in ours}

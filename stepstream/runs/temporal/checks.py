@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from stepstream.base.control import Json
-from stepstream.checkpoint import tables
-from stepstream.checkpoint.database import Transaction
-from stepstream.checkpoint.head import Memory
+from stepstream.checkpoint.format.fold import Replay
+from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.store import Store
-from stepstream.engine.plan import Plan
-from stepstream.engine.questions import check_answers
-from stepstream.engine.restore import packer_of
+from stepstream.control import Json
+from stepstream.engine.durable.interrupts import check_answers
+from stepstream.engine.durable.restore import packer_of
+from stepstream.engine.graph.plan import Plan
 from stepstream.errors import ResumeError
 from stepstream.runs.rows import Given, RunRow
 
@@ -21,8 +21,8 @@ async def check_start(plan: Plan, store: Store, row: RunRow, given: Given) -> No
     """
     if given.resume is not None:
         answers = {id: Json(answer) for id, answer in given.resume.items()}
-        memory = await store.read(partial(_questions, row.thread))
-        check_answers(answers, memory, packer_of(plan), row.thread)
+        replay = await store.read(partial(_questions, row.thread))
+        check_answers(answers, replay, packer_of(plan), row.thread)
     minds_questions = given.input is not None and not row.asked.abandon
     if minds_questions and await store.read(partial(_is_waiting, row.thread)):
         raise ResumeError(
@@ -32,10 +32,10 @@ async def check_start(plan: Plan, store: Store, row: RunRow, given: Given) -> No
 
 
 def _is_waiting(thread: str, sql: Transaction) -> bool:
-    row = tables.find_row(sql, thread)
+    row = queries.find_row(sql, thread)
     return row is not None and row.status == "waiting"
 
 
-def _questions(thread: str, sql: Transaction) -> Memory:
-    row = tables.find_row(sql, thread)
-    return tables.load_head(sql, row, None).memory if row else Memory()
+def _questions(thread: str, sql: Transaction) -> Replay:
+    row = queries.find_row(sql, thread)
+    return queries.load_head(sql, row, None).replay if row else Replay()

@@ -10,10 +10,10 @@ from typing import TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from stepstream.base.background import Background
-from stepstream.base.loops import Loop
+from stepstream.concurrency.background import Background
+from stepstream.concurrency.loops import Loop
 from stepstream.errors import StoreError
-from stepstream.runs.keeper import log
+from stepstream.runs.ending import log
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 import secrets
 
-from stepstream.checkpoint.database import Transaction
-from stepstream.checkpoint.sqlite import MEMORY
+from stepstream.checkpoint.backends.sqlite import MEMORY
+from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.store import Store
 from stepstream.errors import GraphError
 
@@ -11,7 +11,7 @@ _FIND = "SELECT value FROM stepstream_settings WHERE name = 'id'"
 
 
 def check_shared(store: Store) -> None:
-    if store.lane.database.name == MEMORY:
+    if store.queue.database.name == MEMORY:
         raise GraphError(
             "Servers and workers cannot share a store in memory. "
             "Use PostgreSQL, or a SQLite file if they are all on one machine."

@@ -13,24 +13,24 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import Worker as Poller
 
-from stepstream.base.background import Background
-from stepstream.base.loops import current_loop
 from stepstream.checkpoint.store import Store
-from stepstream.engine.app import CompiledGraph
-from stepstream.engine.calls import queued_nodes
-from stepstream.engine.options import check_count
+from stepstream.concurrency.background import Background
+from stepstream.concurrency.loops import current_loop
+from stepstream.engine.api.compiled import CompiledGraph
+from stepstream.engine.api.options import check_count
+from stepstream.engine.scheduler.node_calls import queued_nodes
 from stepstream.errors import GraphError, StoreError, did_you_mean
 from stepstream.runs import rows
+from stepstream.runs.ending import log
 from stepstream.runs.errors import WorkerError
-from stepstream.runs.keeper import log
+from stepstream.runs.queues.dispatcher import Dispatcher
+from stepstream.runs.queues.executor import TaskExecutor
 from stepstream.runs.rows import RunRow
 from stepstream.runs.runner import Job, RunContext, Runner
 from stepstream.runs.temporal import calls
+from stepstream.runs.temporal.broker import Broker
 from stepstream.runs.temporal.connection import Temporal, temporal_loop
 from stepstream.runs.temporal.heartbeat import BEATS_PER_TIMEOUT, with_heartbeat
-from stepstream.runs.temporal.queues.broker import Broker
-from stepstream.runs.temporal.queues.dispatcher import Dispatcher
-from stepstream.runs.temporal.queues.performer import Performer
 from stepstream.runs.temporal.stores import check_shared, store_id
 from stepstream.runs.temporal.workflow import ACTIVITY, RunWorkflow, Ticket, Verdict
 
@@ -120,7 +120,7 @@ class _Shift:
         self._runner, self._temporal = runner, temporal
         self._store_id, self._concurrency = store, concurrency
         self._is_ending = False
-        self._broker, self._performer = Broker(temporal), Performer(runner)
+        self._broker, self._executor = Broker(temporal), TaskExecutor(runner)
         self._dispatcher = Dispatcher(runner, self._broker)
         runner.escort = self._dispatcher.escort
         self._stop_polling = asyncio.Event()
@@ -147,7 +147,7 @@ class _Shift:
                 seconds=self._temporal.lost_after / BEATS_PER_TIMEOUT
             ),
         )
-        serving = (self._concurrency, self._runner.loop, self._performer.perform)
+        serving = (self._concurrency, self._runner.loop, self._executor.perform)
         return [runs, *(self._broker.poller(client, queue, *serving) for queue in queues)]
 
     async def _poll(self, pollers: list[Poller]) -> None:
@@ -172,12 +172,12 @@ class _Shift:
             job.hand_over()
         with move_on_after(grace):
             await self._runner.suspects.excuse_all()
-            await self._performer.finish()
+            await self._executor.finish()
             for job in jobs:
                 await job.done.wait()
         for job in jobs:
             job.abandon()
-        await self._performer.abandon()
+        await self._executor.abandon()
         for job in jobs:
             await job.done.wait()
         await self._runner.suspects.excuse_all()
@@ -185,8 +185,8 @@ class _Shift:
         with move_on_after(2 * self._temporal.timeout), suppress(StoreError):
             await self._runner.loop.wait(self.polling)
         await self._ticking.stop()
-        await self._dispatcher.lookout.close()
-        await self._runner.board.close()
+        await self._dispatcher.poller.close()
+        await self._runner.notifier.close()
 
     async def _tick(self) -> None:
         from anyio import sleep
@@ -202,7 +202,7 @@ class _Shift:
             log.error(
                 "Run %s was accepted by a server with another store than this worker's, %s. Give "
                 "them the same store, or each store a task queue of its own.",
-                *(ticket.run, self._runner.store.lane.database.name),
+                *(ticket.run, self._runner.store.queue.database.name),
             )
             return Verdict.OTHER_STORE
         return await with_heartbeat(self._runner.loop, partial(self._continue, ticket.run))
@@ -231,7 +231,9 @@ class _Shift:
             return Verdict.HELD
         if row.ended is None and row.graph not in runner.graphs:
             return Verdict.ENDED if await runner.fail(row, self._lacks(row.graph)) else Verdict.HELD
-        runner.board.forget(row.id)  # what is left of an earlier run with the same idempotency key
+        runner.notifier.forget(
+            row.id
+        )  # what is left of an earlier run with the same idempotency key
         job = Job(runner, row, waits=False)
         if await job.run():
             return Verdict.ENDED

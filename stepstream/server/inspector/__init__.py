@@ -1,5 +1,5 @@
 """The inspector: a page from which to run, watch and rewind the graphs of a server."""
 
-from stepstream.server.inspector.serving import routes
+from stepstream.server.inspector.routes import routes
 
 __all__ = ["routes"]

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stepstream.base.control import END
-from stepstream.engine.plan import Node, Plan
+from stepstream.control import END
+from stepstream.engine.graph.plan import Node, Plan
 
 
 class Edge(Struct, frozen=True):

@@ -7,17 +7,17 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepstream.base.offload import off_loop, off_loop_if
-from stepstream.engine.app import CompiledGraph
+from stepstream.concurrency.offload import off_loop, off_loop_if
+from stepstream.engine.api.compiled import CompiledGraph
 from stepstream.errors import ThreadConflictError
 from stepstream.runs import Event, RunInfo
 from stepstream.runs.fairness import heavy_reads
 from stepstream.runs.ownership import same_thread
 from stepstream.runs.rows import GRAPH
-from stepstream.server.api import Api, user_of
-from stepstream.server.bodies import has_large_body
-from stepstream.server.routing import Route
-from stepstream.server.ui.ai_sdk import AiSdkTranslator
+from stepstream.server.http.request_bodies import has_large_body
+from stepstream.server.http.routing import Route
+from stepstream.server.routes.api import Api, user_of
+from stepstream.server.ui.ai_sdk.events import AiSdkTranslator
 from stepstream.server.ui.response import turn_of
 from stepstream.server.ui.translator import UI_MODES, Translator
 from stepstream.server.ui.turn import Opening, Turn

@@ -7,20 +7,20 @@ from typing import Any, Literal
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from stepstream.base.offload import off_loop_if
-from stepstream.engine.options import check_choice
-from stepstream.engine.stream import Stream
+from stepstream.concurrency.offload import off_loop_if
+from stepstream.engine.api.options import check_choice
+from stepstream.engine.api.stream import Stream
 from stepstream.errors import GraphError, UpdateError
 from stepstream.llm.messages import new_id
 from stepstream.modes.json import to_json
 from stepstream.runs import Event, InputError
-from stepstream.server.bodies import body_of, has_large_body
-from stepstream.server.failures import log, redacted, response_to
-from stepstream.server.sse import KEEP_ALIVE_SECONDS, EventStream, frames_of
-from stepstream.server.ui.ag_ui import AgUiTranslator
-from stepstream.server.ui.ag_ui_request import AgUiTurn, RunAgentInput
-from stepstream.server.ui.ai_sdk import AiSdkTranslator
-from stepstream.server.ui.ai_sdk_request import AiSdkTurn, ChatRequest
+from stepstream.server.http.event_stream import KEEP_ALIVE_SECONDS, EventStream, frames_of
+from stepstream.server.http.problems import log, redacted, response_to
+from stepstream.server.http.request_bodies import body_of, has_large_body
+from stepstream.server.ui.ag_ui.events import AgUiTranslator
+from stepstream.server.ui.ag_ui.request import AgUiTurn, RunAgentInput
+from stepstream.server.ui.ai_sdk.events import AiSdkTranslator
+from stepstream.server.ui.ai_sdk.request import AiSdkTurn, ChatRequest
 from stepstream.server.ui.translator import Translator
 from stepstream.server.ui.turn import Turn
 

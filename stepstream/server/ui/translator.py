@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Raw, json
 
-from stepstream.base.control import Interrupt
+from stepstream.control import Interrupt
 from stepstream.llm.conversation import Remove
 from stepstream.llm.messages import Message, ToolCall
 from stepstream.modes.json import to_json

@@ -13,14 +13,14 @@ from typing import Annotated, Any, Unpack
 from msgspec import Meta, Struct, json, structs
 from starlette.exceptions import HTTPException
 
-from stepstream.base.control import END, Interrupt
-from stepstream.base.offload import off_loop
 from stepstream.channels.reducers import Overwrite
-from stepstream.engine.app import CompiledGraph
-from stepstream.engine.options import RunOptions
-from stepstream.engine.plan import Plan
-from stepstream.engine.result import Result
-from stepstream.engine.stream import Stream
+from stepstream.concurrency.offload import off_loop
+from stepstream.control import END, Interrupt
+from stepstream.engine.api.compiled import CompiledGraph
+from stepstream.engine.api.options import RunOptions
+from stepstream.engine.api.result import Result
+from stepstream.engine.api.stream import Stream
+from stepstream.engine.graph.plan import Plan
 from stepstream.errors import ResumeError, ThreadConflictError
 from stepstream.llm.conversation import AddMessages
 from stepstream.llm.messages import Message
@@ -28,7 +28,7 @@ from stepstream.modes.json import to_json
 from stepstream.runs import InputError
 from stepstream.runs.admission import check_input
 from stepstream.runs.rows import Given
-from stepstream.server.api import check_writable, writable
+from stepstream.server.routes.api import check_writable, writable
 from stepstream.server.ui.translator import UI_MODES, Translator
 from stepstream.server.ui.wire import CONVERSATION
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, ValidationError, convert, json
 
-from stepstream.llm.approvals import APPROVAL_KEY
+from stepstream.llm.agents.approvals import APPROVAL_KEY
 from stepstream.llm.conversation import Remove
 from stepstream.llm.messages import Message, ToolCall
 from stepstream.modes.json import to_json

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from stepstream.workflow.definition import Node
 from stepstream.workflow.errors import Refusal
+from stepstream.workflow.files.definition import Node
 from stepstream.workflow.rules.paths import PathRules
 
 _ONE_ENDING = re.compile(r"(?:\*\*/)?\*(\.[\w.]+)")

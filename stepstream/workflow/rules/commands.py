@@ -9,8 +9,8 @@ import re
 from collections.abc import Sequence
 from os.path import basename
 
-from stepstream.workflow.definition import Node
 from stepstream.workflow.errors import Refusal, listed
+from stepstream.workflow.files.definition import Node
 from stepstream.workflow.rules import programs
 from stepstream.workflow.rules.paths import PathRules
 from stepstream.workflow.rules.patterns import command_matches

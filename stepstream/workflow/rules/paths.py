@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from os.path import realpath
 from pathlib import Path
 
-from stepstream.workflow.definition import FOLDER, Node
 from stepstream.workflow.errors import Refusal, listed
+from stepstream.workflow.files.definition import FOLDER, Node
 from stepstream.workflow.rules.patterns import fixed_part, path_regex
 
 _SEARCH_LIMIT = 50_000  # entries looked at for a denied path, before giving up

@@ -3,15 +3,16 @@
 import json
 import shutil
 from importlib.resources import files
-from pathlib import Path
 
 import pytest
 from jsonschema import Draft7Validator
 
-from stepstream.workflow import Refusal, WorkflowError, definition
+from stepstream.workflow import Refusal, WorkflowError
+from stepstream.workflow.files import definition
+from tests import ROOT
 from tests.workflow.guard.conftest import FAN, node
 
-EXAMPLE = Path(__file__).parents[3] / "examples/workflows/bugfix.workflow.json"
+EXAMPLE = ROOT / "examples/workflows/bugfix.workflow.json"
 SCHEMA = json.loads(files("stepstream.workflow").joinpath("workflow.schema.json").read_text())
 GOOD = '{\n"entry": "plan",\n"nodes": {"plan": {"allowedTools": ["read"], "next": ["plan"]}}\n}'
 

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepstream.workflow import Refusal, guard
-from stepstream.workflow.definition import Node, Workflow
+from stepstream.workflow import Refusal
+from stepstream.workflow.files.definition import Node, Workflow
+from stepstream.workflow.guard import machine
 from tests.workflow.guard.conftest import FAN, node
 
 
@@ -117,24 +118,24 @@ transitions = st.sampled_from(NAMES * 2 + [f"{name}:{item}" for name in NAMES fo
 )
 def test_no_sequence_enters_a_join_with_a_branch_open(nodes, moves):
     workflow = Workflow("w", "a", nodes)
-    state = guard.start(workflow)
+    state = machine.start(workflow)
     owed = {}  # the test's own account: for each group, its join and the branches not yet left
     for move in moves:
-        legal = guard.targets(workflow, state)
+        legal = machine.targets(workflow, state)
         if isinstance(move, tuple):
             group, template, items, join = move
             branches = {f"{template}:{item}" for item in items}
             if state.current not in branches:
-                state = guard.fanout(workflow, state, *move)
+                state = machine.fanout(workflow, state, *move)
                 owed[group] = (join, branches)
             continue
         target = move if isinstance(move, str) else (legal or NAMES)[move % len(legal or NAMES)]
         if target not in legal:
             with pytest.raises(Refusal):
-                guard.transition(workflow, state, target)
+                machine.transition(workflow, state, target)
             continue
         owed = {group: (join, left - {state.current}) for group, (join, left) in owed.items()}
-        state = guard.transition(workflow, state, target)
+        state = machine.transition(workflow, state, target)
         assert not any(left for join, left in owed.values() if join == target)
         # Nor is work ever stranded.
         assert set(state.open_branches()) >= {name for _, left in owed.values() for name in left}

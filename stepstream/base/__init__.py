@@ -1,1 +1,0 @@
-"""What every package shares: the control values and the event-loop helpers."""

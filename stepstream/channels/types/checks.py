@@ -1,0 +1,275 @@
+"""Type checks, compiled from annotations. They convert nothing, and look only at what is new.
+
+An annotation that cannot be checked at run time, such as a type variable, accepts every value.
+"""
+
+from collections import Counter, abc, deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from itertools import chain, repeat
+from operator import attrgetter, itemgetter
+from typing import Any, Literal, NamedTuple, get_args, get_origin
+
+from stepstream.channels.types.hints import (
+    class_of,
+    describe,
+    describe_value,
+    field_hints,
+    has_fields,
+    is_typeddict,
+    members,
+    unwrap,
+)
+from stepstream.channels.values.columns import MANY, are_all
+from stepstream.channels.values.comparing import same
+from stepstream.channels.values.frozen import ATOMS, fresh_positions
+from stepstream.channels.values.shapes import is_pydantic, shape_of
+
+NOTHING: Any = object()
+"""Stands for the old value when there is none."""
+
+
+class Mismatch(NamedTuple):
+    """The place in a value that does not fit."""
+
+    hint: Any
+    value: Any
+    path: str = ""
+
+    def under(self, step: str) -> "Mismatch":
+        return self._replace(path=step + self.path)
+
+    def explain(self, name: str) -> str:
+        is_choice = get_origin(self.hint) is Literal and type(self.value) in ATOMS
+        got = repr(self.value)[:80] if is_choice else describe_value(self.value)
+        return f"{name}{self.path} must be {describe(self.hint)}, not {got}"
+
+
+class Check(NamedTuple):
+    """`test(value, old)` finds a mismatch in the parts of `value` that `old` does not share."""
+
+    atoms: frozenset[type]
+    """Types of which every value fits: callers test these first, and mostly stop there."""
+    test: Callable[[Any, Any], Mismatch | None]
+    sweep: Callable[[list[Any]], bool] = lambda values: False
+    """True if all of many values surely fit. It goes by columns, with no Python call for each."""
+
+    def clears(self, values: Iterable[Any]) -> bool:
+        column = values if type(values) is list else list(values)
+        return self.atoms.issuperset(map(type, column)) or self.sweep(column)
+
+
+def _are_instances(values: list[Any], cls: type | tuple[type, ...]) -> bool:
+    return all(map(isinstance, values, repeat(cls)))
+
+
+ANYTHING = Check(ATOMS, lambda value, old: None, lambda values: True)
+
+_NUMBERS: dict[type, tuple[type, ...]] = {float: (float, int), complex: (complex, float, int)}
+_ITERABLES = (list, tuple, set, frozenset, deque)
+
+
+def compile_check(hint: Any, _enclosing: tuple[Any, ...] = ()) -> Check:
+    """The check for values annotated with `hint`."""
+    if any(hint is outer for outer in _enclosing):  # an alias that refers to itself
+        later = cache(lambda: compile_check(hint))
+        return Check(frozenset(), lambda value, old: later().test(value, old))
+    enclosing = (*_enclosing, hint)
+    bare, _ = unwrap(hint)
+    if len(options := members(bare)) > 1:
+        return _union(bare, [compile_check(option, enclosing) for option in options])
+    if get_origin(bare) is Literal:
+        return _literal(bare)
+    cls = class_of(bare)
+    if (
+        cls is None
+        or cls is object
+        or getattr(cls, "_is_protocol", False)
+        or cls.__module__ == "typing"
+    ):
+        return ANYTHING
+    if has_fields(cls):
+        return _model(cls)
+    if not issubclass(cls, abc.Iterable) or not (args := get_args(bare)):
+        return _instance(cls)
+    inner = [compile_check(arg, enclosing) for arg in args if arg is not Ellipsis]
+    if cls is tuple and args[-1] is not Ellipsis:
+        return _fixed_tuple(bare, inner)
+    if issubclass(cls, abc.Mapping):
+        return _mapping(bare, cls, inner[0], ANYTHING if cls is Counter else inner[-1])
+    return _iterable(bare, cls, inner[0])
+
+
+def _instance(cls: type) -> Check:
+    accepted = _NUMBERS.get(cls, (cls,))
+    is_number = int in accepted
+
+    def test(value: Any, old: Any) -> Mismatch | None:
+        fits = isinstance(value, accepted) and not (is_number and type(value) is bool)
+        return None if fits else Mismatch(cls, value)
+
+    return Check(
+        ATOMS.intersection(accepted),
+        test,
+        lambda values: not is_number and _are_instances(values, accepted),
+    )
+
+
+def _literal(hint: Any) -> Check:
+    choices = get_args(hint)
+    texts = {choice for choice in choices if type(choice) is str}
+
+    def test(value: Any, old: Any) -> Mismatch | None:
+        fits = value in texts if type(value) is str else any(same(value, c) for c in choices)
+        return None if fits else Mismatch(hint, value)
+
+    def sweep(values: list[Any]) -> bool:
+        return set(map(type, values)) == {str} and texts.issuperset(values)
+
+    return Check(frozenset(), test, sweep)
+
+
+def _union(hint: Any, options: list[Check]) -> Check:
+    if ANYTHING in options:
+        return ANYTHING
+    # An old value vouches for its parts only if it must have passed the same member's check.
+    trusts_old = sum(not option.atoms for option in options) == 1
+
+    def test(value: Any, old: Any) -> Mismatch | None:
+        deepest = Mismatch(hint, value)
+        for option in options:
+            if (found := option.test(value, old if trusts_old else NOTHING)) is None:
+                return None
+            if len(found.path) > len(deepest.path):
+                deepest = found
+        return deepest
+
+    atoms = frozenset[type]().union(*(option.atoms for option in options))
+
+    def sweep(values: list[Any]) -> bool:
+        rest = [value for value in values if type(value) not in atoms]
+        return any(option.sweep(rest) for option in options)
+
+    return Check(atoms, test, sweep)
+
+
+def _first(checked: Iterable[tuple[Any, Check, Any, Any]], step: str) -> Mismatch | None:
+    for key, check, value, old in checked:
+        is_new = value is not old and type(value) not in check.atoms
+        if is_new and (found := check.test(value, old)):
+            return found.under(step.format(key))
+    return None
+
+
+def _iterable(hint: Any, cls: type, item: Check) -> Check:
+    def test(value: Any, old: Any) -> Mismatch | None:
+        if not isinstance(value, cls):
+            return Mismatch(hint, value)
+        if item is ANYTHING or not isinstance(value, _ITERABLES) or not value:
+            return None
+        if isinstance(value, list) and isinstance(old, list) and old:
+            fresh: Iterable[tuple[int, Any]] = ((i, value[i]) for i in fresh_positions(old, value))
+        elif item.atoms.issuperset(map(type, value)) or (len(value) > MANY and item.clears(value)):
+            return None
+        else:
+            fresh = enumerate(value)
+        return _first(((i, item, part, NOTHING) for i, part in fresh), "[{}]")
+
+    def sweep(values: list[Any]) -> bool:
+        are_sound = _are_instances(values, cls) and (
+            cls in _ITERABLES or _are_instances(values, _ITERABLES)
+        )
+        return are_sound and item.clears(chain.from_iterable(values))
+
+    return Check(frozenset(), test, sweep)
+
+
+def _fixed_tuple(hint: Any, items: list[Check]) -> Check:
+    def test(value: Any, old: Any) -> Mismatch | None:
+        if not isinstance(value, tuple) or len(value) != len(items):
+            return Mismatch(hint, value)
+        return _first(((i, items[i], part, NOTHING) for i, part in enumerate(value)), "[{}]")
+
+    return Check(frozenset(), test)
+
+
+def _mapping(hint: Any, cls: type, key: Check, item: Check) -> Check:
+    def test(value: Any, old: Any) -> Mismatch | None:
+        if not isinstance(value, cls) or not isinstance(value, abc.Mapping):
+            return Mismatch(hint, value)
+        if not key.atoms.issuperset(map(type, value)) and (
+            found := _first(((k, key, k, NOTHING) for k in value), "'s key {!r}")
+        ):
+            return found
+        if item is ANYTHING or item.atoms.issuperset(map(type, value.values())):
+            return None
+        before = old if isinstance(old, dict) else {}
+        return _first(((k, item, v, before.get(k, NOTHING)) for k, v in value.items()), "[{!r}]")
+
+    def sweep(values: list[Any]) -> bool:
+        if not _are_instances(values, dict) or (
+            cls is not dict and not _are_instances(values, cls)
+        ):
+            return False
+        items = chain.from_iterable(map(dict.values, values))
+        return key.clears(chain.from_iterable(values)) and (item is ANYTHING or item.clears(items))
+
+    return Check(frozenset(), test, sweep)
+
+
+def _model(cls: type) -> Check:
+    is_dict = is_typeddict(cls)
+
+    @cache
+    def fields() -> list[tuple[str, Check]]:  # on first use, since a model may hold itself
+        with suppress(NameError):
+            checks = [(name, compile_check(hint)) for name, hint in field_hints(cls).items()]
+            return [(name, check) for name, check in checks if check is not ANYTHING]
+        return []
+
+    def is_default(name: str, part: Any) -> bool:
+        shape = None if is_dict else shape_of(cls)
+        default = (shape.fields() or {}).get(name) if shape else None
+        return default is not None and same(part, default())
+
+    expected = dict if is_dict else cls
+    read: Callable[[Any, str, Any], Any] = dict.get if is_dict else getattr
+
+    def test(value: Any, old: Any) -> Mismatch | None:
+        if not isinstance(value, expected):
+            return Mismatch(cls, value)
+        for name, check in fields():
+            part = read(value, name, NOTHING)
+            if type(part) in check.atoms or part is NOTHING:
+                continue
+            before = read(old, name, NOTHING) if isinstance(old, expected) else NOTHING
+            found = None if part is before else check.test(part, before)
+            if found and not is_default(name, part) and not _pydantic_accepts(value, name, part):
+                return found.under(f"[{name!r}]" if is_dict else f".{name}")
+        return None
+
+    def sweep(values: list[Any]) -> bool:
+        shape = shape_of(cls) if not is_dict and are_all(values, cls) else None
+        if columns := shape and shape.columns(values):
+            return all(check.clears(columns[name]) for name, check in fields())
+        get = itemgetter if is_dict else attrgetter
+        with suppress(KeyError, AttributeError):
+            return _are_instances(values, expected) and all(
+                check.clears(map(get(name), values)) for name, check in fields()
+            )
+        return False
+
+    return Check(frozenset(), test, sweep)
+
+
+def _pydantic_accepts(model: Any, name: str, part: Any) -> bool:
+    """A validator may give a field a value of another type, so pydantic has the last word."""
+    if not is_pydantic(type(model)):
+        return False
+    probe = model.model_copy()
+    try:
+        type(model).__pydantic_validator__.validate_assignment(probe, name, part)
+    except ValueError:
+        return bool(model.model_config.get("frozen"))  # it refuses every assignment
+    return type(getattr(probe, name)) is type(part)

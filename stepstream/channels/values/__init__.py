@@ -1,0 +1,1 @@
+"""Freezing, copying and comparing the values of a state."""

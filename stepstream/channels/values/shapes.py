@@ -1,0 +1,312 @@
+"""How to take a model or a collection apart by name, and put it together again.
+
+Freezing, copying, comparing and storing all go through a `Shape`. Putting a value together runs
+none of its validators, so it comes out exactly as it went in.
+"""
+
+import copy
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from itertools import chain, repeat
+from operator import attrgetter, is_, itemgetter, setitem
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from stepstream.channels.values.frozen import ATOMS, for_each
+
+Contents = dict[str, Any]
+Columns = dict[str, list[Any]]
+"""The fields of many models: for each, a list with an entry for every model."""
+Default = Callable[[], Any] | None
+"""Makes a field's default. None if the field is required."""
+
+
+class Shape:
+    """The parts of one class's instances."""
+
+    mutable = False
+    omitted: Contents = {}
+    """Defaults that the class asks not to have stored, by field."""
+
+    def __init__(self, cls: Any) -> None:
+        self.cls = cls
+        members = (item for base in cls.__mro__ for item in vars(base).items())
+        self._caches = [name for name, member in members if isinstance(member, cached_property)]
+
+    def _without_caches(self, contents: Contents) -> Contents:
+        """Reading a `cached_property` adds to an instance, but does not change it."""
+        for name in self._caches:
+            contents.pop(name, None)
+        return contents
+
+    def fields(self) -> dict[str, Default] | None:
+        """The declared fields of a model. None for a collection."""
+        return None
+
+    def allows(self, name: str) -> bool:
+        """Whether an instance can hold `name`, which is not a declared field."""
+        return False
+
+    def open(self, value: Any) -> Contents:
+        raise NotImplementedError
+
+    def build(self, contents: Contents) -> Any:
+        raise NotImplementedError
+
+    def parts(self, value: Any) -> Collection[Any]:
+        return self.open(value).values()
+
+    def columns(self, values: list[Any]) -> Columns | None:
+        """The fields of `values`, if those are all that they hold and can be had in bulk."""
+        return None
+
+    def copies(self, values: list[Any], changed: Columns) -> list[Any]:
+        """Shallow copies of values that have `columns`, but for those which are `changed`."""
+        raise NotImplementedError
+
+    def differ_unseen(self, ours: list[Any], theirs: list[Any]) -> bool:
+        """Whether values that have `columns` differ in something else."""
+        return False
+
+    def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
+        """`value` with each part but atoms converted. A mutable value is always copied."""
+        before = self.open(value)
+        changed = {
+            name: new
+            for name, part in before.items()
+            if type(part) not in ATOMS and (new := convert(part)) is not part
+        }
+        return self.build(before | changed) if changed or self.mutable else value
+
+    def comparable(self, a: Any, b: Any) -> tuple[Contents, Contents]:
+        """Contents that are alike if and only if the two values are."""
+        return self.open(a), self.open(b)
+
+
+def _constant(value: Any) -> Callable[[], Any]:
+    return lambda: value
+
+
+_dict_of = attrgetter("__dict__")
+_copy_struct = Struct.__copy__  # type: ignore[attr-defined]
+
+
+def columns_in_dicts(names: Collection[str], values: list[Any]) -> Columns | None:
+    """For objects with just these `names` in their `__dict__`."""
+    with suppress(KeyError):
+        dicts = list(map(_dict_of, values))
+        if set(map(len, dicts)) == {len(names)}:
+            return {name: list(map(itemgetter(name), dicts)) for name in names}
+    return None
+
+
+def copies_by_dict(cls: type, values: list[Any], changed: Columns) -> list[Any]:
+    dicts: list[Contents] = list(map(dict.copy, map(_dict_of, values)))
+    for name, column in changed.items():
+        for_each(setitem, dicts, repeat(name), column)
+    copies: list[Any] = list(map(object.__new__, repeat(cls, len(values))))
+    for_each(object.__setattr__, copies, repeat("__dict__"), dicts)
+    return copies
+
+
+class _Struct(Shape):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.mutable = not cls.__struct_config__.frozen
+        self._has_dict: bool = cls.__struct_config__.dict
+        self._has_hook = hasattr(cls, "__post_init__")
+        if cls.__struct_config__.omit_defaults:
+            defaults = zip(cls.__struct_fields__[::-1], cls.__struct_defaults__[::-1], strict=False)
+            self.omitted = {name: d for name, d in defaults if type(d) in ATOMS or d == ()}
+
+    def fields(self) -> dict[str, Default]:
+        # structs.fields() would resolve the annotations, which fails for a local class.
+        names, defaults = self.cls.__struct_fields__, self.cls.__struct_defaults__
+        fields: dict[str, Default] = dict.fromkeys(names)
+        for name, default in zip(reversed(names), reversed(defaults), strict=False):
+            if default is not msgspec.NODEFAULT:
+                is_factory = type(default).__module__ == "msgspec._core" and hasattr(
+                    default, "factory"
+                )
+                fields[name] = default.factory if is_factory else _constant(default)
+        return fields
+
+    def allows(self, name: str) -> bool:
+        return self._has_dict
+
+    def open(self, value: Any) -> Contents:
+        if not self._has_dict:
+            return structs.asdict(value)
+        return self._without_caches(structs.asdict(value) | value.__dict__)
+
+    def parts(self, value: Any) -> Collection[Any]:
+        return super().parts(value) if self._has_dict else structs.astuple(value)
+
+    def columns(self, values: list[Any]) -> Columns | None:
+        if self._has_dict:
+            return None
+        names, cells = self.cls.__struct_fields__, list[Any]()
+        for_each(cells.extend, map(structs.astuple, values))
+        return {name: cells[place :: len(names)] for place, name in enumerate(names)}
+
+    def copies(self, values: list[Any], changed: Columns) -> list[Any]:
+        copies = list(map(_copy_struct, values))
+        for name, column in changed.items():
+            for_each(structs.force_setattr, copies, repeat(name), column)
+        return copies
+
+    def build(self, contents: Contents) -> Any:
+        names = self.cls.__struct_fields__
+        if not self._has_hook and len(contents) == len(names):
+            return self.cls(**contents)
+        value = copy.copy(self._blank)
+        for name, part in contents.items():
+            structs.force_setattr(value, name, part)
+        return value
+
+    @cached_property
+    def _blank(self) -> Any:
+        """An instance to copy. Only a subclass can make one without running `__post_init__`."""
+        hookless = type("Blank", (self.cls,), {"__post_init__": lambda _: None})
+        blank = hookless(**dict.fromkeys(self.cls.__struct_fields__))
+        structs.force_setattr(blank, "__class__", self.cls)
+        return blank
+
+
+class _Dataclass(Shape):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.mutable = not cls.__dataclass_params__.frozen
+        self._names = tuple(self.fields())
+
+    def fields(self) -> dict[str, Default]:
+        from dataclasses import MISSING, fields
+
+        return {
+            field.name: (None if field.default_factory is MISSING else field.default_factory)
+            if field.default is MISSING
+            else _constant(field.default)
+            for field in fields(self.cls)
+        }
+
+    def allows(self, name: str) -> bool:
+        return bool(self.cls.__dictoffset__)
+
+    def open(self, value: Any) -> Contents:
+        declared = {name: getattr(value, name) for name in self._names if hasattr(value, name)}
+        return self._without_caches(declared | getattr(value, "__dict__", {}))
+
+    def build(self, contents: Contents) -> Any:
+        value = object.__new__(self.cls)
+        for name, part in contents.items():
+            object.__setattr__(value, name, part)
+        return value
+
+    def columns(self, values: list[Any]) -> Columns | None:
+        return columns_in_dicts(self._names, values) if self.cls.__dictoffset__ else None
+
+    def copies(self, values: list[Any], changed: Columns) -> list[Any]:
+        return copies_by_dict(self.cls, values, changed)
+
+
+class _NamedTuple(Shape):
+    def fields(self) -> dict[str, Default]:
+        defaults = {name: _constant(value) for name, value in self.cls._field_defaults.items()}
+        return {name: defaults.get(name) for name in self.cls._fields}
+
+    def open(self, value: Any) -> Contents:
+        return dict(zip(self.cls._fields, value, strict=True))
+
+    def build(self, contents: Contents) -> Any:
+        return tuple.__new__(self.cls, [contents[name] for name in self.cls._fields])
+
+
+class _Constant(Shape):
+    """A tuple or a frozenset."""
+
+    def open(self, value: Any) -> Contents:
+        return {"v": list(value)}
+
+    def build(self, contents: Contents) -> Any:
+        return self.cls(contents["v"])
+
+    def parts(self, value: Any) -> Collection[Any]:
+        return value  # type: ignore[no-any-return]
+
+    def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
+        parts = [convert(part) for part in value]
+        return value if all(map(is_, parts, value)) else self.cls(parts)
+
+
+class _Collection(Shape):
+    """A mutable collection other than a plain list, dict or set."""
+
+    mutable = True
+
+    def open(self, value: Any) -> Contents:
+        if isinstance(value, bytearray):
+            return {"v": bytes(value)}
+        contents: Contents = {"v": flatten(value) if isinstance(value, dict) else list(value)}
+        if isinstance(value, deque):
+            contents["maxlen"] = value.maxlen
+        if isinstance(value, defaultdict):
+            contents["default_factory"] = value.default_factory
+        return contents | getattr(value, "__dict__", {})
+
+    def build(self, contents: Contents) -> Any:
+        attributes = dict(contents)
+        items = attributes.pop("v")
+        value = self.cls.__new__(self.cls)
+        base: Any = next(base for base in _COLLECTIONS if isinstance(value, base))
+        if base is deque:
+            base.__init__(value, items, attributes.pop("maxlen"))
+        else:
+            base.__init__(value, dict(pairs(items)) if isinstance(value, dict) else items)
+        for name, part in attributes.items():
+            setattr(value, name, part)
+        return value
+
+
+_COLLECTIONS = (Counter, OrderedDict, deque, bytearray, dict, list, set)
+
+
+def flatten(mapping: Mapping[Any, Any]) -> list[Any]:
+    """Keys and values in turn. Unlike pairs, these keep their identity between calls."""
+    return list(chain.from_iterable(mapping.items()))
+
+
+def pairs(flat: list[Any]) -> Iterable[tuple[Any, Any]]:
+    """The inverse of `flatten`."""
+    return zip(flat[::2], flat[1::2], strict=True)
+
+
+def is_pydantic(cls: Any) -> bool:
+    return isinstance(cls, type) and hasattr(cls, "__pydantic_fields_set__")
+
+
+def _find_shape(cls: type) -> Shape | None:
+    """The shape of `cls`. None for plain containers, and for classes with no known parts."""
+    if cls in (list, dict, set):
+        return None
+    if cls in (tuple, frozenset):
+        return _Constant(cls)
+    if issubclass(cls, Struct):
+        return _Struct(cls)
+    if is_pydantic(cls):
+        from stepstream.channels.values.pydantic_shape import PydanticShape
+
+        return PydanticShape(cls)
+    if issubclass(cls, _COLLECTIONS):
+        return _Collection(cls)
+    if hasattr(cls, "__dataclass_fields__") and cls.__new__ is object.__new__:
+        return _Dataclass(cls)
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return _NamedTuple(cls)
+    return None
+
+
+shape_of: Callable[[type], Shape | None] = lru_cache(maxsize=4096)(_find_shape)

@@ -1,0 +1,1 @@
+"""The databases on which a store can be kept."""

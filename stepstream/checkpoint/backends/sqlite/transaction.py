@@ -1,0 +1,116 @@
+"""The statements of a transaction on SQLite."""
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+from msgspec import json
+
+from stepstream.checkpoint.backends.sqlite.owners import Owner
+from stepstream.checkpoint.commit.claimed_rows import ClaimedRows
+from stepstream.checkpoint.sql.database import Row, Transaction
+from stepstream.checkpoint.sql.queries import on_conflict
+
+_ROWS_PER_STATEMENT = 512
+_MANY_ROWS = 8
+_SHORT_WAL, _LONG_WAL = 100, 2000  # pages
+_WIDE_SECONDS = 1.0
+_TIME_COLUMNS = ("created", "updated")
+
+
+class SqliteTransaction(Transaction):
+    """Stands for each transaction of one connection in turn. The database begins and ends them."""
+
+    def __init__(self, sqlite: sqlite3.Connection, owner: Owner) -> None:
+        self.owner = owner.name
+        self.claimed = ClaimedRows()
+        self._sqlite = sqlite
+        self._owner = owner
+        self._version: Sequence[Row] = ()
+        self._wide_until = 0.0
+        self._size_wal(_SHORT_WAL)
+
+    def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
+        self.claimed.heed(statement)
+        return self._sqlite.execute(statement, parameters).fetchall()
+
+    def insert(
+        self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str = ""
+    ) -> None:
+        if table == "stepstream_threads":
+            self.claimed.note(rows, self.owner)
+        now = time.monotonic()
+        if len(rows) >= 4 * _MANY_ROWS:
+            self._wide_until = now + _WIDE_SECONDS
+        if (pages := _LONG_WAL if now < self._wide_until else _SHORT_WAL) != self._wal_pages:
+            self._size_wal(pages)
+        # Many rows to a statement, because each statement has to win the GIL back from the loop.
+        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+            chunk = rows[start : start + _ROWS_PER_STATEMENT]
+            statement = _insert_statement(table, tuple(columns), len(chunk), key)
+            self._sqlite.execute(statement, list(chain.from_iterable(chunk)))
+
+    def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
+        if (claimed := self.claimed.recall(threads)) is not None:
+            # This changes whenever another connection has committed.
+            version = self._sqlite.execute("PRAGMA data_version").fetchall()
+            if version == self._version:
+                return claimed
+            self._version = version
+            self.claimed.forget()
+        rows = self.run(_threads_query(tuple(columns), len(threads)), *threads)
+        return rows if len(threads) < _MANY_ROWS else _decode_rows(rows[0][0])
+
+    def feed(
+        self, columns: Sequence[str], after: str | None, rows: int, size: int
+    ) -> Sequence[Row]:
+        # With one writer at a time, the order of `seq` is the order of commits.
+        statement = (
+            f"SELECT CAST(seq AS TEXT), {','.join(columns)} FROM stepstream_log "
+            "WHERE seq > ? ORDER BY seq LIMIT ?"
+        )
+        page = []
+        with closing(self._sqlite.execute(statement, (int(after or 0), rows))) as found:
+            for row in found:
+                page.append(row)
+                if (size := size - (len(row[-1]) if type(row[-1]) is bytes else 0)) < 0:
+                    break
+        return page
+
+    def is_alive(self, owner: str) -> bool:
+        return self._owner.is_alive(owner)
+
+    def stay_alive(self) -> None:
+        self._owner.stay_alive()
+
+    def _size_wal(self, pages: int) -> None:
+        """A short WAL is soon overwritten in place, which is cheaper to sync than an append.
+
+        But wide commits would fill it each time, and write every page twice. They get a long one.
+        """
+        self.run(f"PRAGMA wal_autocheckpoint = {pages}")
+        self.run(f"PRAGMA journal_size_limit = {pages * 5 * 1024}")
+        self._wal_pages = pages
+
+
+_decode_rows = json.Decoder(list[list[Any]]).decode
+
+
+@lru_cache(maxsize=256)
+def _threads_query(columns: tuple[str, ...], count: int) -> str:
+    found = f"FROM stepstream_threads WHERE thread IN ({','.join('?' * count)})"
+    if count < _MANY_ROWS:
+        return f"SELECT {','.join(columns)} {found}"
+    # As one row, because each row has to win the GIL back. `quote` keeps a float's digits.
+    cells = (f"json(quote({name}))" if name in _TIME_COLUMNS else name for name in columns)
+    return f"SELECT json_group_array(json_array({','.join(cells)})) {found}"
+
+
+@lru_cache(maxsize=256)
+def _insert_statement(table: str, columns: tuple[str, ...], rows: int, key: str) -> str:
+    values = ",".join([f"({','.join('?' * len(columns))})"] * rows)
+    return f"INSERT INTO {table} ({','.join(columns)}) VALUES {values}{on_conflict(key, columns)}"

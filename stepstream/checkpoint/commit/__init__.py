@@ -1,0 +1,1 @@
+"""How a run's records reach the database: one writer for a thread, and group commit."""

@@ -1,0 +1,213 @@
+"""Who may write to a thread, and the group commit that enforces it.
+
+A claim is an owner and an epoch in the thread's row. Between processes it holds while its owner,
+an open store, is alive. Within this process, `_writers` says who has each thread.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from stepstream.checkpoint.commit.queue import JobQueue, StoreJob
+from stepstream.checkpoint.format.records import Record
+from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql.database import Row, Transaction
+from stepstream.checkpoint.sql.queries import ThreadRow
+from stepstream.concurrency.forking import on_fork
+from stepstream.concurrency.loops import Loop
+from stepstream.errors import ThreadConflictError
+
+_RELEASE_RETRY_SECONDS = 1.0
+
+
+class Claim:
+    """One run's hold on a thread."""
+
+    __slots__ = ("began", "epoch", "key", "origin", "queue", "stopping", "thread", "waiters")
+
+    def __init__(self, queue: JobQueue, thread: str, epoch: int) -> None:
+        self.queue = queue
+        self.thread = thread
+        self.epoch = epoch
+        self.key = (queue.database.identity, thread)
+        self.origin = ""
+        self.began = 0
+        """The position at which the run found its thread."""
+        self.stopping = False
+        """Once true, the next run waits for this one instead of being refused."""
+        self.waiters: list[Callable[[], None]] = []
+
+    async def acquire(self, loop: Loop) -> None:
+        """Become this process's writer of the thread."""
+        while (holder := _writers.setdefault(self.key, self)) is not self:
+            if not holder.stopping:
+                raise busy(self.thread)
+            await holder.released(loop)
+        self.queue.claims.add(self)
+
+    def let_go(self) -> None:
+        if _writers.get(self.key) is self:
+            self.queue.claims.discard(self)
+            del _writers[self.key]
+            for wake in self.waiters:
+                wake()
+
+    async def released(self, loop: Loop) -> None:
+        done = loop.event()
+        self.waiters.append(partial(loop.post, done.set))
+        if _writers.get(self.key) is self:  # checked second, so that `let_go` is never missed
+            await done.wait()
+
+
+_writers: dict[tuple[Hashable, str], Claim] = {}
+on_fork(after_in_child=_writers.clear)  # to a child, its parent's runs are another process's
+
+
+async def settled(queue: JobQueue, thread: str, loop: Loop) -> None:
+    """Wait for the end of this process's run on `thread`, if it has been told to stop."""
+    holder = _writers.get((queue.database.identity, thread))
+    if holder is not None and holder.stopping:
+        await holder.released(loop)
+
+
+def is_running(sql: Transaction, queue: JobQueue, row: ThreadRow) -> bool:
+    if row.owner is None:
+        return False
+    if row.owner == sql.owner:
+        return (queue.database.identity, row.thread) in _writers
+    return sql.is_alive(row.owner)
+
+
+def busy(thread: str) -> ThreadConflictError:
+    return ThreadConflictError(
+        f"Thread {thread!r} is in use by another run. Wait for it to end, or use another thread."
+    )
+
+
+class InsertTarget(NamedTuple):
+    """The arguments of `Transaction.insert`, other than the rows."""
+
+    name: str
+    columns: tuple[str, ...]
+    key: str = ""
+
+
+class ExtraRows(NamedTuple):
+    """Rows for other tables that are stored with a commit, or not at all."""
+
+    rows: Sequence[tuple[InsertTarget, Row]]
+    landed: Callable[[BaseException | None], None]
+    """Called on the writer's event loop, with the commit's error if it had one."""
+
+
+def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
+    rows = queries.find_rows(sql, {commit.claim.thread for commit in commits})
+    records: list[Record] = []
+    changed: dict[str, ThreadRow] = {}
+    ended: dict[str, int] = {}
+    carried: dict[InsertTarget, dict[object, Row]] = {}
+    for commit in commits:
+        thread = commit.claim.thread
+        commit.result = commit.error = None
+        try:
+            row = commit.admit(sql, rows.get(thread))
+        except ThreadConflictError as error:
+            commit.error = error
+            continue
+        if row is not None:
+            rows[thread] = changed[thread] = row
+            records += commit.records
+            if commit.last:
+                ended[thread] = row.position - commit.claim.began
+        for table, columns in commit.extra_rows.rows if commit.extra_rows else ():
+            key = columns[table.columns.index(table.key)] if table.key else id(columns)
+            carried.setdefault(table, {})[key] = columns
+    queries.save(sql, records, changed.values(), ended)
+    for table, keyed in carried.items():
+        sql.insert(table.name, table.columns, list(keyed.values()), table.key)
+
+
+class Commit(StoreJob[None]):
+    """Adds `records` to a thread whose latest digest is `after`.
+
+    A run's first commit takes the claim, and its last gives it up, so neither needs its own sync.
+    """
+
+    __slots__ = ("after", "claim", "extra_rows", "first", "last", "previous", "reason", "records")
+
+    group = staticmethod(_commit_together)
+
+    def __init__(
+        self,
+        loop: Loop | None,
+        claim: Claim,
+        after: str,
+        records: list[Record],
+        first: bool = False,
+        last: bool = False,
+        reason: str | None = None,
+    ) -> None:
+        super().__init__(loop)
+        self.claim = claim
+        self.after = after
+        self.records = records
+        self.first = first
+        self.last = last
+        self.reason = reason
+        self.extra_rows: ExtraRows | None = None
+        self.previous: Commit | None = None
+        """With cargo, the commit before, whose cargo this one's must follow."""
+
+    def admit(self, sql: Transaction, row: ThreadRow | None) -> ThreadRow | None:
+        """The thread's row after this commit, or None if it changes nothing."""
+        claim, records = self.claim, self.records
+        if self.first:
+            held = row and row.owner and row.owner != sql.owner and sql.is_alive(row.owner)
+            if (
+                held
+                or (row.digest if row else "") != self.after
+                or (row and row.origin != claim.origin)
+            ):
+                raise busy(claim.thread)
+            sql.stay_alive()
+            row = row or ThreadRow(claim.thread, records[0].origin, records[0].time)
+            row.owner, row.epoch, row.reason = sql.owner, claim.epoch, None
+        elif row is None or (row.owner, row.epoch) != (sql.owner, claim.epoch):
+            if not records and not self.extra_rows:
+                return None
+            raise ThreadConflictError(
+                f"This run lost its claim on thread {claim.thread!r}, so its step was not stored. "
+                "Another run has taken the thread over, or the store was closed."
+            )
+        elif (records and row.digest != self.after) or (self.previous and self.previous.error):
+            raise ThreadConflictError(f"An earlier write to thread {claim.thread!r} has failed.")
+        for record in records:
+            row.advance(record)
+            row.copied = 0
+        if self.last:
+            row.owner, row.reason = None, self.reason
+        return row if records or self.first or self.last else None
+
+    def wake(self) -> None:
+        super().wake()
+        extra_rows, self.extra_rows = self.extra_rows, None
+        if extra_rows is not None:
+            extra_rows.landed(self.error)
+
+    def finish(self) -> None:
+        self.previous = None
+        if not self.last:
+            return
+        self.claim.let_go()
+        if self.error is not None and not self.first:
+            # The row may still name this store, which would keep other processes out for good.
+            delay = _RELEASE_RETRY_SECONDS if not self.records else 0
+            timer = threading.Timer(delay, self._release_again)
+            timer.daemon = True
+            timer.start()
+
+    def _release_again(self) -> None:
+        queue = self.claim.queue
+        if queue.is_open:
+            queue.submit(Commit(None, self.claim, "", [], last=True, reason="error"))

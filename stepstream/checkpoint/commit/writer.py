@@ -1,0 +1,181 @@
+"""Appends one run's records to its thread."""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from stepstream.checkpoint.commit.claims import Claim, Commit, ExtraRows, busy, is_running
+from stepstream.checkpoint.commit.queue import StoreJob
+from stepstream.checkpoint.format.digests import digest_of
+from stepstream.checkpoint.format.fold import Head
+from stepstream.checkpoint.format.records import Kind, Record
+from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.queries import ThreadRow
+from stepstream.checkpoint.store import Store
+from stepstream.concurrency.loops import Loop
+from stepstream.control import Status
+from stepstream.errors import StepstreamError, StoreError
+
+_epochs = itertools.count(1)
+
+
+def _load_together(sql: Transaction, loads: Sequence["_Load"]) -> None:
+    rows = queries.find_rows(sql, [load.claim.thread for load in loads])
+    for load in loads:
+        try:
+            load.result, load.error = load.read(sql, rows.get(load.claim.thread)), None
+        except StepstreamError as error:
+            load.error = error
+
+
+class _Load(StoreJob[tuple[ThreadRow | None, Head | None]]):
+    """Reads a thread for its next writer. Runs that start together share one query."""
+
+    __slots__ = ("_known", "_store", "claim")
+
+    group = staticmethod(_load_together)
+    writes = False
+
+    def __init__(self, loop: Loop, store: Store, claim: Claim, known: str | None) -> None:
+        super().__init__(loop)
+        self._store, self.claim, self._known = store, claim, known
+
+    def read(self, sql: Transaction, row: ThreadRow | None) -> tuple[ThreadRow | None, Head | None]:
+        """The row, and the head unless its digest is the one that is known."""
+        self._store.check(sql, self.claim.thread, row)
+        if row is None:
+            return None, None
+        if row.owner != sql.owner and is_running(sql, self.claim.queue, row):
+            raise busy(row.thread)
+        return row, None if row.digest == self._known else queries.load_head(sql, row)
+
+
+class Writer:
+    """The one writer of a thread: `open`, then `append` and `flush` as needed, then `close`.
+
+    Nothing is written, and other processes see no claim, until the first flush.
+    """
+
+    def __init__(self, store: Store, thread: str, loop: Loop) -> None:
+        self._store = store
+        self._loop = loop
+        self.claim = Claim(store.queue, thread, next(_epochs))
+        self.digest = self._after = ""
+        self._unflushed: list[Record] = []
+        self._flights: deque[tuple[Commit, int]] = deque()
+        self.is_started = False
+        self.is_claimed = self.is_closed = False
+        self._is_leaving = False
+        """Whether the run was cancelled or lost its store, so that it should not be held up."""
+        self.metadata = "{}"
+        self.position = 0
+        """That of the latest record appended."""
+        self.committed = 0
+        """That of the latest record known to be stored."""
+        self.size = self.unflushed_size = 0
+        self._carrier: Commit | None = None
+        self.extra_rows_source: Callable[[], ExtraRows | None] | None = None
+        """Asked at each flush for rows to store with it."""
+        self.failure: BaseException | None = None
+
+    async def open(self, reader: Hashable, is_new: bool, fits: Callable[[Any], bool]) -> Any:
+        """What `reader` cached, if it is current and `fits`. Else the thread's `Head`, or None."""
+        await self.claim.acquire(self._loop)
+        thread, store = self.claim.thread, self._store
+        digest, cached = store.heads.take(thread, reader)
+        if digest is not None and not fits(cached):
+            digest = None
+        row = head = None
+        if not is_new:
+            row, head = await store.queue.run(_Load(self._loop, store, self.claim, digest))
+        if row is None:
+            self.claim.origin = queries.new_origin()
+            return None
+        self.claim.origin, self.digest, self._after = row.origin, row.digest, row.digest
+        self.position = self.committed = self.claim.began = row.position
+        self.metadata, self.size = row.metadata, row.snapshot_size + row.backlog
+        return head or cached
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether every flush has been waited for."""
+        return not self._flights
+
+    def remember(self, reader: Hashable, value: object) -> None:
+        """Cache `value` as what the thread stands for after the latest record."""
+        self._store.heads.put(self.claim.thread, reader, self.digest, value, self.size)
+
+    def append(self, kind: Kind, status: Status, body: bytes) -> Record:
+        self.position = position = self.position + 1
+        now = time.time()
+        self.digest = digest = digest_of(self.digest, position, kind, status, now, body)
+        record = Record(
+            self.claim.thread, position, kind, status, now, self.claim.origin, digest, body
+        )
+        self._unflushed.append(record)
+        self.size += len(body)
+        self.unflushed_size += len(body)
+        return record
+
+    def flush(self, last: bool = False, reason: str | None = None) -> None:
+        """Start to store what was appended. The last flush also gives up the claim."""
+        if self.is_closed:
+            return
+        extra_rows = self.extra_rows_source() if self.extra_rows_source else None
+        if self.is_started and not (self._unflushed or extra_rows or last):
+            return
+        first, self.is_started, self.is_closed = not self.is_started, True, last
+        commit = Commit(self._loop, self.claim, self._after, self._unflushed, first, last, reason)
+        if extra_rows is not None:
+            commit.extra_rows, commit.previous, self._carrier = extra_rows, self._carrier, commit
+            self._collect()
+        self._after, self._unflushed, self.unflushed_size = self.digest, [], 0
+        self.claim.stopping |= last
+        self._flights.append((commit, self.position))
+        self._store.queue.submit(commit)
+
+    async def wait(self, lag: int = 0) -> None:
+        """Wait until all but the last `lag` flushes are stored. Raises what the store did."""
+        flights = self._flights
+        if self._is_leaving and flights:
+            await self._wait_to_leave(flights[-1][0])
+        elif lag == 0 and len(flights) == 1:  # behind another, it must not be woken first
+            await self._store.queue.wait(flights[0][0])
+        elif len(flights) > lag:
+            done = flights[-1 - lag][0].done
+            assert done is not None
+            await done.wait()
+        self._collect()
+        if self.failure is not None:
+            raise self.failure
+
+    async def _wait_to_leave(self, last: Commit) -> None:
+        queue = self._store.queue
+        if not await queue.wait_unless_stalled(last):
+            self._collect()
+            self.failure = self.failure or StoreError(
+                f"The store {queue.database.name} is not answering, and this run did not wait for "
+                "it. The last write may or may not have been stored."
+            )
+
+    def _collect(self) -> None:
+        flights = self._flights
+        while flights and (done := flights[0][0].done) is not None and done.is_set():
+            commit, position = flights.popleft()
+            self.failure = self.failure or commit.error
+            if self.failure is None:
+                self.committed, self.is_claimed = position, True
+
+    def close(self, reason: str | None = None) -> None:
+        """Start to store the rest and give up the thread. Before the first flush, store nothing."""
+        self._is_leaving = reason == "cancelled" or self.failure is not None
+        if self.failure is not None:
+            self._unflushed = []
+        if self.is_started:
+            self.flush(last=True, reason=reason)
+        else:
+            self.is_closed = True
+            self.claim.let_go()

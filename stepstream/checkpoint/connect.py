@@ -1,0 +1,55 @@
+"""Picks the database that a path, URL or pool names."""
+
+import os
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+from stepstream.checkpoint.backends.sqlite import SqliteDatabase
+from stepstream.checkpoint.sql.database import Database
+from stepstream.checkpoint.store import Store
+from stepstream.errors import StoreError, missing_extra
+
+if TYPE_CHECKING:
+    from stepstream.checkpoint.backends.postgres.database import PostgresDatabase
+
+_CHOICES = "a file's path, ':memory:', a postgresql:// URL or a psycopg pool"
+# Taken for a path, a mistyped URL or libpq's "key=value" form would put its password on show.
+_NOT_A_PATH = re.compile(r"://|^\s*postgres(ql)?:|(^|\s)(host|dbname|password)\s*=", re.IGNORECASE)
+
+
+def open_store(where: str | os.PathLike[str] | Any) -> Store:
+    """A store at a file's path, in ":memory:", at a postgresql:// URL, or on a psycopg pool.
+
+    It connects on first use. Close it with `async with`, or leave it open until the process ends.
+    A pool stays the caller's to open and close.
+    """
+    return Store(_database_at(where))
+
+
+def _database_at(where: Any) -> Database:
+    if isinstance(where, str) and where.startswith(("postgresql://", "postgres://")):
+        return _postgres().at_url(where)
+    if _is_pool(where):
+        return _postgres().on_pool(where)
+    if not isinstance(where, str | os.PathLike) or where == "":
+        given = repr(where) if where is None or where == "" else type(where).__name__
+        raise StoreError(f"open_store takes {_CHOICES}, not {given}.")
+    if _NOT_A_PATH.search(os.fsdecode(where)):
+        scheme = re.match(r"[\w+.-]+://", os.fsdecode(where))
+        given = f"a {scheme[0]} URL" if scheme else "what looks like a database's address"
+        raise StoreError(f"A store cannot be opened at {given}. Give {_CHOICES}.")
+    return SqliteDatabase(where)
+
+
+def _is_pool(value: object) -> bool:
+    pools = sys.modules.get("psycopg_pool")  # whoever has a pool has imported it
+    return pools is not None and isinstance(value, pools.ConnectionPool | pools.AsyncConnectionPool)
+
+
+def _postgres() -> "type[PostgresDatabase]":
+    try:
+        from stepstream.checkpoint.backends.postgres.database import PostgresDatabase
+    except ImportError as error:
+        raise missing_extra("A PostgreSQL store", "postgres") from error
+    return PostgresDatabase

@@ -1,0 +1,136 @@
+"""What the body of each kind of record holds, as msgpack."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from stepstream.checkpoint.format.ops import Op
+
+
+class Body(Struct, array_like=True, omit_defaults=True):
+    """Part of a record's body."""
+
+
+GraphPath = tuple[tuple[int, int], ...]
+"""Where a subgraph runs: a task's index and a call number for each level below the root.
+
+Call 0 is a node that is itself a graph. The graphs that a node calls count from 1.
+"""
+Address = tuple[int, ...]
+"""Which task: its step and index, after the step, index and call number of each one above it."""
+
+
+class Write(Body):
+    """A write to a field. Its op starts from the field's value as the step began."""
+
+    field: str
+    op: Op
+    overwrite: bool = False
+
+
+class Target(Body):
+    """A task to come. `arg` is None for a node that takes the state, and `key` is packed."""
+
+    node: str
+    arg: Op | None = None
+    key: Any = None
+
+
+class TaskResult(Body):
+    """What the task at index `task` of its step returned."""
+
+    task: int
+    writes: list[Write]
+    goto: list[Target] = []
+    follow_edges: bool = True
+    pause: bool = False
+    parent: bool = False
+    withdrawn: list[str] = []
+    """The ids of the task's interrupts that it finished without."""
+
+
+class Stamp(Body):
+    """What a node's call of a graph is known by when the node runs again.
+
+    Format 1 has only `kind` and `input`, and its `input` is a hash of the input's JSON.
+    """
+
+    kind: str
+    """A hash of the state class's name, and of the `rt.once` that the call was made in."""
+    input: str
+    """The fingerprint of the fields that the input set."""
+    graph: str = ""
+    """A hash of the graph's nodes and their settings."""
+    nodes: tuple[str, ...] = ()
+    caller: str = ""
+    """The same hash for the graph whose node made the call."""
+    updates: int = 0
+    """`Memory.updates`, as it was when the call was made."""
+    key: str = ""
+    """For a call that was made beside others, what stands for its number in the ids below it."""
+    has_twin: bool = False
+    """Whether a call beside it had this stamp, and yet another graph or context."""
+    misses: int = 0
+    """How many times in a row the graph has been started afresh with an answer left unread."""
+
+
+class Barrier(Body):
+    """A checkpoint: how the state changed, and what runs next."""
+
+    path: GraphPath
+    step: int
+    changes: dict[str, Op]
+    next: list[Target] | None
+    """None leaves the step in progress as it is."""
+    result: TaskResult | None = None
+    """That of a lone task, which has no record of its own."""
+    joins: dict[str, list[str]] = {}
+    reason: str | None = None
+    collect: list[str] = []
+    """On entering a subgraph: the fields whose every write goes back to the parent."""
+    stamp: Stamp | None = None
+    """Only on entering a graph that a node calls."""
+
+
+class Finished(Body):
+    path: GraphPath
+    result: TaskResult
+
+
+class Void(Body):
+    """These tasks must run again, from their start."""
+
+    path: GraphPath
+    tasks: list[int]
+
+
+class Question(Body):
+    """An interrupt. `about` packs its key, node, namespace, schema and value."""
+
+    id: str
+    address: Address
+    about: Any
+    replaces: str | None = None
+    """The id under which the same call asked with another value."""
+    updates: int = 0
+    """`Memory.updates`, as it was when the question was asked."""
+    changes: int = 0
+    """How many times in a row the value has changed after an answer, with no update to cause it."""
+
+
+class Answer(Body):
+    """A packed answer. With `is_json`, it has yet to be converted to the type asked for."""
+
+    value: Any
+    is_json: bool = False
+
+
+class Answers(Body):
+    answers: dict[str, Answer]
+
+
+class Once(Body):
+    """The packed result of `rt.once`."""
+
+    id: str
+    value: Any

@@ -1,0 +1,317 @@
+"""Turns values into a tree that msgpack holds exactly, and back.
+
+JSON's types and bytes stand for themselves. Anything else becomes a dict whose "$" entry names its
+class. A name is only ever looked up in a codec's own table: nothing is imported or unpickled.
+"""
+
+import datetime as dt
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from itertools import chain, repeat
+from operator import contains
+from pathlib import PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from msgspec import msgpack
+
+from stepstream.channels.values.columns import MANY, are_all, items_of
+from stepstream.channels.values.frozen import FrozenDict, FrozenList, FrozenSet, all_atoms
+from stepstream.channels.values.shapes import Shape, flatten, pairs, shape_of
+from stepstream.channels.values.tampering import check_intact
+from stepstream.checkpoint.format.stored_names import stored_name
+from stepstream.control import Codec
+
+TAG = "$"
+
+
+class Unstorable(Exception):
+    """A value cannot be packed, or a packed value cannot be rebuilt."""
+
+
+def _zone_key(zone: ZoneInfo) -> str:
+    if zone.key is None:
+        raise Unstorable("its time zone was read from a file and has no name")
+    return zone.key
+
+
+def _clock_codec(cls: Any) -> Codec[Any]:
+    return Codec(
+        cls,
+        lambda value: [value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold],
+        lambda parts: cls.fromisoformat(parts[0]).replace(tzinfo=parts[1], fold=parts[2]),
+    )
+
+
+_FACTORIES: dict[str, type] = {cls.__name__: cls for cls in (list, dict, set, int, float, str)}
+
+
+def _factory_name(cls: type) -> str:
+    if cls not in _FACTORIES.values():
+        raise Unstorable(f"it holds the class {cls.__name__} itself")
+    return cls.__name__
+
+
+_PATHS = (PosixPath, WindowsPath, PurePosixPath, PureWindowsPath)
+_BUILT_IN_CODECS: list[Codec[Any]] = [
+    Codec(int, hex, lambda digits: int(digits, 16)),
+    Codec(
+        str,
+        lambda s: s.encode("utf-8", "surrogatepass"),
+        lambda b: b.decode("utf-8", "surrogatepass"),
+    ),
+    Codec(set, list, set),
+    Codec(dict, flatten, lambda flat: dict(pairs(flat))),
+    Codec(complex, lambda z: [z.real, z.imag], lambda parts: complex(*parts)),
+    Codec(range, lambda r: [r.start, r.stop, r.step], lambda parts: range(*parts)),
+    Codec(type, _factory_name, _FACTORIES.__getitem__),  # as a defaultdict holds one
+    Codec(dt.date, dt.date.isoformat, dt.date.fromisoformat),
+    _clock_codec(dt.datetime),
+    _clock_codec(dt.time),
+    Codec(dt.timedelta, lambda t: [t.days, t.seconds, t.microseconds], lambda p: dt.timedelta(*p)),
+    Codec(dt.timezone, lambda zone: list(zone.__reduce__()[1]), lambda p: dt.timezone(*p)),
+    Codec(ZoneInfo, _zone_key, ZoneInfo),
+    *(Codec(cls, str, cls) for cls in (Decimal, Fraction, UUID, *_PATHS)),
+]
+_BUILT_IN_SHAPES = (tuple, frozenset, bytearray, Counter, OrderedDict, defaultdict, deque)
+_BUILT_INS = frozenset({*_BUILT_IN_SHAPES, *(codec.cls for codec in _BUILT_IN_CODECS)})
+
+
+def bare_name(name: str) -> str:
+    """A class's stored name, without its module."""
+    return name.partition("[")[0].rpartition(".")[2] + "".join(name.partition("[")[1:])
+
+
+def _pydantic_codecs() -> list[Codec[Any]]:
+    """pydantic gives the times that it parses a zone class of its own."""
+    zone = getattr(sys.modules.get("pydantic_core"), "TzInfo", None)
+    return [Codec(zone, lambda z: z.utcoffset(None).total_seconds(), zone)] if zone else []
+
+
+def is_clean(text: str) -> bool:
+    """Whether UTF-8 can hold `text`: it has no lone surrogate."""
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
+
+
+_only_text = frozenset({str}).issuperset
+
+
+def _are_bare_rows(items: list[Any], kind: type) -> bool:
+    """Whether `items` are dicts of atoms with no tag, as a chat or a table often is."""
+    is_flat = are_all(items, kind) and all_atoms(map(type, items_of(items)))
+    return is_flat and not any(map(contains, items, repeat(TAG)))
+
+
+def _as_it_is(items: list[Any]) -> list[Any] | None:
+    """A copy of a list of atoms or of rows, if it is its own packed form."""
+    if all_atoms(map(type, items)):
+        packed = list(items)
+    elif _are_bare_rows(items, FrozenDict) and _only_text(map(type, chain.from_iterable(items))):
+        packed = list(map(dict.copy, items))
+    else:
+        return None
+    try:
+        msgpack.encode(packed)  # the quickest search for a huge int or a lone surrogate
+    except (OverflowError, UnicodeEncodeError):
+        return None
+    return packed
+
+
+class Packer:
+    """Packs and unpacks the values of the built-in types and of `types`."""
+
+    def __init__(
+        self, types: Iterable[type | Codec[Any]] = (), *, open_ended: bool = False
+    ) -> None:
+        self._types = tuple(types)
+        self._open_ended = open_ended
+        self._entries: dict[type, tuple[str, Codec[Any] | Shape]] = {}
+        self._by_name: dict[str, Codec[Any] | Shape] = {}
+        for entry in (*_BUILT_IN_CODECS, *_BUILT_IN_SHAPES, *_pydantic_codecs(), *self._types):
+            self._register(entry)
+
+    def extended(
+        self, types: Iterable[type | Codec[Any]] = (), open_ended: bool = False
+    ) -> "Packer":
+        """A packer that also knows `types`. An open-ended one packs any model, by its name."""
+        more = [t for t in types if isinstance(t, Codec) or t not in self._entries]
+        return Packer([*self._types, *more], open_ended=open_ended) if more or open_ended else self
+
+    def _register(self, entry: type | Codec[Any]) -> None:
+        cls: Any = entry.cls if isinstance(entry, Codec) else entry
+        how: Codec[Any] | Shape | None
+        if isinstance(entry, Codec):
+            how = entry
+        elif cls in self._entries:
+            return
+        else:
+            how = (
+                Codec(cls, lambda member: member.value, cls)
+                if issubclass(cls, Enum)
+                else shape_of(cls)
+            )
+        if how is None:
+            return
+        name = cls.__name__ if cls in _BUILT_INS else stored_name(cls)
+        if self._by_name.get(name, how).cls is cls:
+            self._by_name[name], self._entries[cls] = how, (name, how)
+
+    def lookup(self, name: str) -> Codec[Any] | Shape:
+        """The class that was stored as `name`, even if it has moved to another module since."""
+        if name not in self._by_name:
+            bare = bare_name(name)
+            moved = [
+                how
+                for known, how in self._by_name.items()
+                if "." in known and bare_name(known) == bare
+            ]
+            if len({how.cls for how in moved}) != 1:
+                raise Unstorable(
+                    f"it holds a {bare}, and the graph knows {'more than one' if moved else 'no'} "
+                    f"class of that name. List {name} in compile(types=[...])"
+                )
+            self._by_name[name] = moved[0]
+        return self._by_name[name]
+
+    def view(self, value: Any) -> list[Any] | dict[str, Any] | None:
+        """The top level of `value`'s packed form, with its parts unpacked. None if it is a leaf."""
+        kind = type(value)
+        if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
+            check_intact(value)  # or the log would refer to items that it does not have
+        if kind is list or kind is FrozenList:
+            return value  # type: ignore[no-any-return]
+        if kind is dict or kind is FrozenDict:
+            is_plain = (
+                _only_text(map(type, value)) and TAG not in value and is_clean("".join(value))
+            )
+            return value if is_plain else {TAG: "dict", "v": flatten(value)}
+        name, how = self._entries.get(kind, _UNKNOWN)
+        if isinstance(how, Shape) and kind is not frozenset:  # a set's order differs once loaded
+            if omitted := how.omitted:
+                parts = how.open(value).items()
+                return {TAG: name} | {k: v for k, v in parts if v is not omitted.get(k, _UNKNOWN)}
+            return {TAG: name, **how.open(value)}
+        return None
+
+    def pack(self, value: Any) -> Any:
+        """The packed form of `value`. Raises `Unstorable`."""
+        kind = type(value)
+        if kind is str:
+            if value.isascii() or is_clean(value):
+                return value
+        elif kind is int:
+            if -(2**63) <= value < 2**64:
+                return value
+        elif kind is float or kind is bool or kind is bytes or value is None:
+            return value
+        view = self.view(value)
+        if view is None:
+            return self._pack_leaf(value, set if kind is FrozenSet else kind)
+        if isinstance(view, list):
+            if len(view) > MANY and (packed := _as_it_is(view)) is not None:
+                return packed
+            return [self.pack(item) for item in view]
+        return {key: self.pack(item) for key, item in view.items()}
+
+    def _pack_leaf(self, value: Any, kind: type) -> Any:
+        name, how = self._entries.get(kind, _UNKNOWN)
+        if isinstance(how, Shape):
+            return {TAG: name, "v": self.pack(list(value))}
+        if how is not None:
+            try:
+                encoded = how.encode(value)
+            except Exception as error:
+                raise Unstorable(f"its {bare_name(name)} could not be encoded: {error}") from error
+            return {TAG: name, "v": self.pack(encoded)}
+        is_model = issubclass(kind, Enum) or shape_of(kind) is not None
+        if is_model and self._open_ended:
+            self._register(kind)
+            if kind in self._entries:
+                return self.pack(value)
+        remedy = kind.__name__ if is_model else f"Codec({kind.__name__}, encode, decode)"
+        raise Unstorable(
+            f"it holds a {kind.__qualname__}, which could not be read back exactly. "
+            f"List it in compile(types=[{remedy}])"
+        )
+
+
+_UNKNOWN: tuple[str, None] = ("", None)
+
+
+class Unpacker:
+    """Rebuilds packed values. A lenient one leaves what it cannot rebuild in its packed form."""
+
+    def __init__(self, packer: Packer, *, lenient: bool = False) -> None:
+        self._lookup = packer.lookup
+        self._lenient = lenient
+        self._fields: dict[Shape, dict[str, Callable[[], Any] | None] | None] = {}
+        self.known: dict[int, tuple[Any, Any]] = {}
+        """By id, some packed containers with their values, so that a shared one stays shared."""
+        self.exact = True
+        """False once a model has needed a default: what was unpacked is not what is stored."""
+
+    def unpack(self, packed: Any) -> Any:
+        """The plain value of `packed`, or its `known` one."""
+        kind = type(packed)
+        if self.known and id(packed) in self.known:
+            return self.known[id(packed)][1]
+        if kind is list:
+            if all_atoms(map(type, packed)):
+                return packed.copy()
+            if _are_bare_rows(packed, dict):
+                return list(map(dict.copy, packed))
+            return [self.unpack(item) for item in packed]
+        if kind is not dict:
+            return packed
+        if all_atoms(map(type, packed.values())):
+            contents = packed.copy()
+        else:
+            contents = {key: self.unpack(item) for key, item in packed.items()}
+        if (name := contents.pop(TAG, None)) is None:
+            return contents
+        try:
+            return self._build(name, contents)
+        except Exception as error:
+            if self._lenient:
+                return {TAG: name, **contents}
+            if isinstance(error, Unstorable):
+                raise
+            raise Unstorable(f"its {bare_name(name)} cannot be rebuilt: {error}") from error
+
+    def _build(self, name: str, contents: dict[str, Any]) -> Any:
+        how = self._lookup(name)
+        if isinstance(how, Codec):
+            return how.decode(contents["v"])
+        if how not in self._fields:
+            self._fields[how] = how.fields()
+        fields = self._fields[how]
+        if how.omitted:
+            contents = how.omitted | contents
+        if fields is not None and fields.keys() != contents.keys():
+            self._adapt(name, how, fields, contents)
+        return how.build(contents)
+
+    def _adapt(
+        self, name: str, shape: Shape, fields: dict[str, Any], contents: dict[str, Any]
+    ) -> None:
+        """Fit the stored contents of a model to its class, which may have changed since."""
+        for field in contents.keys() - fields.keys():
+            if not shape.allows(field):
+                raise Unstorable(
+                    f"its {bare_name(name)} has the field {field!r}, which the class has lost"
+                )
+        for field in fields.keys() - contents.keys():
+            if fields[field] is None:
+                raise Unstorable(
+                    f"its {bare_name(name)} lacks the field {field!r}, which has no default"
+                )
+            contents[field] = fields[field]()
+            self.exact = False

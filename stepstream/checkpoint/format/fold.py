@@ -1,0 +1,333 @@
+"""Folds a thread's records into its head: where the thread stands, in packed form.
+
+This needs none of the user's code, and does no I/O.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, field, msgpack, structs
+
+from stepstream.checkpoint.format.bodies import (
+    Answer,
+    Answers,
+    Barrier,
+    Body,
+    Finished,
+    GraphPath,
+    Once,
+    Question,
+    Stamp,
+    Target,
+    TaskResult,
+    Void,
+    Write,
+)
+from stepstream.checkpoint.format.digests import follows
+from stepstream.checkpoint.format.ops import Extend, Op, Packed, Put, evaluate, items_of
+from stepstream.checkpoint.format.records import CHECKPOINT_KINDS, Record
+from stepstream.control import Status
+from stepstream.errors import StoreError
+
+
+def value_of(op: Op | None) -> Any:
+    """The packed value of an op in a head, where every op has been evaluated to a `Put`."""
+    assert isinstance(op, Put)
+    return op.value
+
+
+class StoredGraph(Body):
+    """Where one graph, the root or a subgraph, stands."""
+
+    values: dict[str, Any] = {}
+    step: int = 0
+    tasks: list[Target] = []
+    joins: dict[str, list[str]] = {}
+    results: dict[int, TaskResult] = {}
+    children: dict[int, dict[int, "StoredGraph"]] = {}
+    """Subgraphs in progress, by task and call number."""
+    collect: list[str] = []
+    handed: dict[str, list[Write]] = {}
+    """For a subgraph: each field that it wrote, with the writes if the field is in `collect`."""
+    exits: list[TaskResult] = []
+    """For a subgraph: the results that were meant for its parent."""
+    reason: str | None = None
+    stamp: Stamp | None = None
+    inherited: dict[str, Any] = {}
+    """For a node's subgraph: its values as it was entered, but for the fields in `collect`."""
+
+    def copy(self) -> "StoredGraph":
+        return structs.replace(
+            self,
+            values=dict(self.values),
+            results=dict(self.results),
+            children={
+                task: {call: child.copy() for call, child in calls.items()}
+                for task, calls in self.children.items()
+            },
+            handed={name: list(writes) for name, writes in self.handed.items()},
+            exits=list(self.exits),
+        )
+
+
+class Replay(Body):
+    """What the tasks of the root's step in progress, at any depth, have asked and done once."""
+
+    open: dict[str, Question] = {}
+    answers: dict[str, Answer] = {}
+    done: dict[str, Once] = {}
+    closed: dict[str, Question] = {}
+    """The questions that were answered or replaced. A snapshot of format 1 has none."""
+    updates: int = 0
+    """How many times `update_state` has changed the state during the step."""
+
+    def copy(self) -> "Replay":
+        return Replay(
+            dict(self.open), dict(self.answers), dict(self.done), dict(self.closed), self.updates
+        )
+
+    def ask(self, question: Question) -> None:
+        if question.replaces in self.open:
+            self.closed[question.replaces] = self.open.pop(question.replaces)
+        self.open[question.id] = question
+        self.answers.pop(question.id, None)
+        self.closed.pop(question.id, None)
+
+    def answer(self, answers: dict[str, Answer]) -> None:
+        self.answers.update(answers)
+        for answered in answers:
+            self.closed[answered] = self.open.pop(answered)
+
+
+NO_REPLAY = Replay()
+"""To compare with. It is never changed."""
+
+
+class Head(Struct, array_like=True):
+    """A thread as of the record at `position`."""
+
+    position: int = 0
+    digest: str = ""
+    status: Status = "new"
+    time: float = 0.0
+    checkpoint: int = 0
+    """The position of the root graph's latest checkpoint."""
+    began: str = ""
+    """The digest of the record that planned the root's step in progress."""
+    metadata: str = "{}"
+    root: StoredGraph = field(default_factory=StoredGraph)
+    replay: Replay = field(default_factory=Replay)
+
+
+_decode_barrier = msgpack.Decoder(Barrier).decode
+_decode_finished = msgpack.Decoder(Finished).decode
+_MISFITS = (AttributeError, LookupError, TypeError, ValueError)
+"""What an entry raises when it is applied to something that it was not written for."""
+_Placed = TypeVar("_Placed", Barrier, Finished, Void)
+_arg_of = attrgetter("arg")
+_written = attrgetter("op.value")  # of a write that has been evaluated
+
+
+def _writes_by_field(results: Iterable[TaskResult]) -> dict[str, list[Write]]:
+    writes: dict[str, list[Write]] = {}
+    for result in results:
+        for write in () if result.parent else result.writes:
+            writes.setdefault(write.field, []).append(write)
+    return writes
+
+
+def damaged(thread: str, position: int, how: str = "damaged") -> StoreError:
+    return StoreError(
+        f"Record {position} of thread {thread!r} is {how}. Restore the thread from a replica, "
+        "or fork it at an earlier checkpoint."
+    )
+
+
+class Fold:
+    """Applies records to `head`, in place."""
+
+    def __init__(self, head: Head) -> None:
+        self.head = head
+        # Lists that nothing else refers to, by id. Appending to these in place is what keeps the
+        # time to load a long history linear.
+        self._owned: dict[int, list[Any]] = {}
+
+    def copy(self) -> Head:
+        """The head so far, safe from later records."""
+        self._owned.clear()
+        head = self.head
+        return structs.replace(head, root=head.root.copy(), replay=head.replay.copy())
+
+    def apply(self, record: Record) -> None:
+        head = self.head
+        if record.position != head.position + 1:
+            raise damaged(record.thread, head.position + 1, "missing")
+        if not follows(record, head.digest):
+            raise damaged(record.thread, record.position)
+        try:
+            self._apply(record)
+        except (msgspec.DecodeError, *_MISFITS) as error:
+            raise damaged(record.thread, record.position) from error
+        head.position, head.digest = record.position, record.digest
+        head.status, head.time = record.status, record.time
+        if record.kind in CHECKPOINT_KINDS:
+            head.checkpoint = record.position
+
+    def _apply(self, record: Record) -> None:
+        kind, body, replay = record.kind, record.body, self.head.replay
+        match kind:
+            case "step" | "input" | "update":
+                barrier = _decode_barrier(body)
+                self._barrier(barrier)
+                if barrier.next is not None:
+                    self.head.began = record.digest
+            case "enter":
+                self._apply_below(self._enter, _decode_barrier(body))
+            case "substep":
+                self._apply_below(self._substep, _decode_barrier(body))
+            case "result":
+                self._apply_below(self._result, _decode_finished(body))
+            case "void":
+                self._apply_below(self._void, msgpack.decode(body, type=Void))
+            case "interrupt":
+                replay.ask(msgpack.decode(body, type=Question))
+            case "answer":
+                replay.answer(msgpack.decode(body, type=Answers).answers)
+            case "once":
+                once = msgpack.decode(body, type=Once)
+                replay.done[once.id] = once
+            case "metadata":
+                self.head.metadata = body.decode()
+            case _:
+                raise ValueError(kind)
+
+    def _apply_below(self, apply: Callable[[_Placed], None], entry: _Placed) -> None:
+        """Apply an entry that may belong to a graph that a node called.
+
+        In format 1, such a graph could outlive its node and go on writing. Its records then name
+        a call that is gone, or a later one with the same path. They are whole, as their digests
+        show, and no state outside that call depends on them, so they are passed over.
+        """
+        try:
+            apply(entry)
+        except _MISFITS:
+            if not any(call for _, call in entry.path):
+                raise
+            self._pass_over(entry)
+
+    def _pass_over(self, entry: Barrier | Finished | Void) -> None:
+        result = None if isinstance(entry, Void) else entry.result
+        for question in result.withdrawn if result else ():
+            self.head.replay.open.pop(question, None)
+        # A later call with this path has been written to by two graphs, so it must start afresh.
+        depth = max(depth for depth, (_, call) in enumerate(entry.path) if call)
+        task, call = entry.path[depth]
+        with suppress(KeyError):
+            self._scope(entry.path)
+            del self._scope(entry.path[:depth]).children[task][call]
+
+    def _substep(self, barrier: Barrier) -> None:
+        if barrier.step != self._scope(barrier.path).step + 1:
+            raise ValueError("the step is out of turn")
+        self._barrier(barrier)
+
+    def _result(self, finished: Finished) -> None:
+        scope = self._scope(finished.path)
+        if finished.result.task >= len(scope.tasks):
+            raise IndexError("the step has no such task")
+        self._finish(scope, finished.result)
+
+    def _void(self, void: Void) -> None:
+        scope = self._scope(void.path)
+        for task in void.tasks:
+            scope.results.pop(task, None)
+            scope.children.pop(task, None)
+
+    def _scope(self, path: GraphPath) -> StoredGraph:
+        scope = self.head.root
+        for task, call in path:
+            scope = scope.children[task][call]
+        return scope
+
+    def _evaluate(self, op: Op, old: Any, sources: Packed) -> Put:
+        if type(op) is Put:
+            return op
+        self._owned.clear()  # the result may share one of them
+        return Put(evaluate(op, old, sources))
+
+    def _targets(self, targets: list[Target], sources: Packed) -> list[Target]:
+        for target in targets:
+            if target.arg is not None:
+                target.arg = self._evaluate(target.arg, None, sources)
+        return targets
+
+    def _finish(self, scope: StoredGraph, result: TaskResult) -> None:
+        child = scope.children.pop(result.task, {}).get(0) if scope.children else None
+        handed: dict[str, Packed] = {}
+        for write in result.writes:
+            if type(write.op) is Put:
+                continue
+            if child is not None and write.field not in handed:
+                values = [value_of(w.op) for w in child.handed.get(write.field, ())]
+                handed[write.field] = dict(enumerate(values or [child.values.get(write.field)]))
+            old = scope.values.get(write.field)
+            write.op = self._evaluate(write.op, old, handed.get(write.field, {}))
+        if result.goto:
+            self._targets(result.goto, scope.values)
+        scope.results[result.task] = result
+        for question in result.withdrawn:
+            del self.head.replay.open[question]
+
+    def _enter(self, barrier: Barrier) -> None:
+        parent, (task, call) = self._scope(barrier.path[:-1]), barrier.path[-1]
+        arg = parent.tasks[task].arg
+        sources: dict[Any, Any] = dict(parent.values)
+        if arg is not None:
+            sources[0] = value_of(arg)
+        values = {n: self._evaluate(op, None, sources).value for n, op in barrier.changes.items()}
+        tasks = self._targets(barrier.next or [], values)
+        child = StoredGraph(
+            values, 0, tasks, barrier.joins, collect=barrier.collect, stamp=barrier.stamp
+        )
+        if not call:
+            child.inherited = {n: value for n, value in values.items() if n not in barrier.collect}
+        parent.children.setdefault(task, {})[call] = child
+
+    def _barrier(self, barrier: Barrier) -> None:
+        scope = self._scope(barrier.path)
+        if barrier.result is not None:
+            self._finish(scope, barrier.result)
+        done = {} if barrier.next is None else scope.results
+        results = list(map(done.__getitem__, sorted(done)))
+        writes = _writes_by_field(results)
+        for name, op in barrier.changes.items():
+            scope.values[name] = self._change(op, scope.values.get(name), writes.get(name, ()))
+        if barrier.next is None:
+            self.head.replay.updates += bool(barrier.changes)
+            return
+        if barrier.path:
+            scope.exits += (result for result in results if result.parent)
+            for name, made in writes.items():
+                scope.handed.setdefault(name, []).extend(made if name in scope.collect else ())
+        elif self.head.replay != NO_REPLAY:
+            self.head.replay = Replay()
+        if any(map(_arg_of, barrier.next)):
+            sent = (value_of(t.arg) for r in results for t in r.goto if t.arg is not None)
+            self._targets(barrier.next, {**scope.values, **dict(enumerate(sent))})
+        scope.step, scope.joins, scope.reason = barrier.step, barrier.joins, barrier.reason
+        scope.tasks, scope.results, scope.children = barrier.next, {}, {}
+
+    def _change(self, op: Op, old: Any, writes: Iterable[Write]) -> Any:
+        owned = self._owned.pop(id(old), None)
+        if type(op) is Put:
+            return op.value
+        sources = dict(enumerate(map(_written, writes)))
+        if type(op) is not Extend:
+            return evaluate(op, old, sources)
+        grown = list(old) if owned is None else owned
+        grown += items_of(op.pieces, old, sources)
+        self._owned[id(grown)] = grown
+        return grown

@@ -1,0 +1,41 @@
+"""The records of a thread's log.
+
+docs/storage.md describes this format. A change to it needs a new `FORMAT`, and an entry in
+`stepstream.checkpoint.sql.tables.UPGRADES`.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from stepstream.control import Status
+
+FORMAT = 2
+
+Kind = Literal[
+    "input", "step", "update",  # the checkpoints of the root graph
+    "enter", "substep",  # those of a subgraph
+    "result", "void", "interrupt", "answer", "once", "metadata",
+    "base",  # stands for all the records up to its position, which were pruned
+    "prune", "delete",  # only in a store's feed of changes
+]  # fmt: skip
+CHECKPOINT_KINDS = ("input", "step", "update")
+REMOVING_KINDS = ("base", "prune", "delete")
+"""Applying one of these takes other records away."""
+
+
+class Record(Struct, frozen=True, gc=False):
+    """One record of a thread's log. Any store can `apply` it, without the graph's code."""
+
+    thread: str
+    position: int
+    """Its place in the log, from 1. A checkpoint's id is its record's position."""
+    kind: Kind
+    status: Status
+    """The thread's status once this record is added."""
+    time: float
+    origin: str
+    """Tells this thread from any that had its id before, and from its forks."""
+    digest: str
+    """A hash of this record and all before it."""
+    body: bytes

@@ -1,0 +1,77 @@
+"""Walks a thread's checkpoints from newest to oldest, though its records only fold forward.
+
+A stretch of log that is too long to hold is folded once to leave a few marks along it. The
+stretches between the marks are then taken in the same way, last first. Memory stays near a page of
+heads for each level, and there are few levels. The larger the states, the shorter a page.
+"""
+
+from stepstream.checkpoint.format.fold import Fold, Head
+from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.queries import ThreadRow
+from stepstream.errors import StoreError
+
+_MOST_HEADS = 64
+_FEWEST_HEADS = 4
+_PAGE_BYTES = 32 * 1024 * 1024  # as stored
+
+
+class HistoryPager:
+    """The checkpoints of a thread before the position `before`, a page at a time."""
+
+    def __init__(self, row: ThreadRow, before: int) -> None:
+        self._row = row
+        self._end = before - 1
+        self._marks: list[Head] = []
+        self._size = 0
+        """A bound on the stored size of a head, in the stretch that has the marks."""
+
+    @property
+    def is_done(self) -> bool:
+        return self._end < max(self._row.floor, 1)
+
+    def step(self, sql: Transaction) -> list[Head]:
+        """The next page, newest first. It is empty when this step only left marks."""
+        row = queries.find_row(sql, self._row.thread)
+        if row is None or (row.origin, row.floor) != (self._row.origin, self._row.floor):
+            raise StoreError(
+                f"Thread {self._row.thread!r} was pruned or deleted while its history was read."
+            )
+        start = self._marks[-1] if self._marks else queries.nearest_head(sql, row, self._end)
+        fold = Fold(Fold(start).copy())
+        heads = queries.replay(sql, row, fold, self._end)
+        length, width = self._end - start.position, self._width(sql, start)
+        if length > width:
+            stride = max(width, length // width)  # closer marks would cost a query for a few heads
+            marks = [
+                fold.copy() for head in heads if (head.position - start.position) % stride == 0
+            ]
+            self._marks[-1:] = [start, *marks]
+            return []
+        page = [fold.copy() for head in heads if head.checkpoint == head.position]
+        if start.position and start.checkpoint == start.position:
+            page.insert(0, start)
+        del self._marks[-1:]
+        self._end = start.position - 1
+        return page[::-1]
+
+    def _width(self, sql: Transaction, start: Head) -> int:
+        """How many heads to hold of the stretch after `start`, if none shared a value."""
+        if not self._marks:
+            self._size = _size_bound(sql, self._row, start.position, self._end)
+        return min(max(_PAGE_BYTES // max(self._size, 1), _FEWEST_HEADS), _MOST_HEADS)
+
+
+def _size_bound(sql: Transaction, row: ThreadRow, start: int, end: int) -> int:
+    """The bytes of the snapshot or base at `start` and of the records up to `end`.
+
+    Every head in that stretch is made of these.
+    """
+    statement = (
+        "SELECT coalesce(sum(length(body)), 0) FROM {} "
+        "WHERE origin = ? AND position >= ? AND position <= ?"
+    )
+    return sum(
+        int(sql.run(statement.format(table), row.origin, start, end)[0][0])
+        for table in ("stepstream_snapshots", "stepstream_log")
+    )

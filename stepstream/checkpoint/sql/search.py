@@ -1,0 +1,130 @@
+"""Lists a store's threads, newest first."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, get_args
+
+import msgspec
+from msgspec import Struct
+
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.queries import NUL_ESCAPE, THREAD_COLUMNS, ThreadRow, row_from
+from stepstream.control import Status
+from stepstream.errors import GraphError, StoreError, did_you_mean
+
+MAX_METADATA_BYTES = 64 * 1024
+"""All of a thread's metadata is stored again at each change, and read by each listing."""
+
+
+class ThreadInfo(Struct, frozen=True):
+    """One line of a store's list of threads. Times are seconds since 1970."""
+
+    thread: str
+    status: Status
+    running: bool
+    metadata: dict[str, Any]
+    checkpoint_id: int
+    created: float
+    updated: float
+    cursor: str
+    """Pass it as `after=` to list the threads that follow this one."""
+
+
+def check_metadata(metadata: Mapping[str, Any]) -> None:
+    """Refuse metadata that no thread could take."""
+    _check_size(_json_text(metadata, "metadata"), MAX_METADATA_BYTES)
+
+
+def merged_metadata(stored: str, metadata: Mapping[str, Any]) -> str:
+    """The text of a thread's metadata once `metadata` is added to it. Refuses it if too large.
+
+    Threads from before there was a limit may hold more. So that runs can still label them, such a
+    thread has room up to the next multiple of the limit.
+    """
+    text = _json_text({**msgspec.json.decode(stored), **metadata}, "metadata")
+    _check_size(text, math.ceil(len(stored.encode()) / MAX_METADATA_BYTES) * MAX_METADATA_BYTES)
+    return text
+
+
+def _check_size(text: str, most: int) -> None:
+    if (size := len(text.encode())) > most:
+        raise GraphError(
+            f"The thread's metadata would be {size:,} bytes of JSON, and the limit is {most:,}. "
+            "Keep large values in the state. Setting a key to null frees its room."
+        )
+
+
+def _json_text(metadata: Mapping[str, Any], option: str) -> str:
+    """The JSON in which metadata is stored. Equal values always give the same text."""
+    try:
+        text = msgspec.json.encode(dict(metadata), order="sorted")
+        if isinstance(metadata, Mapping) and msgspec.json.decode(text) == metadata:
+            return text.decode()
+    except (TypeError, ValueError, RecursionError):
+        pass
+    raise GraphError(f"{option} must be a dict of JSON values: text, numbers, lists and the like.")
+
+
+def info_of(row: ThreadRow, running: bool) -> ThreadInfo:
+    try:
+        metadata = msgspec.json.decode(row.metadata, type=dict[str, Any])
+    except (msgspec.DecodeError, TypeError):
+        raise StoreError(
+            f"The metadata of thread {row.thread!r} is damaged. "
+            "Fork the thread, which takes the metadata from its log, and delete it."
+        ) from None
+    cursor = cursor_of(row)
+    return ThreadInfo(
+        row.thread, row.status, running, metadata, row.position, row.created, row.updated, cursor
+    )
+
+
+def cursor_of(row: ThreadRow) -> str:
+    """The thread's place in the list. No other thread has it, not even a later one with its id."""
+    return f"{row.created!r}:{row.origin}"
+
+
+def _place_of(cursor: str) -> tuple[float, str]:
+    with suppress(AttributeError, TypeError, ValueError):
+        created, origin = cursor.split(":")
+        if math.isfinite(float(created)) and origin.isalnum():
+            return float(created), origin
+    raise GraphError(f"after must be the cursor of a listed thread, not {cursor!r}.")
+
+
+class Search:
+    """The threads that match `where` and come after the cursor `after`, a page at a time."""
+
+    def __init__(self, where: Mapping[str, Any], after: str | None, page: int) -> None:
+        _json_text(where, "where")
+        self._wanted = dict(where)
+        self._page = page
+        self._conditions, self._parameters = ["(created, origin) < (?, ?)"], list[Any]()
+        if "status" in self._wanted:
+            if (status := self._wanted.pop("status")) not in get_args(Status):
+                raise GraphError(
+                    f"{status!r} is not a status. {did_you_mean(status, get_args(Status))}"
+                )
+            self._conditions.append("status = ?")
+            self._parameters.append(status)
+        for key, value in self._wanted.items():
+            # A test for the text that any database can make. It may also match a nested value.
+            text = _json_text({key: value}, "where")[1:-1]
+            self._conditions.append("replace(metadata, ?, '') <> metadata")
+            self._parameters.append(text.partition(NUL_ESCAPE)[0])  # the column has no NUL
+        self._after = (math.inf, "") if after is None else _place_of(after)
+        self.is_done = False
+
+    def step(self, sql: Transaction, is_running: Callable[[ThreadRow], bool]) -> list[ThreadInfo]:
+        found = sql.run(
+            f"SELECT {', '.join(THREAD_COLUMNS)} FROM stepstream_threads "
+            f"WHERE {' AND '.join(self._conditions)} ORDER BY created DESC, origin DESC LIMIT ?",
+            *(*self._after, *self._parameters, self._page),
+        )
+        rows = list(map(row_from, found))
+        infos = [info_of(row, is_running(row)) for row in rows]
+        self.is_done = len(rows) < self._page
+        if rows:
+            self._after = (rows[-1].created, rows[-1].origin)
+        return [info for info in infos if self._wanted.items() <= info.metadata.items()]

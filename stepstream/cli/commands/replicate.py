@@ -1,0 +1,78 @@
+"""`stepstream replicate`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+import anyio
+import click
+
+from stepstream.checkpoint.connect import open_store
+from stepstream.checkpoint.replication import Progress, replicate
+from stepstream.cli.display.output import Output
+from stepstream.cli.display.text import count, duration
+from stepstream.cli.stores import existing_store
+
+_LINE_SECONDS = 1.0
+
+OnProgress = Callable[[Progress], None]
+
+
+@click.command("replicate")
+@click.argument("source")
+@click.argument("target")
+@click.option("--follow", is_flag=True, help="Go on copying new changes until Ctrl-C.")
+@click.option("--json", "as_json", is_flag=True, help="Print progress as JSON lines.")
+def command(source: str, target: str, follow: bool, as_json: bool) -> None:
+    """Copy to TARGET the changes in SOURCE that it lacks.
+
+    Each is a SQLite file or a PostgreSQL URL. TARGET remembers how far it has come, so the command
+    can be stopped and run again.
+    """
+
+    async def copy(on_progress: OnProgress) -> None:
+        async with existing_store(source) as origin, open_store(target) as replica:
+            await replicate(origin, replica, follow, on_progress)
+
+    if as_json:
+        anyio.run(copy, _sparse(Output().json))
+    elif sys.stdout.isatty():
+        with _status_line() as show:
+            anyio.run(copy, show)
+    else:
+        anyio.run(copy, _sparse(lambda progress: Output().lines([_describe(progress)])))
+
+
+def _describe(progress: Progress) -> str:
+    lag = f"{duration(progress.lag)} behind" if progress.lag else "up to date"
+    return f"{count(progress.records, 'record')} copied, {lag}"
+
+
+def _sparse(show: OnProgress) -> OnProgress:
+    """For a log: a line a second while behind, one on catching up, and none while idle."""
+    shown: Progress | None = None
+    due = 0.0
+
+    def on_progress(progress: Progress) -> None:
+        nonlocal shown, due
+        if progress != shown and (not progress.lag or monotonic() >= due):
+            shown, due = progress, monotonic() + _LINE_SECONDS
+            show(progress)
+
+    return on_progress
+
+
+@contextmanager
+def _status_line() -> Iterator[OnProgress]:
+    from rich.live import Live
+    from rich.spinner import Spinner
+
+    from stepstream.cli.display.drawing import console
+
+    spinner = Spinner("dots", "Connecting", style="cyan")
+    with Live(spinner, console=console(sys.stdout), refresh_per_second=10) as live:
+        try:
+            yield lambda progress: spinner.update(text=_describe(progress))
+        finally:
+            live.update(spinner.text)

@@ -1,0 +1,195 @@
+"""`stepstream threads`. None of it needs the graph's code."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from functools import wraps
+from typing import Any, get_args
+
+import anyio
+import click
+
+from stepstream.checkpoint.sql.queries import unknown_thread
+from stepstream.checkpoint.sql.search import ThreadInfo
+from stepstream.checkpoint.store import Store
+from stepstream.cli import params
+from stepstream.cli.asking import question
+from stepstream.cli.display.output import Output, json_lines, json_text
+from stepstream.cli.display.text import clipped, count, one_line
+from stepstream.cli.stores import existing_store, store_option
+from stepstream.control import Status
+from stepstream.engine.api.result import Result
+from stepstream.engine.durable.thread_reader import ThreadReader
+
+# Columns have a fixed width, so that a row can be printed before the next is read.
+_THREAD_ROW = "{:<24}  {:<9}  {:>10}  {:<19}  {}"
+_HISTORY_ROW = "{:>10}  {:>6}  {:<9}  {:<24}  {}"
+_STATE_WIDTH = 60
+
+_thread = click.argument("thread")
+_limit = click.option("--limit", metavar="N", type=click.IntRange(min=0), help="Stop after N.")
+_at = click.option("--at", metavar="CHECKPOINT", type=int, help="The default is the latest.")
+
+
+@click.group("threads")
+def command() -> None:
+    """List, inspect, fork, prune and delete a store's threads."""
+
+
+def _subcommand(name: str) -> Callable[[Callable[..., Awaitable[None]]], click.Command]:
+    """Make a subcommand of an async function that takes the open store and `as_json`."""
+
+    def register(function: Callable[..., Awaitable[None]]) -> click.Command:
+        @command.command(name)
+        @store_option(required=True, help="A SQLite file or a PostgreSQL database.")
+        @click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+        @wraps(function)
+        def call(store: str, **flags: Any) -> None:
+            async def with_store() -> None:
+                async with existing_store(store) as opened:
+                    await function(opened, **flags)
+
+            anyio.run(with_store)
+
+        return call
+
+    return register
+
+
+@_subcommand("list")
+@click.option("--status", type=click.Choice(get_args(Status)), help="Only those of this status.")
+@click.option(
+    "--where", metavar="JSON", callback=params.json_object, help="Only those with this metadata."
+)
+@_limit
+async def list_threads(
+    store: Store, as_json: bool, status: str | None, where: dict[str, Any] | None, limit: int | None
+) -> None:
+    """List the threads, newest first."""
+    output = Output()
+    wanted = (where or {}) | ({"status": status} if status else {})
+    if not as_json:
+        output.lines([_THREAD_ROW.format("THREAD", "STATUS", "CHECKPOINT", "UPDATED", "METADATA")])
+    async for info in store.threads(wanted, limit):
+        if as_json:
+            output.json(info)
+        else:
+            status = "running" if info.running else info.status
+            metadata = json_text(info.metadata) if info.metadata else ""
+            cells = (one_line(info.thread), status, info.checkpoint_id, _time(info.updated))
+            output.lines([_THREAD_ROW.format(*cells, metadata).rstrip()])
+
+
+@_subcommand("show")
+@_thread
+@_at
+@click.option(
+    "--namespace",
+    metavar="NAME",
+    multiple=True,
+    help="Show a subgraph in progress. Repeat it to go deeper.",
+)
+async def show(
+    store: Store, as_json: bool, thread: str, at: int | None, namespace: tuple[str, ...]
+) -> None:
+    """Show a thread's status, open questions and state."""
+    info = await _info(store, thread)
+    result = await ThreadReader(store).state(thread, at, namespace)
+    if as_json:
+        Output().json(_as_dict(result) | {"running": info.running, "metadata": info.metadata})
+        return
+    facts = [
+        ("thread", thread),
+        ("status", result.status + (f" ({result.reason})" if result.reason else "")),
+        ("checkpoint", f"{result.checkpoint_id}, after step {result.step}"),
+        ("updated", _time(info.updated)),
+        ("metadata", info.metadata and json_text(info.metadata)),
+        ("next", _next(result)),
+        *(("question", f"{asked.id}  {question(asked)}") for asked in result.interrupts),
+    ]
+    Output().lines([*(f"{name:<12}{fact}" for name, fact in facts if fact), ""])
+    Output().lines(json_lines(result.state))
+
+
+@_subcommand("history")
+@_thread
+@click.option("--before", metavar="CHECKPOINT", type=int, help="Start below this checkpoint.")
+@_limit
+async def history(
+    store: Store, as_json: bool, thread: str, before: int | None, limit: int | None
+) -> None:
+    """List a thread's checkpoints, newest first."""
+    await _info(store, thread)
+    output = Output()
+    if not as_json:
+        output.lines([_HISTORY_ROW.format("CHECKPOINT", "STEP", "STATUS", "NEXT", "STATE")])
+    async for result in ThreadReader(store).history(thread, before, limit):
+        if as_json:
+            output.json(_as_dict(result))
+        else:
+            cells = (result.checkpoint_id, result.step, result.status, _next(result))
+            state = clipped(json_text(result.state), _STATE_WIDTH)
+            output.lines([_HISTORY_ROW.format(*cells, state)])
+
+
+@_subcommand("fork")
+@_thread
+@_at
+@click.option("--to", metavar="ID", help="The new thread's id. The default is a random one.")
+async def fork(store: Store, as_json: bool, thread: str, at: int | None, to: str | None) -> None:
+    """Copy a thread, up to a checkpoint, and print the copy's id."""
+    info = await _info(store, await store.fork(thread, at, to))
+    _tell(as_json, info, info.thread)
+
+
+@_subcommand("prune")
+@_thread
+@click.option(
+    "--keep",
+    metavar="N",
+    type=click.IntRange(min=1),
+    default=1,
+    show_default=True,
+    help="How many checkpoints to keep.",
+)
+async def prune(store: Store, as_json: bool, thread: str, keep: int) -> None:
+    """Drop all but a thread's last checkpoints."""
+    await store.prune(thread, keep)
+    sentence = f"Pruned thread {thread!r} to at most {count(keep, 'checkpoint')}."
+    _tell(as_json, {"thread": thread, "keep": keep}, sentence)
+
+
+@_subcommand("delete")
+@_thread
+async def delete(store: Store, as_json: bool, thread: str) -> None:
+    """Remove all of a thread's data."""
+    if not await store.delete(thread):
+        raise unknown_thread(thread)
+    _tell(as_json, {"thread": thread, "deleted": True}, f"Deleted thread {thread!r}.")
+
+
+async def _info(store: Store, thread: str) -> ThreadInfo:
+    if (info := await store.info(thread)) is None:
+        raise unknown_thread(thread)
+    return info
+
+
+def _tell(as_json: bool, facts: object, sentence: str) -> None:
+    if as_json:
+        Output().json(facts)
+    else:
+        Output().lines([sentence])
+
+
+def _as_dict(result: Result[Any]) -> dict[str, Any]:
+    names = ("thread", "status", "reason", "checkpoint_id", "step", "next", "interrupts", "state")
+    return {name: getattr(result, name) for name in names}
+
+
+def _next(result: Result[Any]) -> str:
+    tasks = Counter(result.next)
+    return ", ".join(node if n == 1 else f"{node} ({n:,})" for node, n in tasks.items())
+
+
+def _time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,179 @@
+"""Work that another task can stop and wait for, though no task group holds the two."""
+
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import Context
+from types import TracebackType
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from stepstream.concurrency.loops import Loop, detached_context
+from stepstream.errors import StepstreamError
+
+if TYPE_CHECKING:
+    from anyio import CancelScope
+
+T = TypeVar("T")
+
+
+class Background:
+    """Runs `work` in a task of its own, then calls `on_end` with what it raised, if anything.
+
+    No cancel scope is open in the task that starts it, so that task may be suspended in a
+    generator which another task closes.
+    """
+
+    __slots__ = ("_ended", "_loop", "_on_end", "_scope", "_stopped", "_work", "was_cut_short")
+
+    def __init__(
+        self,
+        loop: Loop,
+        work: Callable[[], Awaitable[object]],
+        on_end: Callable[[BaseException | None], object],
+        context: Context,
+    ) -> None:
+        self._loop = loop
+        self._work = work
+        self._on_end = on_end
+        self._scope: CancelScope | None = None
+        self._stopped = False
+        self.was_cut_short = True
+        """Once it has ended: whether that was before the work had returned."""
+        self._ended = loop.event()
+        loop.spawn(self._main, context)
+
+    async def _main(self) -> None:
+        from anyio import CancelScope
+
+        error = None
+        try:
+            # A scope, because asyncio's Task.cancel() would break through anyio's shields.
+            with CancelScope() as self._scope:
+                if not self._stopped:
+                    await self._work()
+                    self.was_cut_short = False
+        except KeyboardInterrupt as raised:
+            error = await self._loop.pass_on(raised)
+        except BaseException as raised:  # trio ends the program if a system task raises
+            error = raised
+        self._scope = None
+        self._ended.set()
+        self._on_end(error)
+
+    def cancel(self) -> None:
+        """Cancel the work. Call this on the task's own loop."""
+        self._stopped = True
+        if self._scope is not None:
+            self._scope.cancel()
+
+    async def stop(self) -> None:
+        await stop_all([self])
+
+
+class StoppableBlock:
+    """A `with` block, in a task that is not ours, which `stop_all` can end as it does a task.
+
+    While the block runs, it is in `owned`. A block that was stopped raises what `stopped` gives.
+    """
+
+    __slots__ = ("_ended", "_loop", "_owned", "_scope", "_stopped")
+
+    def __init__(
+        self, loop: Loop, owned: "set[Stoppable]", stopped: Callable[[], Exception]
+    ) -> None:
+        from anyio import CancelScope
+
+        self._loop = loop
+        self._owned = owned
+        self._stopped = stopped
+        self._scope = CancelScope()
+        self._ended = loop.event()
+
+    def __enter__(self) -> Self:
+        self._scope.__enter__()
+        self._owned.add(self)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._owned.discard(self)
+        self._ended.set()
+        self._scope.__exit__(kind, error, traceback)
+        if self._scope.cancelled_caught:
+            raise self._stopped() from None
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+
+Stoppable = Background | StoppableBlock
+
+
+async def stop_all(tasks: Sequence[Stoppable]) -> None:
+    """Cancel `tasks` and wait for their end. Cancelling the caller waits till then too."""
+    from anyio import CancelScope
+
+    for task in tasks:
+        task.cancel()
+    put_off = None
+    for task in tasks:
+        while not task._ended.is_set():
+            with CancelScope(shield=True):
+                try:
+                    await task._ended.wait()
+                except task._loop.cancelled as error:  # asyncio's own, which no shield stops
+                    put_off = error
+    if put_off is not None:
+        raise put_off
+
+
+def block_on(
+    loop: Loop, work: Callable[[], Awaitable[T]], owned: set[Stoppable] | None = None
+) -> T:
+    """From another thread, run `work` on `loop` and wait for it. Ctrl-C stops it, then is raised.
+
+    While it runs its task is in `owned`, for whoever else may have to stop it.
+    """
+    context, done = detached_context(), threading.Lock()
+    tasks: list[Background] = []
+    ended: list[bool] = []
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    async def main() -> None:
+        results.append(await work())
+
+    def start() -> None:
+        tasks.append(Background(loop, main, end, context))
+        if owned is not None:
+            owned.add(tasks[0])
+
+    def end(error: BaseException | None) -> None:
+        if owned is not None:
+            owned.discard(tasks[0])
+        if error is not None and not isinstance(error, loop.cancelled):
+            errors.append(error)
+        ended.append(True)
+        done.release()
+
+    def wait() -> None:
+        # In slices, because a signal that comes just before a wait would not end it.
+        while not ended and not done.acquire(timeout=0.1):
+            pass
+
+    done.acquire()
+    try:
+        loop.post(start)
+        wait()
+    except BaseException:
+        loop.post(lambda: tasks[0].cancel() if tasks else done.release())
+        wait()
+        raise
+    if errors:
+        raise errors.pop()
+    if not results:
+        raise StepstreamError("This call was cancelled, with the task that made it.")
+    return results[0]

@@ -1,0 +1,159 @@
+"""Threads: workers for blocking functions, and asyncio loops that run in the background.
+
+Every thread here is a daemon, so that work which was abandoned cannot hang the process's exit.
+That rules out `ThreadPoolExecutor`, which joins its threads.
+"""
+
+import threading
+from collections.abc import Callable, Coroutine
+from functools import partial
+from queue import Empty, SimpleQueue
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from stepstream.concurrency.forking import on_fork
+from stepstream.concurrency.loops import AsyncioLoop, Loop, current_loop, detached_context
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 10.0
+_LOOK_SECONDS = 0.1
+_QUICK_SECONDS = 0.0001
+_PATIENCE_SECONDS = 0.0005
+_Job = tuple[Callable[[], object], Callable[[], object]]
+_idle: "dict[SimpleQueue[_Job], bool]" = {}  # a stack whose every operation is atomic
+
+
+def start_in_thread(work: Callable[[], object], then: Callable[[], object] = lambda: None) -> None:
+    """Call `work` in a worker thread, and `then` once the worker is free. Neither may raise."""
+    try:
+        inbox, _ = _idle.popitem()
+    except KeyError:
+        inbox = SimpleQueue()
+        threading.Thread(
+            target=_serve, args=(inbox,), name="stepstream-worker", daemon=True
+        ).start()
+    inbox.put((work, then))
+
+
+def _serve(inbox: "SimpleQueue[_Job]") -> None:
+    while True:
+        try:
+            work, then = inbox.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            if _idle.pop(inbox, False):
+                return
+            continue  # someone has just picked this worker
+        work()
+        _idle[inbox] = True
+        then()
+        del work, then
+
+
+class Wakeup:
+    """What a thread waits on for something that another thread does. It may ring for nothing."""
+
+    __slots__ = ("_rings",)
+
+    def __init__(self) -> None:
+        self._rings: SimpleQueue[None] = SimpleQueue()
+
+    def set(self) -> None:
+        if self._rings.empty():
+            self._rings.put(None)
+
+    def wait(self) -> bool:
+        """Wait for a ring, but not for long, so the caller can look at what else may change."""
+        try:
+            self._rings.get(timeout=_LOOK_SECONDS)
+        except Empty:
+            return False
+        return True
+
+
+class CallTiming:
+    """Remembers whether a function returned almost at once the last time that it was called."""
+
+    is_quick = False
+
+
+async def to_thread(
+    loop: Loop, function: Callable[..., T], *args: Any, timing: CallTiming | None = None
+) -> T:
+    """Call `function` in a worker thread. If cancelled, abandon it and drop its result.
+
+    Waking an event loop costs more than many a function does. So if `pace` says that this one is
+    quick, the loop's thread waits for it on the spot, though never for long.
+    """
+    context, on_the_spot = detached_context(), threading.Lock()
+    results: list[T] = []
+    errors: list[BaseException] = []
+    wake: list[Callable[[], object]] = [on_the_spot.release]
+
+    def work() -> None:
+        started = perf_counter()
+        try:
+            results.append(context.run(function, *args))
+        except BaseException as error:
+            errors.append(error)
+        if timing is not None:
+            timing.is_quick = perf_counter() - started < _QUICK_SECONDS
+
+    on_the_spot.acquire()
+    start_in_thread(work, lambda: wake[0]())
+    if timing is None or not timing.is_quick or not on_the_spot.acquire(timeout=_PATIENCE_SECONDS):
+        done = loop.event()
+        wake[0] = partial(loop.post, done.set)
+        if not results and not errors:  # checked second, so that the worker's end is never missed
+            await done.wait()
+    if errors:
+        raise errors.pop()
+    return results[0]
+
+
+class BackgroundLoop:
+    """An asyncio loop in a thread of its own, started on first use."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._reset()
+        on_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()  # a finalizer may submit while its thread holds this
+        self._loop: Loop | None = None
+
+    @property
+    def loop(self) -> Loop:
+        with self._lock:
+            if self._loop is None:
+                import asyncio
+
+                native = asyncio.new_event_loop()
+                self._loop = AsyncioLoop(asyncio, native)
+                threading.Thread(target=native.run_forever, name=self._name, daemon=True).start()
+            return self._loop
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> "Future[T]":
+        """Start `coroutine` on the loop, with the caller's context variables."""
+        import asyncio
+
+        return detached_context().run(asyncio.run_coroutine_threadsafe, coroutine, self.loop.token)
+
+    async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Await `coroutine` there, from any event loop. Cancelling the wait cancels it."""
+        future = self.submit(coroutine)
+        try:
+            return await current_loop().wait(future)
+        finally:
+            future.cancel()
+
+
+bridge = BackgroundLoop("stepstream-bridge")
+"""Where libraries that need asyncio run when their caller is on trio, or on no loop at all."""
+
+
+on_fork(after_in_child=_idle.clear)

@@ -1,0 +1,1 @@
+"""What callers hold: a compiled graph, its streams and its results."""

@@ -1,0 +1,229 @@
+"""One call of `invoke` or `stream`, from its options to its result."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from msgspec.structs import replace
+
+from stepstream.channels.types.plugins import adapters
+from stepstream.concurrency.ctrl_c import protected
+from stepstream.concurrency.loops import Loop
+from stepstream.control import Resume
+from stepstream.engine.api.options import check_options, needs_store
+from stepstream.engine.api.result import Result, unfinished
+from stepstream.engine.graph.outcome import input_of
+from stepstream.engine.graph.plan import Plan
+from stepstream.engine.graph.step import Checkpoint, GraphProgress, restart, written
+from stepstream.engine.scheduler.attempt import calling_attempt
+from stepstream.engine.scheduler.called_graph import frame_for_call, run_call
+from stepstream.engine.scheduler.driver import ask_router, drive
+from stepstream.engine.scheduler.frame import NO_MODES, Frame, Run, Suspended
+from stepstream.engine.scheduler.in_place import undo_changes
+from stepstream.errors import GraphError, ResumeError, StepstreamError, add_note
+from stepstream.modes.buffer import PartBuffer
+from stepstream.modes.parts import ErrorPart, Failure, InterruptPart, Part
+
+if TYPE_CHECKING:
+    from stepstream.checkpoint.store import Store
+    from stepstream.engine.durable.recorder import Keeper, Recorder
+
+StateT = TypeVar("StateT")
+
+
+class Execution(Generic[StateT]):
+    """A run, or, if a node made the call and named no thread, a subgraph of that node's run."""
+
+    frame: Frame
+    keeper: "Keeper | None" = None
+    has_started = False
+    _is_new = False
+
+    def __init__(
+        self, plan: Plan, store: "Store | None", given: Any, options: Mapping[str, Any]
+    ) -> None:
+        self._plan, self._store, self._given = plan, store, given
+        adapters()  # so that, say, a LangChain model in a node streams with no wiring
+        self.options = checked = check_options(plan, options)
+        self.caller = calling_attempt() if checked.thread is None else None
+        if self.caller is not None or store is None:
+            self._refuse_thread_options(bool(options))
+        else:
+            from stepstream.checkpoint.store import check_thread, new_thread_id
+
+            self._is_new = checked.thread is None
+            if self._is_new:
+                self.options = replace(checked, thread=new_thread_id())
+            check_thread(self.options.thread)
+        if (given is None or type(given) is Resume) and checked.thread is None:
+            raise ResumeError(
+                f"{'Resume' if given else 'An input of None'} continues a thread, so it needs a "
+                "store and thread=. To start with no input, pass {}."
+            )
+
+    def _refuse_thread_options(self, has_options: bool) -> None:
+        if has_options and (option := self.options.needing_thread()):
+            if self.caller is None:
+                raise needs_store(option)
+            raise GraphError(
+                f"{option} does not apply to a graph that a node calls, which is part of the "
+                "node's run. For a run of its own, pass thread=."
+            )
+
+    def prepare(self, loop: Loop, buffer: PartBuffer | None = None) -> None:
+        """Make the frame. With `buffer`, the parts of the modes that were asked for go there."""
+        options, caller = self.options, self.caller
+        if caller is None:
+            sink = self.keeper.sink if self.keeper else buffer
+            modes = NO_MODES if sink is None else options.modes
+            self.frame = Frame(
+                Run(loop, options), self._plan, sink, modes, options.context, self._plan.around
+            )
+            self.frame.inner_modes = modes if options.subgraphs else NO_MODES
+        elif caller.is_over:
+            raise caller.over()
+        elif caller.frame.run.loop.token is not loop.token:
+            raise StepstreamError(
+                f"{caller.task.node.who} called a graph from an event loop of its own. "
+                "In a plain def node, call app.sync.invoke or app.sync.stream."
+            )
+        else:
+            self.frame, self._given = frame_for_call(
+                caller, self._plan, self._given, options, buffer
+            )
+
+    def execute(self, on_start: Callable[[], object] | None = None) -> Awaitable[None]:
+        """Run to the end, a pause or a question. `on_start` is called once the input is taken."""
+        is_wrapped = self._plan.around and self.caller is None
+        return self._execute_wrapped(on_start) if is_wrapped else self._execute(on_start)
+
+    async def _execute_wrapped(self, on_start: Callable[[], object] | None) -> None:
+        """An entry of `around` may wrap the whole run too, with `around_run(thread, result)`."""
+        with ExitStack() as stack:
+            for around in self._plan.around:
+                if (around_run := getattr(around, "around_run", None)) is not None:
+                    stack.enter_context(around_run(self.options.thread, self.result))
+            await self._execute(on_start)
+
+    @protected
+    async def _execute(self, on_start: Callable[[], object] | None) -> None:
+        frame, given, self._given = self.frame, self._given, None
+        run = frame.run
+        if self.caller is not None:
+            await run_call(frame, given, partial(self._start, on_start))
+            return
+        if self._store is None:
+            values = self._plan.schema.with_defaults({})
+            frame.progress = progress = GraphProgress(Checkpoint(0, values))
+            values = written(self._plan, values, input_of(self._plan, given, values), "The input")
+            progress.move_to(restart(self._plan, progress.at, values, partial(ask_router, frame)))
+            self._start(on_start)
+            await drive(frame)
+            return
+        from stepstream.engine.durable.opening import open_thread
+
+        recorder = self.attach_recorder()
+        try:
+            run.reason = await open_thread(frame, recorder, given, self._is_new)
+            self._start(on_start)
+            if run.reason is None:
+                try:
+                    await drive(frame)
+                except Suspended:
+                    run.inspector.check(frame.progress.at.values)
+        except BaseException as error:
+            if self.has_started:
+                undo_changes(frame.progress.at.values)
+            run.reason = "error" if isinstance(error, Exception) else "cancelled"
+            self._conclude(error)
+            await _close_after(error, recorder, frame)
+            raise
+        self._conclude(recorder.refusal)
+        await recorder.close(frame, run.reason)
+        if recorder.refusal is not None:
+            raise recorder.refusal
+
+    def _conclude(self, error: BaseException | None) -> None:
+        if self.keeper is not None and self.has_started:
+            self.keeper.conclude(error)
+
+    def attach_recorder(self) -> "Recorder":
+        from stepstream.engine.durable.recorder import Recorder
+
+        assert self._store is not None
+        assert self.options.thread is not None
+        run = self.frame.run
+        run.recorder = Recorder(self._store, self.frame, self.options.thread, self.keeper)
+        run.recorder.writer.claim.stopping = run.is_stopping
+        return run.recorder
+
+    def _start(self, on_start: Callable[[], object] | None) -> None:
+        self.has_started = True
+        if on_start is not None:
+            on_start()
+        if self.caller is None and "values" in self.frame.modes:
+            self.frame.report_values()
+
+    def last_part(self, result: Result[StateT], error: BaseException | None) -> Part[Any] | None:
+        """The part that ends the stream of a run that has failed or stopped short."""
+        if error is None:
+            if result.status == "completed":
+                return None
+            return InterruptPart(
+                result.interrupts, step=result.step, next=result.next, reason=result.reason
+            )
+        frame = self.frame
+        _, at = frame.blame.get(id(error), (None, Part(None, frame.namespace, step=result.step)))
+        namespace = at.namespace[len(frame.namespace) :]
+        return ErrorPart(
+            Failure.of(error, at.node), namespace, at.node, at.task, at.attempt, at.step
+        )
+
+    def result(self) -> Result[StateT]:
+        frame = self.frame
+        progress, recorder = frame.progress, frame.run.recorder
+        at = progress.at
+        state = partial(frame.plan.schema.plain, at.values)
+        thread = self.options.thread
+        checkpoint_id = recorder.writer.committed if recorder and self.caller is None else None
+        if not at.tasks:
+            return Result(state, "completed", at.step, thread, checkpoint_id)
+        nodes = unfinished([task.node.name for task in at.tasks], progress.results)
+        if recorder is None or not recorder.replay.open:
+            reason = frame.run.reason or ("cancelled" if frame.run.is_stopping else "error")
+            return Result(state, "paused", at.step, thread, checkpoint_id, nodes, (), reason)
+        from stepstream.engine.durable.interrupts import interrupts_of
+
+        interrupts = interrupts_of(recorder.replay, recorder.packer)
+        return Result(state, "waiting", at.step, thread, checkpoint_id, nodes, interrupts)
+
+
+async def _close_after(error: BaseException, recorder: "Recorder", frame: Frame) -> None:
+    """Close the thread of a run that has failed. A second failure does not hide the first."""
+    if isinstance(error, GeneratorExit):  # its event loop is gone
+        recorder.writer.close(frame.run.reason)
+        return
+    try:
+        await recorder.close(frame, frame.run.reason)
+    except StepstreamError as second:
+        if second is not error:
+            add_note(error, f"What the run had not yet stored is lost: {second}")
+
+
+@protected
+async def update_state(
+    execution: Execution[StateT], loop: Loop, update: Any, goto: Any
+) -> Result[StateT]:
+    from stepstream.engine.durable.opening import update_thread
+
+    execution.prepare(loop)
+    recorder, frame = execution.attach_recorder(), execution.frame
+    try:
+        await update_thread(frame, recorder, update, goto)
+    except BaseException as error:
+        await _close_after(error, recorder, frame)
+        raise
+    frame.run.reason = "updated"
+    await recorder.close(frame, None)
+    return execution.result()

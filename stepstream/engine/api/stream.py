@@ -1,0 +1,221 @@
+"""A run as its reader sees it.
+
+The run has a task of its own, so no cancel scope of ours is ever open in the reader's task. That
+task refers only to a `StreamProducer`. It does not refer to the reader's iterator, whose loss is
+therefore the sign that a bare `async for` was left.
+"""
+
+from collections.abc import AsyncIterator
+from contextvars import copy_context
+from typing import Any, Generic, Self, TypeVar
+
+from stepstream.concurrency.background import Background
+from stepstream.concurrency.ctrl_c import protected
+from stepstream.concurrency.loops import Loop, current_loop
+from stepstream.engine.api.execution import Execution
+from stepstream.engine.api.options import needs_store
+from stepstream.engine.api.result import Result
+from stepstream.errors import GraphError, StepstreamError
+from stepstream.modes.buffer import PartBuffer
+from stepstream.modes.parts import StreamPart
+
+StateT = TypeVar("StateT")
+
+
+def read_twice() -> StepstreamError:
+    return StepstreamError("A stream can be read only once. Call app.stream again for a new run.")
+
+
+class StreamProducer(Generic[StateT]):
+    """The run's task, and the pipe from it."""
+
+    def __init__(self, execution: Execution[StateT], loop: Loop) -> None:
+        self.execution = execution
+        self.loop = loop
+        self.buffer = PartBuffer(loop, max(execution.options.buffer, 1))
+        self.started = loop.event()
+        self.result: Result[StateT] | None = None
+        self.error: BaseException | None = None
+        self.is_stopped = self.is_exhausted = False
+        execution.prepare(loop, self.buffer)
+        self._task = Background(loop, self._execute, self._end, copy_context())
+        if execution.caller is not None:
+            execution.caller.owned_tasks().add(self._task)
+
+    def _execute(self) -> Any:
+        return self.execution.execute(self.started.set)
+
+    def _end(self, error: BaseException | None) -> None:
+        execution = self.execution
+        if execution.caller is not None:
+            execution.caller.owned_tasks().discard(self._task)
+            if error is None and self._task.was_cut_short and not self.is_stopped:
+                error = execution.caller.left("a graph that it had called")
+        if isinstance(error, self.loop.cancelled):
+            error = None if self.is_stopped else StepstreamError("The run's task was cancelled.")
+        self.error = error
+        if execution.has_started:
+            self.result = execution.result()
+            is_told = isinstance(error, Exception) or (error is None and not self.is_stopped)
+            failure = error if isinstance(error, Exception) else None
+            if is_told and (last := execution.last_part(self.result, failure)):
+                self.buffer.put(last)
+        self.started.set()
+        self.buffer.end()
+
+    def raise_error(self) -> None:
+        error, self.error = self.error, None
+        if isinstance(error, StopAsyncIteration):  # which would pass for the end of the stream
+            raise RuntimeError("A node raised StopAsyncIteration.") from error
+        if error is not None:
+            raise error
+
+    @protected
+    def stop(self) -> None:
+        """Have the run stop. Safe in a finalizer, from any thread."""
+        if self.is_stopped or self.buffer.is_ended:
+            return
+        self.is_stopped = True
+        if self.execution.caller is None:
+            self.execution.frame.run.stop()
+        if self.loop.is_current():
+            self._cancel()
+        else:
+            self.loop.post(self._cancel)
+
+    def _cancel(self) -> None:
+        self._task.cancel()
+        self.buffer.parts.clear()
+        self.buffer.abandon()
+
+    async def close(self) -> None:
+        """Stop the run, and wait until every async task of it has ended."""
+        self.stop()
+        await self._task.stop()
+        self.buffer.parts.clear()
+        if not isinstance(self.error, Exception):  # Ctrl-C, or an interrupt below a node
+            self.raise_error()
+        self.error = None
+
+
+class Reader(Generic[StateT]):
+    """Takes a feed's parts. When it is dropped, the run stops."""
+
+    __slots__ = ("_buffer", "_parts", "_producer", "stops_on_cancel")
+
+    def __init__(self, producer: StreamProducer[StateT], stops_on_cancel: bool) -> None:
+        self._producer = producer
+        self._buffer = producer.buffer
+        self._parts = producer.buffer.parts
+        self.stops_on_cancel = stops_on_cancel
+
+    def __aiter__(self) -> Self:
+        return self
+
+    @protected
+    async def __anext__(self) -> StreamPart[StateT]:
+        if not self._parts:
+            try:
+                while self._buffer.is_pressed and not self._parts:
+                    await self._producer.loop.checkpoint()
+                is_readable = bool(self._parts) or await self._buffer.readable()
+            except BaseException:
+                if self.stops_on_cancel:
+                    self._producer.stop()
+                raise
+            if not is_readable:
+                self._producer.is_exhausted = True
+                self._producer.raise_error()
+                raise StopAsyncIteration
+        part: StreamPart[StateT] = self._parts.popleft()
+        if self._buffer.writers:
+            self._buffer.admit()
+        return part
+
+    def __del__(self) -> None:
+        self._producer.stop()
+
+
+class Stream(Generic[StateT]):
+    """The parts of one run, which starts when the stream is entered or first read.
+
+    Leaving `async with` stops the run and waits for its async tasks. Inside the block, a
+    cancelled read loses nothing and stops nothing. In a bare `async for`, `break` or a
+    cancellation stops the run.
+    """
+
+    __slots__ = ("__weakref__", "_execution", "_is_closed", "_is_pausing", "_reader", "producer")
+
+    def __init__(self, execution: Execution[StateT]) -> None:
+        self._execution = execution
+        self._reader: Reader[StateT] | None = None
+        self._is_pausing = self._is_closed = False
+        self.producer: StreamProducer[StateT] | None = None
+
+    @property
+    def thread(self) -> str | None:
+        """The run's thread, which is known before it starts."""
+        return self._execution.options.thread
+
+    @property
+    def result(self) -> Result[StateT]:
+        """Where the run ended."""
+        if self.producer is None or self.producer.result is None:
+            raise StepstreamError("A stream has a result only once its run has started and ended.")
+        return self.producer.result
+
+    def pause(self) -> None:
+        """Have the run pause at its next barrier. The stream then ends with an interrupt part."""
+        if self._execution.caller is not None:
+            raise GraphError(
+                "A graph that a node calls cannot be paused alone. Pause the outer stream."
+            )
+        if self.thread is None:
+            raise needs_store("pause()")
+        self._is_pausing = True
+        if self.producer is not None:
+            self._execution.frame.run.is_pausing = True
+
+    @protected
+    def _start(self) -> StreamProducer[StateT]:
+        if self.producer is not None or self._is_closed:
+            raise read_twice()
+        self.producer = StreamProducer(self._execution, current_loop())
+        if self._is_pausing:
+            self.pause()
+        return self.producer
+
+    @protected
+    async def __aenter__(self) -> Self:
+        producer = self._start()
+        self._reader = Reader(producer, stops_on_cancel=False)
+        try:
+            await producer.started.wait()
+            if not self._execution.has_started:
+                producer.raise_error()
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    @protected
+    async def aclose(self) -> None:
+        """Stop the run, and wait until every async task of it has ended."""
+        self._is_closed = True
+        if self.producer is not None:
+            self.producer.is_exhausted = True
+            await self.producer.close()
+
+    def __aiter__(self) -> AsyncIterator[StreamPart[StateT]]:
+        reader, producer = self._reader, self.producer
+        if reader is None or producer is None or producer.is_exhausted or producer.is_stopped:
+            return Reader(self._start(), stops_on_cancel=True)
+        return Reader(producer, stops_on_cancel=True) if reader.stops_on_cancel else reader
+
+    async def __anext__(self) -> StreamPart[StateT]:
+        if self._reader is None:
+            self._reader = Reader(self._start(), stops_on_cancel=True)
+        return await self._reader.__anext__()

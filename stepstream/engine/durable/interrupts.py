@@ -1,0 +1,168 @@
+"""Interrupts: asking a question, and checking its answer.
+
+An answer holds only for the value that was shown. A node that runs again may ask with another, as
+after `update_state`. The question then gets a new version, whose id follows from the one before.
+"""
+
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from stepstream.channels.types.checks import NOTHING, compile_check
+from stepstream.channels.types.from_json import from_json, json_schema
+from stepstream.channels.types.hints import reachable_classes
+from stepstream.channels.values.freezing import thaw
+from stepstream.channels.values.frozen import ATOMS
+from stepstream.checkpoint.format.bodies import Answer, Question
+from stepstream.checkpoint.format.codec import TAG, Packer, Unpacker, Unstorable
+from stepstream.checkpoint.format.fingerprint import fingerprint
+from stepstream.concurrency.offload import has_many_items, off_loop_if
+from stepstream.control import Interrupt, Json
+from stepstream.engine.api.options import needs_store
+from stepstream.engine.durable.replay_ids import identify, pack_value
+from stepstream.engine.scheduler.attempt import Attempt
+from stepstream.errors import GraphError, ResumeError, UpdateError
+
+if TYPE_CHECKING:
+    from stepstream.checkpoint.format.fold import Replay
+
+_MOST_CHANGES = 3
+_CHANGED = "The value has changed since interrupt {} was asked, so no answer to that one holds."
+
+
+async def interrupt(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
+    """The answer to the question, if it has one. Otherwise store it, and suspend the task."""
+    frame, node = attempt.frame, attempt.task.node
+    if (recorder := frame.run.recorder) is None:
+        raise needs_store(f"The interrupt in node {node.name!r}")
+    if isinstance(hint, str | int | float | list | dict):
+        raise GraphError(f"{node.who} must give answer= the type of the answer, such as bool.")
+    replay, packer = recorder.replay, _knowing(frame.packer, hint)
+    what = f"The value of interrupt {key!r} in node {node.name!r}"
+    shown = pack_value(packer, value, what)
+    first_id, _, _ = identify(attempt, "interrupt", key)
+    question = _latest_version(replay, first_id)
+    refusal = None
+    if question is None:
+        question = Question(first_id, attempt.address, None, updates=replay.updates)
+    elif fingerprint(question.about[-1], packer) != fingerprint(shown, packer):
+        question = _next_version(replay, question)
+        if question.changes >= _MOST_CHANGES:
+            refusal = _never_settles(node.who, key)
+    if (answer := replay.answers.get(question.id)) is not None:
+        try:
+            is_large = has_many_items(answer.value)
+            return await off_loop_if(is_large, _read_answer, answer, hint, frame.packer)
+        except (ValueError, Unstorable) as error:
+            refusal = _refused(question.id, key, str(error))
+    if question.id not in replay.open:
+        schema = None if hint is Any else json_schema(hint)
+        about = pack_value(packer, [key, node.name, list(frame.namespace), schema], what)
+        recorder.ask(frame, replace(question, address=attempt.address, about=[*about, shown]))
+    raise attempt.suspend(refusal)  # whoever catches this commits the question
+
+
+def _latest_version(replay: "Replay", question_id: str) -> Question | None:
+    """The last that a call of `rt.interrupt` has asked, given the id of the first."""
+    latest = None
+    while question := replay.open.get(question_id) or replay.closed.get(question_id):
+        latest, question_id = question, _id_after(question_id)
+    return latest
+
+
+def _next_version(replay: "Replay", old: Question) -> Question:
+    """The question that takes the place of `old`, whose value is no longer the one to show."""
+    changes = old.changes + (old.id in replay.answers) if old.updates == replay.updates else 0
+    return Question(_id_after(old.id), old.address, None, old.id, replay.updates, changes)
+
+
+def _id_after(question_id: str) -> str:
+    return blake2b(question_id.encode(), digest_size=8).hexdigest()
+
+
+def _never_settles(who: str, key: str) -> ResumeError:
+    return ResumeError(
+        f"{who} asks {key!r} with another value each time that it runs, so no answer can hold. "
+        "Make the value with rt.once, or in an earlier node, so that it stays the same."
+    )
+
+
+def _knowing(packer: Packer, hint: Any) -> Packer:
+    return packer if hint is Any else packer.extended(reachable_classes([hint]))
+
+
+def _read_answer(answer: Answer, hint: Any, packer: Packer) -> Any:
+    value = Unpacker(_knowing(packer, hint)).unpack(answer.value)
+    if answer.is_json:
+        return from_json(hint, thaw(value), "the answer")
+    if mismatch := compile_check(hint).test(value, NOTHING):
+        raise ValueError(mismatch.explain("the answer"))
+    return thaw(value)
+
+
+def _refused(question_id: str, key: str, reason: str) -> ResumeError:
+    return ResumeError(
+        f"The answer to interrupt {question_id} ({key!r}) does not fit: {reason.rstrip('.')}. "
+        "The question is still open."
+    )
+
+
+def interrupts_of(replay: "Replay", packer: Packer) -> tuple[Interrupt, ...]:
+    """The open questions, in the order of their tasks."""
+    interrupts = []
+    for question in sorted(replay.open.values(), key=lambda question: question.address):
+        key, node, namespace, schema, value = thaw(
+            Unpacker(packer, lenient=True).unpack(question.about)
+        )
+        reason = question.replaces and _CHANGED.format(question.replaces)
+        interrupts.append(
+            Interrupt(question.id, key, value, node, tuple(namespace), schema, reason)
+        )
+    return tuple(interrupts)
+
+
+def check_answers(given: Any, replay: "Replay", packer: Packer, thread: str) -> dict[str, Answer]:
+    """The answers of a `Resume`, packed. Refuses all of them if one is stale or plainly wrong.
+
+    Only the node knows its `answer=` class, so here JSON values are held against the class's
+    schema. `interrupt` has the last word, and opens the question again if it refuses the answer.
+    """
+    if not isinstance(given, Mapping) or not given:
+        raise ResumeError("Resume takes a dict of answers by interrupt id: Resume({id: answer}).")
+    pending = {interrupt.id: interrupt for interrupt in interrupts_of(replay, packer)}
+    answers = {}
+    for question_id, answer in given.items():
+        if question_id not in pending:
+            ids = ", ".join(f"{i.id} ({i.key!r})" for i in list(pending.values())[:10])
+            raise ResumeError(
+                f"Thread {thread!r} has no open interrupt with the id {question_id!r}: it is "
+                f"unknown, or was answered or dropped. Open now: {ids or 'none'}."
+            )
+        interrupt, is_json = pending[question_id], type(answer) is Json
+        value = answer.data if is_json else answer
+        try:
+            packed = pack_value(packer.extended(open_ended=type(value) not in ATOMS), value, "it")
+        except UpdateError as error:
+            raise _refused(question_id, interrupt.key, str(error)) from None
+        if (
+            interrupt.schema
+            and _is_json(packed)
+            and (reason := _violation(interrupt.schema, value))
+        ):
+            raise _refused(question_id, interrupt.key, reason)
+        answers[question_id] = Answer(packed, is_json)
+    return answers
+
+
+def _is_json(packed: Any) -> bool:
+    if isinstance(packed, dict):
+        return TAG not in packed and all(map(_is_json, packed.values()))
+    return all(map(_is_json, packed)) if isinstance(packed, list) else not isinstance(packed, bytes)
+
+
+def _violation(schema: dict[str, Any], value: Any) -> str | None:
+    from stepstream.channels.validation import violation  # late, as jsonschema is slow to import
+
+    return violation(schema, value)

@@ -1,0 +1,106 @@
+"""`rt.once`: calls whose results are stored, so that they are not made again."""
+
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Self
+
+from stepstream.channels.types.hints import innermost, reachable_classes, resolve
+from stepstream.channels.values.freezing import freeze, thaw, too_large
+from stepstream.checkpoint.format.bodies import Once
+from stepstream.checkpoint.format.codec import Packer, Unpacker, Unstorable
+from stepstream.engine.durable.replay_ids import identify, pack_value
+from stepstream.engine.scheduler.attempt import Attempt, current_once
+from stepstream.errors import GraphError, ResumeError, UpdateError
+
+_MOST_UNCLAIMED = 1024
+_unstored: dict[tuple[object, str], Future[Any]] = {}
+"""Plain functions that are running, or have returned to a task that was cancelled. A thread cannot
+be stopped, so when the task runs again in this process, it takes the call up and makes no other."""
+
+
+class OnceCall:
+    """One call of `rt.once`, as a context: if it raises, the next call takes its place."""
+
+    def __init__(self, attempt: Attempt, key: str, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise GraphError(
+                f"{attempt.task.node.who} must give rt.once a function and its arguments, as in "
+                f"rt.once({key!r}, pay, 5), and not what the function returns."
+            )
+        self._attempt, self._function = attempt, innermost(function)
+        self._id, self._counted, self._before = identify(attempt, "once", key)
+        self._what = f"The result of once({key!r}) in node {attempt.task.node.name!r}"
+        self._run = run = attempt.frame.run
+        self.loop = run.loop
+        self._flight = (run.recorder.thread if run.recorder else run, self._id)
+        self._done: dict[str, Any] = vars(run).setdefault("done", {})
+        stored = run.recorder and run.recorder.replay.done.get(self._id)
+        if stored and self._id not in self._done:
+            try:
+                self._done[self._id] = Unpacker(self._packer()).unpack(stored.value)
+            except Unstorable as error:
+                refusal = ResumeError(f"{self._what} no longer fits: {error}.")
+                raise attempt.suspend(refusal) from None
+        self.is_done = self._id in self._done
+        if attempt.is_suspended and not self.is_done:
+            raise attempt.suspend()  # the node has caught an interrupt, and must not act unanswered
+
+    def _packer(self) -> Packer:
+        function = self._function
+        declared = getattr(function, "__annotations__", {}).get("return", Any)
+        hint = function if isinstance(function, type) else resolve(declared, function)
+        packer: Packer = self._attempt.frame.packer
+        return packer.extended(reachable_classes([hint]))
+
+    def __enter__(self) -> Self:
+        self._outer = current_once.get()
+        current_once.set(self._id)
+        self._ended: Future[None] = Future()
+        self._in_progress: set[Future[None]] = vars(self._attempt).setdefault("effects", set())
+        self._in_progress.add(self._ended)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        current_once.set(self._outer)
+        count = self._attempt.count
+        if self._id not in self._done and count(self._counted, 0) == self._before + 1:
+            count(self._counted, -1)
+        self._in_progress.discard(self._ended)
+        self._ended.set_result(None)
+
+    def call_in_thread(self, call: Callable[[], Any]) -> Any:
+        """Make a blocking call, unless an abandoned attempt has made it already."""
+        mine: Future[Any] = Future()
+        if (earlier := _unstored.setdefault(self._flight, mine)) is not mine:
+            return earlier.result()
+        if len(_unstored) > _MOST_UNCLAIMED:
+            _unstored.pop(next(iter(_unstored.copy())), None)
+        try:
+            result = call()
+        except BaseException as error:
+            _unstored.pop(self._flight, None)
+            mine.set_exception(error)
+            raise
+        if inspect.isawaitable(result):  # the work has yet to be done, and can be cancelled
+            _unstored.pop(self._flight, None)
+        mine.set_result(result)
+        return result
+
+    async def store(self, result: Any) -> None:
+        if self._attempt.is_over:  # a plain function's result stays for the task's next attempt
+            raise self._attempt.over()
+        _unstored.pop(self._flight, None)
+        try:
+            frozen = freeze(result)
+        except RecursionError as error:
+            raise UpdateError(f"{self._what} {too_large(error)}.") from None
+        if (recorder := self._run.recorder) is not None:
+            packed = pack_value(self._packer(), frozen, self._what)
+            recorder.remember(self._attempt.frame, Once(self._id, packed))
+        self._done[self._id] = frozen
+        if recorder is not None:
+            await recorder.commit()
+
+    def result(self) -> Any:
+        return thaw(self._done[self._id])

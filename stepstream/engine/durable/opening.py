@@ -1,0 +1,120 @@
+"""The ways in which a run takes up a thread: new input, `None`, `Resume`, and `update_state`."""
+
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Any
+
+from stepstream.channels.reducers import Overwrite
+from stepstream.channels.updates import admit
+from stepstream.checkpoint.format.fold import Head
+from stepstream.checkpoint.sql.search import check_metadata
+from stepstream.concurrency.offload import LARGE_BYTES, has_many_items, off_loop_if
+from stepstream.control import Json, Resume
+from stepstream.engine.durable.interrupts import check_answers
+from stepstream.engine.durable.recorder import Recorder
+from stepstream.engine.durable.restore import Restorer
+from stepstream.engine.graph.outcome import fields_of, input_of, tasks_for
+from stepstream.engine.graph.step import (
+    Checkpoint,
+    GraphProgress,
+    in_order,
+    restart,
+    salvage,
+    written,
+)
+from stepstream.engine.scheduler.driver import ask_router, pause_reason
+from stepstream.engine.scheduler.frame import Frame
+from stepstream.errors import ResumeError
+
+Found = Head | GraphProgress | None
+
+
+async def open_thread(frame: Frame, recorder: Recorder, given: Any, is_new: bool) -> str | None:
+    """Bring `frame` to its first barrier, and claim the thread. Returns a reason to pause there."""
+    options = frame.run.options
+    if options.metadata is not None:
+        check_metadata(options.metadata)
+    found = await recorder.open(is_new, go_on := given is None or type(given) is Resume)
+    if options.metadata:  # first, so that every checkpoint of a new thread, and its forks, have it
+        recorder.describe(frame, options.metadata)
+    if go_on:
+        await _go_on(frame, recorder, found, given)
+        reason = "steps" if options.steps == 0 and frame.progress.at.tasks else None
+    else:
+        reason = await _start(frame, recorder, found, given)
+    await recorder.commit()
+    return reason
+
+
+async def _progress(
+    frame: Frame, recorder: Recorder, found: Found, go_on: bool, replaced: Collection[str] = ()
+) -> GraphProgress:
+    if isinstance(found, Head):
+        restorer = Restorer(recorder.thread, frame.packer)
+        restore = partial(restorer.progress, frame.plan, found.root, None, replaced, go_on)
+        return await off_loop_if(recorder.writer.size > LARGE_BYTES, restore)
+    return found or GraphProgress(Checkpoint(0, frame.plan.schema.with_defaults({})))
+
+
+async def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> str | None:
+    if recorder.replay.open and not frame.run.options.abandon:
+        raise ResumeError(
+            f"Thread {recorder.thread!r} is waiting for an answer. Send Resume({{id: answer}}), "
+            "or pass abandon=True to drop the question and start afresh."
+        )
+    frame.progress = progress = await _progress(frame, recorder, found, go_on=False)
+    values, void = salvage(frame.plan, progress)
+    is_large = type(given) is Json and has_many_items(given)  # as a server's client may send
+    update = await off_loop_if(is_large, input_of, frame.plan, given, values)
+    values = await off_loop_if(is_large, written, frame.plan, values, update, "The input")
+    reached = restart(frame.plan, progress.at, values, partial(ask_router, frame))
+    reason = pause_reason(frame, (), reached, False)
+    await recorder.restart(frame, "input", reached, void, update, is_large, reason)
+    progress.move_to(reached, reason)
+    return reason
+
+
+async def _go_on(frame: Frame, recorder: Recorder, found: Found, resume: Resume | None) -> None:
+    if found is None:
+        raise ResumeError(
+            f"The store has no thread {recorder.thread!r} to continue. Check the thread id, "
+            "or start it with an input such as {}."
+        )
+    frame.progress = await _progress(frame, recorder, found, go_on=True)
+    Restorer(recorder.thread, frame.packer).complete(frame.plan, frame.progress.at.values)
+    answers = {}
+    if resume is not None:
+        check = partial(
+            check_answers, resume.answers, recorder.replay, recorder.packer, recorder.thread
+        )
+        answers = await off_loop_if(has_many_items(resume), check)
+        recorder.answer(frame, answers)
+    frame.run.blocked = recorder.blocked(answers)
+
+
+async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any) -> None:
+    """Write `given` to the thread. With `goto`, those tasks take the place of the pending ones."""
+    plan, who = frame.plan, "update_state"
+    found = await recorder.open(is_new=False, go_on=goto is None)
+    is_large = has_many_items(given)
+    given = await off_loop_if(is_large, fields_of, plan, given)
+    # A value that is replaced whole is not loaded, which is how one that no longer fits is mended.
+    replaced = [
+        name
+        for name, value in (given.items() if isinstance(given, Mapping) else ())
+        if name not in plan.schema.reducers or type(value) is Overwrite
+    ]
+    frame.progress = progress = await _progress(frame, recorder, found, goto is None, replaced)
+    values, void = (progress.at.values, []) if goto is None else salvage(plan, progress)
+    update = await off_loop_if(is_large, admit, plan.schema, given, values, who)
+    values = await off_loop_if(is_large, written, plan, values, update, who)
+    if goto is None:
+        await recorder.amend(frame, values, update, is_large)
+        progress.at = Checkpoint(progress.at.step, values, progress.at.tasks, progress.at.joins)
+    else:
+        tasks = in_order(tasks_for(plan, goto, who))
+        reached = Checkpoint(progress.at.step, values, tasks, progress.at.joins)
+        await recorder.restart(frame, "update", reached, void, update, is_large)
+        progress.move_to(reached)
+    recorder.writer.flush(last=True, reason="updated")
+    await recorder.commit()

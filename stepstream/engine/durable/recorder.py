@@ -1,0 +1,326 @@
+"""Writes a run to its thread's log, and holds back the parts that must wait for a commit."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct, msgpack
+
+from stepstream.channels.schema import Values
+from stepstream.channels.types.checks import NOTHING
+from stepstream.channels.values.freezing import traits_of_all
+from stepstream.channels.values.frozen import OPAQUE
+from stepstream.checkpoint.commit.writer import Writer
+from stepstream.checkpoint.format.bodies import (
+    Address,
+    Answer,
+    Answers,
+    Barrier,
+    Finished,
+    Once,
+    Question,
+    Void,
+)
+from stepstream.checkpoint.format.codec import Packer
+from stepstream.checkpoint.format.fold import NO_REPLAY, Head, Replay, StoredGraph
+from stepstream.checkpoint.format.records import Kind
+from stepstream.checkpoint.sql.search import merged_metadata
+from stepstream.checkpoint.store import Store
+from stepstream.concurrency.offload import off_loop_if
+from stepstream.control import Status
+from stepstream.engine.durable import record_bodies
+from stepstream.engine.durable.restore import Restorer, packer_of
+from stepstream.engine.graph.plan import Outcome
+from stepstream.engine.graph.step import Checkpoint, GraphProgress
+from stepstream.engine.scheduler.frame import Frame
+from stepstream.engine.scheduler.in_place import undo_changes
+from stepstream.errors import ResumeError, StepstreamError
+from stepstream.modes.buffer import PartSink
+from stepstream.modes.parts import CheckpointsPart, DebugEvent, DebugPart, Part
+
+_ASYNC_LAG = 32  # commits
+_EXIT_BACKLOG = 64 * 1024 * 1024  # bytes
+
+_encode = msgpack.Encoder().encode
+
+
+def _tasks_over(address: Address) -> Iterable[Address]:
+    """The address of a task, and those of the tasks that it runs inside."""
+    return (address[:end] for end in range(2, len(address) + 1, 3))
+
+
+class _Left(Struct):
+    """A thread as a run left it, kept so that the next run need not load it."""
+
+    progress: GraphProgress
+    replay: Replay
+    began: str
+    was_streamed: bool
+    """If so, a reader may still hold parts that share the state's containers."""
+
+
+class Keeper(Protocol):
+    """Stores a run's parts in the commits of its records, so that none has to wait for those."""
+
+    @property
+    def sink(self) -> PartSink: ...
+
+    def attach(self, writer: Writer) -> None:
+        """The thread is loaded, and nothing is written yet. May raise, to refuse the run."""
+
+    def conclude(self, error: BaseException | None) -> None:
+        """The run has stopped, and its last commit comes next."""
+
+
+class Recorder:
+    """Each method that adds a record changes nothing if it raises. Call `settle` afterwards."""
+
+    refusal: ResumeError | None = None
+    """An answer that a node found not to fit. The run raises it once it has stopped."""
+
+    def __init__(self, store: Store, root: Frame, thread: str, keeper: Keeper | None) -> None:
+        self._keeper = keeper
+        self.thread = thread
+        self.writer = Writer(store, thread, root.run.loop)
+        self.packer = root.packer = packer_of(root.plan)
+        root.may_run_again = True
+        self.replay = Replay()
+        self.salt = ""
+        """The digest of the record that began the root's step. It sets threads' ids apart."""
+        self._root_plan, self._sink, self._modes = root.plan, root.sink, root.modes
+        self._durability = root.run.options.durability
+        self._has_tasks = self._is_blank = False
+        self._asked: dict[Address, set[str]] = {}
+        self._outbox: deque[tuple[int, PartSink, Part[Any]]] = deque()
+
+    @property
+    def status(self) -> Status:
+        if self._is_blank:
+            return "new"
+        return "waiting" if self.replay.open else "paused" if self._has_tasks else "completed"
+
+    async def open(self, is_new: bool, go_on: bool) -> Head | GraphProgress | None:
+        """Become the thread's writer. Returns its head, or the progress that its last run left."""
+        found: Head | _Left | None = await self.writer.open(
+            self._root_plan, is_new, lambda left: go_on or not left.progress.at.tasks
+        )
+        if self._keeper is not None:
+            self._keeper.attach(self.writer)
+        if found is None:
+            self._is_blank = True
+            return None
+        if isinstance(found, _Left) and found.was_streamed:
+            undo_changes(found.progress.at.values)
+        self.replay, self.salt = found.replay, found.began
+        for question in self.replay.open.values():
+            self._index(question)
+        self._has_tasks = bool(
+            found.root.tasks if isinstance(found, Head) else found.progress.at.tasks
+        )
+        return found if isinstance(found, Head) else found.progress
+
+    def packer_below(self, frame: Frame) -> Packer:
+        return packer_of(frame.plan, frame.packer)
+
+    def restore_child(self, frame: Frame, scope: StoredGraph) -> GraphProgress:
+        restorer = Restorer(self.thread, frame.packer)
+        progress = restorer.progress(frame.plan, scope, frame.above and frame.above[0])
+        restorer.complete(frame.plan, progress.at.values)
+        return progress
+
+    async def restart(
+        self,
+        frame: Frame,
+        kind: Kind,
+        reached: Checkpoint,
+        void: list[int],
+        written: Iterable[str],
+        is_large: bool,
+        reason: str | None = None,
+    ) -> None:
+        """Record a barrier that drops what was pending, and keeps the results not in `void`."""
+        results = frame.progress.results
+        kept = [results[index] for index in sorted(results.keys() - set(void))]
+        changes = await off_loop_if(
+            is_large, record_bodies.changes_of, frame, reached.values, kept, written
+        )
+        barrier = record_bodies.barrier_entry(frame, reached, changes, reason)
+        if void:
+            self.void(frame, void)
+        self._barrier(frame, kind, barrier, reached)
+
+    async def amend(
+        self, frame: Frame, values: Values, written: Iterable[str], is_large: bool
+    ) -> None:
+        """Record a change to the state that leaves the step in progress as it is."""
+        changes = await off_loop_if(is_large, record_bodies.changes_of, frame, values, (), written)
+        self._is_blank = False
+        self.replay.updates += bool(changes)
+        self._append(frame, "update", Barrier((), frame.progress.at.step, changes, None))
+        frame.progress.stored = values
+
+    def enter(self, frame: Frame, reached: Checkpoint) -> None:
+        self._barrier(frame, "enter", record_bodies.entering_entry(frame, reached), reached)
+
+    def step(
+        self,
+        frame: Frame,
+        reached: Checkpoint,
+        outcomes: Sequence[Outcome],
+        is_lone: bool,
+        reason: str | None,
+    ) -> None:
+        result = (
+            record_bodies.result_entry(frame, 0, outcomes[0], with_goto=False) if is_lone else None
+        )
+        changes = record_bodies.changes_of(frame, reached.values, outcomes)
+        barrier = record_bodies.barrier_entry(
+            frame, reached, changes, reason, () if is_lone else outcomes
+        )
+        if result is not None:
+            barrier.result, result.withdrawn = result, self._withdraw(frame, 0)
+        self._barrier(frame, "substep" if frame.path else "step", barrier, reached)
+
+    def _barrier(self, frame: Frame, kind: Kind, barrier: Barrier, reached: Checkpoint) -> None:
+        if not frame.path:
+            self._has_tasks, self._is_blank = bool(reached.tasks), False
+            if self.replay != NO_REPLAY:
+                self.replay, self._asked = Replay(), {}
+        self._append(frame, kind, barrier, reached.step)
+        if not frame.path:
+            self.salt = self.writer.digest
+        frame.progress.stored = reached.values
+
+    def finished(self, frame: Frame, index: int, outcome: Outcome) -> None:
+        result = record_bodies.result_entry(frame, index, outcome, with_goto=True)
+        result.withdrawn = self._withdraw(frame, index)
+        self._append(frame, "result", Finished(frame.path, result))
+
+    def void(self, frame: Frame, tasks: list[int]) -> None:
+        self._append(frame, "void", Void(frame.path, tasks))
+
+    def ask(self, frame: Frame, question: Question) -> None:
+        self.replay.ask(question)
+        self._index(question)
+        self._append(frame, "interrupt", question)
+
+    def answer(self, frame: Frame, answers: dict[str, Answer]) -> None:
+        self.replay.answer(answers)
+        self._append(frame, "answer", Answers(answers))
+
+    def remember(self, frame: Frame, once: Once) -> None:
+        self.replay.done[once.id] = once
+        self._append(frame, "once", once)
+
+    def adopt(self, frame: Frame, kind: Kind, body: bytes, withdrawn: Iterable[str]) -> None:
+        """Add a record that a subgraph of one of the frame's tasks has made in another process."""
+        for question in withdrawn:
+            self.replay.open.pop(question, None)
+        self._append(frame, kind, body)
+
+    def describe(self, frame: Frame, metadata: Mapping[str, Any]) -> None:
+        """Add `metadata` to the thread's."""
+        text = merged_metadata(self.writer.metadata, metadata)
+        if text != self.writer.metadata:
+            self._append(frame, "metadata", text.encode(), step=0)
+
+    def blocked(self, answered: Iterable[str]) -> set[Address]:
+        """The tasks that have a question open, and none among those just `answered`."""
+        open_ids, answered = self.replay.open.keys(), set(answered)
+        return {
+            task
+            for task, ids in self._asked.items()
+            if not open_ids.isdisjoint(ids) and answered.isdisjoint(ids)
+        }
+
+    def _index(self, question: Question) -> None:
+        for task in _tasks_over(question.address):
+            self._asked.setdefault(task, set()).add(question.id)
+
+    def _withdraw(self, frame: Frame, index: int) -> list[str]:
+        """Close the questions of a task that has finished without their answers."""
+        if not self._asked:
+            return []
+        asked = self._asked.pop((*frame.address, frame.progress.at.step + 1, index), ())
+        return sorted(id for id in asked if self.replay.open.pop(id, None))
+
+    def _append(self, frame: Frame, kind: Kind, entry: Any, step: int | None = None) -> None:
+        if self.writer.is_closed:
+            raise StepstreamError(f"The run on thread {self.thread!r} has ended.")
+        body = entry if type(entry) is bytes else _encode(entry)
+        record = self.writer.append(kind, self.status, body)
+        if self._sink is None or self._modes.isdisjoint(("checkpoints", "debug")):
+            return
+        if step is None:
+            step = frame.progress.at.step + (kind != "update")
+        if "checkpoints" in self._modes:  # from every depth, or a replica would meet a gap
+            self.report(self._sink, CheckpointsPart(record, frame.namespace, step=step))
+        if "debug" in frame.modes and "debug" in self._modes:
+            detail = {"kind": kind, "position": record.position, "bytes": len(body)}
+            self.report(
+                self._sink, DebugPart(DebugEvent("store", detail), frame.namespace, step=step)
+            )
+
+    def report(self, sink: PartSink, part: Part[Any]) -> None:
+        """Emit `part`, which tells of the latest record, once that is durable enough."""
+        writer = self.writer
+        waits = self._durability == "sync" or not writer.is_claimed
+        is_early = waits and (writer.committed < writer.position or not writer.is_claimed)
+        if self._keeper is None and (self._outbox or is_early):
+            self._outbox.append((writer.position, sink, part))
+        else:
+            sink.put(part)
+
+    async def settle(self, on_block: Callable[[], None] | None = None, last: bool = False) -> None:
+        """Wait for as much of the log as the durability asks. The `last` time, for all."""
+        if last and self._keeper is not None:
+            return  # the closing commit comes next, and has the keeper's last word too
+        if last or self._durability == "sync" or self.writer.unflushed_size > _EXIT_BACKLOG:
+            if on_block is not None:
+                on_block()
+            await self.commit(last)
+        elif self._durability == "async":
+            self.writer.flush()
+            await self.writer.wait(_ASYNC_LAG)
+
+    async def commit(self, last: bool = False) -> None:
+        """Store all that was recorded. If this is cancelled, the write still goes ahead."""
+        writer, outbox = self.writer, self._outbox
+        writer.flush(last)
+        try:
+            await writer.wait()
+        finally:
+            while outbox and outbox[0][0] <= writer.committed and writer.is_claimed:
+                _, sink, part = outbox.popleft()
+                sink.put(part)
+
+    async def close(self, root: Frame, reason: str | None) -> None:
+        """Store the rest, and give up the thread. Waits for that even in a cancelled scope."""
+        self.writer.close(reason)
+        if not self.writer.is_idle:
+            from anyio import CancelScope
+
+            with CancelScope(shield=True):
+                await self.commit()
+        writer = self.writer
+        is_clean = (
+            writer.is_claimed and writer.failure is None and reason not in ("error", "cancelled")
+        )
+        if is_clean and _stands_for_log(root.progress):
+            was_streamed = self._sink is not None and self._keeper is None
+            left = _Left(root.progress, self.replay, self.salt, was_streamed)
+            writer.remember(self._root_plan, left)
+
+
+def _stands_for_log(progress: GraphProgress) -> bool:
+    """Whether loading the thread would give `progress` again, now and later."""
+    at = progress.at
+    if (
+        progress.children
+        or progress.results
+        or not progress.exact
+        or progress.stored is not at.values
+    ):
+        return False
+    held = (*at.values.values(), *(task.arg for task in at.tasks if task.arg is not NOTHING))
+    return not traits_of_all(held) & OPAQUE

@@ -1,0 +1,120 @@
+"""A compiled graph as tables. Nothing here changes once `compile` has returned."""
+
+from collections.abc import Callable, Coroutine, Hashable, Mapping
+from typing import Any, Literal
+from weakref import WeakSet
+
+from msgspec import Struct
+
+from stepstream.channels.schema import Schema, Update
+from stepstream.channels.types.checks import NOTHING
+from stepstream.control import Codec
+from stepstream.engine.graph.retry import Retry
+
+NodeFunction = Callable[..., Coroutine[Any, Any, Any]]
+
+
+class Task(Struct):
+    """One run of a node. `arg` is the frozen argument of a `Send`, and `key` is its `key=`."""
+
+    node: "Node"
+    label: str
+    """Unique in its step: the node's name, and for a `Send` its key or index."""
+    arg: Any = NOTHING
+    key: str | int | None = None
+
+    @property
+    def takes_state(self) -> bool:
+        return self.arg is NOTHING
+
+
+class Outcome(Struct, frozen=True):
+    """What a task returned, checked and frozen. With `parent`, it is meant for the graph above."""
+
+    update: Update
+    goto: tuple[Task, ...] = ()
+    follow_edges: bool = True
+    pause: bool = False
+    parent: bool = False
+
+
+class Router(Struct, frozen=True, eq=False):
+    function: Callable[..., Any]
+    takes_runtime: bool
+    choices: Mapping[Hashable, tuple[Task, ...]]
+    """The tasks for each plain value that the function may return."""
+    targets: frozenset[str] | None
+    """None if it may go anywhere."""
+
+
+class Node(Struct, eq=False):
+    """A node with its ways out. The entry is a node too, which never runs."""
+
+    name: str
+    who: str
+    """Starts a message about it."""
+    call: NodeFunction
+    """Takes the input and the attempt, and gives what the node returns."""
+    body: Any = None
+    """The user's function, or the plan of a subgraph."""
+    subgraph: "Plan | None" = None
+    in_thread: bool = False
+    retry: Retry | None = None
+    timeout: float | None = None
+    queue: str | None = None
+    on_failure: NodeFunction | None = None
+    """Takes the input, the attempt and the error."""
+    goes_to: frozenset[str] | None = None
+    edges: tuple[Task, ...] = ()
+    ends: bool = False
+    """Whether it has an edge to END, which only a drawing shows."""
+    routers: tuple[Router, ...] = ()
+    joins: tuple["Join", ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name}>"
+
+
+class Join(Struct, frozen=True, eq=False):
+    key: str
+    """Names it in checkpoints."""
+    sources: frozenset[str]
+    target: str
+    wait: Literal["all", "live"]
+
+
+Around = Callable[[Any], Any]
+
+
+class Plan(Struct, frozen=True, eq=False, weakref=True):
+    schema: Schema[Any]
+    input: type | None
+    """The class that lists the only fields which callers may write."""
+    entry: Node
+    nodes: Mapping[str, Node]
+    tasks: Mapping[str, tuple[Task, ...]]
+    """For each node, its task that takes the state. For END, none."""
+    joins: Mapping[str, Join]
+    max_steps: int
+    max_concurrency: int
+    cancel_on_error: bool
+    around: tuple[Around, ...]
+    types: tuple[type | Codec[Any], ...]
+    hints: tuple[Any, ...]
+    """The annotations from which the classes of stored values are looked up."""
+    cache: dict[Any, Any] = {}
+    """What is derived from the rest on first use, because not every run needs it."""
+
+    def __post_init__(self) -> None:
+        compiled_plans.add(self)
+
+    def successors(self, node: Node) -> set[str]:
+        """Where `node` can lead along declared edges."""
+        names = {task.node.name for task in node.edges} | {join.target for join in node.joins}
+        for router in node.routers:
+            names.update(self.nodes if router.targets is None else router.targets)
+        return (names | (node.goes_to or set())) & self.nodes.keys()
+
+
+compiled_plans: WeakSet[Plan] = WeakSet()
+"""Every graph that this process has compiled and still holds."""

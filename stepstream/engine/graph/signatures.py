@@ -1,0 +1,96 @@
+"""What the signatures of users' functions say."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, get_args, get_origin
+
+from msgspec import Struct
+
+from stepstream.channels.types.hints import LocalNames, members, resolve, unwrap
+from stepstream.control import Command, Send
+from stepstream.errors import GraphError
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Signature(Struct, frozen=True):
+    takes_runtime: bool = False
+    input: Any = Any
+    returns: Any = Any
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Whether calling `function` gives a coroutine, and runs none of its code."""
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+def read_signature(function: Any, who: str, scope: LocalNames, given: str = "state") -> Signature:
+    """The signature of a function that is called with `given`, and perhaps the Runtime."""
+    if not callable(function):
+        raise GraphError(f"{who} must be a function, not {type(function).__name__}.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise GraphError(f"{who} is a generator. Return a result, and stream with `await rt.emit`.")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+        kinds = {parameter.kind for parameter in signature.parameters.values()}
+        if inspect.Parameter.VAR_POSITIONAL in kinds:  # a decorator that passes everything on
+            signature = inspect.signature(function)
+    except (ValueError, TypeError):  # some built-in functions have none
+        return Signature()
+    count = given.count(",") + 1
+    positional = [p for p in signature.parameters.values() if p.kind in _POSITIONAL]
+    takes_runtime = len(positional) > count and (
+        positional[count].default is inspect.Parameter.empty
+        or _names_runtime(positional[count].annotation)
+    )
+    if takes_runtime and "RunnableConfig" in str(positional[count].annotation):
+        raise GraphError(f"{who} takes a RunnableConfig. Take `rt: Runtime`, and read rt.context.")
+    try:
+        if not len(signature.parameters) == len(positional) == count + takes_runtime:
+            signature.bind(*range(count + takes_runtime))
+    except TypeError:
+        raise GraphError(f"{who} must take ({given}) or ({given}, rt), not {signature}.") from None
+
+    def hint(annotation: Any) -> Any:
+        return Any if annotation is signature.empty else resolve(annotation, function, scope)
+
+    first = hint(positional[0].annotation) if positional else Any
+    return Signature(takes_runtime, first, hint(signature.return_annotation))
+
+
+def _names_runtime(annotation: Any) -> bool:
+    """By name, since the annotation may be text whose import only a type checker sees."""
+    text = annotation if isinstance(annotation, str) else repr(annotation)
+    return "Runtime" in "".join(c if c.isalnum() else " " for c in text).split()
+
+
+def literal_choices(hint: Any) -> tuple[Any, ...] | None:
+    """The values that `hint` allows, if it is made only of `Literal`s and of lists of them."""
+    choices: list[Any] = []
+    for member in members(unwrap(hint)[0]):
+        member, _ = unwrap(member)
+        if get_origin(member) is Literal:
+            choices += get_args(member)
+        elif member is not Send and len(args := get_args(member)) == 1:
+            if (inner := literal_choices(args[0])) is None:
+                return None
+            choices += inner
+        else:
+            return None
+    return tuple(choices)
+
+
+def command_targets(hint: Any) -> tuple[str, ...] | None:
+    """The targets that a return type such as `Command[Literal["a", "b"]] | None` declares."""
+    if hint is Any:
+        return None
+    commands = [m for m in members(unwrap(hint)[0]) if (get_origin(m) or m) is Command]
+    declared = [literal_choices(command) for command in commands]
+    if not declared or None in declared:
+        return None
+    return tuple(name for names in declared for name in names or ())

@@ -1,0 +1,1 @@
+"""Running one task of a run in another process."""

@@ -1,0 +1,1 @@
+"""Running a plan's tasks, step by step, on an event loop."""

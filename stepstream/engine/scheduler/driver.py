@@ -1,0 +1,167 @@
+"""The driver: runs a graph's steps, and stores and emits each barrier.
+
+Every way to run a graph ends here: `invoke`, `stream`, their blocking forms, and subgraphs.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from time import monotonic
+
+from stepstream.channels.merge import MergeError
+from stepstream.channels.schema import Values
+from stepstream.channels.types.checks import NOTHING
+from stepstream.channels.values.tampering import TamperedError
+from stepstream.concurrency.ctrl_c import interruptible, protected
+from stepstream.engine.graph.outcome import tasks_for
+from stepstream.engine.graph.plan import Node, Outcome, Router, Task
+from stepstream.engine.graph.step import Checkpoint, ClashError, advance
+from stepstream.engine.scheduler.attempt import Attempt, discard_finished
+from stepstream.engine.scheduler.debug import explain_barrier
+from stepstream.engine.scheduler.frame import Frame, Suspended
+from stepstream.engine.scheduler.pool import Pool, finish
+from stepstream.engine.scheduler.runtime import Runtime
+from stepstream.engine.scheduler.task import run_task
+from stepstream.errors import StepLimitError
+from stepstream.modes.parts import Part
+
+interruptible(advance)  # it does no I/O, and runs the user's reducers and routers
+
+
+@protected
+async def drive(frame: Frame) -> None:
+    """Run the frame's graph until it has no more tasks. Raises `Suspended` if it stops short."""
+    run, plan, progress, sink = frame.run, frame.plan, frame.progress, frame.sink
+    recorder, options, ask = run.recorder, run.options, partial(ask_router, frame)
+    updates, values, debug = (mode in frame.modes for mode in ("updates", "values", "debug"))
+    is_root = frame.owner is None
+    may_pause = is_root and bool(options.pause_before or options.pause_after or options.steps)
+    while (at := progress.at).tasks:
+        if sink is not None and len(sink.parts) >= sink.capacity:
+            await frame.drain()
+        if monotonic() > run.due:
+            await run.breathe()
+        if run.is_pausing and frame.can_pause:
+            raise _paused(frame, "requested")
+        if frame.taken == plan.max_steps:
+            raise _too_many_steps(frame)
+        frame.taken += 1
+        if debug:
+            frame.debug("plan", at.step + 1, tasks=[task.label for task in at.tasks])
+
+        lone: Attempt | None = None  # a lone task runs inline, and shares its step's record
+        outcomes: Sequence[Outcome]
+        if len(at.tasks) == 1 and not progress.results:
+            lone, outcome = await run_task(frame, 0)
+            outcomes, asked = (outcome,), outcome.pause
+        else:
+            outcomes = await Pool(frame).run()
+            asked = any(outcome.pause for outcome in outcomes)
+
+        try:
+            reached = advance(plan, at, outcomes, ask)
+            reason = pause_reason(frame, at.tasks, reached, asked) if may_pause or asked else None
+            if is_root and recorder is not None and not reached.tasks:
+                run.inspector.check(reached.values, at.tasks)
+            elif plan.schema.may_hold_containers or at.tasks[-1].arg is not NOTHING:
+                run.inspector.after_step(at.values, at.tasks)
+            if recorder is not None:
+                recorder.step(frame, reached, outcomes, lone is not None, reason)
+        except Exception as error:
+            _keep_what_stands(frame, error, lone, outcomes)
+            raise
+        if debug:
+            explain_barrier(frame, reached, outcomes)
+        progress.move_to(reached, reason)
+        if not is_root:
+            progress.hand_up(outcomes, frame.collect)
+        elif run.done:
+            run.done.clear()
+        if updates and lone is not None:
+            frame.report_update(lone, outcomes[0])
+        if values:
+            frame.report_values()
+        if recorder is not None:
+            await recorder.settle(last=is_root and (reason is not None or not reached.tasks))
+        if reason is not None and reached.tasks:
+            raise _paused(frame, reason)
+
+
+def ask_router(frame: Frame, node: Node, router: Router, values: Values) -> tuple[Task, ...]:
+    """The tasks that `router`, an edge out of `node`, chooses for the state `values`."""
+    plan = frame.plan
+    try:
+        state = plan.schema.with_copies(values) if values.copied else plan.schema.make(values)
+        if router.takes_runtime:
+            attempt = Attempt(frame, Task(node, node.name), 0, 1)
+            attempt.is_over = True  # a router only reads
+            choice = router.function(state, Runtime(attempt))
+        else:
+            choice = router.function(state)
+        tasks = router.choices.get(choice) if type(choice) is str else None
+        if tasks is None:
+            who = f"The router after {node.name!r}"
+            tasks = tasks_for(plan, choice, who, router.targets, router.choices)
+    except Exception as error:
+        where = Part(None, frame.namespace, node.name, step=_step_ending(frame, node))
+        frame.accuse(error, where, f"the router after {node.name!r}")
+        raise
+    if "debug" in frame.modes:
+        chosen = [task.node.name for task in tasks]
+        frame.debug("route", _step_ending(frame, node), node.name, by="router", to=chosen)
+    return tasks
+
+
+def _step_ending(frame: Frame, node: Node) -> int:
+    return frame.progress.at.step + (node is not frame.plan.entry)
+
+
+def pause_reason(frame: Frame, ran: Sequence[Task], reached: Checkpoint, asked: bool) -> str | None:
+    """Why the frame is to pause at the barrier `reached`, if it is."""
+    options = frame.run.options
+    if frame.owner is not None:
+        return "command" if asked else None  # if it has ended, its parent pauses instead
+    if not reached.tasks:
+        return None
+    if any(task.node.name in options.pause_before for task in reached.tasks):
+        return "pause_before"
+    if any(task.node.name in options.pause_after for task in ran):
+        return "pause_after"
+    return "command" if asked else "steps" if frame.taken == options.steps else None
+
+
+def _paused(frame: Frame, reason: str) -> Suspended:
+    frame.run.reason = frame.run.reason or reason
+    return Suspended()
+
+
+def _too_many_steps(frame: Frame) -> StepLimitError:
+    names = ", ".join(sorted({repr(task.node.name) for task in frame.progress.at.tasks}))
+    graph = f"Subgraph {'/'.join(frame.namespace)!r}" if frame.namespace else "The run"
+    return StepLimitError(
+        f"{graph} has taken {frame.taken} steps and still has {names} to run. "
+        "If that is no endless loop, compile the graph with a higher max_steps."
+    )
+
+
+def _keep_what_stands(
+    frame: Frame, error: Exception, lone: Attempt | None, outcomes: Sequence[Outcome]
+) -> None:
+    """After a barrier has failed, leave only the tasks that are at fault to run again."""
+    progress, recorder = frame.progress, frame.run.recorder
+    at_fault = error.at_fault if isinstance(error, MergeError | ClashError) else ()
+    if isinstance(error, TamperedError):  # any of them may have made the change, or seen it
+        at_fault = range(len(outcomes))
+    if not at_fault:
+        if lone is not None:
+            finish(lone, outcomes[0])
+        return
+    blamed = progress.at.tasks[at_fault[0]]
+    where = Part(None, frame.namespace, blamed.node.name, step=progress.at.step + 1)
+    frame.accuse(error, where, f"the update of node {blamed.label!r}")
+    discard_finished(frame, at_fault)
+    void = [i for i in at_fault if i in progress.results or i in progress.children]
+    for index in void:
+        progress.results.pop(index, None)
+        progress.children.pop(index, None)
+    if void and recorder is not None:
+        recorder.void(frame, void)

@@ -1,0 +1,166 @@
+"""Graphs inside graphs: the frame that each runs in, and a node that is itself a graph."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from stepstream.channels.reducers import Overwrite, Reducer, Writes, each_write
+from stepstream.channels.schema import Values
+from stepstream.channels.types.checks import NOTHING
+from stepstream.channels.updates import admit
+from stepstream.channels.values.copies import Originals
+from stepstream.concurrency.ctrl_c import protected
+from stepstream.engine.graph.outcome import fields_of, input_of
+from stepstream.engine.graph.plan import Outcome, Plan
+from stepstream.engine.graph.step import Checkpoint, GraphProgress, restart
+from stepstream.engine.scheduler.attempt import Attempt
+from stepstream.engine.scheduler.driver import ask_router, drive
+from stepstream.engine.scheduler.frame import Frame
+from stepstream.errors import ResumeError, UpdateError
+
+
+def shared_fields(parent: Plan, child: Plan) -> list[str]:
+    """The fields that `child` hands back to `parent`."""
+    fields, private = child.schema.fields, child.schema.private
+    return [name for name in fields if name in parent.schema.fields and name not in private]
+
+
+def frame_below(attempt: Attempt, plan: Plan, call: int) -> Frame:
+    parent, task = attempt.frame, attempt.task
+    around = parent.around + tuple(a for a in plan.around if a not in parent.around)
+    sink = parent.sink
+    frame = Frame(parent.run, plan, sink, parent.inner_modes, parent.context, around)
+    suffix = f"#{call}" if call > 1 else ""
+    frame.owner, frame.above = attempt, (parent.plan, task.node, parent.progress.at.values)
+    frame.namespace, frame.prefix = (
+        (*parent.namespace, task.label + suffix),
+        f"{attempt.id}{suffix}/",
+    )
+    frame.path, frame.address = (*parent.path, (attempt.index, call)), (*attempt.address, call)
+    frame.identity, frame.may_run_again = (*attempt.identity, call), attempt.may_run_again
+    frame.deadlines = attempt.deadlines or parent.deadlines
+    frame.inner_modes = parent.inner_modes
+    frame.can_pause = parent.can_pause and not call
+    frame.packer = parent.packer
+    frame.blame = attempt.blame = frame.blame if attempt.blame is None else attempt.blame
+    return frame
+
+
+async def enter(frame: Frame, starting_values: Callable[[], Values]) -> None:
+    """Give a subgraph's frame the progress that it had made, or else its first barrier."""
+    assert frame.owner is not None
+    (index, call), recorder = frame.path[-1], frame.run.recorder
+    children = frame.owner.frame.progress.children
+    progress = children.get(index, {}).get(call)
+    if progress is None:
+        values = starting_values()
+        frame.progress = progress = GraphProgress(Checkpoint(0, values))
+        reached = restart(frame.plan, progress.at, values, partial(ask_router, frame))
+        if recorder is not None:
+            recorder.enter(frame, reached)
+        progress.move_to(reached)
+        progress.inherited = values
+    elif not isinstance(progress, GraphProgress):
+        assert recorder is not None
+        try:
+            progress = recorder.restore_child(frame, progress)
+        except ResumeError as error:  # not the node's failure, so no retry or fallback may hide it
+            raise frame.owner.suspend(error) from None
+    progress.stamp = progress.stamp or frame.stamp
+    frame.progress = children.setdefault(index, {})[call] = progress
+    if "values" in frame.modes:
+        frame.report_values()
+    if recorder is not None:
+        await recorder.settle()
+
+
+@protected
+async def run_as_node(plan: Plan, _: Any, attempt: Attempt) -> Outcome:
+    """Run `plan` on the fields that it shares with its parent, and hand back what it wrote."""
+    parent = attempt.frame
+    frame = frame_below(attempt, plan, 0)
+    shared = shared_fields(parent.plan, plan)
+    frame.collect = plan.schema.reducers.keys() & parent.plan.schema.reducers.keys() & set(shared)
+    await enter(frame, partial(_inherited, frame))
+    await drive(frame)
+    progress = frame.progress
+    writes = {
+        name: made or [_final_write(frame, name)]
+        for name, made in progress.handed.items()
+        if name in shared
+    }
+    try:
+        return outcome_above(frame, writes)
+    except UpdateError:  # going on from its end would only hand back the same again
+        parent.progress.children.pop(attempt.index, None)
+        if parent.run.recorder is not None:
+            parent.run.recorder.void(parent, [attempt.index])
+        raise
+
+
+def _final_write(frame: Frame, name: str) -> Any:
+    """What goes up for a field that has no reducer in the subgraph, or none in its parent."""
+    assert frame.above is not None
+    (plan, _, outer), progress = frame.above, frame.progress
+    value, reducer = progress.at.values[name], plan.schema.reducers.get(name)
+    if reducer is None:
+        return value
+    # A snapshot of format 1 does not say what the subgraph began with.
+    return reducer.write_between(progress.inherited.get(name, outer.get(name)), value)
+
+
+def _inherited(frame: Frame) -> Values:
+    """The shared fields as the parent has them, overlaid with the fields of a `Send`'s argument."""
+    assert frame.owner is not None
+    assert frame.above is not None
+    plan, (above, node, outer), arg = frame.plan, frame.above, frame.owner.task.arg
+    schema, who = plan.schema, f"The input of subgraph {node.name!r}"
+    start = {name: outer[name] for name in schema.fields if name in outer}
+    if arg is not NOTHING and arg is not None:
+        given = fields_of(plan, arg)
+        if isinstance(given, Mapping):
+            given = {k: Overwrite(v) if k in schema.reducers else v for k, v in given.items()}
+        for name, value in input_of(plan, given, Values.of({}), who).items():
+            start[name] = value.value if type(value) is Overwrite else value
+    for name, value in start.items():
+        field, theirs = schema.fields[name], above.schema.fields.get(name)
+        is_inherited = theirs is not None and value is outer.get(name)
+        if (
+            is_inherited
+            and theirs
+            and theirs.hint != field.hint
+            and (misfit := field.misfit(value))
+        ):
+            raise UpdateError(f"{who} has the wrong type: {misfit}.")
+    return schema.complete(schema.with_defaults(start), who)
+
+
+def outcome_above(frame: Frame, writes: Mapping[str, Sequence[Any]]) -> Outcome:
+    """A finished subgraph's `writes`, and its `Command(parent=True)`s, as one outcome."""
+    assert frame.above is not None
+    (plan, node, values), exits = frame.above, frame.progress.exits
+    reducers, gathered = plan.schema.reducers, dict(writes)
+    exit_fields: set[str] = set()
+    for outcome in exits:
+        for name, value in outcome.update.items():
+            if name in exit_fields and name not in reducers:
+                raise UpdateError(
+                    f"Two tasks of subgraph {node.name!r} wrote {name!r} to its parent in one "
+                    "step, and that field holds one value. Give it a reducer."
+                )
+            exit_fields.add(name)
+            gathered[name] = [*gathered.get(name, ()), *each_write(value)]
+    given = {name: _as_one(made, reducers.get(name)) for name, made in gathered.items()}
+    return Outcome(
+        admit(plan.schema, given, values, node.who, Originals()),
+        tuple(task for outcome in exits for task in outcome.goto),
+        all(outcome.follow_edges for outcome in exits),
+        frame.progress.reason is not None,
+    )
+
+
+def _as_one(writes: Sequence[Any], reducer: Reducer | None) -> Any:
+    if reducer is None or len(writes) == 1:
+        return writes[-1]
+    overwrites = [index for index, write in enumerate(writes) if type(write) is Overwrite]
+    return Writes(tuple(writes[overwrites[-1] :])) if overwrites else reducer.combine(writes)

@@ -1,0 +1,1 @@
+"""The graph in which a model calls tools until it has an answer."""

@@ -1,0 +1,225 @@
+"""`agent`: the graph in which a model calls tools until it has an answer.
+
+    START -> model -> one "tool" task for each call -> model -> ... -> END
+
+A task for each call means that each result is stored by itself, so an approval or a crash repeats
+no sibling. The barrier merges `Send`s as they were issued, which puts results in call order.
+"""
+
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar, overload
+
+from msgspec import Struct, structs
+
+from stepstream.channels.schema import Schema
+from stepstream.channels.types.hints import LocalNames, describe_value, reachable_classes
+from stepstream.control import END, START, Command, Send
+from stepstream.engine.graph.builder import StateGraph
+from stepstream.engine.graph.retry import Retry
+from stepstream.engine.graph.signatures import is_async
+from stepstream.errors import GraphError, did_you_mean
+from stepstream.llm.agents.tool_node import AroundTool, ToolNode
+from stepstream.llm.chat import ChatModel
+from stepstream.llm.conversation import AddMessages, Messages
+from stepstream.llm.messages import Message
+from stepstream.llm.tools.results import mended
+from stepstream.llm.tools.tool import Tool, is_from_langchain, to_tool
+
+StateT = TypeVar("StateT")
+
+
+class AgentState(Struct, kw_only=True):
+    """An agent's state. Subclass it to add fields."""
+
+    messages: Messages = []
+
+
+class ModelCall(Struct, frozen=True):
+    """The call that an agent is about to make, as `around_model` sees it."""
+
+    model: ChatModel
+    messages: Sequence[Message]
+    """With the system message first, if there is one."""
+    tools: Sequence[Tool]
+    state: Any
+    options: Mapping[str, Any] = {}
+    """Further arguments of `chat`."""
+
+    def replace(self, **changes: Any) -> "ModelCall":
+        """A copy with other values for these fields."""
+        return structs.replace(self, **changes)
+
+
+AroundModel = Callable[[ModelCall, Callable[[ModelCall], Awaitable[Message]]], Awaitable[Message]]
+System = str | Callable[[Any], str] | None
+
+
+@overload
+def agent(
+    model: Any,
+    tools: Iterable[Any] = (),
+    *,
+    system: System = None,
+    approve: str | Iterable[str] = (),
+    input: type | None = None,
+    around_model: AroundModel | None = None,
+    around_tool: AroundTool | None = None,
+) -> StateGraph[AgentState]: ...
+@overload
+def agent(
+    model: Any,
+    tools: Iterable[Any] = (),
+    *,
+    system: System = None,
+    approve: str | Iterable[str] = (),
+    state: type[StateT],
+    input: type | None = None,
+    around_model: AroundModel | None = None,
+    around_tool: AroundTool | None = None,
+) -> StateGraph[StateT]: ...
+def agent(
+    model: Any,
+    tools: Iterable[Any] = (),
+    *,
+    system: System = None,
+    approve: str | Iterable[str] = (),
+    state: type[Any] = AgentState,
+    input: type | None = None,
+    around_model: AroundModel | None = None,
+    around_tool: AroundTool | None = None,
+) -> StateGraph[Any]:
+    """A graph with the nodes "model" and "tool", to extend or compile.
+
+    `system` is text, or a function of the state that gives it. It is sent with each request and
+    never stored. Calls of the tools named in `approve` wait for a person's answer. `state` is any
+    state class with the field `messages: Messages`.
+    """
+    scope = sys._getframe(1).f_locals
+    _check_state(state, input, scope)
+    _check_hooks(system, around_model=around_model, around_tool=around_tool)
+    by_name = _tools_by_name(tools, scope)
+    tool_node = ToolNode(by_name, _approved_names(approve, by_name), around_tool)
+    model_node = _ModelNode(
+        _as_model(model), tuple(by_name.values()), system, around_model, tool_node
+    )
+    graph = StateGraph(state, input=input)
+    graph.add_node("model", model_node, goes_to=["tool", END])
+    # Never retried: a call that timed out may have had its effect, so the model is told instead.
+    graph.add_node("tool", tool_node, retry=Retry(attempts=1), on_failure=tool_node.timed_out)
+    return graph.add_edge(START, "model").add_edge("tool", "model")
+
+
+class _ModelNode(Struct, frozen=True, eq=False):
+    """Asks the model, and sends each call in its reply to a task of its own."""
+
+    model: ChatModel
+    tools: Sequence[Tool]
+    system: System
+    around: AroundModel | None
+    tool_node: ToolNode
+
+    async def __call__(self, state: Any) -> Command[str]:
+        messages, mends = mended(state["messages"] if isinstance(state, dict) else state.messages)
+        call = ModelCall(self.model, [*self._preamble(state), *messages], self.tools, state)
+        reply, offered = await self._ask(call)
+        ids = {call.id for call in reply.tool_calls} - {""}
+        can_key = len(ids) == len(reply.tool_calls)  # or else the tasks go by their index
+        sends = [
+            Send("tool", self.tool_node.pending(call, offered), call.id if can_key else None)
+            for call in reply.tool_calls
+        ]
+        return Command(update={"messages": [*mends, reply]}, goto=sends)
+
+    def _preamble(self, state: Any) -> list[Message]:
+        text = self.system(state) if callable(self.system) else self.system
+        if not isinstance(text, str | None):
+            raise GraphError(f"The function in system= must give text, not {describe_value(text)}.")
+        return [Message("system", text)] if text else []
+
+    async def _ask(self, call: ModelCall) -> tuple[Message, set[str]]:
+        """The reply, and the names of the tools that its model was offered."""
+        offered = self.tools
+
+        async def proceed(call: ModelCall) -> Message:
+            nonlocal offered
+            offered = self._own_tools(call.tools)
+            model = _as_model(call.model)
+            reply: Message = await model.chat(call.messages, tools=offered, **call.options)
+            return reply
+
+        reply = await (proceed(call) if self.around is None else self.around(call, proceed))
+        if not isinstance(reply, Message):
+            raise GraphError(
+                f"around_model must return the reply as a Message, not {describe_value(reply)}."
+            )
+        return reply, {tool.name for tool in offered}
+
+    def _own_tools(self, given: Sequence[Any]) -> Sequence[Tool]:
+        if given is self.tools:
+            return given
+        tools = [to_tool(tool) for tool in given]
+        for name in {tool.name for tool in tools} - {tool.name for tool in self.tools}:
+            raise GraphError(
+                f"around_model offered the tool {name!r}, which the agent cannot run. "
+                "Give it to agent() too, and leave it out where it is not wanted."
+            )
+        return tools
+
+
+def _as_model(model: Any) -> ChatModel:
+    if isinstance(model, ChatModel):
+        return model
+    if is_from_langchain(model):
+        from stepstream.llm.langchain import as_model
+
+        return as_model(model)
+    example = f"Model({model!r})" if isinstance(model, str) else "Model('openai/gpt-4o-mini')"
+    raise GraphError(f"An agent needs a model such as {example}, not {describe_value(model)}.")
+
+
+def _tools_by_name(tools: Iterable[Any], scope: LocalNames) -> dict[str, Tool]:
+    if isinstance(tools, str) or not isinstance(tools, Iterable) or is_from_langchain(tools):
+        raise GraphError(f"An agent takes a list of tools, not {describe_value(tools)}.")
+    by_name: dict[str, Tool] = {}
+    for given in tools:
+        tool = to_tool(given, scope)
+        if tool.name in by_name:
+            raise GraphError(
+                f"Two tools are named {tool.name!r}. Rename one with as_tool(function, name=...)."
+            )
+        by_name[tool.name] = tool
+    return by_name
+
+
+def _approved_names(approve: str | Iterable[str], tools: Mapping[str, Tool]) -> frozenset[str]:
+    names = (
+        list(approve) if isinstance(approve, Iterable) and type(approve) is not str else [approve]
+    )
+    for name in names:
+        if not isinstance(name, str):
+            raise GraphError(f"approve takes the names of tools, not {describe_value(name)}.")
+        if name not in tools:
+            raise GraphError(
+                f"approve names {name!r}, which is not one of the agent's tools. "
+                + did_you_mean(name, tools)
+            )
+    return frozenset(map(str, names))
+
+
+def _check_state(state: type[Any], input: type | None, scope: LocalNames) -> None:
+    reachable_classes([state, input], scope)  # resolves annotations that name the caller's locals
+    field = Schema(state, check_types=False).fields.get("messages")
+    if field is None or type(field.reducer) is not AddMessages:
+        raise GraphError(
+            f"An agent's state needs the field `messages: Messages`, which {state.__name__} "
+            "lacks. Add it, or subclass AgentState."
+        )
+
+
+def _check_hooks(system: object, **wrappers: Any) -> None:
+    if not isinstance(system, str | None) and (not callable(system) or is_async(system)):
+        raise GraphError("system must be text, or a plain function of the state that gives text.")
+    for name, wrapper in wrappers.items():
+        if wrapper is not None and not (callable(wrapper) and is_async(wrapper)):
+            raise GraphError(f"{name} must be an async function of (call, proceed).")

@@ -1,0 +1,87 @@
+"""Carries one reply of a LangChain model to the run, from whichever thread or loop it is on."""
+
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from functools import partial
+
+from langchain_core.messages import BaseMessage
+
+from stepstream.concurrency.loops import current_loop, running_loop
+from stepstream.concurrency.workers import to_thread
+from stepstream.engine.scheduler.attempt import Attempt
+from stepstream.engine.scheduler.runtime import Runtime, block_in
+from stepstream.llm.langchain.convert import Delta, deltas_of
+from stepstream.llm.messages import new_id
+from stepstream.modes.parts import MessageChunk
+
+
+class Relay:
+    """Turns a reply's LangChain chunks into ours, and sends them as `attempt`'s."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._id: str | None = None
+        self._has_spoken = False
+        self._calls: dict[Hashable, tuple[str, str | None]] = {}
+
+    def chunks_of(self, message: BaseMessage) -> list[MessageChunk]:
+        """Our chunks for one of LangChain's, which is given their id.
+
+        LangChain names a reply after the first id that its provider sends, however late. The
+        reader has to be told one with the first token, so from then on that one is imposed.
+        """
+        deltas = list(deltas_of(message))
+        if self._id is None and (deltas or (message.id and not message.id.startswith("lc_"))):
+            self._id = message.id or new_id()
+        if self._id is None:
+            return []
+        message.id = self._id
+        self._has_spoken |= bool(deltas)
+        return [self._chunk(self._id, delta) for delta in deltas]
+
+    def last_chunks(self, reply: BaseMessage) -> list[MessageChunk]:
+        """The end of `reply`, after the whole of it if the model did not stream."""
+        chunks = [] if self._has_spoken else self.chunks_of(reply)
+        reply.id = self._id = self._id or reply.id or new_id()
+        return [*chunks, MessageChunk(self._id, "", "end")]
+
+    def _chunk(self, message_id: str, delta: Delta) -> MessageChunk:
+        if delta.kind != "tool_call":
+            return MessageChunk(message_id, delta.text, delta.kind)
+        call_id, name = self._calls.get(delta.slot, ("", None))
+        call = self._calls[delta.slot] = (delta.id or call_id or new_id(), delta.name or name)
+        return MessageChunk(message_id, delta.text, "tool_call", *call)
+
+    async def send(self, chunks: Iterable[MessageChunk]) -> None:
+        """Send `chunks` from any event loop, waiting for room."""
+        if self._is_on_loop():
+            for chunk in chunks:
+                await Runtime(self._attempt).emit(chunk)
+        else:
+            await to_thread(current_loop(), self.send_blocking, chunks)
+
+    def send_blocking(self, chunks: Iterable[MessageChunk]) -> None:
+        """Send `chunks` from plain code, waiting for room unless that would stop the reader."""
+        attempt = self._attempt
+        if not self._is_on_loop():
+            block_in(attempt, partial(self.send, chunks), "model.ainvoke")
+        elif not attempt.is_over:
+            for chunk in chunks:
+                attempt.put_chunk(chunk)
+
+    def discard(self) -> None:
+        """Withdraw what was sent, without waiting."""
+        if not self._is_on_loop():
+            with suppress(RuntimeError):  # the run's loop has closed
+                self._attempt.frame.run.loop.post(self.discard)
+        elif not self._attempt.is_over and self._id and self._id in (self._attempt.messages or ()):
+            self._attempt.put_chunk(MessageChunk(self._id, "", "discard"))
+
+    @property
+    def is_orphan(self) -> bool:
+        """Whether the node has finished and left this call running, with no stream to go to."""
+        return self._attempt.is_over and not self._attempt.is_abandoned
+
+    def _is_on_loop(self) -> bool:
+        here = running_loop()
+        return here is not None and here.token is self._attempt.frame.run.loop.token

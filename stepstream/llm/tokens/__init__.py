@@ -1,0 +1,1 @@
+"""Counting tokens, and limiting how many are spent."""

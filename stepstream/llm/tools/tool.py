@@ -1,0 +1,120 @@
+"""`Tool`: a function that a model may call, and the description that the model sees."""
+
+import inspect
+import re
+import sys
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
+from typing import Any
+
+from msgspec import Struct, structs
+
+from stepstream.channels.types.hints import LocalNames
+from stepstream.concurrency.loops import current_loop
+from stepstream.concurrency.workers import to_thread
+from stepstream.engine.graph.signatures import is_async
+from stepstream.errors import GraphError, StepstreamError
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
+
+
+class ToolError(StepstreamError):
+    """A failure that the model is to read. Its text is the whole result of the call."""
+
+
+class Tool(Struct, frozen=True, eq=False, dict=True):
+    """A tool as a model sees it, and the async function that takes its arguments as one dict.
+
+    `as_tool` makes one from a typed function. Build one directly when the schema is at hand.
+    """
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """The JSON Schema of the arguments, which are an object."""
+    function: Callable[[dict[str, Any]], Awaitable[Any]]
+    convert: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    """From parsed JSON to what `function` takes. It refuses arguments with ValueError."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
+            raise GraphError(
+                f"A tool cannot be named {self.name!r}: providers take 1 to 64 of A-Z, a-z, 0-9, "
+                "_ and -. Name it with as_tool(function, name=...)."
+            )
+        if not isinstance(self.parameters, dict) or not callable(self.function):
+            raise GraphError(
+                f"Tool {self.name!r} needs a JSON Schema as a dict, and then an async function."
+            )
+
+    def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """`arguments` as `function` takes them. Raises `ToolError` if they do not fit."""
+        try:
+            converted = arguments if self.convert is None else self.convert(arguments)
+            self._validate(arguments)  # which also knows bounds and patterns
+        except ValueError as error:
+            reason = str(error).rstrip(".")
+            raise ToolError(f"Bad arguments for {self.name}: {reason}") from None
+        return converted
+
+    async def call(self, arguments: dict[str, Any]) -> Any:
+        """Check `arguments`, which are parsed JSON, and run the tool."""
+        return await self.function(self.check(arguments))
+
+    @cached_property
+    def _validator(self) -> Any:
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
+
+        dialect = validators.validator_for(self.parameters, default=Draft202012Validator)
+        return dialect(self.parameters, registry=Registry())  # which fetches no reference
+
+    def _validate(self, arguments: dict[str, Any]) -> None:
+        if errors := list(self._validator.iter_errors(arguments)):
+            from jsonschema.exceptions import best_match
+
+            error = best_match(errors)
+            where = error.json_path[2:]
+            raise ValueError(f"{where}{where and ': '}{error.message[:200]}")
+
+
+def as_tool(function: Any, *, name: str | None = None, description: str | None = None) -> Tool:
+    """A `Tool` from a typed function, plain or async, or from a LangChain tool.
+
+    The signature gives the schema, and the docstring describes the tool and its parameters.
+    """
+    tool = to_tool(function, sys._getframe(1).f_locals, name)
+    return tool if description is None else structs.replace(tool, description=description)
+
+
+def to_tool(given: Any, scope: LocalNames = None, name: str | None = None) -> Tool:
+    """`scope` has the caller's local names, which annotations in text may use."""
+    if is_from_langchain(given):
+        from stepstream.llm.langchain import as_tool as from_langchain
+
+        given = from_langchain(given)
+    if isinstance(given, Tool):
+        return given if name is None else structs.replace(given, name=name)
+    from stepstream.llm.tools.parameters import Parameters
+
+    parameters = Parameters(given, scope)
+    return Tool(
+        parameters.name if name is None else name,
+        parameters.description,
+        parameters.schema,
+        partial(_run, parameters.bind, is_async(given)),
+        parameters.convert,
+    )
+
+
+def is_from_langchain(value: object) -> bool:
+    """Told without importing LangChain. A user's own subclass counts."""
+    return any(cls.__module__.startswith("langchain") for cls in type(value).__mro__)
+
+
+async def _run(
+    bind: Callable[[dict[str, Any]], Callable[[], Any]], on_loop: bool, arguments: dict[str, Any]
+) -> Any:
+    call = bind(arguments)
+    result = call() if on_loop else await to_thread(current_loop(), call)
+    return await result if inspect.isawaitable(result) else result

@@ -1,0 +1,215 @@
+"""The bounded channel between a run and its one reader.
+
+It is not anyio's memory channel, which can lose an item when asyncio cancels a read, and has no
+way to add the few parts that must not wait, such as a `discard` from a cancelled task.
+"""
+
+import sys
+from collections import deque
+from collections.abc import Sized
+from typing import Any, Protocol, cast
+
+from msgspec.structs import force_setattr, replace
+
+from stepstream.concurrency.loops import Loop, LoopEvent
+from stepstream.concurrency.workers import Wakeup
+
+_TWICE = range(2)  # trio runs the tasks of a turn in any order, so the reader's may be yet to come
+
+
+class PartSink(Protocol):
+    """Where parts go. A writer that finds it full awaits `room` before it puts.
+
+    Hot paths test `len(parts) >= capacity` in place of `is_full`, to save a call.
+    """
+
+    @property
+    def parts(self) -> Sized: ...
+
+    @property
+    def is_full(self) -> bool: ...
+
+    capacity: int
+
+    def put(self, part: Any) -> None: ...
+    async def room(self) -> None: ...
+    def admit(self) -> None: ...
+
+
+class _Waiter(Protocol):
+    def set(self) -> None: ...
+
+
+class _OnlyWriter:
+    """Waits in another thread. Nobody else can take its place, so none is kept for it."""
+
+    __slots__ = ("_buffer", "_wakeup")
+
+    def __init__(self, buffer: "PartBuffer", wakeup: Wakeup) -> None:
+        self._buffer, self._wakeup = buffer, wakeup
+
+    def set(self) -> None:
+        self._buffer.capacity += 1  # as a task does once it runs
+        self._wakeup.set()
+
+
+class PartBuffer:
+    """Holds `size` parts. Writers that have to wait are served in order."""
+
+    __slots__ = (
+        "_loop",
+        "_reader",
+        "_seq",
+        "capacity",
+        "is_ended",
+        "is_pressed",
+        "parts",
+        "writers",
+    )
+
+    def __init__(self, loop: Loop, size: int) -> None:
+        self._loop = loop
+        self._reader: _Waiter | None = None
+        self._seq = 0
+        self.parts: deque[Any] = deque()
+        self.writers: deque[_Waiter] = deque()
+        self.capacity = size
+        """`size`, less the places promised to writers that have been woken and have not yet run."""
+        self.is_ended = False
+        self.is_pressed = False
+        """Whether a writer will run in this turn of the loop, so that the reader need not park."""
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.parts) >= self.capacity
+
+    def put(self, part: Any) -> None:
+        """Add a part that nobody else holds yet, and give it its `seq`. Never waits."""
+        force_setattr(part, "seq", self._seq)
+        self._seq += 1
+        self.parts.append(part)
+        if self._reader is not None:
+            self._wake_reader()
+
+    async def room(self) -> None:
+        """Wait for a free place. Then `put` a part at once, or else call `admit`."""
+        # A reader that keeps up has been woken already. Letting it run is cheaper than parking,
+        # and halves the turns of the event loop that a full buffer costs.
+        for _ in _TWICE:
+            if self.writers:
+                break
+            self.is_pressed = True
+            try:
+                await self._loop.checkpoint()
+            finally:
+                self.is_pressed = False
+            if not self.writers and len(self.parts) < self.capacity:
+                return
+        turn = self._loop.event()
+        self.writers.append(turn)
+        self.admit()
+        try:
+            await turn.wait()
+        except BaseException:
+            if turn.is_set():
+                self.capacity += 1
+                self.admit()
+            else:
+                self.writers.remove(turn)
+            raise
+        self.capacity += 1
+
+    def ring_for_room(self, wakeup: Wakeup) -> None:
+        """Ring once there is a free place for the pipe's only writer, which is in a thread."""
+        self.writers.append(_OnlyWriter(self, wakeup))
+        self.admit()
+
+    def admit(self) -> None:
+        """Promise each free place to a waiting writer."""
+        while self.writers and len(self.parts) < self.capacity:
+            self.capacity -= 1
+            self.writers.popleft().set()
+
+    async def readable(self) -> bool:
+        """Wait for a part, and say whether there is one. Cancelling this loses nothing."""
+        while not self.parts and not self.is_ended:
+            if self.writers:
+                self.admit()
+            if self._reader is None or type(self._reader) is Wakeup:
+                self._reader = self._loop.event()
+            await cast("LoopEvent", self._reader).wait()
+        return bool(self.parts)
+
+    def block_until_readable(self, wakeup: Wakeup) -> bool:
+        """`readable`, for a reader in another thread. It must bring the same `bell` each time."""
+        while True:
+            self._reader = wakeup  # first, so that a part that comes now is never missed
+            if self.parts or self.is_ended:
+                return bool(self.parts)
+            if self.writers:
+                self._loop.post(self.admit)
+            wakeup.wait()
+
+    def abandon(self) -> None:
+        """The reader has left. From now on no writer waits, and every part is dropped."""
+        self.parts, self.capacity = deque(maxlen=0), sys.maxsize
+        self.admit()
+
+    def end(self) -> None:
+        """There will be no more parts."""
+        self.is_ended = True
+        if self._reader is not None:
+            self._wake_reader()
+
+    def _wake_reader(self) -> None:
+        reader, self._reader = self._reader, None
+        assert reader is not None
+        reader.set()
+
+
+class Tee:
+    """The outlet of a graph that a node streams: its own reader's pipe, and the outer stream."""
+
+    parts = ()
+    capacity = 0  # so that writers always ask
+
+    def __init__(
+        self,
+        buffer: PartBuffer,
+        modes: frozenset[str],
+        depth: int,
+        subgraphs: bool,
+        outer: PartSink | None,
+        outer_modes: frozenset[str],
+    ) -> None:
+        self._buffer, self._modes, self._depth, self._subgraphs = buffer, modes, depth, subgraphs
+        self._outer, self._outer_modes = outer, outer_modes
+
+    def put(self, part: Any) -> None:
+        namespace = part.namespace[self._depth :]
+        if part.type in self._modes and (self._subgraphs or not namespace):
+            self._buffer.put(replace(part, namespace=namespace))
+        if self._outer is not None and part.type in self._outer_modes:
+            self._outer.put(part)
+        self.admit()  # a place that was held for this part may have gone unused
+
+    async def room(self) -> None:
+        """Wait until both have a free place at the same moment."""
+        outlets: list[PartSink] = (
+            [self._buffer] if self._outer is None else [self._buffer, self._outer]
+        )
+        held: PartSink | None = None
+        while full := [o for o in outlets if o is not held and o.is_full]:
+            if held is not None:
+                held.admit()
+            held = full[0]
+            await held.room()
+
+    def admit(self) -> None:
+        self._buffer.admit()
+        if self._outer is not None:
+            self._outer.admit()
+
+    @property
+    def is_full(self) -> bool:
+        return self._buffer.is_full or (self._outer is not None and self._outer.is_full)

@@ -1,0 +1,1 @@
+"""Keeps a run that kills its process from killing every later one."""

@@ -1,0 +1,84 @@
+"""Ties a run's journal to its execution, and writes the run's end."""
+
+import logging
+from typing import Any
+
+from msgspec import json
+
+from stepstream.checkpoint.commit import claims
+from stepstream.checkpoint.commit.writer import Writer
+from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.store import Store
+from stepstream.engine.api.execution import Execution
+from stepstream.modes.parts import ErrorPart, InterruptPart, Part
+from stepstream.runs import rows
+from stepstream.runs.errors import no_thread
+from stepstream.runs.journal.appender import Journal, read_bookmark
+from stepstream.runs.journal.notifier import JournalTail
+from stepstream.runs.rows import OWNER, RunEnding, RunRow
+from stepstream.runs.turns import Go
+
+log = logging.getLogger("stepstream.runs")
+
+
+class RunKeeper:
+    """The engine's `Keeper` for one go at a run."""
+
+    def __init__(self, go: Go, execution: Execution[Any], tail: JournalTail) -> None:
+        self.sink = Journal(go.row, go.mark)
+        self._row, self._position = go.row, go.position
+        self._execution, self._tail = execution, tail
+
+    def attach(self, writer: Writer) -> None:
+        row = self._row
+        if self._position not in (None, writer.position):
+            raise claims.busy(row.thread)  # the look that gave this turn is out of date
+        if writer.position and row.user_id not in (None, json.decode(writer.metadata).get(OWNER)):
+            raise no_thread(row.thread)
+        self.sink.ride_with(writer, self._tail)
+
+    def conclude(self, error: BaseException | None) -> None:
+        """End the run, unless only this go is over: it is handed over, or has lost the store."""
+        if self.sink.is_broken:
+            return
+        execution, journal = self._execution, self.sink
+        run, result = execution.frame.run, execution.result()
+        if isinstance(error, Exception | SystemExit):
+            log_failure(self._row, error)
+            last = execution.last_part(result, error)
+            assert isinstance(last, ErrorPart)
+            journal.end("failed", RunEnding("error", error=last.data), last)
+        elif result.status == "completed":
+            journal.end("completed", RunEnding(), None)
+        elif run.is_stopping:
+            last = InterruptPart((), step=result.step, next=result.next, reason="cancelled")
+            journal.end("cancelled", RunEnding("cancelled", result.next), last)
+        elif error is None and run.reason != "requested" and result.status != "new":
+            outcome = RunEnding(result.reason, result.next, result.interrupts)
+            journal.end(result.status, outcome, execution.last_part(result, None))
+
+
+def log_failure(row: RunRow, error: BaseException) -> None:
+    log.error("Run %s of %s failed", row.id, row.graph, exc_info=error)
+
+
+def end_unclaimed(store: Store, row: RunRow, outcome: RunEnding, sql: Transaction) -> int | None:
+    """End a run as failed or cancelled, and withdraw its unfinished messages.
+
+    Returns its journal's last number. Returns None, and changes nothing, if it holds its thread.
+    """
+    thread = queries.find_row(sql, row.thread)  # first, as that keeps other writers from the thread
+    now = rows.find(sql, row.id)
+    is_running = now and now.status == "running" and thread and thread.position == now.position
+    if is_running and thread and claims.is_running(sql, store.queue, thread):
+        return None
+    mark = read_bookmark(sql, row.id)
+    if now is None or now.ended is not None:
+        return mark.number
+    last: Part[Any] = (
+        ErrorPart(outcome.error) if outcome.error else InterruptPart((), reason=outcome.reason)
+    )
+    journal = Journal(now, mark)
+    journal.end("failed" if outcome.error else "cancelled", outcome, last)
+    return journal.store_in(sql)

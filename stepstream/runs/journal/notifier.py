@@ -1,0 +1,176 @@
+"""Tells this process's readers when a run's journal has grown, and paces the commits of tokens."""
+
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from weakref import WeakValueDictionary
+
+import anyio
+from msgspec import Struct
+
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.store import Store
+from stepstream.concurrency.background import Background
+from stepstream.concurrency.loops import Loop, LoopEvent
+from stepstream.errors import StoreError
+from stepstream.runs.journal.entries import Entry
+
+_RECENT_GROUPS = 8
+_LARGEST_RECENT = 256 * 1024  # bytes
+_MANY_RUNS = 64
+_GATHER_SECONDS = 0.01
+_POLL_SECONDS = 0.025
+_RUNS_PER_QUERY = 500
+_GONE = (sys.maxsize, True)  # the end of a removed run: readers look for more, and find no run
+
+
+class PartGroup(Struct, frozen=True, gc=False):
+    """The entries that one commit added to a journal. Groups are numbered from 1."""
+
+    number: int
+    seq: int
+    """That of its first part."""
+    entries: Sequence[Entry]
+    size: int = 0
+    """The bytes of its entries, if this process wrote them."""
+
+
+class JournalTail:
+    """What is known here of the end of one journal."""
+
+    __slots__ = (
+        "__weakref__",
+        "_changed",
+        "_loop",
+        "has_ended",
+        "is_local",
+        "number",
+        "pace",
+        "recent",
+    )
+
+    def __init__(self, loop: Loop, pace: Callable[[Callable[[], None]], None]) -> None:
+        self.pace = pace
+        """Calls a function that stores tokens: at once, or with those of other runs."""
+        self._loop = loop
+        self._changed: LoopEvent | None = None
+        self.recent: deque[PartGroup] = deque(maxlen=_RECENT_GROUPS)
+        """Kept for readers that keep up. The others read the store."""
+        self.number = 0
+        self.has_ended = False
+        self.is_local = False
+        """Whether this process writes the journal, so that it need not be polled."""
+
+    @property
+    def needs_polling(self) -> bool:
+        return self._changed is not None and not self.is_local
+
+    def add(self, group: PartGroup) -> None:
+        if group.size > _LARGEST_RECENT:
+            return  # any reader that stalls would keep it in memory
+        if self.recent and self.recent[-1].number != group.number - 1:
+            self.recent.clear()  # those between were large, or another process wrote them
+        self.recent.append(group)
+
+    def advance(self, number: int, has_ended: bool) -> None:
+        if number > self.number or has_ended > self.has_ended:
+            self.number, self.has_ended = max(number, self.number), has_ended or self.has_ended
+            self.wake()
+
+    def wake(self) -> None:
+        if self._changed is not None:
+            self._changed.set()
+            self._changed = None
+
+    def changed(self) -> LoopEvent:
+        if self._changed is None:
+            self._changed = self._loop.event()
+        return self._changed
+
+
+class Notifier:
+    """The tails that someone holds. One query at a time polls all those that run elsewhere."""
+
+    def __init__(self, store: Store, loop: Loop) -> None:
+        self._store = store
+        self._loop = loop
+        self._tails: WeakValueDictionary[str, JournalTail] = WeakValueDictionary()
+        self._poller: Background | None = None
+        self._due: list[Callable[[], None]] = []
+
+    def tail(self, run: str) -> JournalTail:
+        if (tail := self._tails.get(run)) is None:
+            tail = self._tails[run] = JournalTail(self._loop, self._pace)
+        return tail
+
+    def _pace(self, flush: Callable[[], None]) -> None:
+        # Among many streams, a commit for every few tokens has the store's thread and the loop
+        # pass the GIL back and forth all the time. A short wait turns that into a few long turns.
+        if len(self._tails) < _MANY_RUNS:
+            flush()
+            return
+        if not self._due:
+            Background(
+                self._loop, partial(anyio.sleep, _GATHER_SECONDS), self._flush_due, Context()
+            )
+        self._due.append(flush)
+
+    def _flush_due(self, _: BaseException | None) -> None:
+        due, self._due = self._due, []
+        for flush in due:
+            flush()
+
+    def forget(self, run: str) -> None:
+        """A new run has this id, as happens when an idempotency key outlives its first run."""
+        if (tail := self._tails.pop(run, None)) is not None:
+            tail.advance(tail.number, has_ended=True)
+
+    def change_of(self, tail: JournalTail) -> Awaitable[None]:
+        """Wait until the journal may have grown or ended."""
+        if not tail.is_local and self._poller is None:
+            self._poller = Background(self._loop, self._poll, self._stopped, Context())
+        return tail.changed().wait()
+
+    async def end_of(self, run: str) -> None:
+        tail = self.tail(run)
+        while not tail.has_ended:
+            await self.change_of(tail)
+
+    def _stopped(self, _: BaseException | None) -> None:
+        self._poller = None
+
+    async def _poll(self) -> None:
+        while True:
+            await anyio.sleep(_POLL_SECONDS)
+            runs = [run for run, tail in self._tails.items() if tail.needs_polling]
+            if not runs:
+                return
+            for start in range(0, len(runs), _RUNS_PER_QUERY):
+                with suppress(StoreError):  # readers wait for the store to come back
+                    await self.refresh(runs[start : start + _RUNS_PER_QUERY])
+
+    async def refresh(self, runs: list[str]) -> None:
+        tails = {run: self.tail(run) for run in runs}
+        ends = await self._store.read(partial(ends_of, runs))
+        for run, tail in tails.items():
+            tail.advance(*ends.get(run, _GONE))
+
+    async def close(self) -> None:
+        """Stop polling. A reader that is still waiting starts it again."""
+        if self._poller is not None:
+            await self._poller.stop()
+        for tail in list(self._tails.values()):
+            tail.wake()
+
+
+def ends_of(runs: list[str], sql: Transaction) -> dict[str, tuple[int, bool]]:
+    """For each of `runs` that exists, its journal's last number and whether it has ended."""
+    found = sql.run(
+        "SELECT id, (SELECT max(number) FROM stepstream_parts WHERE run = id), ended "
+        f"FROM stepstream_runs WHERE id IN ({', '.join('?' * len(runs))})",
+        *runs,
+    )
+    return {run: (number or 0, ended is not None) for run, number, ended in found}

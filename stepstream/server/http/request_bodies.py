@@ -1,0 +1,133 @@
+"""Reads a request's body and query, within limits that keep a refusal cheap."""
+
+import math
+from array import array
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from itertools import accumulate
+from typing import TypeVar
+
+import anyio
+import msgspec
+from anyio.lowlevel import RunVar
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from stepstream.concurrency.offload import LARGE_BYTES, off_loop_if
+from stepstream.runs.fairness import PerUser
+from stepstream.runs.journal.entries import parsed_size
+from stepstream.server.http import limits
+from stepstream.server.http.memory_budget import Budget, Hold
+
+T = TypeVar("T")
+
+PARSED_SIZE = "stepstream.parsed_size"
+"""The key, in an ASGI scope, of about how much memory the request's body took once parsed."""
+
+_HEAVY_BYTES = 256 * 1024
+_SLOPES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
+_OTHERS = bytes(set(range(256)) - set(b'[{]}"'))
+
+# Parsed, a body can be twenty times its size, so few large ones are in that form at a time.
+_heavy_bodies = PerUser(2)
+# One for each event loop, because `read_turn` reads bodies for apps that are not ours.
+_arriving: RunVar[Budget] = RunVar("arriving")
+
+
+@asynccontextmanager
+async def body_of(request: Request, kind: type[T]) -> AsyncIterator[T]:
+    """The JSON body as a `kind`. No body counts as `{}`.
+
+    It raises a 400, 408, 413, 422 or 429 instead. Do the work on the body inside the block: if it
+    is large, the user's other large bodies wait until then.
+    """
+    async with AsyncExitStack() as stack:
+        with Hold(_budget(), request.scope) as hold:
+            hold.scope.deadline = anyio.current_time() + limits.REQUEST_SECONDS
+            data = await _read_bytes(request, hold) or b"{}"
+            hold.scope.deadline = math.inf
+            if len(data) > _HEAVY_BYTES:
+                await stack.enter_async_context(_heavy_bodies.slot(hold.user))
+        if hold.scope.cancelled_caught and hold.is_evicted:
+            raise HTTPException(429, "Too many of your requests are under way. Try again shortly.")
+        if hold.scope.cancelled_caught:
+            raise HTTPException(408, too_slow(), {"connection": "close"})
+
+        def parse() -> T:
+            request.scope[PARSED_SIZE] = parsed_size(data)
+            return _decode(data, kind)
+
+        yield await off_loop_if(len(data) > LARGE_BYTES, parse)
+
+
+def has_large_body(request: Request) -> bool:
+    """Whether work on all of the body, which has been read, should be done off the event loop."""
+    return bool(request.scope[PARSED_SIZE] > _HEAVY_BYTES)
+
+
+def too_slow() -> str:
+    return f"The request was not sent within {limits.REQUEST_SECONDS:g} seconds."
+
+
+def read_query(request: Request, kind: type[T]) -> T:
+    """The query as a `kind`, or else a 422."""
+    given = request.query_params
+    try:
+        query = msgspec.convert(dict(given), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise HTTPException(422, f"The query is wrong: {error}") from None
+    for name in filter(partial(hasattr, query), given):
+        if len(given.getlist(name)) > 1 or getattr(query, name) is None:
+            raise HTTPException(422, f"The query is wrong: give `{name}` one value, or omit it.")
+    return query
+
+
+def _budget() -> Budget:
+    if _arriving.get(None) is None:
+        _arriving.set(Budget(limits.ARRIVING_BYTES))
+    return _arriving.get()
+
+
+async def _read_bytes(request: Request, hold: Hold) -> bytes:
+    too_large = f"The body is larger than {limits.BODY_BYTES:,} bytes."
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and float(declared) > limits.BODY_BYTES:
+        raise HTTPException(413, too_large)
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            if len(body) + len(chunk) > limits.BODY_BYTES:
+                raise HTTPException(413, too_large)
+            body += chunk
+            hold.resize(len(body))
+        return bytes(body)
+    finally:
+        body.clear()  # an exception's traceback may keep this frame until garbage is collected
+
+
+def _decode(body: bytes, kind: type[T]) -> T:
+    if _is_too_deep(body):
+        raise HTTPException(400, f"The body is nested more than {limits.BODY_DEPTH} deep.")
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.ValidationError as error:
+        raise HTTPException(422, f"The body is wrong: {error}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise HTTPException(400, f"The body is not JSON in UTF-8: {error}") from None
+
+
+def _is_too_deep(body: bytes) -> bool:
+    """Follows the brackets outside strings. It builds no values, and takes few steps in Python."""
+    if body.count(b"[") + body.count(b"{") <= limits.BODY_DEPTH:
+        return False
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = unescaped.translate(_SLOPES, _OTHERS).replace(b'""', b"")
+    slopes = array("b", b"".join(marks.split(b'"')[::2]))
+    depth = 0
+    for start in range(0, len(slopes), LARGE_BYTES):  # in stretches, so that other threads can run
+        depths = list(accumulate(slopes[start : start + LARGE_BYTES], initial=depth))
+        if limits.BODY_DEPTH + 1 in depths:
+            return True
+        depth = depths[-1]
+    return False

@@ -1,0 +1,1 @@
+"""The routes for graphs, runs and threads, and their OpenAPI description."""

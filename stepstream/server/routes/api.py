@@ -1,0 +1,192 @@
+"""All that a route needs. A handler takes the request, and may raise to refuse it.
+
+`HTTPException(status, message)`, `NotFoundError`, `InputError` and their like become a status with
+`{"status", "message"}`. Any other exception is logged, and is a 500 that does not tell its text.
+"""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from typing import Any
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from stepstream.channels.types.hints import field_hints
+from stepstream.checkpoint.guards import Guard, GuardedStore
+from stepstream.checkpoint.sql.search import ThreadInfo
+from stepstream.checkpoint.store import Store
+from stepstream.engine.api.compiled import CompiledGraph
+from stepstream.engine.graph.plan import Plan
+from stepstream.errors import ThreadConflictError, did_you_mean
+from stepstream.runs import OWNER, Event, InputError, RunInfo, Runs
+from stepstream.runs.errors import no_thread
+from stepstream.runs.journal.follower import Follower
+from stepstream.runs.ownership import owned_by, same_thread
+from stepstream.runs.rows import GRAPH
+from stepstream.server.http.event_stream import EventStream, OpenStreams
+from stepstream.server.http.memory_budget import USER
+from stepstream.server.http.problems import HIDDEN, redacted
+from stepstream.server.http.replies import REPLY, Reply
+from stepstream.server.http.request_bodies import PARSED_SIZE
+from stepstream.server.http.routing import Handler, Route
+
+INSPECT_MODES = frozenset({"checkpoints", "debug"})
+STOPPING = "The server is stopping. Try again shortly."
+
+
+def user_of(request: Request) -> str | None:
+    """The user that `auth=` named. None only on a server without it, or on a public route."""
+    user: str | None = request.scope[USER]
+    return user
+
+
+def writable(plan: Plan) -> list[str]:
+    """The fields that a client may write."""
+    names = field_hints(plan.input) if plan.input else plan.schema.fields
+    return [name for name in names if name not in plan.schema.private]
+
+
+def check_writable(plan: Plan, update: Mapping[str, Any], where: str) -> None:
+    """Refuse other fields in words that do not tell a private one from one that does not exist."""
+    names = writable(plan)
+    for name in update:
+        if name not in names:
+            raise InputError(
+                f"`{where}` has {name!r}, which callers cannot write. {did_you_mean(name, names)}"
+            )
+
+
+class Api:
+    """One server's runs, as its clients may reach and see them."""
+
+    def __init__(self, runs: Runs, inspect: bool, keep_alive: float) -> None:
+        self.runs, self.inspect, self._keep_alive = runs, inspect, keep_alive
+        self.streams = OpenStreams()
+        self.is_stopping = False
+        self._first_readers: WeakValueDictionary[str, Follower] = WeakValueDictionary()
+
+    def route(self, path: str, *, public: bool = False, **handlers: Handler) -> Route:
+        """`route("/threads/{thread}", GET=read)`. Its parameters can be any text, escaped."""
+        return Route(path, handlers, public, self.inspect)
+
+    def stream(
+        self,
+        request: Request,
+        chunks: AsyncIterable[bytes],
+        headers: Mapping[str, str] | None = None,
+        if_cut: bytes = b"",
+    ) -> EventStream:
+        """An SSE response with keep-alives. It ends with `if_cut` if it has to stop early."""
+        request.scope[REPLY].last_words = if_cut
+        return EventStream(
+            chunks, headers, keep_alive=self._keep_alive, if_cut=if_cut, among=self.streams
+        )
+
+    async def start(
+        self,
+        request: Request,
+        graph: str,
+        input: dict[str, Any] | None = None,
+        *,
+        thread: str | None = None,
+        modes: Iterable[str] = ("updates",),
+        metadata: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> RunInfo:
+        """`Runs.start` for the request's user, with its Idempotency-Key. Start every run here."""
+        check_writable(self.runs.graph(graph).plan, input or {}, "input")
+        for mode in () if self.inspect else INSPECT_MODES.intersection(modes):
+            raise InputError(f"`modes` has {mode!r}, which is sent only under --inspect.")
+        for key in {OWNER, GRAPH}.intersection(metadata or ()):
+            raise InputError(f"`metadata` has {key!r}, which only the server sets.")
+        if self.is_stopping:  # a start would take back the runs that were handed over
+            raise HTTPException(503, STOPPING)
+        options.setdefault("key", request.headers.get("idempotency-key") or None)
+        return await self.runs.start(
+            graph,
+            input,
+            thread=thread,
+            modes=modes,
+            metadata={**(metadata or {}), GRAPH: graph},
+            user=user_of(request),
+            **options,
+        )
+
+    async def follow(
+        self, request: Request, run: str, after: int = -1, is_translated: bool = False
+    ) -> AsyncIterator[list[Event]]:
+        """A run's parts in batches, as the client may see them. It holds nothing to close.
+
+        What it keeps in memory counts against the request's reply. If the parts are translated for
+        a UI, so does the translator's copy of the state and of the request.
+        """
+        follower = await self.runs.follow(run, after, user_of(request))
+        reply: Reply = request.scope[REPLY]
+        # A run holds its state anyway, and `max_runs` limits those. So the one reader that each
+        # has in ordinary use is not counted, and never evicted, as long as its client keeps up.
+        reply.is_free_while_idle = self._first_readers.setdefault(run, follower) is follower
+        copies, body = (2, request.scope.get(PARSED_SIZE, 0)) if is_translated else (1, 0)
+        follower.on_size = lambda size: reply.keep(copies * size + body)
+        return follower if self.inspect else _Screened(follower)
+
+    async def run(self, request: Request, run: str) -> RunInfo:
+        return self.shown(await self.runs.get(run, user_of(request)))
+
+    def shown(self, run: RunInfo) -> RunInfo:
+        if run.error is None or self.inspect:
+            return run
+        return replace(run, error=replace(run.error, message=HIDDEN))
+
+    def store(self, request: Request, *guards: Guard) -> Store:
+        """The store as the request's user has it. Reach every thread through this.
+
+        Each of its transactions treats another user's thread as missing, and asks `guards` too.
+        """
+        return GuardedStore(self.runs.store, owned_by(user_of(request)), *guards)
+
+    def graph(self, request: Request, name: str, *guards: Guard) -> CompiledGraph[Any]:
+        """A served graph, on the store as the request's user has it."""
+        return self.runs.graph(name).with_store(self.store(request, *guards))
+
+    async def thread(self, request: Request, thread: str) -> ThreadInfo:
+        if (info := await self.store(request).info(thread)) is None:
+            raise no_thread(thread)
+        return info
+
+    def graph_of(self, request: Request, thread: ThreadInfo) -> CompiledGraph[Any]:
+        """The thread's graph, which will refuse any later thread that has the same id.
+
+        A thread that was not made through a server belongs to the only graph, if there is one.
+        """
+        graphs = self.runs.graphs
+        name = thread.metadata.get(GRAPH, next(iter(graphs)) if len(graphs) == 1 else None)
+        if not isinstance(name, str) or name not in graphs:
+            raise ThreadConflictError(
+                f"Thread {thread.thread!r} does not belong to a graph that is served here."
+            )
+        return self.graph(request, name, same_thread(thread))
+
+    def state(self, graph: CompiledGraph[Any], state: Any) -> Any:
+        """A state of `graph` as the client may see it."""
+        return state if self.inspect or state is None else graph.plan.schema.public(state)
+
+
+class _Screened:
+    """Leaves out what only --inspect shows, even of a run that such a server started."""
+
+    _SUSPECT = INSPECT_MODES | {"error", "tasks"}
+
+    def __init__(self, batches: AsyncIterator[list[Event]]) -> None:
+        self._batches = batches
+
+    def __aiter__(self) -> "_Screened":
+        return self
+
+    async def __anext__(self) -> list[Event]:
+        while True:
+            batch = await self._batches.__anext__()
+            if self._SUSPECT.isdisjoint([event.type for event in batch]):
+                return batch
+            if batch := [redacted(event) for event in batch if event.type not in INSPECT_MODES]:
+                return batch

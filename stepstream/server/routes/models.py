@@ -1,0 +1,137 @@
+"""The JSON that the routes take and give. The OpenAPI file is made from these classes."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from stepstream.checkpoint.sql.search import ThreadInfo
+from stepstream.control import Interrupt, Status
+from stepstream.modes.parts import Mode
+from stepstream.runs import RunInfo
+from stepstream.runs.rows import IfBusy
+
+ThreadId = Annotated[str, Meta(min_length=1, max_length=1000)]  # so that a URL can name it
+CheckpointId = Annotated[int, Meta(ge=1, lt=2**53)]
+Limit = Annotated[int, Meta(ge=1, le=1000)]
+Seq = Annotated[int, Meta(ge=-1, lt=2**53)]
+
+
+class NewRun(Struct, forbid_unknown_fields=True):
+    """Give `input`, or `resume` with answers by interrupt id, or neither to continue `thread`.
+
+    With `stream`, the reply is the run's stream.
+    """
+
+    input: dict[str, Any] | None = None
+    resume: dict[str, Any] | None = None
+    thread: ThreadId | None = None
+    modes: Mode | list[Mode] = "updates"
+    if_busy: IfBusy = "reject"
+    abandon: bool = False
+    metadata: dict[str, Any] = {}
+    stream: bool = False
+
+
+class Started(Struct):
+    run: str
+    thread: str
+
+
+class Run(RunInfo, frozen=True, kw_only=True):
+    """A run. Once it has ended, `state` is the state in which it left its thread."""
+
+    state: Any = None
+
+
+class RunList(Struct):
+    """Newest first. `more` tells whether the thread has earlier runs too."""
+
+    runs: list[RunInfo]
+    more: bool
+
+
+class StreamQuery(Struct):
+    after: Seq = -1
+
+
+class RunsQuery(Struct):
+    limit: Limit = 20
+
+
+class ThreadsQuery(Struct):
+    graph: str | None = None
+    status: Status | None = None
+    limit: Limit = 100
+    after: str | None = None
+
+
+class ThreadList(Struct):
+    """Newest first. While there are `more`, pass the last one's `cursor` as `after`."""
+
+    threads: list[ThreadInfo]
+    more: bool
+
+
+class ThreadQuery(Struct):
+    at: CheckpointId | None = None
+
+
+class Checkpoint(Struct):
+    """Where a thread stands, or stood."""
+
+    checkpoint_id: int | None
+    step: int
+    status: Status
+    reason: str | None
+    next: tuple[str, ...]
+    interrupts: tuple[Interrupt, ...]
+    state: Any
+
+
+class Thread(Checkpoint):
+    thread: str
+    metadata: dict[str, Any]
+    created: float
+    updated: float
+
+
+class HistoryQuery(Struct):
+    before: CheckpointId | None = None
+    limit: Limit = 20
+
+
+class History(Struct):
+    """Newest first. While there are `more`, pass the last `checkpoint_id` as `before`."""
+
+    checkpoints: list[Checkpoint]
+    more: bool
+
+
+class Edit(Struct, forbid_unknown_fields=True):
+    """`update` goes through the reducers. `goto` replaces what is to run, under --inspect only."""
+
+    update: dict[str, Any] = {}
+    goto: list[str] | None = None
+
+
+class Fork(Struct, forbid_unknown_fields=True):
+    """Copy up to the checkpoint `at`, by default the last, to the new thread `to`."""
+
+    at: CheckpointId | None = None
+    to: ThreadId | None = None
+
+
+class Graph(Struct):
+    """A graph, with the JSON Schemas of what a client may write and of its state."""
+
+    name: str
+    input: dict[str, Any]
+    state: dict[str, Any]
+
+
+class GraphList(Struct):
+    graphs: list[Graph]
+
+
+class Health(Struct):
+    status: Literal["ok"]

@@ -1,0 +1,246 @@
+"""A run as the AI SDK's UI message stream.
+
+The client builds one assistant message for the whole turn, out of steps. All that it can take back
+is the current step, with `reset-step`. So a new step begins only once nothing in the current one
+can be discarded any more, and a discard resets the step and sends the rest of it again.
+"""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from msgspec import DecodeError, Raw, json, structs
+
+from stepstream.control import Interrupt
+from stepstream.llm.messages import Message, ToolCall, new_id
+from stepstream.server.ui.translator import Draft, Event, Prose, Translator
+from stepstream.server.ui.wire import WirePart, call_to_approve
+
+_Sent = tuple[str | None, Event]
+_DELTAS = {"text-delta": "delta", "reasoning-delta": "delta", "tool-input-delta": "inputTextDelta"}
+
+
+class AiSdkTranslator(Translator):
+    """`continued` is the client's assistant message that this run adds to, if there is one.
+
+    A `replay` starts from nothing, so it also tells what earlier runs of the turn have stored.
+    """
+
+    headers: ClassVar[dict[str, str]] = {"x-vercel-ai-ui-message-stream": "v1"}
+    last_frame = b"data: [DONE]\n\n"
+
+    def __init__(
+        self,
+        run: str | None,
+        continued: dict[str, Any] | None = None,
+        *,
+        replay: bool = False,
+        shows_errors: bool = False,
+    ) -> None:
+        super().__init__(shows_errors)
+        self._run, self._is_replay = run, replay
+        self._id: str | None = continued["id"] if continued else None
+        self._has_started = False
+        self._step: list[_Sent] | None = None
+        """The events of the step that this run has open, each with its message's id."""
+        self._calls: dict[str, str | None] = {}
+        """The message of each call that the client has. It fails on a result for any other."""
+        self._asked: dict[str, dict[str, Any]] = {}
+        for part in continued["parts"] if continued else ():
+            self._recall(part)
+
+    def _recall(self, part: dict[str, Any]) -> None:
+        match part:
+            case {"toolCallId": str(call)}:
+                self._calls[call] = None
+            case {"type": "data-interrupt", "id": str(id), "data": {"open": True} as data}:
+                self._asked[id] = data
+        if message := message_id_of(part):
+            self._known.add(message)
+
+    def _start(self, messages: Sequence[Message] = ()) -> None:
+        if self._has_started:
+            return
+        self._has_started = True
+        # Named after the user's message, so that a replay finds the message that it replaces.
+        prompt = next((m.id for m in reversed(messages) if m.role == "user"), self._run or new_id())
+        self._events.append({"type": "start", "messageId": self._id or f"{prompt}-reply"})
+        if self._run is not None:
+            self._notify("data-run", {"run": self._run})
+        for id, data in self._asked.items():
+            self._events.append(
+                {"type": "data-interrupt", "id": id, "data": data | {"open": False}}
+            )
+
+    def _put(self, message: str | None, event: Event) -> None:
+        self._events.append(event)
+        if self._step is not None:
+            self._step.append((message, event))
+
+    def _notify(self, type: str, data: Any) -> None:
+        self._events.append({"type": type, "data": data, "transient": True})
+
+    def _arrive(self, part: WirePart) -> None:
+        if part.type != "values" or part.namespace:
+            self._start()
+
+    def _enter(self, messages: list[Message], part: WirePart) -> None:
+        self._start(messages)
+        prompts = [place for place, message in enumerate(messages) if message.role == "user"]
+        for message in messages[prompts[-1] :] if self._is_replay and prompts else ():
+            self._show(message, part)
+        self._known.update(message.id for message in messages)
+
+    def _begin(self, draft: Draft) -> None:
+        if not any(self._unsettled.values()):
+            self._end_step()
+            self._events.append({"type": "start-step"})
+            self._step = []
+        elif draft.id in self._known:
+            self._reset_without({draft.id})
+
+    def _end_step(self) -> None:
+        if self._step is not None:
+            self._events.append({"type": "finish-step"})
+
+    def _open(self, draft: Draft, kind: Prose) -> None:
+        event = {"type": f"{kind}-start", "id": draft.id, "providerMetadata": _about(draft)}
+        self._put(draft.id, event)
+
+    def _write(self, draft: Draft, kind: Prose, text: str) -> None:
+        self._put(draft.id, {"type": f"{kind}-delta", "id": draft.id, "delta": text})
+
+    def _close(self, draft: Draft, kind: Prose) -> None:
+        self._put(draft.id, {"type": f"{kind}-end", "id": draft.id})
+
+    def _open_call(self, draft: Draft, id: str, tool: str) -> None:
+        self._calls[id] = draft.id
+        event = _of_call("tool-input-start", id, toolName=tool, providerMetadata=_about(draft))
+        self._put(draft.id, event)
+
+    def _write_call(self, draft: Draft, id: str, text: str) -> None:
+        self._put(draft.id, {"type": "tool-input-delta", "toolCallId": id, "inputTextDelta": text})
+
+    def _close_call(self, draft: Draft, call: ToolCall) -> None:
+        self._put(draft.id, _input_of(call))
+
+    def _result(self, message: Message, part: WirePart) -> None:
+        if (id := message.tool_call_id) is None or id not in self._calls:
+            return
+        if message.finish_reason == "denied":
+            event = {"type": "tool-output-denied", "toolCallId": id}
+        elif message.is_error:
+            event = _of_call("tool-output-error", id, errorText=message.content)
+        else:
+            event = _of_call("tool-output-available", id, output=_output_of(message.content))
+        self._put(self._calls[id], event)
+
+    def _withdraw(self, ids: list[str]) -> None:
+        in_step = {message for message, _ in self._step or ()}
+        self._reset_without(set(ids))
+        for id in ids:
+            if id not in in_step:
+                self._put(None, {"type": "data-discard", "id": id, "data": {"messageId": id}})
+
+    def _reset_without(self, ids: set[str]) -> None:
+        """Take messages out of the current step, if any of them is in it."""
+        gone = ids.intersection(message for message, _ in self._step or ())
+        if not gone:
+            return
+        kept = [entry for entry in self._step or () if entry[0] not in gone]
+        self._step = kept = _joined(kept)
+        self._calls = {
+            call: message for call, message in self._calls.items() if message not in gone
+        }
+        self._events += [{"type": "reset-step"}, *(event for _, event in kept)]
+
+    def _state(self, old: dict[str, Raw] | None, new: dict[str, Raw]) -> None:
+        if new or old:
+            self._notify("data-state", new)
+
+    def _custom(self, part: WirePart) -> None:
+        match json.decode(part.data):
+            case {"type": str(type), "data": data} as given if type.startswith("data-"):
+                if given.get("transient") is True:
+                    self._notify(type, data)
+                else:
+                    id = {} if given.get("id") is None else {"id": str(given["id"])}
+                    self._put(None, {"type": type, "data": data, **id})
+            case data:
+                self._notify("data-custom", data)
+
+    def _finish(self, interrupts: Sequence[Interrupt], stop: WirePart | None) -> None:
+        self._start()
+        for interrupt in interrupts:
+            self._ask(interrupt)
+        self._end_step()
+        if stop is None:
+            self._events.append({"type": "finish", "finishReason": "stop"})
+        elif interrupts:
+            self._events.append({"type": "finish", "finishReason": "tool-calls"})
+        else:
+            self._notify("data-pause", {"reason": stop.reason, "next": stop.next})
+            self._events.append({"type": "finish", "finishReason": "interrupted"})
+
+    def _ask(self, interrupt: Interrupt) -> None:
+        if (call := call_to_approve(interrupt.key, interrupt.value)) is None:
+            data = structs.asdict(interrupt) | {"open": True}
+            self._put(None, {"type": "data-interrupt", "id": interrupt.id, "data": data})
+            return
+        if call.id not in self._calls:
+            self._put(None, _input_of(call))
+        request = {"approvalId": interrupt.id, "toolCallId": call.id}
+        self._put(None, {"type": "tool-approval-request", **request})
+
+    def _error(self, kind: str, text: str) -> Event:
+        return {"type": "error", "errorText": text}
+
+
+def _joined(step: list[_Sent]) -> list[_Sent]:
+    """`step` with one delta for each open part, since each discard sends it all again."""
+    joined: list[_Sent] = []
+    latest: dict[str | None, Event] = {}
+    for message, event in step:
+        key, last = _DELTAS.get(event["type"]), latest.get(message, {})
+        if key and last | {key: ""} == event | {key: ""}:
+            last[key] += event[key]
+        else:
+            latest[message] = dict(event)
+            joined.append((message, latest[message]))
+    return joined
+
+
+def message_id_of(part: dict[str, Any]) -> str | None:
+    """The id in the thread of the message that a part of the client's was made from."""
+    match part.get("providerMetadata") or part.get("callProviderMetadata"):
+        case {"stepstream": {"messageId": str(id)}}:
+            return id
+    return None
+
+
+def _about(draft: Draft) -> dict[str, Any]:
+    origin = draft.origin
+    return {
+        "stepstream": {"messageId": draft.id, "node": origin.node, "namespace": origin.namespace}
+    }
+
+
+def _of_call(type: str, id: str, **fields: Any) -> Event:
+    # Without providerExecuted, the client would take the call for one that it is to run itself.
+    return {"type": type, "toolCallId": id, "providerExecuted": True, **fields}
+
+
+def _input_of(call: ToolCall) -> Event:
+    try:
+        arguments = json.decode(call.arguments)
+    except (DecodeError, RecursionError):
+        fault = {"input": call.arguments, "errorText": "The call's arguments are not JSON."}
+        return _of_call("tool-input-error", call.id, toolName=call.name, **fault)
+    return _of_call("tool-input-available", call.id, toolName=call.name, input=arguments)
+
+
+def _output_of(content: str) -> Any:
+    """A result is stored as text. An object or array is given as such, and the rest stays text."""
+    try:
+        return json.decode(content) if content.startswith(("{", "[")) else content
+    except (DecodeError, RecursionError):
+        return content

@@ -1,0 +1,1 @@
+"""Finding and reading a workflow's JSON file."""

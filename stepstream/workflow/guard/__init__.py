@@ -1,0 +1,1 @@
+"""Holds one conversation of a coding agent to a workflow."""

@@ -1,0 +1,183 @@
+"""One agent conversation's workflow. The command line, the hook, MCP and Pi all call this."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stepstream.workflow.errors import Refusal, WorkflowError
+from stepstream.workflow.files.definition import (
+    FANOUT_TOOL,
+    RUN_NODE_TOOL,
+    TRANSITION_TOOL,
+    Workflow,
+    load_workflow,
+    workflow_path,
+)
+from stepstream.workflow.guard import machine, prompts
+from stepstream.workflow.guard.machine import Invocation, State
+from stepstream.workflow.guard.statefile import WAY_OUT, StateFile, encode
+from stepstream.workflow.rules.calls import check_input
+from stepstream.workflow.rules.paths import PathRules
+
+_INACTIVE = "No workflow is active."
+
+
+class Reply(NamedTuple):
+    """An outcome, as `text` for a person or a model, and as JSON `data` for a program."""
+
+    text: str
+    data: dict[str, Any]
+
+
+class Conversation:
+    """Each call reads the files afresh, and raises `WorkflowError` if it refuses or fails."""
+
+    def __init__(self, project: str | os.PathLike[str] = ".", id: str = "default") -> None:
+        self.project = Path(os.path.realpath(project))
+        self.id = id
+        self._file = StateFile(self.project, id)
+
+    def validate(self, name: str = "default") -> Reply:
+        workflow = load_workflow(self.project, name)
+        data = {"workflow": name, "nodes": list(workflow.nodes), "warnings": [*workflow.warnings]}
+        return Reply(_with_warnings(f"Workflow {name!r} is valid.", workflow), data)
+
+    def start(self, name: str = "default") -> Reply:
+        """Start afresh, in place of any workflow that is active."""
+        workflow = load_workflow(self.project, name)
+        state = machine.start(workflow)
+        with self._file.locked():
+            self._file.write(state)
+        return _reply(_with_warnings(f"Started workflow {name!r}.", workflow), workflow, state)
+
+    def reset(self) -> Reply:
+        """Turn the guard off, even if the state is damaged."""
+        if os.path.lexists(self._file.path):
+            with self._file.locked():
+                self._file.write(None)
+        return _inactive("The guard is off.")
+
+    def status(self) -> Reply:
+        """`data` holds the state file's keys, and also `statusBar` and `prompt`."""
+        if (active := self._load()) is None:
+            return _inactive(_INACTIVE)
+        return _reply(f"Workflow {active[0].name!r} is active.", *active)
+
+    def graph(self, name: str | None = None, *, mermaid: bool = False) -> Reply:
+        """Draw the workflow `name`, or else the active one with its fan-outs."""
+        workflow, state = (load_workflow(self.project, name), None) if name else self._active()
+        data = {
+            "workflow": workflow.name,
+            "edges": {name: list(node.next) for name, node in workflow.nodes.items()},
+            "dynamicGroups": encode(state)["dynamicGroups"],
+        }
+        return Reply((prompts.mermaid if mermaid else prompts.edges)(workflow, state), data)
+
+    def goto(self, node: str) -> Reply:
+        """Move anywhere, unchecked, even from a node that the file no longer has."""
+        workflow, state = self._change(None, lambda flow, at: machine.goto(flow, at, node))
+        return _reply(f"Moved to {node!r}.", workflow, state)
+
+    def transition(self, target: str, reason: str = "") -> Reply:
+        workflow, state = self._change(
+            TRANSITION_TOOL, lambda flow, at: machine.transition(flow, at, target)
+        )
+        headline = "The workflow has finished at" if target in workflow.finish else "Moved to"
+        return _reply(f"{headline} {target!r}.", workflow, state, target=target, reason=reason)
+
+    def fanout(self, group: str, template: str, items: Iterable[str], join: str) -> Reply:
+        workflow, state = self._change(
+            FANOUT_TOOL, lambda flow, at: machine.fanout(flow, at, group, template, items, join)
+        )
+        branches = list(state.groups[group].branches)
+        headline = f"Opened group {group!r}. Complete each of its branches, then enter {join!r}."
+        return _reply(headline, workflow, state, group=group, nodes=branches, join=join)
+
+    def invocation(self, node: str, run_dir: str) -> Invocation:
+        """What `workflow_run_node` may run, with an absolute `cwd`. The caller runs it."""
+        workflow, state = self._active()
+        machine.require_tool(workflow, state, RUN_NODE_TOOL)
+        if node != state.current:
+            raise Refusal(
+                f"Only the current node can run: that is {state.current!r}, not {node!r}."
+            )
+        argv, cwd = machine.invocation(workflow, node, run_dir=run_dir, cwd=str(self.project))
+        return Invocation(argv, str(self.project / cwd))
+
+    def check(self, tool: str, tool_input: Mapping[str, object], cwd: str | None = None) -> Reply:
+        """Refuse a tool call that the current node does not allow. With no workflow, all pass.
+
+        Relative paths in the call start at `cwd`, or else at the project.
+        """
+        if (active := self._load()) is not None:
+            workflow, state = active
+            machine.require_tool(workflow, state, tool)
+            node = workflow.node(state.current)
+            paths = PathRules(
+                state.current,
+                node,
+                project=self.project,
+                cwd=self.project / (cwd or ""),
+                source=workflow_path(self.project, workflow.name),
+            )
+            check_input(state.current, node, paths, tool, tool_input)
+        return Reply("", {"allowed": True, "active": active is not None})
+
+    def _load(self, *, strict: bool = True) -> tuple[Workflow, State] | None:
+        if (state := self._file.read()) is None:
+            return None
+        workflow = load_workflow(self.project, state.workflow)
+        needed = [name for group in state.groups.values() for name in (group.template, group.join)]
+        for name in [state.current, *needed] if strict else needed:
+            if workflow.find(name) is None:
+                raise WorkflowError(
+                    f"The state needs the node {name!r}, which workflow {workflow.name!r} "
+                    f"no longer has. {WAY_OUT}"
+                )
+        return workflow, state
+
+    def _active(self, *, strict: bool = True) -> tuple[Workflow, State]:
+        if (active := self._load(strict=strict)) is None:
+            raise Refusal(
+                f"{_INACTIVE} The user can start one with `stepstream workflow start NAME`, "
+                "or in Pi with `/workflow start NAME`."
+            )
+        return active
+
+    def _change(
+        self, tool: str | None, move: Callable[[Workflow, State], State]
+    ) -> tuple[Workflow, State]:
+        """Make a move under the lock: the agent's with `tool`, or else the user's."""
+        self._active(strict=False)  # first, so that a folder with no workflow gets no lock file
+        with self._file.locked():
+            workflow, state = self._active(strict=tool is not None)
+            if tool is not None:
+                machine.require_tool(workflow, state, tool)
+            state = move(workflow, state)
+            self._file.write(state)
+        return workflow, state
+
+
+def _reply(headline: str, workflow: Workflow, state: State, **details: object) -> Reply:
+    node = workflow.node(state.current)
+    data = {
+        **encode(state),
+        "description": node.description,
+        "allowedTools": list(node.allowed_tools),
+        "next": list(node.next),
+        "targets": list(machine.targets(workflow, state)),
+        "finished": state.current in workflow.finish,
+        "statusBar": f"wf:{workflow.name}/{state.current}",
+        "prompt": prompts.prompt(workflow, state),
+        **details,
+    }
+    return Reply(f"{headline}\n{prompts.summary(workflow, state)}", data)
+
+
+def _inactive(text: str) -> Reply:
+    return Reply(text, {"active": False, "statusBar": "wf:off", "prompt": ""})
+
+
+def _with_warnings(text: str, workflow: Workflow) -> str:
+    return "\n".join([text, *(f"Warning: {warning}" for warning in workflow.warnings)])

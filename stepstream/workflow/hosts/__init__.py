@@ -1,0 +1,1 @@
+"""The programs through which an agent meets the guard."""

@@ -1,0 +1,226 @@
+"""When a node runs again, each graph that it calls gets its own past."""
+
+import contextvars
+import gc
+import itertools
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import anyio
+import pytest
+
+from stepstream import START, Resume, ResumeError, Retry, StateGraph
+from stepstream.checkpoint.format.codec import Packer
+from stepstream.llm import FakeModel, Message, agent
+from tests.engine.durable.graphs import Boom, State, answering, asks, line, logs, writes
+
+
+async def in_turn(calls):
+    return {name: await call() for name, call in calls}
+
+
+async def in_tasks(calls):
+    """Each call has a task of its own, and yet they start in the order given."""
+    results = {}
+
+    async def make(name, call):
+        results[name] = await call()
+
+    for name, call in calls:
+        async with anyio.create_task_group() as group:
+            group.start_soon(make, name, call)
+    return results
+
+
+def reversing(make_calls, **calls):
+    """A graph whose node makes `calls`, in the other order each time, and then asks."""
+    order = list(calls.items())
+
+    async def node(state, rt):
+        order.reverse()
+        results = await make_calls(order)
+        await rt.interrupt("send")
+        return {"value": {name: result.state for name, result in results.items()}}
+
+    return line(node=node)
+
+
+async def answer_all(app, restart):
+    result = await app.invoke({}, thread="t")
+    for _ in range(5):
+        if result.status != "waiting":
+            break
+        answers = {question.id: question.value for question in result.interrupts}
+        result = await (app := await restart(app)).invoke(Resume(answers), thread="t")
+    return result
+
+
+def named(word, ran):
+    return line(**{word: logs(word, ran)}).compile()
+
+
+def from_a_factory(word, ran):
+    return line(work=logs(word, ran)).compile()
+
+
+def that_asks(word, ran):
+    async def ask(state, rt):
+        await rt.interrupt("q", word)
+
+    return line(work=logs(word, ran), ask=ask).compile()
+
+
+@pytest.mark.parametrize("make_calls", [in_turn, in_tasks])
+@pytest.mark.parametrize("make", [named, from_a_factory, that_asks])
+async def test_two_graphs_with_one_state_class_and_input(store, restart, make_calls, make):
+    ran = []
+    a, b = make("a", ran), make("b", ran)
+    graph = reversing(make_calls, a=lambda: a.invoke({}), b=lambda: b.invoke({}))
+    result = await answer_all(graph.compile(store=store), restart)
+    assert result.state.value == {"a": State(["a"]), "b": State(["b"])}
+    assert sorted(ran) == ["a", "b"]
+
+
+async def test_two_agents_are_told_apart_and_a_new_message_id_is_no_new_input(store, restart):
+    poet, critic = (agent(FakeModel([role]), system=role).compile() for role in ("poet", "critic"))
+    graph = reversing(
+        in_tasks,
+        poet=lambda: poet.invoke({"messages": [Message("user", "Hi")]}),
+        critic=lambda: critic.invoke({"messages": "Hi"}),
+    )
+    app = graph.compile(store=store, types=[poet.plan.schema.cls])
+    said = (await answer_all(app, restart)).state.value
+    assert {name: state.messages[-1].content for name, state in said.items()} == {
+        "poet": "poet",
+        "critic": "critic",
+    }
+
+
+@pytest.mark.parametrize("is_stamped", [False, True])
+async def test_calls_from_a_thread_pool(store, restart, is_stamped):
+    child = line(greet=lambda state: {"log": [f"hello {state.value}"]}).compile()
+    names, stamps = ["ann", "bob"], itertools.count()
+
+    def greet(name):
+        return child.sync.invoke({"value": name, "n": next(stamps) * is_stamped}).state.log
+
+    def node(state, rt):
+        names.reverse()
+        with ThreadPoolExecutor(1) as pool:
+            futures = {n: pool.submit(contextvars.copy_context().run, greet, n) for n in names}
+        rt.sync.interrupt("send")
+        return {"value": {name: future.result() for name, future in futures.items()}}
+
+    result = await answer_all(line(node=node).compile(store=store), restart)
+    assert result.state.value == {"ann": ["hello ann"], "bob": ["hello bob"]}
+
+
+async def test_a_plain_nodes_own_call_keeps_its_place_though_its_input_changes(store, restart):
+    stamps, child = itertools.count(), line(ask=asks("q")).compile()
+    graph = line(node=lambda _: {"log": child.sync.invoke({"n": next(stamps)}).state.log})
+    assert (await answer_all(graph.compile(store=store), restart)).state.log == ["q?"]
+
+
+async def test_calls_that_cannot_be_told_apart_are_refused(store, restart):
+    def opaque(words):
+        return line(work=lambda _: {"log": list(words)}).compile()
+
+    a, b = opaque(["a"]), opaque(["b"])
+    graph = reversing(in_tasks, a=lambda: a.invoke({}), b=lambda: b.invoke({}))
+    with pytest.raises(ResumeError, match=r"Node 'node'.*two graphs that look alike"):
+        await answer_all(graph.compile(store=store), restart)
+
+
+async def test_so_are_calls_that_differ_only_in_their_context(store, restart):
+    child = line(work=lambda _, rt: {"value": rt.context}).compile()
+    calls = {name: lambda name=name: child.invoke({}, context=name) for name in "ab"}
+    with pytest.raises(ResumeError, match="one graph with two contexts"):
+        await answer_all(reversing(in_tasks, **calls).compile(store=store), restart)
+
+
+async def test_calls_that_are_the_same_in_every_way_each_get_one_past(store, restart):
+    samples = itertools.count()
+    child = line(sample=lambda _: {"n": next(samples)}).compile()
+    graph = reversing(in_tasks, a=lambda: child.invoke({}), b=lambda: child.invoke({}))
+    result = await answer_all(graph.compile(store=store), restart)
+    assert sorted(state.n for state in result.state.value.values()) == [0, 1]
+
+
+async def test_a_call_that_took_anothers_place_in_the_order_is_found_out(store):
+    child, rounds = line(work=logs("work")).compile(), [["new", "old"], ["old"]]
+
+    async def node(state, rt):
+        values = [(await child.invoke({"value": name})).state.value for name in rounds.pop()]
+        await rt.interrupt("q")
+        return {"value": values}
+
+    app = line(node=node).compile(store=store)
+    with pytest.raises(ResumeError, match="same order each time"):
+        await app.invoke(answering(await app.invoke({}, thread="t"), q=None), thread="t")
+
+
+@pytest.mark.parametrize("make_calls", [in_turn, in_tasks])
+async def test_a_graph_that_a_deploy_has_changed_goes_on(store, make_calls):
+    ran = []
+
+    def release(**more):
+        child = line(work=logs("work", ran), ask=asks("q"), **more).compile()
+
+        async def node(state):
+            return {"log": (await make_calls([("x", lambda: child.invoke({}))]))["x"].state.log}
+
+        return line(node=node).compile(store=store)
+
+    waiting = await release().invoke({}, thread="t")
+    result = await release(added=logs("added")).invoke(answering(waiting, q="yes"), thread="t")
+    assert (result.state.log, ran) == (["work", "yes", "added"], ["work"])
+
+
+async def test_a_concurrent_call_whose_input_is_new_each_time_soon_fails(store, restart):
+    stamps, child = itertools.count(), line(ask=asks("q")).compile()
+
+    async def node(state):
+        await in_tasks([("x", lambda: child.invoke({"n": next(stamps)}))])
+
+    with pytest.raises(ResumeError, match=r"another input each time.*rt\.once"):
+        await answer_all(line(node=node).compile(store=store), restart)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_a_retry_does_not_swap_what_concurrent_calls_did_once(store, is_stored):
+    names, charged = ["ann", "bob"], []
+
+    async def charge(name):
+        charged.append(name)
+        return f"receipt of {name}"
+
+    async def bill(state, rt):
+        return {"value": await rt.once("charge", charge, state.value)}
+
+    child = line(bill=bill).compile()
+
+    async def node(state, rt):
+        names.reverse()
+        results = await in_tasks([(n, lambda n=n: child.invoke({"value": n})) for n in names])
+        if rt.attempt == 1:
+            raise Boom
+        return {"value": {name: result.state.value for name, result in results.items()}}
+
+    graph = StateGraph(State).add_node(node, retry=Retry(delay=0)).add_edge(START, "node")
+    result = await graph.compile(store=store if is_stored else None).invoke({})
+    assert result.state.value == {"ann": "receipt of ann", "bob": "receipt of bob"}
+    assert charged == ["bob", "ann"]
+
+
+async def test_a_graph_keeps_nothing_of_the_parents_that_called_it(store):
+    child, packers = line(work=writes(n=1)).compile(), weakref.WeakSet()
+
+    async def call(state):
+        await child.invoke({})
+
+    before = {id(each) for each in gc.get_objects() if type(each) is Packer}
+    for _ in range(20):
+        await line(call=call).compile(store=store).invoke({}, thread="t")
+    packers.update(p for p in gc.get_objects() if type(p) is Packer and id(p) not in before)
+    gc.collect()
+    assert len(packers) <= 3
