@@ -8,12 +8,14 @@ begins by fetching the thread's row, and a guarded store shows that row to its g
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
+from stepstream.checkpoint.commit.queue import BatchWork
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Row, Transaction
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.checkpoint.store import Store
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 Guard = Callable[[Transaction, str, ThreadRow | None], None]
 """Is given a thread's id and its row, or None if it has none, and raises to refuse the thread.
@@ -44,6 +46,13 @@ class GuardedStore(Store):
 
     async def write(self, work: Callable[[Transaction], T]) -> T:
         return await super().write(lambda sql: work(self._guarded(sql)))
+
+    async def write_batched(self, work: BatchWork[Item, T], item: Item) -> T:
+        # The guards are this caller's, so it cannot share a transaction with others.
+        [result] = await self.write(lambda sql: work(sql, [item]))
+        if isinstance(result, Exception):
+            raise result
+        return result
 
     def _guarded(self, sql: Transaction) -> Transaction:
         return cast(Transaction, _GuardedTransaction(sql, self.check))

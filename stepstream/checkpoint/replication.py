@@ -7,7 +7,6 @@ from itertools import islice
 
 from msgspec import Struct, json
 
-from stepstream.checkpoint.commit import claims
 from stepstream.checkpoint.format.fold import damaged
 from stepstream.checkpoint.format.records import Record
 from stepstream.checkpoint.sql import queries, upkeep
@@ -50,7 +49,7 @@ async def replicate(
                 f"replicate takes two stores from open_store(...), not a {type(store).__name__}."
             )
     if source.queue.database.identity == target.queue.database.identity:
-        raise StoreError(f"The store {source.queue.database.name} cannot be replicated to itself.")
+        raise StoreError(f"The store {source.name} cannot be replicated to itself.")
     follower = _Replicator(source, target)
     await follower.resume()
     while True:
@@ -150,7 +149,7 @@ class _Replicator:
     def _apply(
         self, records: Sequence[Record], sql: Transaction
     ) -> tuple[int, StepstreamError | None]:
-        is_running = partial(claims.is_running, sql, self._target.queue)
+        is_running = partial(self._target.is_running, sql)
         return Applier(sql, is_running, revive=True).apply(records)
 
     def _apply_page(

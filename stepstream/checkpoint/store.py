@@ -12,7 +12,13 @@ from msgspec import Struct
 
 from stepstream.checkpoint.commit import claims
 from stepstream.checkpoint.commit.head_cache import HeadCache
-from stepstream.checkpoint.commit.queue import CloseJob, FunctionJob, JobQueue
+from stepstream.checkpoint.commit.queue import (
+    BatchedJob,
+    BatchWork,
+    CloseJob,
+    FunctionJob,
+    JobQueue,
+)
 from stepstream.checkpoint.format.fold import Head
 from stepstream.checkpoint.format.records import REMOVING_KINDS, Record
 from stepstream.checkpoint.listing import Listing
@@ -25,6 +31,7 @@ from stepstream.concurrency.loops import current_loop
 from stepstream.errors import GraphError, StoreError
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 _THREADS_PER_PAGE = 256
 _CHANGES_PER_PAGE = 1000
@@ -49,7 +56,12 @@ class Store:
         weakref.finalize(self, _close_soon, self.queue).atexit = False
 
     def __repr__(self) -> str:
-        return f"<Store {self.queue.database.name}>"
+        return f"<Store {self.name}>"
+
+    @property
+    def name(self) -> str:
+        """Names the store in messages: its path, or its address without the password."""
+        return self.queue.database.name
 
     async def __aenter__(self) -> Self:
         return self
@@ -157,6 +169,35 @@ class Store:
     async def write(self, work: Callable[[Transaction], T]) -> T:
         return await self._call(lambda database: database.transact(work, write=True))
 
+    async def write_batched(self, work: BatchWork[Item, T], item: Item) -> T:
+        """Like `write`, but calls that come together share one transaction, and so one disk sync.
+
+        Args:
+            work: Takes the transaction and the items of all the calls that passed this same
+                function. It returns a result for each item, in order. An exception in a result's
+                place is raised to that one caller, and the transaction is still committed.
+            item: What this call adds to the batch.
+
+        Returns:
+            The result for `item`.
+
+        Raises:
+            StoreError: If the database fails.
+        """
+        return await self.queue.run(BatchedJob(current_loop(), work, item))
+
+    def is_running(self, sql: Transaction, row: ThreadRow) -> bool:
+        """Whether a run in a live process holds a thread.
+
+        Args:
+            sql: The transaction in which `row` was read.
+            row: The thread's row, from `find_row`.
+
+        Returns:
+            True if the thread's claim still holds.
+        """
+        return claims.is_running(sql, self.queue, row)
+
     async def settled(self, thread: str) -> None:
         await claims.settled(self.queue, check_thread(thread), current_loop())
 
@@ -183,7 +224,7 @@ class Store:
         return await self.queue.run(FunctionJob(current_loop(), function))
 
     def _running(self, sql: Transaction) -> Callable[[ThreadRow], bool]:
-        return partial(claims.is_running, sql, self.queue)
+        return partial(self.is_running, sql)
 
     async def _change(self, thread: str, change: Callable[[Transaction, ThreadRow], None]) -> bool:
         """Take data away from a thread that no run holds. Returns whether it exists."""
@@ -192,7 +233,7 @@ class Store:
             if (row := queries.find_row(sql, thread)) is None:
                 return False
             if self._running(sql)(row):
-                raise claims.busy(thread)
+                raise queries.busy_thread(thread)
             change(sql, row)
             return True
 

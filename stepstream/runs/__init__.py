@@ -1,10 +1,28 @@
-"""Runs that outlive their caller: a journal that any reader can join, and the back ends."""
+"""Runs that outlive their caller: any process can start, follow, cancel or continue them.
 
-from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, UnavailableError
-from stepstream.runs.journal.follower import Event, Follower
-from stepstream.runs.rows import OWNER, RunInfo
-from stepstream.runs.runner import RunContext
-from stepstream.runs.service import Backend, Runs
+    service    `Runs`, which is what callers hold
+    admission  checks a request and gives it a row, within the limits in `capacity`
+    tables     the tables of runs, as an extension of the store; `rows` reads and writes them
+    runner     carries out runs in this process, each when `turns` says that its thread is free
+    local      the default back end, which runs each run in the process that accepted it
+    journal/   a run's stored parts, from which any number of readers can follow it
+    crashes/   keeps a run that kills its process from killing every later one
+    queues/    runs a node's tasks on other workers
+    temporal/  the back end for a fleet
+
+Every store imports `tables`, so this package imports its other modules only when they are used.
+"""
+
+from typing import TYPE_CHECKING
+
+from stepstream.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, UnavailableError
+    from stepstream.runs.journal.follower import Event, Follower
+    from stepstream.runs.rows import OWNER, RunInfo
+    from stepstream.runs.runner import Job, RunContext, Runner
+    from stepstream.runs.service import Backend, Runs
 
 __all__ = [
     "OWNER",
@@ -12,10 +30,24 @@ __all__ = [
     "Event",
     "Follower",
     "InputError",
+    "Job",
     "NotFoundError",
     "RunContext",
     "RunInfo",
+    "Runner",
     "Runs",
     "TooManyRunsError",
     "UnavailableError",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "stepstream.runs.errors": "InputError NotFoundError TooManyRunsError UnavailableError",
+            "stepstream.runs.journal.follower": "Event Follower",
+            "stepstream.runs.rows": "OWNER RunInfo",
+            "stepstream.runs.runner": "Job RunContext Runner",
+            "stepstream.runs.service": "Backend Runs",
+        },
+    )

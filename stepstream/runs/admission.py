@@ -4,18 +4,15 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from msgspec import json
 
-from stepstream.checkpoint.commit import claims
-from stepstream.checkpoint.commit.queue import StoreJob
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.checkpoint.sql.search import check_metadata, merged_metadata
 from stepstream.checkpoint.store import Store, check_thread, new_thread_id
-from stepstream.concurrency.loops import Loop
 from stepstream.control import Json
 from stepstream.engine.api.options import check_choice, check_options
 from stepstream.engine.graph.outcome import input_of
@@ -92,52 +89,58 @@ def new_row(
     return RunRow(run, graph, place, user, backend, time.time(), request)
 
 
-def _admit_together(sql: Transaction, admissions: Sequence["Admission"]) -> None:
+class Admitted(NamedTuple):
+    """The answer to a request that was not refused."""
+
+    earlier: RunRow | None
+    """The run that the request repeats, if its idempotency key has been used before."""
+    is_free: bool
+    """Whether the new run's thread is free, so that the run could start at once."""
+
+
+def admit_together(
+    sql: Transaction, admissions: Sequence["Admission"]
+) -> list[Admitted | Exception]:
+    """Admit or refuse each request. Pass this to `Store.write_batched`, to share a disk sync."""
     # First, as that keeps other writers away. A run's id stands in for a thread here, because two
     # requests with one key may each have made up a thread of their own.
     names = {name for each in admissions for name in (each.row.thread, each.row.id)}
     threads = queries.find_rows(sql, names)
     census = Census(sql)
+    answers: list[Admitted | Exception] = []
     for each in admissions:
         try:
-            each.result, each.error = each.admit(sql, threads.get(each.row.thread), census), None
+            answers.append(each.admit(sql, threads.get(each.row.thread), census))
         except (InputError, NotFoundError, ThreadConflictError, TooManyRunsError) as refusal:
-            each.error = refusal
+            answers.append(refusal)
+    return answers
 
 
-class Admission(StoreJob[tuple[RunRow | None, bool]]):
-    """Adds a run's row. Admissions that come together share a transaction, and so a disk sync."""
-
-    group = staticmethod(_admit_together)
+class Admission:
+    """A request to add a run's row. With `runs_here`, this process is to carry the run out."""
 
     def __init__(
-        self, loop: Loop, store: Store, row: RunRow, given: Given, limits: Limits, runs_here: bool
+        self, store: Store, row: RunRow, given: Given, limits: Limits, runs_here: bool
     ) -> None:
-        super().__init__(loop)
         self.row, self._store, self._given = row, store, given
         self._limits, self._runs_here = limits, runs_here
 
-    def admit(
-        self, sql: Transaction, thread: ThreadRow | None, census: Census
-    ) -> tuple[RunRow | None, bool]:
-        """The run that this repeats, if any, and whether its thread is free.
-
-        It raises only before it has written anything.
-        """
+    def admit(self, sql: Transaction, thread: ThreadRow | None, census: Census) -> Admitted:
+        """Add the run, unless it repeats one. This raises only before it has written anything."""
         row, asked = self.row, self.row.asked
         if asked.fingerprint and (earlier := rows.find(sql, row.id)):
             if earlier.asked.fingerprint != asked.fingerprint:
                 raise InputError(
                     "This idempotency key was used for another request. Use a new one."
                 )
-            return earlier, False
+            return Admitted(earlier, is_free=False)
         last = rows.last_on(sql, row.thread)
         self._check_owner(sql, thread, last)
         self._check_graph(sql, thread, last)
         _check_merged_metadata(thread, asked)
-        is_busy = bool(last or (thread and claims.is_running(sql, self._store.queue, thread)))
+        is_busy = bool(last or (thread and self._store.is_running(sql, thread)))
         if is_busy and asked.if_busy == "reject":
-            raise claims.busy(row.thread)
+            raise queries.busy_thread(row.thread)
         census.take_place(self._limits, row.user_id)
         if last is not None:
             if asked.if_busy == "replace":
@@ -147,7 +150,7 @@ class Admission(StoreJob[tuple[RunRow | None, bool]]):
         starts_now = self._runs_here and not is_busy
         first_try = tries.first_try(sql.owner) if starts_now else None
         rows.insert(sql, row, to_json(self._given), first_try)
-        return None, not is_busy
+        return Admitted(None, is_free=not is_busy)
 
     def _check_owner(self, sql: Transaction, thread: ThreadRow | None, last: RunRow | None) -> None:
         """Refuse a thread that is another user's, or is needed and missing."""

@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec import json
 
-from stepstream.checkpoint.commit import claims
 from stepstream.checkpoint.commit.writer import Writer
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction
@@ -33,10 +32,10 @@ class RunKeeper:
     def attach(self, writer: Writer) -> None:
         row = self._row
         if self._position not in (None, writer.position):
-            raise claims.busy(row.thread)  # the look that gave this turn is out of date
+            raise queries.busy_thread(row.thread)  # the look that gave this turn is out of date
         if writer.position and row.user_id not in (None, json.decode(writer.metadata).get(OWNER)):
             raise no_thread(row.thread)
-        self.sink.ride_with(writer, self._tail)
+        self.sink.attach(writer, self._tail)
 
     def conclude(self, error: BaseException | None) -> None:
         """End the run, unless only this go is over: it is handed over, or has lost the store."""
@@ -71,7 +70,7 @@ def end_unclaimed(store: Store, row: RunRow, outcome: RunEnding, sql: Transactio
     thread = queries.find_row(sql, row.thread)  # first, as that keeps other writers from the thread
     now = rows.find(sql, row.id)
     is_running = now and now.status == "running" and thread and thread.position == now.position
-    if is_running and thread and claims.is_running(sql, store.queue, thread):
+    if is_running and thread and store.is_running(sql, thread):
         return None
     mark = read_bookmark(sql, row.id)
     if now is None or now.ended is not None:

@@ -172,8 +172,8 @@ class Runs:
     async def _launch(self, runner: Runner, row: RunRow, given: Given) -> RunInfo:
         await self.store.settled(row.thread)
         runs_here = isinstance(self._backend, LocalBackend)
-        job = admission.Admission(runner.loop, self.store, row, given, self._limits, runs_here)
-        earlier, is_free = await self.store.queue.run(job)
+        request = admission.Admission(self.store, row, given, self._limits, runs_here)
+        earlier, is_free = await self.store.write_batched(admission.admit_together, request)
         if earlier is not None:
             return earlier.info()
         runner.notifier.forget(row.id)

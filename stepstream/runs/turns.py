@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from msgspec import Struct, json
 
-from stepstream.checkpoint.commit import claims
 from stepstream.checkpoint.format.bodies import Address
 from stepstream.checkpoint.format.fold import StoredGraph
 from stepstream.checkpoint.format.records import CHECKPOINT_KINDS
@@ -50,7 +49,7 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
     if ahead := rows.just_ahead(sql, row):
         return Wait(ahead)
     thread = queries.find_row(sql, row.thread)
-    if thread and claims.is_running(sql, store.queue, thread):
+    if thread and store.is_running(sql, thread):
         return Wait(None)
     position = thread.position if thread else 0
     if row.status == "running" and position != row.position:

@@ -7,13 +7,13 @@ an open store, is alive. Within this process, `_writers` says who has each threa
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from stepstream.checkpoint.commit.queue import JobQueue, StoreJob
 from stepstream.checkpoint.format.records import Record
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Row, Transaction
-from stepstream.checkpoint.sql.queries import ThreadRow
+from stepstream.checkpoint.sql.inserts import ExtraRows, InsertTarget
+from stepstream.checkpoint.sql.queries import ThreadRow, busy_thread
 from stepstream.concurrency.forking import on_fork
 from stepstream.concurrency.loops import Loop
 from stepstream.errors import ThreadConflictError
@@ -42,7 +42,7 @@ class Claim:
         """Become this process's writer of the thread."""
         while (holder := _writers.setdefault(self.key, self)) is not self:
             if not holder.stopping:
-                raise busy(self.thread)
+                raise busy_thread(self.thread)
             await holder.released(loop)
         self.queue.claims.add(self)
 
@@ -79,28 +79,6 @@ def is_running(sql: Transaction, queue: JobQueue, row: ThreadRow) -> bool:
     return sql.is_alive(row.owner)
 
 
-def busy(thread: str) -> ThreadConflictError:
-    return ThreadConflictError(
-        f"Thread {thread!r} is in use by another run. Wait for it to end, or use another thread."
-    )
-
-
-class InsertTarget(NamedTuple):
-    """The arguments of `Transaction.insert`, other than the rows."""
-
-    name: str
-    columns: tuple[str, ...]
-    key: str = ""
-
-
-class ExtraRows(NamedTuple):
-    """Rows for other tables that are stored with a commit, or not at all."""
-
-    rows: Sequence[tuple[InsertTarget, Row]]
-    landed: Callable[[BaseException | None], None]
-    """Called on the writer's event loop, with the commit's error if it had one."""
-
-
 def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
     rows = queries.find_rows(sql, {commit.claim.thread for commit in commits})
     records: list[Record] = []
@@ -120,9 +98,11 @@ def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
             records += commit.records
             if commit.last:
                 ended[thread] = row.position - commit.claim.began
-        for table, columns in commit.extra_rows.rows if commit.extra_rows else ():
-            key = columns[table.columns.index(table.key)] if table.key else id(columns)
-            carried.setdefault(table, {})[key] = columns
+        for extra in commit.extra_rows:
+            for target, values in extra.rows:
+                # One statement may not replace a row twice, so the latest for each key is kept.
+                key = values[target.columns.index(target.key)] if target.key else id(values)
+                carried.setdefault(target, {})[key] = values
     queries.save(sql, records, changed.values(), ended)
     for table, keyed in carried.items():
         sql.insert(table.name, table.columns, list(keyed.values()), table.key)
@@ -155,9 +135,9 @@ class Commit(StoreJob[None]):
         self.first = first
         self.last = last
         self.reason = reason
-        self.extra_rows: ExtraRows | None = None
+        self.extra_rows: Sequence[ExtraRows] = ()
         self.previous: Commit | None = None
-        """With cargo, the commit before, whose cargo this one's must follow."""
+        """The last commit that had extra rows. If that one fails, this one's may not be stored."""
 
     def admit(self, sql: Transaction, row: ThreadRow | None) -> ThreadRow | None:
         """The thread's row after this commit, or None if it changes nothing."""
@@ -169,7 +149,7 @@ class Commit(StoreJob[None]):
                 or (row.digest if row else "") != self.after
                 or (row and row.origin != claim.origin)
             ):
-                raise busy(claim.thread)
+                raise busy_thread(claim.thread)
             sql.stay_alive()
             row = row or ThreadRow(claim.thread, records[0].origin, records[0].time)
             row.owner, row.epoch, row.reason = sql.owner, claim.epoch, None
@@ -191,9 +171,9 @@ class Commit(StoreJob[None]):
 
     def wake(self) -> None:
         super().wake()
-        extra_rows, self.extra_rows = self.extra_rows, None
-        if extra_rows is not None:
-            extra_rows.landed(self.error)
+        extra_rows, self.extra_rows = self.extra_rows, ()
+        for extra in extra_rows:
+            extra.landed(self.error)
 
     def finish(self) -> None:
         self.previous = None

@@ -14,6 +14,8 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
+
 from stepstream.checkpoint.commit.inline_wait import InlineWait
 from stepstream.checkpoint.sql.database import Database, Transaction
 from stepstream.concurrency.ctrl_c import protected
@@ -22,6 +24,10 @@ from stepstream.concurrency.loops import Loop, LoopEvent
 from stepstream.errors import StoreError
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+
+BatchWork = Callable[[Transaction, Sequence[Item]], Sequence[T | Exception]]
+"""Handles many items in one transaction, and gives a result or an error for each, in order."""
 
 _LINGER_SECONDS = 1.0  # so that a run's next step finds the thread ready, one hop away
 _MOST_JOBS = 1024
@@ -70,6 +76,26 @@ class FunctionJob(StoreJob[T]):
 
     def perform(self, database: Database) -> T:
         return self._function(database)
+
+
+class _Batch(Struct, frozen=True):
+    """The `group` of a `BatchedJob`. Two are equal, and so share a batch, if their `work` is."""
+
+    work: BatchWork[Any, Any]
+
+    def __call__(self, sql: Transaction, jobs: Sequence[Any]) -> None:
+        results = self.work(sql, [job.item for job in jobs])
+        for job, result in zip(jobs, results, strict=True):
+            job.result, job.error = result, result if isinstance(result, Exception) else None
+
+
+class BatchedJob(StoreJob[T]):
+    """One item for `work`, which is given all the items that are waiting for it."""
+
+    def __init__(self, loop: Loop, work: BatchWork[Item, T], item: Item) -> None:
+        super().__init__(loop)
+        self.group = _Batch(work)
+        self.item = item
 
 
 class CloseJob(StoreJob[None]):
@@ -288,7 +314,7 @@ def _rank(job: StoreJob[Any]) -> tuple[int, int]:
     """Writes that can share a sync go first, and reads that can share a query see all before."""
     if job.group is None:
         return (3 if type(job) is CloseJob else 1, 0)
-    return (0 if job.writes else 2, id(job.group))
+    return (0 if job.writes else 2, hash(job.group))
 
 
 def _batches(jobs: list[StoreJob[Any]]) -> Iterator[list[StoreJob[Any]]]:

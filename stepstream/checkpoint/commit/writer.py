@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from stepstream.checkpoint.commit.claims import Claim, Commit, ExtraRows, busy, is_running
+from stepstream.checkpoint.commit.claims import Claim, Commit, is_running
 from stepstream.checkpoint.commit.queue import StoreJob
 from stepstream.checkpoint.format.digests import digest_of
 from stepstream.checkpoint.format.fold import Head
 from stepstream.checkpoint.format.records import Kind, Record
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.inserts import ExtraRows
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.checkpoint.store import Store
 from stepstream.concurrency.loops import Loop
@@ -49,7 +50,7 @@ class _Load(StoreJob[tuple[ThreadRow | None, Head | None]]):
         if row is None:
             return None, None
         if row.owner != sql.owner and is_running(sql, self.claim.queue, row):
-            raise busy(row.thread)
+            raise queries.busy_thread(row.thread)
         return row, None if row.digest == self._known else queries.load_head(sql, row)
 
 
@@ -77,8 +78,7 @@ class Writer:
         """That of the latest record known to be stored."""
         self.size = self.unflushed_size = 0
         self._carrier: Commit | None = None
-        self.extra_rows_source: Callable[[], ExtraRows | None] | None = None
-        """Asked at each flush for rows to store with it."""
+        self._row_sources: list[Callable[[], ExtraRows | None]] = []
         self.failure: BaseException | None = None
 
     async def open(self, reader: Hashable, is_new: bool, fits: Callable[[Any], bool]) -> Any:
@@ -120,16 +120,24 @@ class Writer:
         self.unflushed_size += len(body)
         return record
 
+    def add_rows(self, source: Callable[[], ExtraRows | None]) -> None:
+        """Have each commit from now on also store the rows that `source` gives as it begins."""
+        self._row_sources.append(source)
+
+    def _collect_rows(self) -> list[ExtraRows]:
+        offered = (source() for source in self._row_sources)
+        return [rows for rows in offered if rows is not None]
+
     def flush(self, last: bool = False, reason: str | None = None) -> None:
         """Start to store what was appended. The last flush also gives up the claim."""
         if self.is_closed:
             return
-        extra_rows = self.extra_rows_source() if self.extra_rows_source else None
+        extra_rows = self._collect_rows() if self._row_sources else ()
         if self.is_started and not (self._unflushed or extra_rows or last):
             return
         first, self.is_started, self.is_closed = not self.is_started, True, last
         commit = Commit(self._loop, self.claim, self._after, self._unflushed, first, last, reason)
-        if extra_rows is not None:
+        if extra_rows:
             commit.extra_rows, commit.previous, self._carrier = extra_rows, self._carrier, commit
             self._collect()
         self._after, self._unflushed, self.unflushed_size = self.digest, [], 0

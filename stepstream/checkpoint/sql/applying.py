@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from stepstream.checkpoint.commit.claims import busy
 from stepstream.checkpoint.format.digests import follows
 from stepstream.checkpoint.format.fold import damaged
 from stepstream.checkpoint.format.records import REMOVING_KINDS, Record
@@ -89,7 +88,7 @@ class Applier:
             if record.kind != "delete" and (record.kind != "prune" or record.position <= row.floor):
                 return None
         if row is not None and self._is_running(row):
-            return busy(record.thread)
+            return queries.busy_thread(record.thread)
         if record.kind in REMOVING_KINDS:
             self._save()
             return self._rewrite(record, row)

@@ -13,7 +13,7 @@ from stepstream.checkpoint.format.records import FORMAT, Kind, Record
 from stepstream.checkpoint.format.snapshots import seal, unseal
 from stepstream.checkpoint.sql.database import Row, Transaction
 from stepstream.control import Status
-from stepstream.errors import ResumeError, StoreError
+from stepstream.errors import ResumeError, StoreError, ThreadConflictError
 
 LOG_COLUMNS = Record.__struct_fields__
 
@@ -144,6 +144,13 @@ def find_row(sql: Transaction, thread: str) -> ThreadRow | None:
 
 def unknown_thread(thread: str) -> ResumeError:
     return ResumeError(f"The store has no thread {thread!r}.")
+
+
+def busy_thread(thread: str) -> ThreadConflictError:
+    """The error for a thread that another run holds."""
+    return ThreadConflictError(
+        f"Thread {thread!r} is in use by another run. Wait for it to end, or use another thread."
+    )
 
 
 def _columns(entry: Record | ThreadRow) -> Row:

@@ -20,7 +20,7 @@ from stepstream.concurrency.loops import Loop
 from stepstream.errors import StoreError
 from stepstream.runs.crashes import tries
 from stepstream.runs.crashes.quarantine import Isolation, Suspect
-from stepstream.runs.crashes.tries import Deaths, Edit, Note, Progress, Work
+from stepstream.runs.crashes.tries import Deaths, Note, Progress, Work
 from stepstream.runs.ending import log
 from stepstream.runs.errors import RunDiedError
 from stepstream.runs.rows import RunRow
@@ -44,7 +44,7 @@ class Suspects:
         self._waits: set[CancelScope] = set()
 
     async def edit(self, change: Callable[[Transaction], T]) -> T:
-        return await self._store.queue.run(Edit(self.loop, change))
+        return await self._store.write_batched(tries.edit_together, change)
 
     async def save(self) -> None:
         """Store what has changed. If that fails, the changes stay for the next call."""

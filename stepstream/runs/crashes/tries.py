@@ -10,14 +10,12 @@ one that names a `BaseException`, which ends a try without ending its run.
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from stepstream.checkpoint.commit.queue import StoreJob
 from stepstream.checkpoint.sql.database import Transaction
-from stepstream.concurrency.loops import Loop
 
 T = TypeVar("T")
 
@@ -198,16 +196,6 @@ def _store(sql: Transaction, work: Work, tries: list[Try]) -> None:
     sql.run(f"UPDATE {work.table} SET tries = ? WHERE id = ?", column, work.id)
 
 
-def _edit_together(sql: Transaction, edits: Sequence["Edit[Any]"]) -> None:
-    for edit in edits:
-        edit.result = edit.change(sql)
-
-
-class Edit(StoreJob[T]):
-    """A call of `review` or `save`. Runs are taken up in crowds, which then share a disk sync."""
-
-    group = staticmethod(_edit_together)
-
-    def __init__(self, loop: Loop, change: Callable[[Transaction], T]) -> None:
-        super().__init__(loop)
-        self.change = change
+def edit_together(sql: Transaction, edits: Sequence[Callable[[Transaction], T]]) -> list[T]:
+    """Make calls of `review` and `save`. Runs are taken up in crowds, which share a disk sync."""
+    return [edit(sql) for edit in edits]

@@ -15,11 +15,12 @@ from typing import Any
 from msgspec import Struct, json
 from msgspec.structs import force_setattr
 
-from stepstream.checkpoint.commit.claims import ExtraRows, InsertTarget
 from stepstream.checkpoint.commit.writer import Writer
 from stepstream.checkpoint.sql.database import Row, Transaction
+from stepstream.checkpoint.sql.inserts import ExtraRows, InsertTarget
 from stepstream.modes.json import to_json
-from stepstream.modes.parts import MessageChunk, MessagesPart, Part
+from stepstream.modes.open_messages import OpenMessages, discard_of
+from stepstream.modes.parts import MessagesPart, Part
 from stepstream.runs.journal.entries import (
     Entry,
     Settled,
@@ -53,8 +54,9 @@ class Bookmark(Struct):
 
 
 def read_bookmark(sql: Transaction, run: str) -> Bookmark:
+    """Read a run's whole journal, to find where the next go at the run goes on."""
     mark = Bookmark()
-    standing: dict[str, dict[str, MessagesPart]] = {}
+    unsettled = OpenMessages[MessagesPart]()
     while page := sql.run(
         "SELECT number, upto, body FROM stepstream_parts WHERE run = ? AND number > ? "
         "ORDER BY number LIMIT ?",
@@ -63,16 +65,11 @@ def read_bookmark(sql: Transaction, run: str) -> Bookmark:
         mark.number, mark.seq, _ = page[-1]
         for entry in (entry for *_, body in page for entry in decode_entries(body)):
             if type(entry) is Settled:
-                standing.pop(json.decode(entry.task), None)
+                unsettled.settle(json.decode(entry.task))
             elif type(entry) is Whole and entry.type == "messages":
                 part = json.decode(entry.json, type=MessagesPart)
-                messages = standing.setdefault(part.task or "", {})
-                messages[part.data.message_id] = part
-                if part.data.kind == "discard":
-                    del messages[part.data.message_id]
-    for part in (part for messages in standing.values() for part in messages.values()):
-        force_setattr(part, "data", MessageChunk(part.data.message_id, "", "discard"))
-        mark.discards.append(part)
+                unsettled.add(part.data, partial(discard_of, part), part.task)
+    mark.discards = list(unsettled)
     return mark
 
 
@@ -102,9 +99,10 @@ class Journal:
     def is_full(self) -> bool:
         return len(self.parts) >= self.capacity
 
-    def ride_with(self, writer: Writer, tail: JournalTail) -> None:
-        """Store groups in `writer`'s commits, and announce each on `tail`."""
-        self._writer, self._tail, writer.extra_rows_source = writer, tail, self._extra_rows
+    def attach(self, writer: Writer, tail: JournalTail) -> None:
+        """Store groups in the commits of the run's log, and announce each on `tail`."""
+        self._writer, self._tail = writer, tail
+        writer.add_rows(self._extra_rows)
 
     def put(self, part: Any) -> None:
         kind, writer = part.type, self._writer

@@ -10,8 +10,8 @@ from typing import Any, NoReturn, TypeVar
 
 from anyio import CancelScope, move_on_after, sleep, sleep_forever
 
-from stepstream.checkpoint.commit.claims import ExtraRows
 from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.inserts import ExtraRows
 from stepstream.checkpoint.sql.queries import to_column
 from stepstream.concurrency.background import Background
 from stepstream.concurrency.deadlines import held
@@ -75,9 +75,7 @@ class _Orders:
         recorder, route = self._run.recorder, _route_to(attempt)
         assert recorder is not None
         if not self.given:
-            recorder.writer.extra_rows_source = partial(
-                self._extra_rows, recorder.writer.extra_rows_source
-            )
+            recorder.writer.add_rows(self._extra_rows)
         place = ascii((self._row.id, recorder.salt, attempt.address)).encode()
         id = blake2b(place, digest_size=16).hexdigest()
         may_exist = self._row.status != "queued" and id not in self.given
@@ -91,17 +89,10 @@ class _Orders:
         note = partial(self._changed.__setitem__, id, (ticket, order))
         return await _QueuedAttempt(self._dispatcher, attempt, ticket, order, note).run()
 
-    def _extra_rows(self, load_other: Callable[[], ExtraRows | None] | None) -> ExtraRows | None:
-        other = load_other() if load_other else None
-        if not self._changed:
-            return other
+    def _extra_rows(self) -> ExtraRows | None:
         rows = [(TASKS, mailbox.order_row(*pair)) for pair in self._changed.values()]
         self._changed.clear()
-        return (
-            ExtraRows([*other.rows, *rows], other.landed)
-            if other
-            else ExtraRows(rows, lambda _: None)
-        )
+        return ExtraRows(rows) if rows else None
 
 
 def _route_to(attempt: Attempt) -> list[tuple[int, str]]:

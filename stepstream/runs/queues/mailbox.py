@@ -11,10 +11,10 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
-from stepstream.checkpoint.commit.claims import InsertTarget
 from stepstream.checkpoint.format.bodies import Address, TaskResult
 from stepstream.checkpoint.format.records import Kind
 from stepstream.checkpoint.sql.database import Row, Transaction
+from stepstream.checkpoint.sql.inserts import InsertTarget
 from stepstream.engine.remote.exceptions import Raised
 
 TASKS = InsertTarget("stepstream_tasks", ("id", "run", "body"), "id")

@@ -11,7 +11,7 @@ _FIND = "SELECT value FROM stepstream_settings WHERE name = 'id'"
 
 
 def check_shared(store: Store) -> None:
-    if store.queue.database.name == MEMORY:
+    if store.name == MEMORY:
         raise GraphError(
             "Servers and workers cannot share a store in memory. "
             "Use PostgreSQL, or a SQLite file if they are all on one machine."

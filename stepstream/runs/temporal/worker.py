@@ -202,7 +202,7 @@ class _Shift:
             log.error(
                 "Run %s was accepted by a server with another store than this worker's, %s. Give "
                 "them the same store, or each store a task queue of its own.",
-                *(ticket.run, self._runner.store.queue.database.name),
+                *(ticket.run, self._runner.store.name),
             )
             return Verdict.OTHER_STORE
         return await with_heartbeat(self._runner.loop, partial(self._continue, ticket.run))
