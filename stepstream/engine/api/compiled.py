@@ -1,4 +1,4 @@
-"""A compiled graph."""
+"""`CompiledGraph`: the calls that run a graph, and that read and change its threads."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
@@ -23,7 +23,18 @@ Goto = str | Send | Sequence[str | Send]
 
 
 class CompiledGraph(Generic[StateT]):
-    """A graph that is ready to run. It never changes, and serves any number of runs at once."""
+    """A graph that is ready to run, as `StateGraph.compile` gives it.
+
+    It never changes, and serves any number of runs at once, under asyncio or trio. It can also be
+    a node of another graph.
+
+    Args:
+        plan: The checked nodes and edges, which `compile` makes.
+        store: Where runs are checkpointed, or `None` to store nothing.
+
+    Raises:
+        GraphError: `store` did not come from `open_store`.
+    """
 
     __slots__ = ("_plan", "_store")
 
@@ -45,6 +56,7 @@ class CompiledGraph(Generic[StateT]):
 
     @property
     def store(self) -> "Store | None":
+        """The store that holds this graph's threads, or `None` if it has none."""
         return self._store
 
     @property
@@ -55,23 +67,93 @@ class CompiledGraph(Generic[StateT]):
         return BlockingGraph(self)
 
     def with_store(self, store: "Store | None") -> "CompiledGraph[StateT]":
-        """The same graph on another store."""
+        """Give the same graph on another store. This one stays as it is.
+
+        Args:
+            store: A store from `open_store`, or `None` to store nothing.
+
+        Returns:
+            A graph with the same nodes, edges and options.
+
+        Raises:
+            GraphError: `store` did not come from `open_store`.
+        """
         return CompiledGraph(self._plan, store)
 
     def mermaid(self) -> str:
-        """The graph, with its subgraphs, as a Mermaid flowchart."""
+        """Draw the graph, with its subgraphs.
+
+        Returns:
+            The text of a Mermaid flowchart. Solid arrows are edges, dotted ones are the choices
+                of routers and commands, and thick ones are joins.
+        """
         from stepstream.engine.graph.mermaid import draw
 
         return draw(self._plan)
 
     def stream(self, input: Any, **options: Unpack[RunOptions]) -> Stream[StateT]:
-        """The parts of a run on `input`: an update, `None` to continue a thread, or a `Resume`."""
+        """Run the graph, and yield what happens as typed parts.
+
+        The run starts when the stream is entered or first read, and stops if the reader leaves.
+        Only the errors below are raised by this call. The others that `invoke` lists are raised
+        when the stream is entered or read.
+
+        Args:
+            input: What to run on, as for `invoke`.
+            **options: The keywords of [`RunOptions`][stepstream.engine.api.options.RunOptions].
+                `modes` chooses the parts.
+
+        Returns:
+            A stream that can be read once.
+
+        Raises:
+            GraphError: An option is unknown, has a wrong value, or needs a store that the graph
+                lacks.
+            ResumeError: `input` is `None` or a `Resume`, and no `thread` is given.
+
+        Example:
+            ```python
+            async with app.stream({"topic": "tides"}, modes=["updates", "custom"]) as parts:
+                async for part in parts:
+                    print(part.type, part.data)
+            print(parts.result.state)
+            ```
+        """
         return Stream(Execution(self._plan, self._store, input, options))
 
     async def invoke(self, input: Any, **options: Unpack[RunOptions]) -> Result[StateT]:
-        """Run in the calling task until the graph ends, pauses or asks a question.
+        """Run the graph in the calling task, until it ends, pauses or asks a question.
 
-        If this is cancelled, its async tasks are stopped first, and what was stored stays.
+        If the call is cancelled, the run's async tasks are stopped first, and what was stored
+        stays. When a node makes the call and gives no `thread`, the graph is a subgraph of that
+        node's run.
+
+        Args:
+            input: A dict of fields or a state object, which is merged into the state through the
+                reducers. `{}` starts from the defaults, and `Json(data)` is converted to the
+                fields' types. `None` continues a stored thread, and a `Resume` answers its
+                questions.
+            **options: The keywords of [`RunOptions`][stepstream.engine.api.options.RunOptions].
+
+        Returns:
+            Where the run ended, with its state.
+
+        Raises:
+            GraphError: An option is wrong, or a router or a `Command` names no allowed node.
+            UpdateError: The input or a node's update cannot be written to the state.
+            StepLimitError: There was still work after `max_steps` steps.
+            NodeTimeoutError: A node's last attempt ran past its timeout.
+            ResumeError: The thread cannot be continued or answered with this input.
+            ThreadConflictError: Another run has the thread.
+            StoreError: The store cannot be read or written.
+            Exception: Whatever a node or router raised, with a note of where.
+
+        Example:
+            ```python
+            result = await app.invoke({"topic": "tides"}, thread="t1", pause_before="review")
+            assert result.status == "paused"
+            result = await app.invoke(None, thread="t1")
+            ```
         """
         execution: Execution[StateT] = Execution(self._plan, self._store, input, options)
         execution.prepare(current_loop())
@@ -81,19 +163,82 @@ class CompiledGraph(Generic[StateT]):
     async def get_state(
         self, thread: str, at: int | None = None, namespace: Sequence[str] = ()
     ) -> Result[StateT]:
-        """Where a thread stands, or stood at checkpoint `at`, in the subgraph at `namespace`."""
+        """Read where a thread stands, or where it stood. No node runs.
+
+        Args:
+            thread: The thread's id.
+            at: A `checkpoint_id` from the thread's past. By default, its latest.
+            namespace: The subgraph to read, as parts and interrupts name it. It must have been in
+                progress at that checkpoint. By default, the root graph.
+
+        Returns:
+            The thread at that point. One that the store lacks has the status `"new"`.
+
+        Raises:
+            GraphError: The graph has no store, or `thread` is not text.
+            ResumeError: The thread has no such checkpoint or subgraph, or what is stored no
+                longer fits the state class.
+            StoreError: The store cannot be read.
+        """
         return await self._reader("get_state").state(thread, at, namespace)
 
     def history(
         self, thread: str, before: int | None = None, limit: int | None = None
     ) -> "Listing[Result[StateT]]":
-        """The thread at each checkpoint, newest first. Use `async for`, or `await` a list."""
+        """List where a thread stands, then each earlier checkpoint of the root graph.
+
+        Args:
+            thread: The thread's id. One that the store lacks has an empty history.
+            before: List only what came before this `checkpoint_id`. For the next page, pass the
+                last one of the page before.
+            limit: The most results to give. By default, all.
+
+        Returns:
+            The results, newest first. `async for` reads them a page at a time, and `await` gives
+                them as a list.
+
+        Raises:
+            GraphError: The graph has no store, or `limit` is not a whole number of at least 0.
+            ResumeError: The thread has no checkpoint `before`. Reading the results raises this.
+            StoreError: The store cannot be read. Reading the results raises this.
+
+        Example:
+            ```python
+            async for past in app.history("t1", limit=10):
+                print(past.checkpoint_id, past.next, past.state)
+            ```
+        """
         return self._reader("history").history(thread, before, limit)
 
     async def update_state(
         self, thread: str, update: Any = None, goto: Goto | None = None
     ) -> Result[StateT]:
-        """Write to a thread through its reducers. `goto` replaces what was to run next."""
+        """Write to a thread without running it. The thread is made if it is new.
+
+        Args:
+            thread: The thread's id.
+            update: The fields to write, which go through their reducers. Wrap a value in
+                `Overwrite` to bypass its reducer.
+            goto: Names, `Send`s or `END`, to replace the tasks that were to run next. The results
+                of finished tasks are merged first, and open questions are dropped. By default,
+                the pending tasks and the questions stay.
+
+        Returns:
+            Where the thread stands now. An input of `None` continues it.
+
+        Raises:
+            GraphError: The graph has no store, `thread` is not text, or `goto` names no node.
+            UpdateError: `update` cannot be written to the state.
+            ResumeError: What is stored no longer fits the graph, and this call does not mend it.
+            ThreadConflictError: A run has the thread.
+            StoreError: The store cannot be read or written.
+
+        Example:
+            ```python
+            await app.update_state("t1", {"topic": "moons"}, goto="draft")
+            result = await app.invoke(None, thread="t1")
+            ```
+        """
         from stepstream.checkpoint.store import check_thread
 
         store, options = self._needed_store("update_state"), {"thread": check_thread(thread)}
@@ -103,7 +248,32 @@ class CompiledGraph(Generic[StateT]):
     async def fork(
         self, thread: str, at: int | None = None, to: str | None = None
     ) -> Result[StateT]:
-        """Copy a thread up to the checkpoint `at` to a new thread, and say where that stands."""
+        """Copy a thread, with its history, to a new thread that does not depend on it.
+
+        A log is never rewritten, so this is the way to go back. Continuing the copy repeats
+        whatever was done after `at`, the effects of `rt.once` included.
+
+        Args:
+            thread: The id of the thread to copy.
+            at: The last `checkpoint_id` to copy. By default, the latest.
+            to: The id of the copy. By default, a new one is made.
+
+        Returns:
+            Where the copy stands. Its id is the result's `thread`.
+
+        Raises:
+            GraphError: The graph has no store, or an id is not text.
+            ResumeError: The store has no such thread or checkpoint.
+            ThreadConflictError: The thread `to` exists already.
+            StoreError: The store cannot be read or written.
+
+        Example:
+            ```python
+            first = (await app.history("t1"))[-1]
+            copy = await app.fork("t1", at=first.checkpoint_id)
+            result = await app.invoke(None, thread=copy.thread)
+            ```
+        """
         return await self._reader("fork").fork(thread, at, to)
 
     def _needed_store(self, call: str) -> "Store":

@@ -1,4 +1,4 @@
-"""The options of one run."""
+"""The options of one run: what callers may pass, and the checks that it goes through."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, TypedDict, get_args
@@ -13,7 +13,34 @@ Durability = Literal["sync", "async", "exit"]
 
 
 class RunOptions(TypedDict, total=False):
-    """The keywords of `stream` and `invoke`. docs/streaming.md explains them."""
+    """The keywords that `stream` and `invoke` take. Each may be left out.
+
+    `invoke` yields no parts, so `modes`, `buffer` and `subgraphs` do not change what it gives.
+    `thread`, `metadata`, `steps`, `pause_before`, `pause_after`, `abandon` and the `checkpoints`
+    mode need a store. Options belong to one run, and the thread does not remember them.
+
+    Attributes:
+        modes: Which parts to yield: one mode, or several. By default, `"updates"`.
+        buffer: How many parts may wait for the reader before the run waits too. By default, 16.
+            0 acts as 1.
+        subgraphs: Whether parts from subgraphs are yielded. By default they are.
+        thread: The id of the thread to run on, which may be any text. By default a graph with a
+            store makes a new thread.
+        metadata: A JSON object to merge into the thread's own, by which `store.threads(where=)`
+            finds it. Together they may be 64 KiB.
+        context: Any object, which nodes read as `rt.context`. It is never stored or streamed, so
+            it suits clients and secrets, and must be passed again to continue a thread.
+        steps: Pause after this many steps of the root graph. 0 stores the input and runs nothing.
+        pause_before: Pause before a step that would run this node of the root graph, or one of
+            these.
+        pause_after: Pause after a step that ran this node of the root graph, or one of these.
+        durability: When steps are stored. `"sync"`, the default, commits each step before the
+            next starts, and before its `updates`, `values` and `checkpoints` parts. `"async"`
+            lets the store lag by up to 32 commits. `"exit"` stores when the run stops, or when
+            64 MB has built up.
+        abandon: Whether new input may drop the questions that the thread is waiting on. By
+            default, such input is a `ResumeError`.
+    """
 
     modes: Mode | Iterable[Mode]
     buffer: int
@@ -29,6 +56,8 @@ class RunOptions(TypedDict, total=False):
 
 
 class Options(Struct, frozen=True):
+    """`RunOptions` once they are checked, with a value for each."""
+
     modes: frozenset[str] = frozenset({"updates"})
     buffer: int = 16
     subgraphs: bool = True
@@ -56,6 +85,7 @@ DEFAULTS = Options()
 
 
 def check_options(plan: Plan, given: Mapping[str, Any]) -> Options:
+    """The options of a run of `plan`. Raises `GraphError` for an unknown name or a wrong value."""
     if not given:
         return DEFAULTS
     checked = dict(given)
@@ -79,6 +109,7 @@ def check_options(plan: Plan, given: Mapping[str, Any]) -> Options:
 
 
 def _names(value: Any, known: Collection[str], option: str, noun: str) -> frozenset[str]:
+    """One name or several, as a set. Each must be among `known`."""
     names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     for name in names:
         if not isinstance(name, str) or name not in known:
@@ -87,16 +118,19 @@ def _names(value: Any, known: Collection[str], option: str, noun: str) -> frozen
 
 
 def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
+    """Raise `GraphError` unless `value` is one of `choices`."""
     if value not in choices:
         raise GraphError(f"{option} cannot be {value!r}. {did_you_mean(value, choices)}")
 
 
 def check_count(option: str, value: object, least: int) -> None:
+    """Raise `GraphError` unless `value` is a whole number of at least `least`."""
     if type(value) is not int or value < least:
         raise GraphError(f"{option} must be a whole number of at least {least}, not {value!r}.")
 
 
 def needs_store(what: str) -> GraphError:
+    """The error for a call or an option, named by `what`, on a graph that has no store."""
     return GraphError(
         f"{what} needs a store, and this graph has none. "
         "Compile it with store=open_store('runs.db'), or open_store(':memory:')."

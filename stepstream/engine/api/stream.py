@@ -1,8 +1,10 @@
-"""A run as its reader sees it.
+"""`Stream`: a run as its reader sees it.
 
-The run has a task of its own, so no cancel scope of ours is ever open in the reader's task. That
-task refers only to a `StreamProducer`. It does not refer to the reader's iterator, whose loss is
-therefore the sign that a bare `async for` was left.
+The run has an async task of its own. If it ran in the reader's task, a cancel scope would stay open
+between reads, which breaks when a web framework closes the reader from another task.
+
+The run's task refers to the `StreamProducer`, but never to the `Reader`. So when a bare `async for`
+is left, Python drops its `Reader`, and that is the signal to stop the run.
 """
 
 from collections.abc import AsyncIterator
@@ -23,11 +25,12 @@ StateT = TypeVar("StateT")
 
 
 def read_twice() -> StepstreamError:
+    """The error for reading a stream whose run is over."""
     return StepstreamError("A stream can be read only once. Call app.stream again for a new run.")
 
 
 class StreamProducer(Generic[StateT]):
-    """The run's task, and the pipe from it."""
+    """Runs the graph in a background task, which puts its parts in `buffer`."""
 
     def __init__(self, execution: Execution[StateT], loop: Loop) -> None:
         self.execution = execution
@@ -56,14 +59,16 @@ class StreamProducer(Generic[StateT]):
         self.error = error
         if execution.has_started:
             self.result = execution.result()
-            is_told = isinstance(error, Exception) or (error is None and not self.is_stopped)
+            has_reader = isinstance(error, Exception) or (error is None and not self.is_stopped)
             failure = error if isinstance(error, Exception) else None
-            if is_told and (last := execution.last_part(self.result, failure)):
+            last = execution.last_part(self.result, failure) if has_reader else None
+            if last is not None:
                 self.buffer.put(last)
         self.started.set()
         self.buffer.end()
 
     def raise_error(self) -> None:
+        """Raise what the run raised, if it did. Only the first call raises."""
         error, self.error = self.error, None
         if isinstance(error, StopAsyncIteration):  # which would pass for the end of the stream
             raise RuntimeError("A node raised StopAsyncIteration.") from error
@@ -72,7 +77,7 @@ class StreamProducer(Generic[StateT]):
 
     @protected
     def stop(self) -> None:
-        """Have the run stop. Safe in a finalizer, from any thread."""
+        """Tell the run to stop, without waiting. This is safe in a finalizer, and in any thread."""
         if self.is_stopped or self.buffer.is_ended:
             return
         self.is_stopped = True
@@ -99,7 +104,7 @@ class StreamProducer(Generic[StateT]):
 
 
 class Reader(Generic[StateT]):
-    """Takes a feed's parts. When it is dropped, the run stops."""
+    """The iterator that takes a producer's parts. When it is dropped, the run stops."""
 
     __slots__ = ("_buffer", "_parts", "_producer", "stops_on_cancel")
 
@@ -137,11 +142,27 @@ class Reader(Generic[StateT]):
 
 
 class Stream(Generic[StateT]):
-    """The parts of one run, which starts when the stream is entered or first read.
+    """The parts of one run, as `CompiledGraph.stream` gives them.
 
-    Leaving `async with` stops the run and waits for its async tasks. Inside the block, a
-    cancelled read loses nothing and stops nothing. In a bare `async for`, `break` or a
-    cancellation stops the run.
+    The run starts when the stream is entered or first read, and a stream can be read once. A slow
+    reader slows the run. A run that pauses or asks a question ends with an `InterruptPart`. One
+    that fails ends with an `ErrorPart`, and the next read raises the exception.
+
+    Leaving `async with` stops the run and waits for its async tasks. Inside the block, `break`
+    stops nothing and a cancelled read loses nothing, so a read can have a timeout. In a bare
+    `async for`, `break` or a cancellation stops the run, in the background.
+
+    Args:
+        execution: The run, which `CompiledGraph.stream` has prepared and not started.
+
+    Example:
+        ```python
+        async with app.stream({"topic": "tides"}, modes="messages") as parts:
+            async for part in parts:
+                if part.type == "messages":
+                    print(part.data.text, end="")
+        print(parts.result.status)
+        ```
     """
 
     __slots__ = ("__weakref__", "_execution", "_is_closed", "_is_pausing", "_reader", "producer")
@@ -154,18 +175,29 @@ class Stream(Generic[StateT]):
 
     @property
     def thread(self) -> str | None:
-        """The run's thread, which is known before it starts."""
+        """The id of the run's thread, which is known before it starts. `None` without a store."""
         return self._execution.options.thread
 
     @property
     def result(self) -> Result[StateT]:
-        """Where the run ended."""
+        """Where the run ended, as `invoke` would give it.
+
+        Raises:
+            StepstreamError: The run has not ended, or it never started.
+        """
         if self.producer is None or self.producer.result is None:
             raise StepstreamError("A stream has a result only once its run has started and ended.")
         return self.producer.result
 
     def pause(self) -> None:
-        """Have the run pause at its next barrier. The stream then ends with an interrupt part."""
+        """Have the run pause once its current step has ended. This does not wait.
+
+        Keep reading: unless that step was the last, the stream ends with an `InterruptPart` whose
+        reason is `"requested"`. An input of `None` continues the thread.
+
+        Raises:
+            GraphError: The graph has no store, or it is a subgraph that a node has called.
+        """
         if self._execution.caller is not None:
             raise GraphError(
                 "A graph that a node calls cannot be paused alone. Pause the outer stream."
@@ -203,7 +235,11 @@ class Stream(Generic[StateT]):
 
     @protected
     async def aclose(self) -> None:
-        """Stop the run, and wait until every async task of it has ended."""
+        """Stop the run, and wait until every async task of it has ended.
+
+        Unread parts are dropped, and so is an exception that no read has raised yet. What was
+        stored stays. A plain `def` node cannot be stopped, so it runs on and its result is dropped.
+        """
         self._is_closed = True
         if self.producer is not None:
             self.producer.is_exhausted = True

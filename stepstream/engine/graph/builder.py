@@ -26,15 +26,51 @@ Action = Callable[..., Any] | CompiledGraph[Any]
 
 
 def _callers_names() -> Mapping[str, Any]:
-    """Annotations in text may name classes that are local to the code that builds the graph."""
+    """The local names of the code that called the builder.
+
+    An annotation that is written as text may name a class that exists only there.
+    """
     return sys._getframe(2).f_locals
 
 
 class StateGraph(Generic[StateT]):
-    """A graph of functions over the state class `state`.
+    """Declares a graph of functions over a state class.
 
-    `input` is a class that lists the only fields which callers may write. The order of the
-    `add_` calls does not matter, and each returns the graph.
+    Add nodes and edges in any order, then call `compile` to get a graph that runs. Each `add_`
+    method returns the graph, so calls can be chained.
+
+    Args:
+        state: The state class: a msgspec `Struct`, a dataclass, a `TypedDict` or a pydantic
+            model. A field annotated with a function `(old, new) -> value` has that function as
+            its reducer. Any other field holds the last value written.
+        input: A class that lists the only fields which callers may write. By default they may
+            write any field.
+
+    Raises:
+        GraphError: `state` or `input` is not such a class, a field is declared wrongly, or
+            `input` has a field that `state` lacks.
+
+    Example:
+        ```python
+        import operator
+        from typing import Annotated
+
+        import msgspec
+
+        from stepstream import END, START, StateGraph
+
+        class State(msgspec.Struct):
+            topic: str = ""
+            notes: Annotated[list[str], operator.add] = []
+
+        async def draft(state: State) -> dict:
+            return {"notes": [f"draft on {state.topic}"]}
+
+        graph = StateGraph(State).add_node(draft)
+        graph.add_edge(START, "draft").add_edge("draft", END)
+        result = await graph.compile().invoke({"topic": "tides"})
+        assert result.state.notes == ["draft on tides"]
+        ```
     """
 
     def __init__(self, state: type[StateT], *, input: type | None = None) -> None:
@@ -61,10 +97,45 @@ class StateGraph(Generic[StateT]):
         goes_to: str | Iterable[str] | None = None,
         queue: str | None = None,
     ) -> Self:
-        """Add a function or a compiled graph. Without a name, a function goes by its own.
+        """Add a function, or a compiled graph, as a node.
 
-        `on_failure(state, error)` gives the node's result once it has failed for good. `goes_to`
-        declares the targets of its `Command`s. On Temporal, the workers of `queue` run its tasks.
+        A function takes the state, and also the `Runtime` if its second parameter is annotated
+        so or has no default. It returns a dict of the fields to write, `None`, its state object
+        or a `Command`. An `async def` runs on the event loop, and a plain `def` in a worker
+        thread. A compiled graph shares with this one the fields that have the same name.
+
+        Args:
+            name: The node's name. Or the function itself, which then goes by its `__name__`.
+            action: The function or compiled graph, when `name` is a name.
+            retry: When to try the node again after it fails. By default, as `compile` says.
+            timeout: The seconds that each attempt may take. Time spent waiting for a slow reader,
+                or for a turn under `max_concurrency`, does not count. By default, as `compile`
+                says.
+            on_failure: A function of `(state, error)` or `(state, error, rt)`. Once the last
+                attempt has failed, it gives the node's result, and the run goes on.
+            goes_to: The nodes to which the node's `Command`s may jump, besides `END`. By default
+                they come from a return type of `Command[Literal[...]]`. With neither, the node
+                may jump anywhere.
+            queue: The queue whose workers run the node's tasks when the run is on Temporal.
+                Anywhere else, the node runs in place.
+
+        Returns:
+            This graph.
+
+        Raises:
+            GraphError: The name is missing, reserved or taken, a function is a generator or has
+                the wrong parameters, a graph is not compiled, or an option has a wrong value.
+
+        Example:
+            ```python
+            graph.add_node(
+                "fetch",
+                fetch,
+                retry=Retry(attempts=3),
+                timeout=30,
+                on_failure=lambda state, error: {"notes": [f"gave up: {error}"]},
+            )
+            ```
         """
         if not isinstance(name, str):
             action = name
@@ -95,9 +166,29 @@ class StateGraph(Generic[StateT]):
     def add_edge(
         self, source: str | Iterable[str], target: str, *, wait: Literal["all", "live"] = "all"
     ) -> Self:
-        """Run `target` after `source`. With a list of sources, this is a join.
+        """Run `target` in the step after `source`.
 
-        A join waits for all its sources, or with `wait="live"`, for those that can still run.
+        A node runs once in a step, however many of its edges have fired. With a list of sources
+        the edge is a join, which can wait for branches of different lengths.
+
+        Args:
+            source: The name of a node, `START`, or a list of names.
+            target: The name of a node, or `END`.
+            wait: When a join fires. With `"all"`, once every source has run. With `"live"`, once
+                one has run and the others can no longer be reached.
+
+        Returns:
+            This graph.
+
+        Raises:
+            GraphError: A name is not text, the list is empty, or `wait` is neither choice.
+                Whether the names are those of nodes is checked by `compile`.
+
+        Example:
+            ```python
+            graph.add_edge(START, "draft").add_edge(START, "fetch")
+            graph.add_edge(["draft", "fetch"], "review")
+            ```
         """
         check_choice("wait", wait, ("all", "live"))
         sources, target = _names(source, "add_edge"), _name(target, "add_edge")
@@ -116,10 +207,30 @@ class StateGraph(Generic[StateT]):
         router: Callable[..., Any],
         targets: Iterable[str] | Mapping[Any, str] | None = None,
     ) -> Self:
-        """After `source`, go where `router(state)` says: a name, END, a `Send`, or a list of them.
+        """After `source`, go where a function of the state says.
 
-        `targets` lists where that may be, or maps the router's values to names. By default it
-        comes from a `Literal` return type, and without one, the router may go anywhere.
+        Args:
+            source: The name of a node, or `START`.
+            router: A plain function of the state, and perhaps the `Runtime`. It is called once
+                in each step in which `source` ran, on the merged state. It returns a name, `END`,
+                a `Send`, or a list of them.
+            targets: The names that the router may return, or a dict from its values to names. By
+                default they come from a `Literal` return type. With neither, the router may go
+                anywhere.
+
+        Returns:
+            This graph.
+
+        Raises:
+            GraphError: A name is not text, or `router` is async, is a generator or has the wrong
+                parameters.
+
+        Example:
+            ```python
+            graph.add_conditional_edges(
+                "review", lambda state: len(state.notes) < 3, {True: "draft", False: END}
+            )
+            ```
         """
         source = _name(source, "add_conditional_edges")
         who = f"The router after {source!r}"
@@ -149,7 +260,42 @@ class StateGraph(Generic[StateT]):
         types: Iterable[type | Codec[Any]] = (),
         around: Around | Iterable[Around] = (),
     ) -> CompiledGraph[StateT]:
-        """Check the graph and make it ready to run. Later changes here do not reach it."""
+        """Check the graph and make it ready to run.
+
+        Args:
+            store: Where runs are checkpointed, from `open_store`. Without one nothing is stored,
+                so a run has no thread, and can neither pause nor ask a question.
+            max_steps: The most steps that one run may take. A run that still has work after them
+                raises `StepLimitError`. A subgraph counts its own steps, against its own limit.
+            max_concurrency: The most tasks that run at once. Each subgraph counts its own, so
+                nesting cannot deadlock.
+            retry: The `Retry` of each node of this graph that has none of its own. By default, a
+                node that fails is not tried again.
+            timeout: The seconds that an attempt may take, for each node of this graph that has
+                no timeout of its own. By default there is no limit.
+            on_error: What happens to the other tasks of a step when one fails for good.
+                `"cancel"` stops them, and `"finish"` lets them end. Either way, the run then
+                raises the node's exception.
+            check_types: Whether each write is checked against its field's annotation. A write to
+                an unknown field is an error either way.
+            types: What the store needs to know beyond the annotations: models and enums that no
+                annotation names, and a `Codec` for each class that is not storable by itself.
+            around: One function or several, each of which takes the `Runtime` and gives a context
+                manager, plain or async. They wrap every attempt of every node, in subgraphs too,
+                and the first is outermost.
+
+        Returns:
+            A graph that never changes. What is added to this builder later does not reach it.
+
+        Raises:
+            GraphError: An edge names no node, the graph has no entry, nothing can reach a node,
+                a subgraph would stream a `Private` field, or an option has a wrong value.
+
+        Example:
+            ```python
+            app = graph.compile(store=open_store("runs.db"), retry=Retry(attempts=3), timeout=60)
+            ```
+        """
         check_count("max_steps", max_steps, least=1)
         check_count("max_concurrency", max_concurrency, least=1)
         check_choice("on_error", on_error, ("cancel", "finish"))
@@ -211,7 +357,7 @@ def _check_policy(retry: object, timeout: object) -> None:
 
 
 def _subgraphs(schema: Schema[Any], nodes: Iterable[Node]) -> list[Plan]:
-    """The plans of the nodes that are graphs. None of them may show what `schema` keeps private."""
+    """The plans of the nodes that are graphs. Refuses one that would stream a private field."""
     plans: dict[Plan, None] = {}
     for node in nodes:
         if node.subgraph is not None:

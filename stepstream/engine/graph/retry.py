@@ -31,13 +31,32 @@ def is_transient(error: Exception) -> bool:
 
 
 def is_seconds(value: object) -> bool:
+    """Whether `value` is a number that can be a length of time."""
     return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0
 
 
 class Retry(Struct, frozen=True):
-    """Try a node up to `attempts` times in all, waiting `delay` seconds and then twice as long.
+    """Says when a failed node is tried again, and after how long.
 
-    `on` is an exception class, a tuple of them, or a function that says whether to try again.
+    A retried function starts from its top. A retried subgraph goes on from the step that failed.
+
+    Attributes:
+        attempts: The most attempts in all, counting the first.
+        delay: The seconds to wait before the second attempt. The wait then doubles each time, and
+            up to a quarter is added at random.
+        max_delay: The longest wait, unless the exception's `retry_after` attribute asks for more.
+        on: Which exceptions are retried: a class, a tuple of classes, or a function of the
+            exception. By default, all but programming errors, such as `TypeError`, `ValueError`
+            and `KeyError`, and those of stepstream's own errors that are not `retryable`.
+
+    Raises:
+        GraphError: `attempts` is below 1, a delay is not a number of seconds, or `on` is none of
+            those three things.
+
+    Example:
+        ```python
+        graph.add_node(fetch, retry=Retry(attempts=5, delay=1, on=ConnectionError))
+        ```
     """
 
     attempts: int = 3
@@ -58,7 +77,15 @@ class Retry(Struct, frozen=True):
             )
 
     def wait_after(self, attempt: int, error: Exception) -> float | None:
-        """The seconds to wait once attempt number `attempt` has raised `error`. None to give up."""
+        """Decide whether to try again after a failed attempt, and when.
+
+        Args:
+            attempt: The number of the attempt that failed, counting from 1.
+            error: What that attempt raised.
+
+        Returns:
+            The seconds to wait before the next attempt, or `None` to give up.
+        """
         import random
 
         wanted = isinstance(error, self.on) if isinstance(self.on, type | tuple) else self.on(error)
