@@ -1,1 +1,1 @@
-"""What stepstream needs of asyncio, trio, OS threads and `fork`, with no word of graphs."""
+"""Helpers for asyncio, trio, OS threads and `fork`. Nothing here knows about graphs."""

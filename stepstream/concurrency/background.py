@@ -1,4 +1,8 @@
-"""Work that another task can stop and wait for, though no task group holds the two."""
+"""Async work that belongs to no task group, and that another task can stop and wait for.
+
+A task group ties work to a block of code in one task. A stream's run cannot be tied so, because its
+reader may be a generator that is left, or closed from another task, at any time.
+"""
 
 import threading
 from collections.abc import Awaitable, Callable, Sequence
@@ -60,19 +64,22 @@ class Background:
         self._on_end(error)
 
     def cancel(self) -> None:
-        """Cancel the work. Call this on the task's own loop."""
+        """Cancel the work, without waiting for it. Call this on the work's own event loop."""
         self._stopped = True
         if self._scope is not None:
             self._scope.cancel()
 
     async def stop(self) -> None:
+        """Cancel the work, and wait until it has ended."""
         await stop_all([self])
 
 
 class StoppableBlock:
-    """A `with` block, in a task that is not ours, which `stop_all` can end as it does a task.
+    """A `with` block that `stop_all` can cancel and wait for, as it does a `Background`.
 
-    While the block runs, it is in `owned`. A block that was stopped raises what `stopped` gives.
+    It is for code that runs in a task which the user started, and which we may not cancel whole.
+    While the block runs, it is in the set `owned`. If it is stopped, it raises the exception that
+    `stopped` returns.
     """
 
     __slots__ = ("_ended", "_loop", "_owned", "_scope", "_stopped")
@@ -106,6 +113,7 @@ class StoppableBlock:
             raise self._stopped() from None
 
     def cancel(self) -> None:
+        """Cancel the code in the block, without waiting for it."""
         self._scope.cancel()
 
 
@@ -113,29 +121,33 @@ Stoppable = Background | StoppableBlock
 
 
 async def stop_all(tasks: Sequence[Stoppable]) -> None:
-    """Cancel `tasks` and wait for their end. Cancelling the caller waits till then too."""
+    """Cancel `tasks`, and wait until all have ended.
+
+    If the caller is cancelled meanwhile, it still waits, and the cancellation is raised afterwards.
+    """
     from anyio import CancelScope
 
     for task in tasks:
         task.cancel()
-    put_off = None
+    cancellation = None
     for task in tasks:
         while not task._ended.is_set():
             with CancelScope(shield=True):
                 try:
                     await task._ended.wait()
                 except task._loop.cancelled as error:  # asyncio's own, which no shield stops
-                    put_off = error
-    if put_off is not None:
-        raise put_off
+                    cancellation = error
+    if cancellation is not None:
+        raise cancellation
 
 
 def block_on(
     loop: Loop, work: Callable[[], Awaitable[T]], owned: set[Stoppable] | None = None
 ) -> T:
-    """From another thread, run `work` on `loop` and wait for it. Ctrl-C stops it, then is raised.
+    """Run `work` on `loop`, and block this thread, which is not the loop's, until it has ended.
 
-    While it runs its task is in `owned`, for whoever else may have to stop it.
+    Ctrl-C cancels the work, and is raised once the work has ended. While the work runs, its task is
+    in the set `owned`, so that someone else can stop it. This then raises `StepstreamError`.
     """
     context, done = detached_context(), threading.Lock()
     tasks: list[Background] = []

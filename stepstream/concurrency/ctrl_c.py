@@ -47,4 +47,5 @@ def apply_marks(lowlevel: Any) -> None:
 
 @interruptible
 async def interruptibly(users_code: Awaitable[T]) -> T:
+    """Await the user's code from protected code, so that a Ctrl-C can land in it."""
     return await users_code

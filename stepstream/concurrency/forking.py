@@ -14,6 +14,8 @@ from typing import Protocol
 
 
 class Resettable(Protocol):
+    """An object that has to drop its threads, locks or connections in a forked child."""
+
     def reset_after_fork(self) -> None:
         """Start afresh. This runs in the child's only thread, and must not wait for anything."""
 

@@ -13,8 +13,8 @@ import time
 
 from stepstream.concurrency.forking import on_fork
 
-_PATIENCE_SECONDS = 3.0  # an import may itself be waiting for the thread that forks
-_LOOK_SECONDS = 0.001
+_MAX_WAIT_SECONDS = 3.0  # an import may itself be waiting for the thread that forks
+_POLL_SECONDS = 0.001
 _forking = threading.local()
 
 
@@ -24,14 +24,14 @@ def _before_fork() -> None:
     `logging` is imported above so that its own hook is older, and so runs after this one. It takes
     a lock that many modules need while they are imported.
     """
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _MAX_WAIT_SECONDS
     while time.monotonic() < deadline:
         _imp.acquire_lock()
         _forking.has_lock = True
         if not _is_another_thread_importing():
             return
         _after_fork()
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
 
 
 def _after_fork() -> None:

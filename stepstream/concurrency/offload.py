@@ -27,12 +27,12 @@ async def off_loop(function: Callable[..., T], *args: Any) -> T:
 
 
 async def off_loop_if(is_heavy: bool, function: Callable[..., T], *args: Any) -> T:
-    """Like `off_loop` if the call `is_heavy`. Otherwise it is made on the spot."""
+    """Call `function` in a worker thread if `is_heavy`, as `off_loop` does, or else in place."""
     return await off_loop(function, *args) if is_heavy else function(*args)
 
 
 def has_many_items(data: Any) -> bool:
-    """Whether `data` holds many values, at any depth. It looks at only so many to find out."""
+    """Whether `data` holds over a thousand values, at any depth. It stops counting there."""
     pending, count = [data], 0
     while pending:
         value = pending.pop()

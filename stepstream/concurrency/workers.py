@@ -1,4 +1,4 @@
-"""Threads: workers for blocking functions, and asyncio loops that run in the background.
+"""OS threads: workers for blocking functions, and asyncio loops that run in the background.
 
 Every thread here is a daemon, so that work which was abandoned cannot hang the process's exit.
 That rules out `ThreadPoolExecutor`, which joins its threads.
@@ -20,15 +20,20 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _IDLE_SECONDS = 10.0
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _QUICK_SECONDS = 0.0001
-_PATIENCE_SECONDS = 0.0005
+_MAX_BLOCK_SECONDS = 0.0005
 _Job = tuple[Callable[[], object], Callable[[], object]]
-_idle: "dict[SimpleQueue[_Job], bool]" = {}  # a stack whose every operation is atomic
+# The inboxes of the idle workers. A dict is a stack from which any item can be taken atomically.
+_idle: "dict[SimpleQueue[_Job], bool]" = {}
 
 
 def start_in_thread(work: Callable[[], object], then: Callable[[], object] = lambda: None) -> None:
-    """Call `work` in a worker thread, and `then` once the worker is free. Neither may raise."""
+    """Call `work` in an idle worker thread, or in a new one. Neither function may raise.
+
+    `then` is called in that thread once it counts as idle again. So a caller that `then` wakes can
+    reuse the thread for its next call.
+    """
     try:
         inbox, _ = _idle.popitem()
     except KeyError:
@@ -40,6 +45,7 @@ def start_in_thread(work: Callable[[], object], then: Callable[[], object] = lam
 
 
 def _serve(inbox: "SimpleQueue[_Job]") -> None:
+    """Be a worker: run the jobs that come to `inbox`, and exit after a long wait for one."""
     while True:
         try:
             work, then = inbox.get(timeout=_IDLE_SECONDS)
@@ -54,21 +60,28 @@ def _serve(inbox: "SimpleQueue[_Job]") -> None:
 
 
 class Wakeup:
-    """What a thread waits on for something that another thread does. It may ring for nothing."""
+    """Lets one thread wake another, like a `threading.Event` that clears itself.
 
-    __slots__ = ("_rings",)
+    A wake-up may be left over from earlier, so the waiter must check what it was waiting for.
+    """
+
+    __slots__ = ("_signals",)
 
     def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._signals: SimpleQueue[None] = SimpleQueue()
 
     def set(self) -> None:
-        if self._rings.empty():
-            self._rings.put(None)
+        """Wake the waiter, or make its next wait return at once."""
+        if self._signals.empty():
+            self._signals.put(None)
 
     def wait(self) -> bool:
-        """Wait for a ring, but not for long, so the caller can look at what else may change."""
+        """Wait to be woken, and say whether that happened.
+
+        It gives up after a short time, so that the caller can check whether it should go on.
+        """
         try:
-            self._rings.get(timeout=_LOOK_SECONDS)
+            self._signals.get(timeout=_POLL_SECONDS)
         except Empty:
             return False
         return True
@@ -85,13 +98,13 @@ async def to_thread(
 ) -> T:
     """Call `function` in a worker thread. If cancelled, abandon it and drop its result.
 
-    Waking an event loop costs more than many a function does. So if `pace` says that this one is
-    quick, the loop's thread waits for it on the spot, though never for long.
+    Waking an event loop costs more than many a function does. So if `timing` says that this one
+    was quick last time, the loop's thread blocks until it returns, for half a millisecond at most.
     """
-    context, on_the_spot = detached_context(), threading.Lock()
+    context, finished = detached_context(), threading.Lock()
     results: list[T] = []
     errors: list[BaseException] = []
-    wake: list[Callable[[], object]] = [on_the_spot.release]
+    wake: list[Callable[[], object]] = [finished.release]
 
     def work() -> None:
         started = perf_counter()
@@ -102,9 +115,9 @@ async def to_thread(
         if timing is not None:
             timing.is_quick = perf_counter() - started < _QUICK_SECONDS
 
-    on_the_spot.acquire()
+    finished.acquire()
     start_in_thread(work, lambda: wake[0]())
-    if timing is None or not timing.is_quick or not on_the_spot.acquire(timeout=_PATIENCE_SECONDS):
+    if timing is None or not timing.is_quick or not finished.acquire(timeout=_MAX_BLOCK_SECONDS):
         done = loop.event()
         wake[0] = partial(loop.post, done.set)
         if not results and not errors:  # checked second, so that the worker's end is never missed
@@ -128,6 +141,7 @@ class BackgroundLoop:
 
     @property
     def loop(self) -> Loop:
+        """The loop, which this starts if it is not running."""
         with self._lock:
             if self._loop is None:
                 import asyncio
@@ -144,7 +158,7 @@ class BackgroundLoop:
         return detached_context().run(asyncio.run_coroutine_threadsafe, coroutine, self.loop.token)
 
     async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Await `coroutine` there, from any event loop. Cancelling the wait cancels it."""
+        """Run `coroutine` on this loop and await it from another. Cancelling the wait stops it."""
         future = self.submit(coroutine)
         try:
             return await current_loop().wait(future)

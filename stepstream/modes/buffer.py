@@ -1,7 +1,10 @@
-"""The bounded channel between a run and its one reader.
+"""The bounded queue of parts between a run and its one reader. A slow reader slows the run.
 
 It is not anyio's memory channel, which can lose an item when asyncio cancels a read, and has no
 way to add the few parts that must not wait, such as a `discard` from a cancelled task.
+
+So waiting and adding are separate calls. A writer that can wait awaits `room`, which reserves a
+place, and then calls `put`. One that cannot wait calls only `put`, and may pass the capacity.
 """
 
 import sys
@@ -14,13 +17,16 @@ from msgspec.structs import force_setattr, replace
 from stepstream.concurrency.loops import Loop, LoopEvent
 from stepstream.concurrency.workers import Wakeup
 
-_TWICE = range(2)  # trio runs the tasks of a turn in any order, so the reader's may be yet to come
+# How often a writer yields to the reader before it joins the queue. Once is not enough, because
+# trio runs the tasks of one turn of its loop in any order.
+_TWICE = range(2)
 
 
 class PartSink(Protocol):
-    """Where parts go. A writer that finds it full awaits `room` before it puts.
+    """Where a run's parts go. A writer that finds it full awaits `room` before it calls `put`.
 
-    Hot paths test `len(parts) >= capacity` in place of `is_full`, to save a call.
+    `PartBuffer` describes each method. Hot paths test `len(parts) >= capacity` in place of
+    `is_full`, to save a call.
     """
 
     @property
@@ -37,11 +43,16 @@ class PartSink(Protocol):
 
 
 class _Waiter(Protocol):
+    """Whoever waits for a part or for a place. `set` wakes them."""
+
     def set(self) -> None: ...
 
 
 class _OnlyWriter:
-    """Waits in another thread. Nobody else can take its place, so none is kept for it."""
+    """A buffer's only writer, waiting in another thread.
+
+    No other writer can take its place, so the reservation that `admit` makes is undone at once.
+    """
 
     __slots__ = ("_buffer", "_wakeup")
 
@@ -49,12 +60,12 @@ class _OnlyWriter:
         self._buffer, self._wakeup = buffer, wakeup
 
     def set(self) -> None:
-        self._buffer.capacity += 1  # as a task does once it runs
+        self._buffer.capacity += 1  # an async writer does this in `room`
         self._wakeup.set()
 
 
 class PartBuffer:
-    """Holds `size` parts. Writers that have to wait are served in order."""
+    """A queue of up to `size` parts for one reader. Waiting writers are served in order."""
 
     __slots__ = (
         "_loop",
@@ -74,10 +85,10 @@ class PartBuffer:
         self.parts: deque[Any] = deque()
         self.writers: deque[_Waiter] = deque()
         self.capacity = size
-        """`size`, less the places promised to writers that have been woken and have not yet run."""
+        """`size`, less the places reserved for writers that were woken and have yet to run."""
         self.is_ended = False
         self.is_pressed = False
-        """Whether a writer will run in this turn of the loop, so that the reader need not park."""
+        """Whether a writer has just yielded to the reader, which can then yield back, not sleep."""
 
     @property
     def is_full(self) -> bool:
@@ -92,8 +103,12 @@ class PartBuffer:
             self._wake_reader()
 
     async def room(self) -> None:
-        """Wait for a free place. Then `put` a part at once, or else call `admit`."""
-        # A reader that keeps up has been woken already. Letting it run is cheaper than parking,
+        """Wait for a free place.
+
+        The caller must then `put` a part without awaiting anything first. If it has none to put
+        after all, it must call `admit`, to pass the place on.
+        """
+        # A reader that keeps up has been woken already. Letting it run is cheaper than queueing,
         # and halves the turns of the event loop that a full buffer costs.
         for _ in _TWICE:
             if self.writers:
@@ -120,12 +135,12 @@ class PartBuffer:
         self.capacity += 1
 
     def ring_for_room(self, wakeup: Wakeup) -> None:
-        """Ring once there is a free place for the pipe's only writer, which is in a thread."""
+        """Set `wakeup` once there is a free place, for a buffer's only writer in another thread."""
         self.writers.append(_OnlyWriter(self, wakeup))
         self.admit()
 
     def admit(self) -> None:
-        """Promise each free place to a waiting writer."""
+        """Reserve each free place for a waiting writer, and wake that writer."""
         while self.writers and len(self.parts) < self.capacity:
             self.capacity -= 1
             self.writers.popleft().set()
@@ -141,7 +156,7 @@ class PartBuffer:
         return bool(self.parts)
 
     def block_until_readable(self, wakeup: Wakeup) -> bool:
-        """`readable`, for a reader in another thread. It must bring the same `bell` each time."""
+        """Like `readable`, for a reader in another thread. Pass the same `wakeup` each time."""
         while True:
             self._reader = wakeup  # first, so that a part that comes now is never missed
             if self.parts or self.is_ended:
@@ -151,12 +166,12 @@ class PartBuffer:
             wakeup.wait()
 
     def abandon(self) -> None:
-        """The reader has left. From now on no writer waits, and every part is dropped."""
+        """Note that the reader has left. From now on no writer waits, and every part is dropped."""
         self.parts, self.capacity = deque(maxlen=0), sys.maxsize
         self.admit()
 
     def end(self) -> None:
-        """There will be no more parts."""
+        """Tell the reader that there will be no more parts."""
         self.is_ended = True
         if self._reader is not None:
             self._wake_reader()
@@ -168,10 +183,15 @@ class PartBuffer:
 
 
 class Tee:
-    """The outlet of a graph that a node streams: its own reader's pipe, and the outer stream."""
+    """The sink of a graph that a node streams, whose parts have two readers.
+
+    The node reads `modes` from `buffer`, with the first `depth` items cut from each namespace, and
+    gets the parts of deeper graphs only if `subgraphs`. The stream of the node's own run, `outer`,
+    gets `outer_modes` with whole namespaces.
+    """
 
     parts = ()
-    capacity = 0  # so that writers always ask
+    capacity = 0  # so that it always looks full, and writers call `room`
 
     def __init__(
         self,
@@ -194,16 +214,19 @@ class Tee:
         self.admit()  # a place that was held for this part may have gone unused
 
     async def room(self) -> None:
-        """Wait until both have a free place at the same moment."""
-        outlets: list[PartSink] = (
-            [self._buffer] if self._outer is None else [self._buffer, self._outer]
-        )
-        held: PartSink | None = None
-        while full := [o for o in outlets if o is not held and o.is_full]:
-            if held is not None:
-                held.admit()
-            held = full[0]
-            await held.room()
+        """Wait until both sinks have a free place at the same moment."""
+        sinks: list[PartSink] = [self._buffer]
+        if self._outer is not None:
+            sinks.append(self._outer)
+        reserved: PartSink | None = None
+        while True:
+            full = [sink for sink in sinks if sink is not reserved and sink.is_full]
+            if not full:
+                return
+            if reserved is not None:
+                reserved.admit()  # give up our place in one sink while we wait for the other
+            reserved = full[0]
+            await reserved.room()
 
     def admit(self) -> None:
         self._buffer.admit()

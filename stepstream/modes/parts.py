@@ -22,15 +22,22 @@ StateT = TypeVar("StateT")
 DataT = TypeVar("DataT")
 
 Mode = Literal["values", "updates", "custom", "messages", "checkpoints", "tasks", "debug"]
+"""A kind of part that a stream can be asked for, with its `modes` option."""
 MODES: frozenset[str] = frozenset(get_args(Mode))
 
 _PRIVATE_PACKAGES = ("stepstream.channels.", "stepstream.checkpoint.", "stepstream.engine.")
 
 
 class MessageChunk(Struct, frozen=True, gc=False):
-    """A piece of a message. `end` closes the message, and `discard` withdraws all of it.
+    """A piece of a streamed message. `rt.emit` sends one to the `messages` mode.
 
-    In a `tool_call` chunk, `text` is a piece of the arguments of the call `call_id` to `tool`.
+    Attributes:
+        message_id: The message that the piece belongs to. Pieces of several may be interleaved.
+        text: The next piece of the text, of the reasoning, or of a tool call's arguments.
+        kind: What the piece is. `"end"` says that the message is complete. `"discard"` withdraws
+            all that came for this id, because the attempt that streamed it has failed.
+        call_id: In a `"tool_call"` chunk, the id of the call.
+        tool: In a `"tool_call"` chunk, the name of the tool.
     """
 
     message_id: str
@@ -41,9 +48,15 @@ class MessageChunk(Struct, frozen=True, gc=False):
 
 
 class TaskEvent(Struct, frozen=True):
-    """A turn in the life of the task at `index` of the `total` in its step.
+    """The data of a `TasksPart`: a task has started, is being tried again, or has ended.
 
-    `time` is in seconds since 1970, and `duration` in seconds since the task's start.
+    Attributes:
+        event: What happened.
+        index: The task's place among the tasks of its step, counting from 0.
+        total: How many tasks the step has.
+        time: When it happened, in seconds since 1970.
+        duration: The seconds since the task started.
+        error: What the attempt raised, for `"retry"` and `"fail"`.
     """
 
     event: Literal["start", "retry", "finish", "fail", "interrupt", "cancel"]
@@ -55,14 +68,27 @@ class TaskEvent(Struct, frozen=True):
 
 
 class DebugEvent(Struct, frozen=True):
-    """What the scheduler did, and why."""
+    """The data of a `DebugPart`: something that the scheduler decided.
+
+    Attributes:
+        event: Which decision it was.
+        detail: Its particulars. `"plan"` has `tasks`. `"route"` has `by` and `to`. `"join"` has
+            `arrived`, `missing` and `fired`. `"barrier"` has `writes` and `next`. `"store"` has
+            `kind`, `position` and `bytes`.
+    """
 
     event: Literal["plan", "barrier", "route", "join", "store"]
     detail: dict[str, Any]
 
 
 class Failure(Struct, frozen=True):
-    """An exception, as data. `kind` is the name of its class."""
+    """An exception as plain data, which can be sent to a client.
+
+    Attributes:
+        kind: The name of the exception's class.
+        message: Its text.
+        node: The name of the node that failed, or `None` if no node was at fault.
+    """
 
     kind: str
     message: str
@@ -70,6 +96,16 @@ class Failure(Struct, frozen=True):
 
     @classmethod
     def of(cls, error: BaseException, node: str | None) -> "Failure":
+        """Describe an exception.
+
+        Args:
+            error: The exception. If its class is private to stepstream, the nearest public base
+                class gives the `kind`.
+            node: The name of the node that raised it, if one did.
+
+        Returns:
+            Its description.
+        """
         kind = type(error)
         while kind.__module__.startswith(_PRIVATE_PACKAGES):  # name the public class
             kind = kind.__bases__[0]
@@ -86,64 +122,83 @@ class Failure(Struct, frozen=True):
 
 
 class Part(Struct, Generic[DataT], frozen=True, tag_field="type"):
-    """What all parts have."""
+    """One item of a stream. Each kind of part is a subclass, whose `type` names it.
+
+    Attributes:
+        data: What the part reports. Its type depends on the subclass.
+        namespace: The tasks that lead to the subgraph that the part comes from. It is empty for
+            the root graph.
+        node: The innermost node that the part is about, if any.
+        task: The id of the task that sent the part, such as `"2:child/1:shout"`, if a task did.
+        attempt: The number of that task's attempt, counting from 1.
+        step: The step of the part's own graph, counting from 1. A thread's steps are numbered
+            across its runs.
+        seq: The part's place in its stream, counting from 0, with no gaps.
+    """
 
     data: DataT
     namespace: tuple[str, ...] = ()
-    """The subgraph that the part comes from, as the tasks that lead to it. () is the root."""
     node: str | None = None
     task: str | None = None
     attempt: int | None = None
     step: int = 0
-    """The step of that subgraph, from 1. A thread's steps are numbered across its runs."""
     seq: int = 0
-    """The part's place in its stream, from 0."""
 
 
 class ValuesPart(Part[StateT], frozen=True, tag="values"):
-    """The state, before the first step and after each."""
+    """A part of the `values` mode, sent before the first step and after each.
+
+    Its `data` is the whole state, with frozen lists, dicts and sets.
+    """
 
     type: ClassVar[Literal["values"]] = "values"
 
 
 class UpdatesPart(Part[dict[str, dict[str, Any]]], frozen=True, tag="updates"):
-    """`{node: update}`, as a task ends."""
+    """A part of the `updates` mode, sent as a task ends. Its `data` is `{node: update}`."""
 
     type: ClassVar[Literal["updates"]] = "updates"
 
 
 class CustomPart(Part[Any], frozen=True, tag="custom"):
-    """What a node passed to `rt.emit`."""
+    """A part of the `custom` mode. Its `data` is a copy of what a node passed to `rt.emit`."""
 
     type: ClassVar[Literal["custom"]] = "custom"
 
 
 class MessagesPart(Part[MessageChunk], frozen=True, tag="messages"):
-    """A piece of a message."""
+    """A part of the `messages` mode. Its `data` is a `MessageChunk`, such as a model's token."""
 
     type: ClassVar[Literal["messages"]] = "messages"
 
 
 class CheckpointsPart(Part[Record], frozen=True, tag="checkpoints"):
-    """A record that was added to the thread's log."""
+    """A part of the `checkpoints` mode. Its `data` is a `Record` just added to the thread's log."""
 
     type: ClassVar[Literal["checkpoints"]] = "checkpoints"
 
 
 class TasksPart(Part[TaskEvent], frozen=True, tag="tasks"):
-    """A task started, is tried again, or ended."""
+    """A part of the `tasks` mode. Its `data` is a `TaskEvent`."""
 
     type: ClassVar[Literal["tasks"]] = "tasks"
 
 
 class DebugPart(Part[DebugEvent], frozen=True, tag="debug"):
-    """A decision of the scheduler."""
+    """A part of the `debug` mode. Its `data` is a `DebugEvent`."""
 
     type: ClassVar[Literal["debug"]] = "debug"
 
 
 class InterruptPart(Part[tuple[Interrupt, ...]], frozen=True, tag="interrupt"):
-    """The last part of a run that stops short: its pending interrupts, and the nodes to come."""
+    """The last part of a run that pauses or asks a question. It is sent in any mode.
+
+    Its `data` holds the open questions, and is empty for a pause.
+
+    Attributes:
+        next: The node of each task that has yet to finish.
+        reason: Why the run paused, as in `Result.reason`. It is `None` if questions are open.
+    """
 
     type: ClassVar[Literal["interrupt"]] = "interrupt"
     next: tuple[str, ...] = ()
@@ -151,7 +206,10 @@ class InterruptPart(Part[tuple[Interrupt, ...]], frozen=True, tag="interrupt"):
 
 
 class ErrorPart(Part[Failure], frozen=True, tag="error"):
-    """The last part of a run that fails. The next read raises the exception."""
+    """The last part of a run that fails. It is sent in any mode.
+
+    Its `data` is a `Failure`. The next read of the stream raises the exception itself.
+    """
 
     type: ClassVar[Literal["error"]] = "error"
 
@@ -167,3 +225,4 @@ StreamPart: TypeAlias = (
     | InterruptPart
     | ErrorPart
 )
+"""Any part of a stream. `match` and type checkers narrow it by its class, or by its `type`."""

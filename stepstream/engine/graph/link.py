@@ -1,4 +1,8 @@
-"""Checks the edges that a builder has gathered, and links them into a plan's tables."""
+"""Checks the nodes and edges that a builder has gathered, and links them for a plan.
+
+The builder refers to nodes by name. Linking puts on each node the tasks that its edges and routers
+lead to, so that a step follows an edge without looking anything up.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NoReturn
@@ -12,10 +16,15 @@ from stepstream.engine.graph.retry import Retry
 from stepstream.errors import GraphError, did_you_mean
 
 Tasks = dict[str, tuple[Task, ...]]
+"""The tasks that going to each name starts: one for a node, and none for END."""
 
 
 class RouterSpec(Struct, frozen=True):
-    """A router as it was declared. `choices` maps its values to names, or is None for any node."""
+    """A router as it was declared.
+
+    `choices` maps the values that it may return to the names of nodes. If it is None, the router
+    may return the name of any node.
+    """
 
     source: str
     function: Callable[..., Any]
@@ -28,6 +37,8 @@ def _never_runs(*_: object) -> NoReturn:
 
 
 class GraphSpec(Struct):
+    """All that has been declared on a builder so far. Its names have not been checked yet."""
+
     nodes: dict[str, Node] = {}
     edges: list[tuple[str, str]] = []
     joins: dict[str, Join] = {}
@@ -36,7 +47,19 @@ class GraphSpec(Struct):
     def link(
         self, retry: Retry | None, timeout: float | None
     ) -> tuple[Node, dict[str, Node], Tasks]:
-        """The entry, fresh nodes with their ways out, and each node's plain task."""
+        """Check the graph, and link copies of its nodes, so that the builder can be used again.
+
+        Args:
+            retry: The policy for each node that has none.
+            timeout: The timeout for each node that has none.
+
+        Returns:
+            A node that stands for `START`, the linked nodes by name, and the tasks that each name
+                leads to.
+
+        Raises:
+            GraphError: A name is not a node's, there is no entry, or a node cannot be reached.
+        """
         self._check_names()
         nodes = {
             name: replace(node, retry=node.retry or retry, timeout=node.timeout or timeout)
@@ -55,9 +78,10 @@ class GraphSpec(Struct):
             sources[branch.source].routers += (_router(branch, tasks),)
         if not (entry.edges or entry.ends or entry.routers or entry.joins):
             raise GraphError("The graph has no entry. Add one with add_edge(START, 'first_node').")
-        if lost := nodes.keys() - _reachable(entry, nodes):
+        unreachable = nodes.keys() - _reachable(entry, nodes)
+        if unreachable:
             raise GraphError(
-                f"Nothing leads to {', '.join(map(repr, sorted(lost)))}. "
+                f"Nothing leads to {', '.join(map(repr, sorted(unreachable)))}. "
                 "Add an edge, or list it in a router's targets or a node's goes_to."
             )
         return entry, nodes, tasks
@@ -95,7 +119,7 @@ def _router(branch: RouterSpec, tasks: Tasks) -> Router:
 
 
 def _reachable(entry: Node, nodes: Mapping[str, Node]) -> set[str]:
-    """The nodes that could run. One that declares no targets may go anywhere."""
+    """The names of the nodes that could run. A node that declares no targets may go anywhere."""
     found, pending = {START, END}, [entry]
     while pending:
         node = pending.pop()

@@ -16,7 +16,7 @@ _MARKUP = re.compile(r"[^\w ]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) ")
 
 
 def draw(plan: Plan) -> str:
-    """Solid arrows are edges, dotted ones are choices, and thick ones lead to a join."""
+    """The flowchart's text. Solid arrows are edges, dotted ones choices, and thick ones joins."""
     return "\n".join(["flowchart TD", *_indented(_lines(plan, ""))]) + "\n"
 
 
@@ -30,6 +30,7 @@ def _text(name: object) -> str:
 
 
 def _lines(plan: Plan, prefix: str) -> Iterator[str]:
+    """The statements that draw one graph. `prefix` keeps its ids apart from other subgraphs'."""
     ids = {START: f"{prefix}{START}", END: f"{prefix}{END}"}
     yield f'{ids[START]}(["start"])'
     for number, (name, node) in enumerate(plan.nodes.items()):
@@ -48,6 +49,7 @@ def _lines(plan: Plan, prefix: str) -> Iterator[str]:
 
 
 def _arrows(node: Node) -> Iterator[tuple[str, str]]:
+    """Each way out of `node`, as an arrow in Mermaid's syntax and the name that it points to."""
     yield from (("-->", task.node.name) for task in node.edges)
     yield from ((f"==>|{join.wait}|", join.target) for join in node.joins)
     yield from (("-.->", name) for name in sorted(node.goes_to or ()))

@@ -1,4 +1,4 @@
-"""What the signatures of users' functions say."""
+"""Reads the signatures of nodes and routers: how to call them, and where they say they may go."""
 
 import inspect
 from collections.abc import Callable
@@ -15,13 +15,21 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 
 
 class Signature(Struct, frozen=True):
+    """What the engine needs to know of a user's function.
+
+    Attributes:
+        takes_runtime: Whether it is to be passed the `Runtime` as its last argument.
+        input: The annotation of its first parameter.
+        returns: The annotation of its result.
+    """
+
     takes_runtime: bool = False
     input: Any = Any
     returns: Any = Any
 
 
 def is_async(function: Callable[..., Any]) -> bool:
-    """Whether calling `function` gives a coroutine, and runs none of its code."""
+    """Whether calling `function` gives a coroutine. It may be a `partial` or a callable object."""
     while isinstance(function, partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
@@ -30,7 +38,18 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def read_signature(function: Any, who: str, scope: LocalNames, given: str = "state") -> Signature:
-    """The signature of a function that is called with `given`, and perhaps the Runtime."""
+    """Check that a user's function can be called as the engine will call it.
+
+    Args:
+        function: The function.
+        who: How an error message names it, such as "Node 'draft'".
+        scope: The local names with which to resolve annotations that are written as text.
+        given: The arguments that it always gets, with commas between them. It also gets the
+            `Runtime` if its next parameter is annotated so, or has no default.
+
+    Raises:
+        GraphError: It is not callable, is a generator, or cannot take those arguments.
+    """
     if not callable(function):
         raise GraphError(f"{who} must be a function, not {type(function).__name__}.")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -51,7 +70,8 @@ def read_signature(function: Any, who: str, scope: LocalNames, given: str = "sta
     if takes_runtime and "RunnableConfig" in str(positional[count].annotation):
         raise GraphError(f"{who} takes a RunnableConfig. Take `rt: Runtime`, and read rt.context.")
     try:
-        if not len(signature.parameters) == len(positional) == count + takes_runtime:
+        is_exact_fit = len(signature.parameters) == len(positional) == count + takes_runtime
+        if not is_exact_fit:  # binding is slow, so the usual case skips it
             signature.bind(*range(count + takes_runtime))
     except TypeError:
         raise GraphError(f"{who} must take ({given}) or ({given}, rt), not {signature}.") from None
@@ -64,20 +84,27 @@ def read_signature(function: Any, who: str, scope: LocalNames, given: str = "sta
 
 
 def _names_runtime(annotation: Any) -> bool:
-    """By name, since the annotation may be text whose import only a type checker sees."""
+    """Whether an annotation mentions `Runtime`.
+
+    This goes by the name, since the annotation may be text whose import only a type checker sees.
+    """
     text = annotation if isinstance(annotation, str) else repr(annotation)
     return "Runtime" in "".join(c if c.isalnum() else " " for c in text).split()
 
 
 def literal_choices(hint: Any) -> tuple[Any, ...] | None:
-    """The values that `hint` allows, if it is made only of `Literal`s and of lists of them."""
+    """The values that `hint` allows, if it is made only of `Literal`s and of lists of them.
+
+    For any other hint, this gives None.
+    """
     choices: list[Any] = []
     for member in members(unwrap(hint)[0]):
         member, _ = unwrap(member)
         if get_origin(member) is Literal:
             choices += get_args(member)
-        elif member is not Send and len(args := get_args(member)) == 1:
-            if (inner := literal_choices(args[0])) is None:
+        elif member is not Send and len(get_args(member)) == 1:  # a list, or a Command
+            inner = literal_choices(get_args(member)[0])
+            if inner is None:
                 return None
             choices += inner
         else:
@@ -86,7 +113,10 @@ def literal_choices(hint: Any) -> tuple[Any, ...] | None:
 
 
 def command_targets(hint: Any) -> tuple[str, ...] | None:
-    """The targets that a return type such as `Command[Literal["a", "b"]] | None` declares."""
+    """The targets that a return type such as `Command[Literal["a", "b"]] | None` declares.
+
+    If the type declares none, this gives None.
+    """
     if hint is Any:
         return None
     commands = [m for m in members(unwrap(hint)[0]) if (get_origin(m) or m) is Command]

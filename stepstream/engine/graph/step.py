@@ -25,7 +25,7 @@ from stepstream.errors import GraphError
 Joins = Mapping[str, frozenset[str]]
 """For each join that is waiting, the sources that have run."""
 Ask = Callable[[Node, Router, Values], tuple[Task, ...]]
-"""Calls a router."""
+"""Calls one of a node's routers on the state, and gives the tasks that it chose."""
 
 NO_JOINS: Joins = {}
 _NO_VALUES: Mapping[str, Any] = {}
@@ -34,13 +34,23 @@ _label = attrgetter("label")
 
 
 class ClashError(GraphError):
-    """Two tasks would have one name. `at_fault` has the tasks whose Commands gave keys."""
+    """Two tasks of a step would have the same name.
+
+    `at_fault` has the indexes of the tasks, in the step before, that sent a `Send` with a key.
+    """
 
     at_fault: Sequence[int] = ()
 
 
 class Checkpoint(Struct, frozen=True):
-    """A barrier: the state after step number `step`, and what is to run on it."""
+    """A graph between two steps, which is called a barrier.
+
+    Attributes:
+        step: The number of the step that has just ended.
+        values: The state after that step.
+        tasks: What is to run in the next step. If there is nothing, the graph has completed.
+        joins: The joins that some of their sources have reached.
+    """
 
     step: int
     values: Values
@@ -49,7 +59,7 @@ class Checkpoint(Struct, frozen=True):
 
 
 class GraphProgress:
-    """How far one graph, the root or a subgraph, has come."""
+    """How far the root graph or a subgraph has come: its barrier, and what has ended since."""
 
     __slots__ = (
         "at",
@@ -67,7 +77,7 @@ class GraphProgress:
     def __init__(self, at: Checkpoint) -> None:
         self.at = at
         self.results: dict[int, Outcome] = {}
-        """The tasks that have finished, by index."""
+        """The outcome of each task of the next step that has finished, by the task's index."""
         self.children: dict[int, dict[int, Any]] = {}
         """Subgraphs in progress, by task and call number: restored, or as the log has them."""
         self.handed: dict[str, list[Any]] = {}
@@ -79,19 +89,23 @@ class GraphProgress:
         self.reason: str | None = None
         """Why it paused at this barrier."""
         self.stamp: Any = None
-        """For a graph that a node has called: what that call is known by."""
+        """For a graph that a node has called: what identifies the call when the node runs again."""
         self.stored = _NO_VALUES
         """The values that the log is known to hold, exactly."""
         self.exact = True
         """False if loading it had to fill in a model's default, so the log holds something else."""
 
     def move_to(self, checkpoint: Checkpoint, reason: str | None = None) -> None:
+        """Go on to the next barrier, and pause there if there is a `reason` to."""
         self.at, self.reason = checkpoint, reason
         if self.results or self.children:
             self.results, self.children = {}, {}
 
     def hand_up(self, outcomes: Sequence[Outcome], collect: Iterable[str]) -> None:
-        """Note what a subgraph's step has written, for its parent."""
+        """Note what a subgraph's step has written, to give to its parent when the subgraph ends.
+
+        For the fields in `collect`, each write is kept. For the others, only the field's name is.
+        """
         for outcome in outcomes:
             if outcome.parent:
                 self.exits.append(outcome)
@@ -103,7 +117,10 @@ class GraphProgress:
 
 
 def advance(plan: Plan, at: Checkpoint, outcomes: Sequence[Outcome], ask: Ask) -> Checkpoint:
-    """The barrier after `at`, whose tasks had `outcomes`. Raises `MergeError` or as `ask` does."""
+    """The barrier that follows `at`, given an outcome for each of its tasks.
+
+    Raises `MergeError` if the updates do not merge, and whatever a router raises.
+    """
     tasks, updates, ends = at.tasks, [], False
     for outcome in outcomes:
         ends |= outcome.parent
@@ -115,17 +132,26 @@ def advance(plan: Plan, at: Checkpoint, outcomes: Sequence[Outcome], ask: Ask) -
 
 
 def restart(plan: Plan, at: Checkpoint, values: Values, ask: Ask) -> Checkpoint:
-    """The barrier at the entry with the state `values`, in place of what was pending at `at`."""
+    """The barrier at which new input starts the graph from its entry, with the state `values`.
+
+    The tasks and joins that were pending at `at` are dropped.
+    """
     return _route(plan, next_number(at), values, (Task(plan.entry, ""),), _ENTERING, NO_JOINS, ask)
 
 
 def next_number(at: Checkpoint) -> int:
-    """A step that is dropped keeps its number, so that no two tasks of a thread share an id."""
+    """The step number for a barrier that replaces `at`.
+
+    A pending step that is dropped uses up its number, so that no two tasks of a thread share an id.
+    """
     return at.step + bool(at.tasks)
 
 
 def salvage(plan: Plan, progress: GraphProgress) -> tuple[Values, list[int]]:
-    """The state with an unfinished step's results, and the tasks whose results do not merge."""
+    """Merge what can be merged of an unfinished step's results, before that step is dropped.
+
+    Returns the state, and the indexes of the finished tasks whose results had to be left out.
+    """
     kept = dict(sorted(progress.results.items()))
     while kept:
         updates = [outcome.update for outcome in kept.values()]
@@ -139,7 +165,10 @@ def salvage(plan: Plan, progress: GraphProgress) -> tuple[Values, list[int]]:
 
 
 def written(plan: Plan, values: Values, update: Update, who: str) -> Values:
-    """`values` after a caller's update, which must leave no required field unset."""
+    """`values` after a caller's update, which must leave no required field unset.
+
+    `who` names the update in error messages, such as "The input".
+    """
     merged = merge(plan.schema, values, (update,), lambda _: who[0].lower() + who[1:])
     return plan.schema.complete(merged, who)
 
@@ -153,6 +182,7 @@ def _route(
     joins: Joins,
     ask: Ask,
 ) -> Checkpoint:
+    """Choose the next tasks, from the jumps, edges, routers and joins of the tasks that `ran`."""
     chosen: list[Task] = []
     fired: dict[Node, None] = {}
     for index, outcome in enumerate(outcomes):
@@ -165,7 +195,7 @@ def _route(
                 chosen += ask(node, router, values)
     if plan.joins:
         joins = _fire_joins(plan, joins, fired, chosen)
-    if len(chosen) == 1 and chosen[0].label:
+    if len(chosen) == 1 and chosen[0].label:  # one named node, which needs no ordering
         return Checkpoint(step, values, (chosen[0],), joins)
     try:
         return Checkpoint(step, values, in_order(chosen), joins)
@@ -178,7 +208,11 @@ def _route(
 
 
 def in_order(chosen: Iterable[Task]) -> tuple[Task, ...]:
-    """A step's tasks: each named node once, by name, then the Sends as issued, now labelled."""
+    """Put a step's tasks in the order in which their updates will be merged.
+
+    First comes each node that was chosen by name, once, in the order of the names. Then come the
+    Sends, in the order in which they were issued, each labelled with its key or its index.
+    """
     named: dict[str, Task] = {}
     sent: list[Task] = []
     for task in chosen:
