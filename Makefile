@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests start many processes, each of which would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-lowest check format bench constraints clean
+.PHONY: demo test test-slow test-lowest check format docs bench constraints clean
 
 demo: .venv/.runtime
 	$(BIN)/stepstream run examples/digest.py:graph --store demo.db
@@ -30,16 +30,20 @@ format: .venv/.development
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
+# Builds the manual and the API reference into site/. Any warning, such as a broken link, fails it.
+docs: .venv/.docs
+	$(BIN)/python -m mkdocs build --strict
+
 bench: .venv-bench/.peers
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 # Pins the newest development set that pyproject.toml allows.
 constraints: .venv/bin/uv
-	$(BIN)/uv pip compile --quiet --upgrade --all-extras --group dev --no-header --no-annotate \
-		--python-version 3.11 pyproject.toml --output-file constraints.txt
+	$(BIN)/uv pip compile --quiet --upgrade --all-extras --group dev --group docs \
+		--no-header --no-annotate --python-version 3.11 pyproject.toml --output-file constraints.txt
 
 clean:
-	rm -rf .venv .venv-bench .venv-lowest demo.db*
+	rm -rf .venv .venv-bench .venv-lowest demo.db* site
 
 %/bin/uv:
 	$(PYTHON) -m venv $*
@@ -53,6 +57,10 @@ clean:
 
 .venv/.development: pyproject.toml constraints.txt | .venv/bin/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[all]' --group dev
+	touch $@
+
+.venv/.docs: pyproject.toml constraints.txt | .venv/bin/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt --group docs
 	touch $@
 
 # The tests' own tools keep their pins. The floors go in last, so that nothing raises them.

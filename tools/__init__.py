@@ -1,0 +1,1 @@
+"""Scripts for working on stepstream. They are not part of the package."""
