@@ -79,6 +79,8 @@ plugins:
         python:
           paths: [.]
           options:
+            docstring_options:
+              returns_multiple_items: false
             docstring_style: google
             filters: ["!^_"]
             members_order: source
