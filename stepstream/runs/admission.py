@@ -13,9 +13,8 @@ from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.checkpoint.sql.search import check_metadata, merged_metadata
 from stepstream.checkpoint.store import Store, check_thread, new_thread_id
-from stepstream.control import Json
 from stepstream.engine.api.options import check_choice, check_options
-from stepstream.engine.graph.outcome import input_of
+from stepstream.engine.graph.outcome import check_client_input
 from stepstream.engine.graph.plan import Plan
 from stepstream.errors import GraphError, ThreadConflictError, UpdateError
 from stepstream.modes.json import to_json
@@ -28,10 +27,8 @@ from stepstream.runs.rows import GRAPH, OWNER, Given, IfBusy, RunRequest, RunRow
 
 def check_input(plan: Plan, update: Any) -> None:
     """Refuse JSON that a client may not write: a `Private` field, or one outside `input=`."""
-    for name in plan.schema.private.keys() & (update if isinstance(update, dict) else ()):
-        raise InputError(f"The input has {name!r}, which callers cannot write.")
     try:
-        input_of(plan, Json(update), plan.schema.with_defaults({}))
+        check_client_input(plan, update)
     except UpdateError as error:
         raise InputError(str(error)) from None
 

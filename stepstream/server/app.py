@@ -4,7 +4,6 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import Context
-from functools import cache
 from typing import Any
 
 import anyio
@@ -13,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Match
+from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stepstream.checkpoint.connect import open_store
@@ -24,21 +23,18 @@ from stepstream.engine.api.compiled import CompiledGraph
 from stepstream.engine.graph.retry import is_seconds
 from stepstream.errors import GraphError
 from stepstream.runs import Backend, RunContext, Runs
-from stepstream.server import ui
+from stepstream.server.endpoints import all_endpoints
 from stepstream.server.http import limits
 from stepstream.server.http.access import Access, Auth
 from stepstream.server.http.event_stream import KEEP_ALIVE_SECONDS
 from stepstream.server.http.memory_budget import USER, Budget
-from stepstream.server.http.problems import Json, response_to
+from stepstream.server.http.problems import response_to
 from stepstream.server.http.replies import Reply
 from stepstream.server.http.routing import Route
 from stepstream.server.http.shutdown import on_stop_signal
 from stepstream.server.routes.api import STOPPING, Api
-from stepstream.server.routes.models import Graph, GraphList, Health
-from stepstream.server.routes.openapi import document
-from stepstream.server.routes.runs import REJOIN, RunRoutes
-from stepstream.server.routes.schemas import describe
-from stepstream.server.routes.threads import ThreadRoutes
+from stepstream.server.routes.runs import REJOIN
+from stepstream.server.routes.table import bind
 
 DEFAULT_STORE = "stepstream.db"
 
@@ -82,7 +78,9 @@ def create_app(
         user_share=user_share,
         backend=backend,
     )
-    return App(Api(runs, inspect, keep_alive), Access(auth, token), grace, opened is not given)
+    access = Access(auth, token)
+    api = Api(runs, inspect, keep_alive, access.has_token)
+    return App(api, access, grace, owns_store=opened is not given)
 
 
 def _check_graphs(graphs: Mapping[str, CompiledGraph[Any]]) -> None:
@@ -106,7 +104,7 @@ class App(Starlette):
     """What `create_app` gives. `runs` starts and follows the same runs from Python."""
 
     def __init__(self, api: Api, access: Access, grace: float, owns_store: bool) -> None:
-        routes = _routes(api, access)
+        routes = bind(all_endpoints(api.inspect), api)
         super().__init__(
             routes=routes,
             middleware=[Middleware(_Gate, api, access, routes)],
@@ -155,41 +153,12 @@ class App(Starlette):
         await self._stopped.wait()
 
 
-def _routes(api: Api, access: Access) -> list[BaseRoute]:
-    @cache
-    def described() -> list[Graph]:
-        return [describe(name, app.plan, api.inspect) for name, app in api.runs.graphs.items()]
-
-    async def graphs(_: Request) -> Response:
-        return Json(GraphList(described()))
-
-    async def openapi(request: Request) -> Response:
-        return Json(document(described(), request.scope.get("root_path", ""), access.has_token))
-
-    async def health(_: Request) -> Response:
-        return Json(Health("ok"))
-
-    routes: list[BaseRoute] = [
-        *RunRoutes(api).routes(),
-        *ThreadRoutes(api).routes(),
-        *ui.routes(api),
-        api.route("/graphs", GET=graphs),
-        api.route("/openapi.json", GET=openapi),
-        api.route("/health", GET=health, public=True),
-    ]
-    if api.inspect:
-        from stepstream.server import inspector
-
-        routes += inspector.routes(api)
-    return routes
-
-
 class _Gate:
     """Stands before every route, so that none can forget to ask who is calling, or hoard memory."""
 
-    def __init__(self, app: ASGIApp, api: Api, access: Access, routes: list[BaseRoute]) -> None:
+    def __init__(self, app: ASGIApp, api: Api, access: Access, routes: list[Route]) -> None:
         self._app, self._api, self._access = app, api, access
-        self._public = [route for route in routes if isinstance(route, Route) and route.is_public]
+        self._public = [route for route in routes if route.is_public]
         self._unread = Budget(limits.UNREAD_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -14,6 +14,7 @@ from stepstream.channels.values.freezing import freeze, too_large
 from stepstream.channels.values.frozen import ATOMS
 from stepstream.control import END, Command, Json, Send
 from stepstream.engine.graph.plan import Node, Outcome, Plan, Task
+from stepstream.engine.graph.writable import caller_fields, check_caller_fields, check_client_fields
 from stepstream.errors import GraphError, UpdateError, did_you_mean
 
 ParentGraph = tuple[Plan, Node, Values]
@@ -153,14 +154,14 @@ def input_of(plan: Plan, given: Any, values: Values, who: str = "The input") -> 
     """The update that a caller's input makes: a dict, a state object, or an object of `input=`."""
     given = fields_of(plan, given)
     if plan.input is not None and isinstance(given, Mapping):
-        writable = field_hints(plan.input)
-        for name in given:
-            if name not in writable:
-                raise UpdateError(
-                    f"{who} has {name!r}, which is not a field of {plan.input.__name__}, so "
-                    f"callers cannot write it. {did_you_mean(name, writable)}"
-                )
+        check_caller_fields(plan, given, who)
     return admit(plan.schema, given, values, who)
+
+
+def check_client_input(plan: Plan, update: dict[str, Any]) -> None:
+    """Raise `UpdateError` if a client may not start a run on `update`, which is parsed JSON."""
+    check_client_fields(plan, update, "The input")
+    input_of(plan, Json(update), plan.schema.with_defaults({}))
 
 
 def fields_of(plan: Plan, given: Any) -> Any:
@@ -175,7 +176,7 @@ def fields_of(plan: Plan, given: Any) -> Any:
     models = [cls for cls in (schema.cls, plan.input) if cls and not issubclass(cls, dict)]
     if not (cls := next((cls for cls in models if isinstance(given, cls)), None)):
         return given
-    writable = field_hints(plan.input or cls)
+    writable = caller_fields(plan)
     fields = {}
     for name in field_hints(cls):
         value, field = getattr(given, name), schema.fields[name]

@@ -1,5 +1,1 @@
 """The inspector: a page from which to run, watch and rewind the graphs of a server."""
-
-from stepstream.server.inspector.routes import routes
-
-__all__ = ["routes"]

@@ -1,57 +1,36 @@
-"""A plan's nodes and edges as data, for the page to draw."""
-
-from collections.abc import Iterator
-from typing import Literal
+"""A graph's nodes and edges as the inspector's page draws them."""
 
 from msgspec import Struct
 
 from stepstream.control import END
-from stepstream.engine.graph.plan import Node, Plan
+from stepstream.engine.api.description import Edge, GraphDescription
 
 
-class Edge(Struct, frozen=True):
-    source: str
-    target: str
-    kind: Literal["edge", "choice", "join"]
-    label: str = ""
+class OutlineNode(Struct, frozen=True):
+    """A node of the drawing, with the outline of its subgraph if it is one."""
 
-
-class Box(Struct, frozen=True):
     name: str
     subgraph: "Outline | None"
 
 
 class Outline(Struct, frozen=True):
-    """The entry and the exit are not among the nodes, though edges name them."""
+    """A graph to draw. `START` and `END` are not among the nodes, though edges name them."""
 
-    nodes: list[Box]
+    nodes: list[OutlineNode]
     edges: list[Edge]
 
 
-def outline_of(plan: Plan) -> Outline:
-    sources = (plan.entry, *plan.nodes.values())
-    edges = [edge for node in sources for edge in _declared(node)]
+def outline_of(graph: GraphDescription) -> Outline:
+    """The outline of `graph` and of all its subgraphs."""
+    edges = graph.edges
     # A router without targets may go anywhere, and all those arrows would bury the drawing. It
     # gets one to each node that has no other way in. The page adds the others as they are taken.
     reached = {edge.target for edge in edges}
-    unreached = [name for name in plan.nodes if name not in reached]
-    for node in sources:
-        if any(router.targets is None for router in node.routers):
-            edges += (Edge(node.name, name, "choice") for name in (*unreached, END))
-    boxes = [
-        Box(name, None if node.subgraph is None else outline_of(node.subgraph))
-        for name, node in plan.nodes.items()
+    unreached = [name for name in graph.nodes if name not in reached]
+    for source in graph.open_ended:
+        edges += (Edge(source, target, "choice") for target in (*unreached, END))
+    nodes = [
+        OutlineNode(name, None if subgraph is None else outline_of(subgraph))
+        for name, subgraph in graph.nodes.items()
     ]
-    return Outline(boxes, list(dict.fromkeys(edges)))
-
-
-def _declared(node: Node) -> Iterator[Edge]:
-    yield from (Edge(node.name, task.node.name, "edge") for task in node.edges)
-    yield from (Edge(node.name, join.target, "join", join.wait) for join in node.joins)
-    yield from (Edge(node.name, name, "choice") for name in sorted(node.goes_to or ()))
-    for router in node.routers:
-        for value, tasks in router.choices.items() if router.targets is not None else ():
-            target = tasks[0].node.name if tasks else END
-            yield Edge(node.name, target, "choice", "" if value == target else str(value))
-    if node.ends or not (node.edges or node.joins or node.goes_to or node.routers):
-        yield Edge(node.name, END, "edge")
+    return Outline(nodes, list(dict.fromkeys(edges)))

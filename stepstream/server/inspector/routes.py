@@ -8,12 +8,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from stepstream.engine.graph.plan import Plan
+from stepstream.engine.api.description import GraphDescription, describe
 from stepstream.server.http.problems import Json
-from stepstream.server.http.routing import Route
 from stepstream.server.inspector.outline import Outline, outline_of
 from stepstream.server.routes.api import Api
-from stepstream.server.routes.schemas import describe
+from stepstream.server.routes.table import RouteTable
 
 # Not `mimetypes`, which on some systems calls a script plain text, and a browser then refuses it.
 _MEDIA_TYPES = {
@@ -36,48 +35,48 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-cache",
 }
+_FILES = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
+
+routes = RouteTable()
 
 
-class Inspected(Struct, frozen=True):
+class InspectedGraph(Struct, frozen=True):
+    """What the page needs in order to draw a graph and to offer a form for its input."""
+
     name: str
     outline: Outline
     input: dict[str, Any]
     """The JSON Schema of what a client may write, with each field's default."""
 
 
-def routes(api: Api) -> list[Route]:
-    """A browser sends no token when it loads a page, so the files, which hold no data, are open."""
-    folder = files(__package__) / "static"
-    contents = {file.name: file.read_bytes() for file in folder.iterdir()}
-
-    async def file(request: Request) -> Response:
-        name = request.path_params.get("name", "index.html")
-        media_type = _MEDIA_TYPES.get(name.rpartition(".")[2])
-        if name not in contents or media_type is None:
-            raise HTTPException(404, f"The inspector has no file {name!r}.")
-        return Response(contents[name], headers=_HEADERS, media_type=media_type)
-
-    async def without_slash(_: Request) -> Response:
-        return RedirectResponse("../inspector")  # relative, as a proxy may have cut a prefix off
-
-    async def graphs(_: Request) -> Response:
-        served = api.runs.graphs.items()
-        return Json({"graphs": [_inspected(name, graph.plan) for name, graph in served]})
-
-    return [
-        api.route("/inspector", GET=file, public=True),
-        api.route("/inspector/", GET=without_slash, public=True),
-        api.route("/inspector/static/{name}", GET=file, public=True),
-        api.route("/inspector/graphs", GET=graphs),
-    ]
+# A browser sends no token when it loads a page, so the files, which hold no data, are public.
+@routes.add("GET /inspector", None, public=True)
+@routes.add("GET /inspector/static/{name}", None, public=True)
+async def read_file(api: Api, request: Request) -> Response:
+    name = request.path_params.get("name", "index.html")
+    media_type = _MEDIA_TYPES.get(name.rpartition(".")[2])
+    if name not in _FILES or media_type is None:
+        raise HTTPException(404, f"The inspector has no file {name!r}.")
+    return Response(_FILES[name], headers=_HEADERS, media_type=media_type)
 
 
-def _inspected(name: str, plan: Plan) -> Inspected:
-    schema = describe(name, plan, inspect=True).input
-    defaults = plan.schema.with_defaults({})
+@routes.add("GET /inspector/", None, public=True)
+async def drop_slash(api: Api, request: Request) -> Response:
+    return RedirectResponse("../inspector")  # relative, as a proxy may have cut a prefix off
+
+
+@routes.add("GET /inspector/graphs", None)
+async def list_graphs(api: Api, request: Request) -> Response:
+    served = api.runs.graphs.items()
+    return Json({"graphs": [_inspected(name, describe(graph)) for name, graph in served]})
+
+
+def _inspected(name: str, graph: GraphDescription) -> InspectedGraph:
+    schema, defaults = graph.input_schema(), graph.defaults()
     fields = {
         field: rules | ({"default": defaults[field]} if field in defaults else {})
         for field, rules in schema["properties"].items()
     }
     required = [field for field in fields if field not in defaults]
-    return Inspected(name, outline_of(plan), schema | {"properties": fields, "required": required})
+    form = schema | {"properties": fields, "required": required}
+    return InspectedGraph(name, outline_of(graph), form)

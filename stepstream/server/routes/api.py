@@ -4,7 +4,9 @@
 `{"status", "message"}`. Any other exception is logged, and is a 500 that does not tell its text.
 """
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,13 +14,12 @@ from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from stepstream.channels.types.hints import field_hints
 from stepstream.checkpoint.guards import Guard, GuardedStore
 from stepstream.checkpoint.sql.search import ThreadInfo
 from stepstream.checkpoint.store import Store
 from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.graph.plan import Plan
-from stepstream.errors import ThreadConflictError, did_you_mean
+from stepstream.engine.api.description import GraphDescription, describe
+from stepstream.errors import ThreadConflictError, UpdateError
 from stepstream.runs import OWNER, Event, InputError, RunInfo, Runs
 from stepstream.runs.errors import no_thread
 from stepstream.runs.journal.follower import Follower
@@ -29,7 +30,7 @@ from stepstream.server.http.memory_budget import USER
 from stepstream.server.http.problems import HIDDEN, redacted
 from stepstream.server.http.replies import REPLY, Reply
 from stepstream.server.http.request_bodies import PARSED_SIZE
-from stepstream.server.http.routing import Handler, Route
+from stepstream.server.routes.models import Graph
 
 INSPECT_MODES = frozenset({"checkpoints", "debug"})
 STOPPING = "The server is stopping. Try again shortly."
@@ -41,34 +42,39 @@ def user_of(request: Request) -> str | None:
     return user
 
 
-def writable(plan: Plan) -> list[str]:
-    """The fields that a client may write."""
-    names = field_hints(plan.input) if plan.input else plan.schema.fields
-    return [name for name in names if name not in plan.schema.private]
+@contextmanager
+def as_input_error() -> Iterator[None]:
+    """Mark an `UpdateError` as telling only of the client's own input, so that it is sent whole."""
+    try:
+        yield
+    except UpdateError as error:
+        raise InputError(str(error)) from None
 
 
-def check_writable(plan: Plan, update: Mapping[str, Any], where: str) -> None:
-    """Refuse other fields in words that do not tell a private one from one that does not exist."""
-    names = writable(plan)
-    for name in update:
-        if name not in names:
-            raise InputError(
-                f"`{where}` has {name!r}, which callers cannot write. {did_you_mean(name, names)}"
-            )
+def check_writable(graph: GraphDescription, update: Mapping[str, Any], where: str) -> None:
+    """Raise `InputError` if a client may not write `update`, which is its body's field `where`."""
+    with as_input_error():
+        graph.check_writable(update, f"`{where}`")
 
 
 class Api:
     """One server's runs, as its clients may reach and see them."""
 
-    def __init__(self, runs: Runs, inspect: bool, keep_alive: float) -> None:
+    def __init__(self, runs: Runs, inspect: bool, keep_alive: float, has_token: bool) -> None:
         self.runs, self.inspect, self._keep_alive = runs, inspect, keep_alive
+        self.has_token = has_token
         self.streams = OpenStreams()
         self.is_stopping = False
         self._first_readers: WeakValueDictionary[str, Follower] = WeakValueDictionary()
 
-    def route(self, path: str, *, public: bool = False, **handlers: Handler) -> Route:
-        """`route("/threads/{thread}", GET=read)`. Its parameters can be any text, escaped."""
-        return Route(path, handlers, public, self.inspect)
+    @cached_property
+    def graph_schemas(self) -> list[Graph]:
+        """Each served graph, with the JSON Schemas of its input and its state."""
+        described = {name: describe(graph) for name, graph in self.runs.graphs.items()}
+        return [
+            Graph(name, graph.input_schema(), graph.state_schema(private=self.inspect))
+            for name, graph in described.items()
+        ]
 
     def stream(
         self,
@@ -95,7 +101,7 @@ class Api:
         **options: Any,
     ) -> RunInfo:
         """`Runs.start` for the request's user, with its Idempotency-Key. Start every run here."""
-        check_writable(self.runs.graph(graph).plan, input or {}, "input")
+        check_writable(describe(self.runs.graph(graph)), input or {}, "input")
         for mode in () if self.inspect else INSPECT_MODES.intersection(modes):
             raise InputError(f"`modes` has {mode!r}, which is sent only under --inspect.")
         for key in {OWNER, GRAPH}.intersection(metadata or ()):
@@ -169,7 +175,7 @@ class Api:
 
     def state(self, graph: CompiledGraph[Any], state: Any) -> Any:
         """A state of `graph` as the client may see it."""
-        return state if self.inspect or state is None else graph.plan.schema.public(state)
+        return state if self.inspect or state is None else describe(graph).without_private(state)
 
 
 class _Screened:

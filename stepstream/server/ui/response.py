@@ -1,7 +1,7 @@
 """For a web app of the user's own: reads a chat UI's request, and sends a stream as a response."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from typing import Any, Literal
 
 from starlette.requests import Request
@@ -35,16 +35,9 @@ _REQUESTS: dict[str, tuple[type[Any], Callable[[Any], Turn]]] = {
 async def read_turn(request: Request, protocol: Literal["ag-ui", "ai-sdk"]) -> Turn:
     """What a chat UI asks. A body that is wrong or over a limit raises an `HTTPException`."""
     check_choice("protocol", protocol, tuple(_REQUESTS))
-    async with turn_of(request, protocol) as turn:
-        return turn
-
-
-@asynccontextmanager
-async def turn_of(request: Request, protocol: str) -> AsyncIterator[Turn]:
-    """`body_of`, for the request of a chat UI."""
     kind, make_turn = _REQUESTS[protocol]
     async with body_of(request, kind) as body:
-        yield await off_loop_if(has_large_body(request), make_turn, body)
+        return await off_loop_if(has_large_body(request), make_turn, body)
 
 
 class StreamResponse(EventStream):

@@ -17,18 +17,17 @@ from stepstream.channels.reducers import Overwrite
 from stepstream.concurrency.offload import off_loop
 from stepstream.control import END, Interrupt
 from stepstream.engine.api.compiled import CompiledGraph
+from stepstream.engine.api.description import GraphDescription, describe
 from stepstream.engine.api.options import RunOptions
 from stepstream.engine.api.result import Result
 from stepstream.engine.api.stream import Stream
-from stepstream.engine.graph.plan import Plan
 from stepstream.errors import ResumeError, ThreadConflictError
 from stepstream.llm.conversation import AddMessages
 from stepstream.llm.messages import Message
 from stepstream.modes.json import to_json
 from stepstream.runs import InputError
-from stepstream.runs.admission import check_input
 from stepstream.runs.rows import Given
-from stepstream.server.routes.api import check_writable, writable
+from stepstream.server.routes.api import as_input_error, check_writable
 from stepstream.server.ui.translator import UI_MODES, Translator
 from stepstream.server.ui.wire import CONVERSATION
 
@@ -86,30 +85,33 @@ class Turn(ABC):
         """
         with _as_statuses():
             found = None if thread is None else await app.get_state(thread)
-            opening = await self.opening_on(app.plan, found)
+            opening = await self.opening_on(describe(app), found)
             if thread is not None:
                 await opening.prepare(app, thread)
         return Given(opening.input, opening.resume).for_engine()
 
-    async def opening_on(self, plan: Plan, found: Result[Any] | None) -> Opening:
+    async def opening_on(self, graph: GraphDescription, found: Result[Any] | None) -> Opening:
         """What to do with the thread as it was `found`. It changes nothing, and may refuse."""
-        return await off_loop(self._opening, plan, found)  # it reads all of both conversations
+        return await off_loop(self._opening, graph, found)  # it reads all of both conversations
 
-    def _opening(self, plan: Plan, found: Result[Any] | None) -> Opening:
+    def _opening(self, graph: GraphDescription, found: Result[Any] | None) -> Opening:
         found = None if found is None or found.status == "new" else found
-        check_writable(plan, self._input, "input")
-        stored, is_chat = plan.schema.read(found.state) if found else {}, _takes_messages(plan)
+        check_writable(graph, self._input, "input")
+        stored = graph.values_of(found.state) if found else {}
+        is_chat = _takes_messages(graph)
         conversation = stored.get(CONVERSATION, []) if is_chat else []
         has_news = is_chat and bool(self.said) and self.said[-1].id not in _places(conversation)
         if (answer := self._answer(found.interrupts if found else (), has_news)) is None:
-            return self._ask(plan, found, stored)
+            return self._ask(graph, found, stored)
         if has_news:
             raise InputError("The request has answers and a new message. Send the answers first.")
         return answer
 
-    def _ask(self, plan: Plan, found: Result[Any] | None, stored: dict[str, Any]) -> Opening:
-        update, rewind = self._changes(plan, stored) | self._input, None
-        is_chat = _takes_messages(plan)
+    def _ask(
+        self, graph: GraphDescription, found: Result[Any] | None, stored: dict[str, Any]
+    ) -> Opening:
+        update, rewind = self._changes(graph, stored) | self._input, None
+        is_chat = _takes_messages(graph)
         if is_chat and self.said and CONVERSATION in update:
             raise InputError(f"`input` has {CONVERSATION!r} too. Send each message in one place.")
         if is_chat and found is None and (history := _history(self.messages)):
@@ -123,7 +125,8 @@ class Turn(ABC):
             )
         if found and not update and (is_chat or found.status != "completed"):
             return Opening()
-        check_input(plan, update)
+        with as_input_error():
+            graph.check_input(update)
         return Opening(update, rewind=rewind)
 
     def _news(self, stored: Sequence[Any]) -> tuple[list[Message], dict[str, Any] | None]:
@@ -135,17 +138,17 @@ class Turn(ABC):
             return [last], {CONVERSATION: Overwrite(list(stored[: places[last.id] + 1]))}
         return list(takewhile(lambda m: m.id not in places, reversed(self.said)))[::-1], None
 
-    def _changes(self, plan: Plan, stored: dict[str, Any]) -> dict[str, Any]:
+    def _changes(self, graph: GraphDescription, stored: dict[str, Any]) -> dict[str, Any]:
         """The client's state, less what merely comes back from the state that it was sent."""
-        schema, names = plan.schema, writable(plan)
-        held = json.decode(to_json(stored or schema.with_defaults({})))
+        fields, writable, reducers = graph.fields, graph.writable, graph.reducers
+        held = json.decode(to_json(stored or graph.defaults()))
         changes = {}
         for name, value in self._state.items():
-            if name not in schema.fields:
-                check_writable(plan, {name: value}, "state")
+            if name not in fields:
+                check_writable(graph, {name: value}, "state")
             # A reducer would add the whole value to itself.
-            is_folded = name in schema.reducers and (stored or name == CONVERSATION)
-            if name in names and not is_folded and (name not in held or held[name] != value):
+            is_folded = name in reducers and (stored or name == CONVERSATION)
+            if name in writable and not is_folded and (name not in held or held[name] != value):
                 changes[name] = value
         return changes
 
@@ -159,9 +162,9 @@ def _is_users(message: Any) -> bool:
     return (getattr(message, "role", None) or message.type) in ("user", "human")
 
 
-def _takes_messages(plan: Plan) -> bool:
-    reducer = plan.schema.reducers.get(CONVERSATION)
-    return isinstance(reducer, AddMessages) and CONVERSATION in writable(plan)
+def _takes_messages(graph: GraphDescription) -> bool:
+    reducer = graph.reducers.get(CONVERSATION)
+    return isinstance(reducer, AddMessages) and CONVERSATION in graph.writable
 
 
 def _history(messages: list[Message]) -> list[Message]:
