@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-slow test-lowest check format docs bench constraints clean
 
 demo: .venv/.runtime
-	$(BIN)/stepstream run examples/digest.py:graph --store demo.db
+	$(BIN)/stepstream run examples/digest.py:graph --store demo.db --no-state
 
 test: check
 	$(BIN)/pytest -n 3 --dist worksteal -m 'not slow'

@@ -1,6 +1,6 @@
 """Digests a folder of Python files, by default the standard library. No key, no network.
 
-    stepstream run examples/digest.py:graph --store demo.db
+    stepstream run examples/digest.py:graph --store demo.db --no-state
     stepstream run examples/digest.py:graph --input '{"folder": "src", "skip": []}'
 
 `Send` starts a subgraph for each file, progress comes as custom parts, and the summary streams as

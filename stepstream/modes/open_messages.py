@@ -36,6 +36,15 @@ class OpenMessages(Generic[T]):
     def __len__(self) -> int:
         return len(self._entries)
 
+    def get(self, message_id: str) -> T | None:
+        """The entry of a message, or None if it does not stand or is settled."""
+        found = self._entries.get(message_id)
+        return None if found is None else found[0]
+
+    def of_task(self, task: Hashable) -> list[T]:
+        """The entries of the messages that a failure of `task` would withdraw."""
+        return [self._entries[message_id][0] for message_id in self._by_task.get(task, ())]
+
     def add(self, chunk: MessageChunk, begin: Callable[[], T], task: Hashable = None) -> T | None:
         """Take a chunk that `task` has streamed, and give the entry of its message.
 

@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shlex
 import sysconfig
 
 from tests.cli.conftest import ROOT
@@ -38,6 +40,16 @@ def test_survives_odd_files(cli, folder):
     assert {file["path"] for file in ran.state["files"] if file["problem"]} == set(bad)
     assert "Read 4 Python files, with 5 lines, 1 classes and 1 functions." in ran.state["summary"]
     assert f"messages summarize {ran.state['summary']}\n" in ran.out
+
+
+def test_piped_the_demo_ends_with_its_summary(cli):
+    recipe = re.search(r"^demo:.*\n\t\S*stepstream (.*)", (ROOT / "Makefile").read_text(), re.M)[1]
+    words = shlex.split(recipe.replace("examples/", f"{ROOT}/examples/"))
+    given = json.dumps({"folder": f"{ROOT}/examples/claims"})
+    ran = cli(*words, "--input", given, "--thread", "t")
+    state = cli("threads", "show", "t", "--store", "demo.db", "--json").json[0]["state"]
+    assert ran.status == 0
+    assert ran.out.endswith(f"messages summarize {state['summary']}\n")
 
 
 def test_an_empty_folder(cli, folder):

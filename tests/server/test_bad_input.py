@@ -6,6 +6,7 @@ import socket
 import pytest
 
 from stepstream.server import create_app
+from stepstream.server.http import limits
 from tests.server import graphs
 from tests.server.support import finish, serving
 
@@ -46,6 +47,7 @@ def nested(depth):
         (b'{"thread": "absent"}', 404, "absent"),
         pytest.param(nested(65), 400, "nested", id="deep"),
         pytest.param(b"[" * 9_000_000, 400, "nested", id="very deep"),
+        pytest.param(b"[%b{}]" % (b"{}," * 3_000_000), 413, "1,000,000 objects", id="dense"),
     ],
 )
 def test_a_wrong_body(client, body, status, named):
@@ -61,6 +63,13 @@ def test_only_real_nesting_counts_as_depth(client):
     text = '\\"[{' * 200 + "\\"
     run = finish(client, "echo", input={"text": text, "log": ["[" * 99]}, metadata={"a": [[]] * 99})
     assert run["state"]["text"] == text
+
+
+def test_only_real_objects_and_arrays_count_towards_their_limit(client, monkeypatch):
+    monkeypatch.setattr(limits, "BODY_CONTAINERS", 100)
+    for count, status in (96, 200), (97, 413):
+        given = {"input": {"text": '"{}[]' * 200}, "metadata": {"a": [{}] * count}}
+        assert client.post(RUNS, json=given).status_code == status
 
 
 @pytest.mark.parametrize(

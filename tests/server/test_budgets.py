@@ -129,6 +129,28 @@ async def test_unfinished_bodies_are_dropped_from_the_user_who_has_the_most(monk
         assert [each.status for each in again] == [None] * 4
 
 
+async def test_dense_bodies_are_worked_on_one_at_a_time_whoever_sends_them(monkeypatch):
+    monkeypatch.setattr(limits, "DENSE_BODY_BYTES", 10_000)
+    app = create_app(heavy.ALL, store=":memory:", auth=heavy.user, grace=0)
+    entered, go_on, start_run = [], anyio.Event(), app.runs.start
+
+    async def slow_start(graph, input, **options):
+        if input:
+            entered.append(options["user"])
+            await go_on.wait()
+        return await start_run(graph, input, **options)
+
+    monkeypatch.setattr(app.runs, "start", slow_start)
+    dense = heavy.compact({"input": {"points": [{}] * 1000}})
+    async with hosting(app) as call:
+        posts = [call("POST", RUNS, user).write(dense) for user in ("ada", "bob", "cy")]
+        await until(lambda: entered)
+        assert (await call("POST", RUNS, "bob").write(b'{"input": {}}').ended()).status == 200
+        assert len(entered) == 1
+        go_on.set()
+        assert [(await post.ended()).status for post in posts] == [200] * 3
+
+
 @pytest.mark.parametrize("url", ["stream", "/threads/{}", "/threads/{}/history?limit=1"])
 async def test_unread_replies_are_dropped_from_the_user_who_has_the_most(monkeypatch, url):
     monkeypatch.setattr(limits, "UNREAD_BYTES", 2_000_000)

@@ -118,7 +118,7 @@ BODIES = {
     "long key": lambda size: run_on(scores={"k" * (size // 2): [0] * (size // 4)}),
     "many keys": lambda size: run_on(scores={str(n): [] for n in range(size // 12)}),
     "models": lambda size: run_on(points=[{"x": 12345}] * (size // 12)),
-    "empty lists": lambda size: run_on(anything=[[]] * (size // 3)),
+    "empty lists": lambda size: run_on(anything=[[]] * (size // 10)),
     "huge numbers": lambda size: run_on(anything=[10**4000] * (size // 4002)),
     "pydantic": lambda size: run_on(report={"scores": {"k": [0] * (size // 2)}}),
     "ag-ui": lambda size: chat_of("ag-ui", size // 46),
@@ -141,10 +141,22 @@ def test_a_body_at_the_limit_costs_ten_times_a_tenth_of_it(server, name):
 
 
 def test_many_costly_bodies_at_once(server):
-    content = compact({"input": {"anything": [[]] * 3_000_000}, "thread": "absent", "resume": {}})
+    content = compact({"input": {"anything": [[]] * 999_000}, "thread": "absent", "resume": {}})
     with ThreadPoolExecutor(15) as pool, server.health_checks() as waits:
         posts = [pool.submit(server.client.post, RUNS, content=content) for _ in range(15)]
         assert serves_bob(server)
         assert {post.result().status_code for post in posts} == {422}
     assert server.megabytes() < 1500
     assert max(waits) < STALL_SECONDS
+
+
+@pytest.mark.parametrize(("count", "status"), [(999_000, 200), (3_000_000, 413)])
+def test_many_users_send_a_body_full_of_objects_at_once(server, count, status):
+    content = compact({"input": {"anything": [{}] * count}, "stream": True})
+
+    def post(user):
+        return server.client.post(RUNS, content=content, headers={"x-user": user}, timeout=300)
+
+    with ThreadPoolExecutor(6) as pool:
+        assert {response.status_code for response in pool.map(post, "abcdef")} == {status}
+    assert server.megabytes() < 1500

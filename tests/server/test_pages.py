@@ -10,7 +10,7 @@ from stepstream.runs import InputError
 from stepstream.server import create_app
 from stepstream.server.http import limits
 from tests.server import heavy
-from tests.server.support import finish, serving
+from tests.server.support import calling, finish, serving
 
 LIMIT = 64 * 1024
 
@@ -61,6 +61,37 @@ def test_pages_of_threads_and_of_runs_are_limited_too(client, monkeypatch):
     runs = [finish(client, "asking", **asked)["run"] for _ in range(3)]
     page = client.get("/threads/asked/runs").json()
     assert ([each["run"] for each in page["runs"]], page["more"]) == (runs[:0:-1], True)
+    page = client.get("/threads/asked/runs", params={"after": page["cursor"]}).json()
+    assert [each["run"] for each in page["runs"]] == runs[:1]
+    assert (page["more"], page["cursor"]) == (False, None)
+
+
+@pytest.mark.parametrize("is_clock_stuck", [False, True])
+async def test_every_run_is_reached_once_while_runs_start_and_expire(store, is_clock_stuck):
+    app = create_app({"data": heavy.data}, store=store)
+
+    async def run():
+        started = await app.runs.start("data", {}, thread="t")
+        return (await app.runs.wait(started.run)).run
+
+    async def execute(statement, *parameters):
+        await store.write(lambda sql: sql.run(statement, *parameters))
+
+    async with calling(app) as client:
+        made = [await run() for _ in range(5)]
+        if is_clock_stuck:
+            await execute("UPDATE stepstream_runs SET created = 1000")
+        listed, query = [], {"limit": 2}
+        for _ in range(3):
+            page = (await client.get("/threads/t/runs", params=query)).json()
+            listed += [each["run"] for each in page["runs"]]
+            query["after"] = page["cursor"]
+            await run()
+            await execute("DELETE FROM stepstream_runs WHERE id = ?", listed[-1])
+        assert not page["more"]
+        assert listed == (sorted(made) if is_clock_stuck else made)[::-1]
+        refusal = (await client.get("/threads/t/runs?after=nan_x")).json()
+        assert (refusal["status"], "`cursor`" in refusal["message"]) == (422, True)
 
 
 async def test_a_history_of_large_states_is_read_with_few_of_them_in_memory(monkeypatch):

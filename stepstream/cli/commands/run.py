@@ -62,6 +62,7 @@ _FLAG_HINTS = {
 @click.option("--abandon", is_flag=True, help="Drop the thread's open questions, and start anew.")
 @click.option("--steps", metavar="N", type=click.IntRange(min=0), help="Pause after N steps.")
 @click.option("--json", "as_json", is_flag=True, help="Print only parts, as one JSON line each.")
+@click.option("--no-state", is_flag=True, help="Do not print the state at the end.")
 @params.loop_option
 def command(**flags: Any) -> Exit:
     """Run the graph NAME, from a file or a module, and stream what happens.
@@ -74,7 +75,7 @@ def command(**flags: Any) -> Exit:
     session = Session(
         app,
         RunOptions(thread=flags["thread"], steps=flags["steps"], abandon=flags["abandon"]),
-        view_maker(flags["modes"], flags["as_json"]),
+        view_maker(flags["modes"], flags["as_json"], shows_state=not flags["no_state"]),
         can_ask=not flags["as_json"] and sys.stdin.isatty() and sys.stderr.isatty(),
         command=_same_command(flags, app),
     )
@@ -122,16 +123,20 @@ def _app(flags: dict[str, Any]) -> CompiledGraph[Any]:
     return app
 
 
-def view_maker(modes: tuple[str, ...], as_json: bool) -> Callable[[], View]:
+def view_maker(
+    modes: tuple[str, ...], as_json: bool, shows_state: bool = True
+) -> Callable[[], View]:
+    """A function that makes the view which suits the flags and standard output."""
     if as_json:
         return partial(JsonView, modes, Output())
     if sys.stdout.isatty():
         from stepstream.cli.display.drawing import console
         from stepstream.cli.display.live import LiveView
 
-        if (screen := console(sys.stdout)).is_interactive:
-            return partial(LiveView, modes, screen)
-    return partial(PlainView, modes, Output())
+        screen = console(sys.stdout)
+        if screen.is_interactive:
+            return partial(LiveView, modes, screen, shows_state)
+    return partial(PlainView, modes, Output(), shows_state)
 
 
 def _same_command(flags: dict[str, Any], app: CompiledGraph[Any]) -> list[str] | None:
@@ -143,6 +148,8 @@ def _same_command(flags: dict[str, Any], app: CompiledGraph[Any]) -> list[str] |
         words += ("--store", without_password(flags["store"]))
     if flags["modes"]:
         words += ("--modes", ",".join(flags["modes"]))
+    if flags["no_state"]:
+        words.append("--no-state")
     if flags["loop"] != "asyncio":
         words += ("--loop", flags["loop"])
     return [*words, "--json"] if flags["as_json"] else words

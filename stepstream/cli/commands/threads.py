@@ -9,7 +9,6 @@ from typing import Any, get_args
 import anyio
 import click
 
-from stepstream.checkpoint.sql.queries import unknown_thread
 from stepstream.checkpoint.sql.search import ThreadInfo
 from stepstream.checkpoint.store import Store
 from stepstream.cli import params
@@ -19,7 +18,8 @@ from stepstream.cli.display.text import clipped, count, one_line
 from stepstream.cli.stores import existing_store, store_option
 from stepstream.control import Status
 from stepstream.engine.api.result import Result
-from stepstream.engine.durable.thread_reader import ThreadReader
+from stepstream.engine.api.stored_threads import stored_history, stored_state
+from stepstream.errors import StepstreamError
 
 # Columns have a fixed width, so that a row can be printed before the next is read.
 _THREAD_ROW = "{:<24}  {:<9}  {:>10}  {:<19}  {}"
@@ -94,7 +94,7 @@ async def show(
 ) -> None:
     """Show a thread's status, open questions and state."""
     info = await _info(store, thread)
-    result = await ThreadReader(store).state(thread, at, namespace)
+    result = await stored_state(store, thread, at, namespace)
     if as_json:
         Output().json(_as_dict(result) | {"running": info.running, "metadata": info.metadata})
         return
@@ -123,7 +123,7 @@ async def history(
     output = Output()
     if not as_json:
         output.lines([_HISTORY_ROW.format("CHECKPOINT", "STEP", "STATUS", "NEXT", "STATE")])
-    async for result in ThreadReader(store).history(thread, before, limit):
+    async for result in stored_history(store, thread, before, limit):
         if as_json:
             output.json(_as_dict(result))
         else:
@@ -164,14 +164,19 @@ async def prune(store: Store, as_json: bool, thread: str, keep: int) -> None:
 async def delete(store: Store, as_json: bool, thread: str) -> None:
     """Remove all of a thread's data."""
     if not await store.delete(thread):
-        raise unknown_thread(thread)
+        raise _no_thread(thread)
     _tell(as_json, {"thread": thread, "deleted": True}, f"Deleted thread {thread!r}.")
 
 
 async def _info(store: Store, thread: str) -> ThreadInfo:
-    if (info := await store.info(thread)) is None:
-        raise unknown_thread(thread)
+    info = await store.info(thread)
+    if info is None:
+        raise _no_thread(thread)
     return info
+
+
+def _no_thread(thread: str) -> StepstreamError:
+    return StepstreamError(f"The store has no thread {thread!r}.")
 
 
 def _tell(as_json: bool, facts: object, sentence: str) -> None:

@@ -33,7 +33,8 @@ _MODE_STYLE, _ORIGIN_STYLE = Style(dim=True), Style(color="cyan")
 
 
 class LiveView(View):
-    def __init__(self, modes: Collection[str], screen: Console) -> None:
+    def __init__(self, modes: Collection[str], screen: Console, shows_state: bool) -> None:
+        self._shows_state = shows_state
         self._printed = frozenset(modes)
         self.modes = {*(modes or READABLE_MODES), "values", "tasks"}
         self._screen = screen
@@ -85,7 +86,8 @@ class LiveView(View):
     def completed(self) -> None:
         took = f" at step {self._steps:,}, in {duration(time.time() - self._since)}"
         self._screen.print(drawing.line(("Completed", "bold green"), (took, "dim")))
-        self._screen.print(drawing.state(self._state, self._screen.width))
+        if self._shows_state:
+            self._screen.print(drawing.state(self._state, self._screen.width))
 
     def _live(self) -> Live:
         is_shared = sys.stderr.isatty()  # then what nodes print has to go above the moving lines

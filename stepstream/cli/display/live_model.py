@@ -1,9 +1,11 @@
 """What the live view knows of a run. A part costs constant time here, and nothing is drawn."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepstream.modes.parts import MessagesPart, Part, TasksPart
+from stepstream.modes.open_messages import OpenMessages
+from stepstream.modes.parts import MessageChunk, MessagesPart, Part, TasksPart
 
 Namespace = tuple[str, ...]
 
@@ -154,39 +156,44 @@ def origin(part: Part[Any]) -> str:
 
 @dataclass(slots=True)
 class Message:
+    """A streamed message, as far as it has come."""
+
     author: str
     pieces: list[tuple[str, str]] = field(default_factory=list)
     """The kind and the text of each chunk."""
     call_id: str | None = None
 
+    def append(self, chunk: MessageChunk) -> None:
+        """Add a chunk's text. A new tool call starts a line, with the tool's name."""
+        if chunk.tool and (chunk.call_id or chunk.tool) != self.call_id:
+            self.call_id = chunk.call_id or chunk.tool
+            line_break = "\n" if self.pieces else ""
+            self.pieces.append((chunk.kind, f"{line_break}{chunk.tool} "))
+        self.pieces.append((chunk.kind, chunk.text))
+
 
 class Messages:
-    """The messages that are still streaming."""
+    """The messages that are still streaming, and so have not been printed for good."""
 
     def __init__(self) -> None:
-        self._by_task: dict[str | None, dict[str, Message]] = {}
+        # Kept apart by task, since the tasks of a fan-out may all give their message one id.
+        self._by_task: defaultdict[str | None, OpenMessages[Message]] = defaultdict(OpenMessages)
 
     def streaming(self) -> list[Message]:
-        return [message for messages in self._by_task.values() for message in messages.values()]
+        return [message for messages in self._by_task.values() for message in messages]
 
     def add(self, part: MessagesPart) -> Message | None:
         """Take in a chunk. Returns what is now fit to print for good."""
-        chunk = part.data
-        messages = self._by_task.setdefault(part.task, {})
+        chunk, messages = part.data, self._by_task[part.task]
         if chunk.kind == "end":
-            return messages.pop(chunk.message_id, None)
-        if chunk.kind == "discard":
-            if messages.pop(chunk.message_id, None) is not None:
-                return None
+            return messages.remove(chunk.message_id)
+        message = messages.add(chunk, lambda: Message(origin(part)))
+        if message is None:  # It has been printed, which cannot be undone.
             return Message(origin(part), [("discard", "(withdrew its message)")])
-        if (message := messages.get(chunk.message_id)) is None:
-            message = messages[chunk.message_id] = Message(origin(part))
-        if chunk.tool and (chunk.call_id or chunk.tool) != message.call_id:
-            message.call_id = chunk.call_id or chunk.tool
-            message.pieces.append((chunk.kind, "\n" * bool(message.pieces) + f"{chunk.tool} "))
-        message.pieces.append((chunk.kind, chunk.text))
+        if chunk.kind != "discard":
+            message.append(chunk)
         return None
 
     def end_task(self, task: str | None) -> list[Message]:
         """The messages that a task left without an `end` chunk."""
-        return list(self._by_task.pop(task, {}).values())
+        return list(self._by_task.pop(task, ()))

@@ -43,7 +43,8 @@ class JsonView(View):
 class PlainView(View):
     """For a log: a line for each part, each message once it is whole, and then the state."""
 
-    def __init__(self, modes: Collection[str], output: Output) -> None:
+    def __init__(self, modes: Collection[str], output: Output, shows_state: bool) -> None:
+        self._shows_state = shows_state
         self._printed = frozenset(modes or READABLE_MODES)
         # The state comes from a values part and not the result, which has the Private fields too.
         self.modes = self._printed | {"values", "tasks"}
@@ -71,7 +72,8 @@ class PlainView(View):
             self._output.text(" ".join(filter(None, describe(part))) + "\n")
 
     def completed(self) -> None:
-        self._output.text(f"result {json_text(self._state)}\n")
+        if self._shows_state:
+            self._output.text(f"result {json_text(self._state)}\n")
 
     def _print(self, message: Message) -> None:
         text = visible("".join(text for _, text in message.pieces))

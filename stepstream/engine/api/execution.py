@@ -15,6 +15,7 @@ from stepstream.engine.api.options import check_options, needs_store
 from stepstream.engine.api.result import Result, unfinished
 from stepstream.engine.graph.outcome import input_of
 from stepstream.engine.graph.plan import Plan
+from stepstream.engine.graph.status import status_of
 from stepstream.engine.graph.step import Checkpoint, GraphProgress, restart, written
 from stepstream.engine.scheduler.attempt import calling_attempt
 from stepstream.engine.scheduler.called_graph import frame_for_call, run_call
@@ -187,16 +188,18 @@ class Execution(Generic[StateT]):
         state = partial(frame.plan.schema.plain, at.values)
         thread = self.options.thread
         checkpoint_id = recorder.writer.committed if recorder and self.caller is None else None
-        if not at.tasks:
-            return Result(state, "completed", at.step, thread, checkpoint_id)
+        has_questions = recorder is not None and bool(recorder.replay.open)
+        status = status_of(has_tasks=bool(at.tasks), has_questions=has_questions)
+        if status == "completed":
+            return Result(state, status, at.step, thread, checkpoint_id)
         nodes = unfinished([task.node.name for task in at.tasks], progress.results)
-        if recorder is None or not recorder.replay.open:
+        if recorder is None or status == "paused":
             reason = frame.run.reason or ("cancelled" if frame.run.is_stopping else "error")
-            return Result(state, "paused", at.step, thread, checkpoint_id, nodes, (), reason)
+            return Result(state, status, at.step, thread, checkpoint_id, nodes, (), reason)
         from stepstream.engine.durable.interrupts import interrupts_of
 
         interrupts = interrupts_of(recorder.replay, recorder.packer)
-        return Result(state, "waiting", at.step, thread, checkpoint_id, nodes, interrupts)
+        return Result(state, status, at.step, thread, checkpoint_id, nodes, interrupts)
 
 
 async def _close_after(error: BaseException, recorder: "Recorder", frame: Frame) -> None:

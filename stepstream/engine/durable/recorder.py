@@ -31,6 +31,7 @@ from stepstream.control import Status
 from stepstream.engine.durable import record_bodies
 from stepstream.engine.durable.restore import Restorer, packer_of
 from stepstream.engine.graph.plan import Outcome
+from stepstream.engine.graph.status import status_of
 from stepstream.engine.graph.step import Checkpoint, GraphProgress
 from stepstream.engine.scheduler.frame import Frame
 from stepstream.engine.scheduler.in_place import undo_changes
@@ -95,9 +96,9 @@ class Recorder:
 
     @property
     def status(self) -> Status:
-        if self._is_blank:
-            return "new"
-        return "waiting" if self.replay.open else "paused" if self._has_tasks else "completed"
+        return status_of(
+            has_tasks=self._has_tasks, has_questions=bool(self.replay.open), is_new=self._is_blank
+        )
 
     async def open(self, is_new: bool, go_on: bool) -> Head | GraphProgress | None:
         """Become the thread's writer. Returns its head, or the progress that its last run left."""

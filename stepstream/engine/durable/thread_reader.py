@@ -21,6 +21,7 @@ from stepstream.engine.api.result import Result, unfinished
 from stepstream.engine.durable.interrupts import interrupts_of
 from stepstream.engine.durable.restore import Restorer, packer_of
 from stepstream.engine.graph.plan import Plan
+from stepstream.engine.graph.status import status_of
 from stepstream.errors import ResumeError, did_you_mean
 
 _Loaded = tuple[ThreadRow, Head, str | None]
@@ -116,26 +117,19 @@ class ThreadReader:
         make_state = partial(self._state, thread, plan, scope)
         if not lazy:
             make_state = partial(lambda state: state, make_state())
-        if not scope.tasks:
-            return Result(
-                make_state,
-                "completed" if head.checkpoint else "new",
-                scope.step,
-                thread,
-                head.position,
-            )
         nodes = unfinished([task.node for task in scope.tasks], scope.results)
         interrupts: tuple[Interrupt, ...] = tuple(
             interrupt
-            for interrupt in interrupts_of(head.replay, self._packer)
+            for interrupt in (interrupts_of(head.replay, self._packer) if nodes else ())
             if interrupt.namespace[: len(namespace)] == namespace
         )
-        if interrupts:
-            return Result(
-                make_state, "waiting", scope.step, thread, head.position, nodes, interrupts
-            )
-        reason = reason or scope.reason or "stopped"
-        return Result(make_state, "paused", scope.step, thread, head.position, nodes, (), reason)
+        status = status_of(
+            has_tasks=bool(nodes), has_questions=bool(interrupts), is_new=not head.checkpoint
+        )
+        reason = (reason or scope.reason or "stopped") if status == "paused" else None
+        return Result(
+            make_state, status, scope.step, thread, head.position, nodes, interrupts, reason
+        )
 
     def _state(self, thread: str, plan: Plan | None, scope: StoredGraph) -> Any:
         if plan is None:

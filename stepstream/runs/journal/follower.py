@@ -3,13 +3,11 @@
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
-from itertools import accumulate
 from typing import Any, Self
 
 from msgspec import Struct, json
 
 from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.sql.queries import thread_key, to_column
 from stepstream.checkpoint.store import Store
 from stepstream.concurrency.offload import LARGE_BYTES, off_loop_if
 from stepstream.modes.json import to_json
@@ -192,21 +190,3 @@ class Follower:
         )
         groups = [PartGroup(number, seq, decode_entries(body)) for number, seq, body in rows]
         return groups, upto, (last, has_ended)
-
-
-def runs_within(
-    thread: str, user: str | None, limit: int, size: int, sql: Transaction
-) -> tuple[int, bool]:
-    """How many of a thread's latest runs to list, and whether it has more.
-
-    A run's outcome holds its interrupts, which can be large. The first run is always counted.
-    """
-    whose, users = ("", ()) if user is None else ("AND user_id = ?", (to_column(user),))
-    found = sql.run(
-        "SELECT coalesce(length(outcome), 0) + length(request) FROM stepstream_runs "
-        f"WHERE thread_key = ? {whose} ORDER BY created DESC LIMIT ?",
-        *(thread_key(thread), *users, limit + 1),
-    )
-    totals = accumulate(length for (length,) in found[:limit])
-    count = max(sum(total <= size for total in totals), 1)
-    return count, len(found) > count

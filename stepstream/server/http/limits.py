@@ -2,6 +2,10 @@
 
 BODY_BYTES = 10_000_000
 BODY_DEPTH = 64
+BODY_CONTAINERS = 1_000_000
+"""The objects and arrays in a body. Each takes hundreds of bytes in a state, and three in JSON."""
+DENSE_BODY_BYTES = 20_000_000
+"""A body that would take more memory than this once parsed is worked on alone."""
 HEAD_BYTES = 64 * 1024
 """A request's line and headers. The longest thread id takes 12,000 bytes in a URL."""
 PIPELINED_REQUESTS = 100

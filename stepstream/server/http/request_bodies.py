@@ -1,11 +1,9 @@
 """Reads a request's body and query, within limits that keep a refusal cheap."""
 
 import math
-from array import array
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from itertools import accumulate
 from typing import TypeVar
 
 import anyio
@@ -18,6 +16,7 @@ from stepstream.concurrency.offload import LARGE_BYTES, off_loop_if
 from stepstream.runs.fairness import PerUser
 from stepstream.runs.journal.entries import parsed_size
 from stepstream.server.http import limits
+from stepstream.server.http.json_limits import check_structure
 from stepstream.server.http.memory_budget import Budget, Hold
 
 T = TypeVar("T")
@@ -26,11 +25,11 @@ PARSED_SIZE = "stepstream.parsed_size"
 """The key, in an ASGI scope, of about how much memory the request's body took once parsed."""
 
 _HEAVY_BYTES = 256 * 1024
-_SLOPES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
-_OTHERS = bytes(set(range(256)) - set(b'[{]}"'))
 
 # Parsed, a body can be twenty times its size, so few large ones are in that form at a time.
 _heavy_bodies = PerUser(2)
+# That leaves the number of users open, so the costliest bodies also share one place among all.
+_dense_bodies = PerUser(1)
 # One for each event loop, because `read_turn` reads bodies for apps that are not ours.
 _arriving: RunVar[Budget] = RunVar("arriving")
 
@@ -40,7 +39,8 @@ async def body_of(request: Request, kind: type[T]) -> AsyncIterator[T]:
     """The JSON body as a `kind`. No body counts as `{}`.
 
     It raises a 400, 408, 413, 422 or 429 instead. Do the work on the body inside the block: if it
-    is large, the user's other large bodies wait until then.
+    is large, the user's other large bodies wait until then, and if it is dense, so do everyone's
+    dense ones.
     """
     async with AsyncExitStack() as stack:
         with Hold(_budget(), request.scope) as hold:
@@ -49,16 +49,15 @@ async def body_of(request: Request, kind: type[T]) -> AsyncIterator[T]:
             hold.scope.deadline = math.inf
             if len(data) > _HEAVY_BYTES:
                 await stack.enter_async_context(_heavy_bodies.slot(hold.user))
+            is_large = len(data) > LARGE_BYTES
+            request.scope[PARSED_SIZE] = await off_loop_if(is_large, _measure, data)
+            if request.scope[PARSED_SIZE] > limits.DENSE_BODY_BYTES:
+                await stack.enter_async_context(_dense_bodies.slot(None))
         if hold.scope.cancelled_caught and hold.is_evicted:
             raise HTTPException(429, "Too many of your requests are under way. Try again shortly.")
         if hold.scope.cancelled_caught:
             raise HTTPException(408, too_slow(), {"connection": "close"})
-
-        def parse() -> T:
-            request.scope[PARSED_SIZE] = parsed_size(data)
-            return _decode(data, kind)
-
-        yield await off_loop_if(len(data) > LARGE_BYTES, parse)
+        yield await off_loop_if(is_large, _decode, data, kind)
 
 
 def has_large_body(request: Request) -> bool:
@@ -106,28 +105,16 @@ async def _read_bytes(request: Request, hold: Hold) -> bytes:
         body.clear()  # an exception's traceback may keep this frame until garbage is collected
 
 
+def _measure(body: bytes) -> int:
+    """About how much memory `body` will take once parsed. It refuses one that is over a limit."""
+    check_structure(body)
+    return parsed_size(body)
+
+
 def _decode(body: bytes, kind: type[T]) -> T:
-    if _is_too_deep(body):
-        raise HTTPException(400, f"The body is nested more than {limits.BODY_DEPTH} deep.")
     try:
         return msgspec.json.decode(body, type=kind)
     except msgspec.ValidationError as error:
         raise HTTPException(422, f"The body is wrong: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise HTTPException(400, f"The body is not JSON in UTF-8: {error}") from None
-
-
-def _is_too_deep(body: bytes) -> bool:
-    """Follows the brackets outside strings. It builds no values, and takes few steps in Python."""
-    if body.count(b"[") + body.count(b"{") <= limits.BODY_DEPTH:
-        return False
-    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = unescaped.translate(_SLOPES, _OTHERS).replace(b'""', b"")
-    slopes = array("b", b"".join(marks.split(b'"')[::2]))
-    depth = 0
-    for start in range(0, len(slopes), LARGE_BYTES):  # in stretches, so that other threads can run
-        depths = list(accumulate(slopes[start : start + LARGE_BYTES], initial=depth))
-        if limits.BODY_DEPTH + 1 in depths:
-            return True
-        depth = depths[-1]
-    return False

@@ -44,10 +44,11 @@ class Run(RunInfo, frozen=True, kw_only=True):
 
 
 class RunList(Struct):
-    """Newest first. `more` tells whether the thread has earlier runs too."""
+    """Newest first. While there are `more`, pass `cursor` as `after`."""
 
     runs: list[RunInfo]
     more: bool
+    cursor: str | None
 
 
 class StreamQuery(Struct):
@@ -56,6 +57,7 @@ class StreamQuery(Struct):
 
 class RunsQuery(Struct):
     limit: Limit = 20
+    after: str | None = None
 
 
 class ThreadsQuery(Struct):

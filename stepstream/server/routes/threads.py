@@ -1,6 +1,5 @@
 """Lists, reads, edits, forks and deletes threads."""
 
-from functools import partial
 from typing import Any
 
 from msgspec.structs import asdict
@@ -18,8 +17,8 @@ from stepstream.modes.json import to_json
 from stepstream.runs import OWNER, InputError, NotFoundError
 from stepstream.runs.errors import no_thread
 from stepstream.runs.fairness import heavy_reads
-from stepstream.runs.journal.follower import runs_within
 from stepstream.runs.ownership import same_thread
+from stepstream.runs.paging import page_of_runs
 from stepstream.runs.rows import GRAPH
 from stepstream.server.http import limits
 from stepstream.server.http.pages import Page
@@ -108,11 +107,17 @@ async def read_history(api: Api, request: Request, query: models.HistoryQuery) -
 async def list_runs(api: Api, request: Request, query: models.RunsQuery) -> Response:
     info = await _thread_in_path(api, request)
     user = user_of(request)
-    fitting = partial(runs_within, info.thread, user, query.limit, limits.PAGE_BYTES)
     async with heavy_reads.slot(user):
-        count, more = await api.store(request).read(fitting)
-        runs = await api.runs.on_thread(info.thread, user, count)
-        return Json(models.RunList([api.shown(run) for run in runs], more))
+        runs, cursor = await page_of_runs(
+            api.runs.store,
+            info.thread,
+            user,
+            after=query.after,
+            limit=query.limit,
+            max_bytes=limits.PAGE_BYTES,
+        )
+        shown = [api.shown(run) for run in runs]
+        return Json(models.RunList(shown, more=cursor is not None, cursor=cursor))
 
 
 @routes.add(

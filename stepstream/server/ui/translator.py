@@ -15,6 +15,7 @@ from stepstream.control import Interrupt
 from stepstream.llm.conversation import Remove
 from stepstream.llm.messages import Message, ToolCall
 from stepstream.modes.json import to_json
+from stepstream.modes.open_messages import OpenMessages
 from stepstream.modes.parts import Failure, MessageChunk, Mode
 from stepstream.server.ui import wire
 from stepstream.server.ui.wire import CONVERSATION, WirePart
@@ -61,9 +62,8 @@ class Translator(ABC):
         self._events: list[Event] = []
         self._known: set[str] = set()
         """The ids of the messages that need no showing."""
-        self._drafts: dict[str, Draft] = {}
-        self._unsettled: dict[str | None, list[Draft]] = {}
-        """By task, the drafts that a failure of that task would still withdraw."""
+        self._unsettled: OpenMessages[Draft] = OpenMessages()
+        """The drafts that a failure of their task would still withdraw."""
         self._entered: set[tuple[str, ...]] = set()
         self._fields: dict[str, Raw] | None = None
         self.has_ended = False
@@ -123,35 +123,42 @@ class Translator(ABC):
 
     def _wind_up(self) -> None:
         self.has_ended = True
-        for task in list(self._unsettled):
-            self._settle(task)
+        for draft in self._unsettled.clear():
+            self._end_draft(draft)
 
     def _settle(self, task: str | None) -> None:
-        for draft in self._unsettled.pop(task, ()):
+        for draft in self._unsettled.settle(task):
             self._end_draft(draft)
 
     def _chunk(self, chunk: MessageChunk, part: WirePart) -> None:
         id, kind = chunk.message_id, chunk.kind
-        draft = self._drafts.get(id)
         if kind == "discard":
             self._drop([id])
         elif kind == "end":
             if chunk.text:
                 self._chunk(MessageChunk(id, chunk.text), part)
-            if id in self._drafts:
-                self._end_draft(self._drafts[id])
+            draft = self._unsettled.get(id)
+            if draft is not None:
+                self._end_draft(draft)
         elif chunk.text or kind == "tool_call":
+            draft = self._unsettled.get(id)
             if draft is None or draft.has_ended:  # a task that runs again streams again
-                draft = self._drafts[id] = Draft(id, part)
-                self._begin(draft)
-                self._known.add(id)
-                self._unsettled.setdefault(part.task, []).append(draft)
+                draft = self._new_draft(chunk, part)
             if kind == "tool_call":
                 self._add_to_call(draft, chunk)
             else:
                 self._switch(draft, kind)
                 draft.prose[kind].append(chunk.text)
                 self._write(draft, kind, chunk.text)
+
+    def _new_draft(self, chunk: MessageChunk, part: WirePart) -> Draft:
+        """Begin the message that `chunk` is a piece of, in place of any earlier one with its id."""
+        draft = Draft(chunk.message_id, part)
+        self._begin(draft)
+        self._known.add(draft.id)
+        self._unsettled.remove(draft.id)
+        self._unsettled.add(chunk, lambda: draft, part.task)
+        return draft
 
     def _switch(self, draft: Draft, kind: Prose | None) -> None:
         if draft.writing != kind:
@@ -184,10 +191,9 @@ class Translator(ABC):
         """Take messages back, all at once, since a client may be sent the rest again each time."""
         shown = []
         for id in ids:
-            if (draft := self._drafts.pop(id, None)) is not None:
+            draft = self._unsettled.remove(id)
+            if draft is not None:
                 self._end_draft(draft)
-                if draft in (siblings := self._unsettled.get(draft.origin.task, [])):
-                    siblings.remove(draft)
             if id in self._known:
                 self._known.remove(id)
                 shown.append(id)
@@ -199,29 +205,29 @@ class Translator(ABC):
             write = wire.decode_fields(update).get(CONVERSATION)
             # The last word on each id counts: an agent moves a message by removing and adding it.
             items = {item.id: item for item in wire.written(json.decode(write or b"[]"))}
-            streamed = len(self._unsettled.get(part.task, ()))
+            streamed = self._unsettled.of_task(part.task)
             removed: list[str] = []
             for item in items.values():
                 if not isinstance(item, Remove):
                     self._drop(removed)
                     removed.clear()
-                    self._supersede(item, part, items, streamed)
+                    self._supersede(item, items, streamed)
                     self._show(item, part)
                 elif not part.namespace:
                     removed.append(item.id)
             self._drop(removed)
         self._settle(part.task)
 
-    def _supersede(
-        self, message: Message, part: WirePart, kept: dict[str, Any], streamed: int
-    ) -> None:
+    def _supersede(self, message: Message, kept: dict[str, Any], streamed: list[Draft]) -> None:
         """Withdraw what a task streamed of `message`, if it was under another id or has changed.
 
-        Only the first `streamed` of the task's drafts can be that. The rest come from its update.
+        `kept` has the ids in the task's update, and `streamed` its drafts from before that came.
         """
         if message.role != "assistant":
             return
-        for draft in self._unsettled.get(part.task, [])[:streamed]:
+        for draft in streamed:
+            if self._unsettled.get(draft.id) is not draft:  # withdrawn since
+                continue
             if draft.id == message.id:
                 is_stale = not draft.says(message)
             else:

@@ -91,7 +91,7 @@ class AiSdkTranslator(Translator):
         self._known.update(message.id for message in messages)
 
     def _begin(self, draft: Draft) -> None:
-        if not any(self._unsettled.values()):
+        if not self._unsettled:
             self._end_step()
             self._events.append({"type": "start-step"})
             self._step = []
