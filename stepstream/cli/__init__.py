@@ -9,7 +9,8 @@ def main() -> NoReturn:
     if sys.argv[1:2] == ["workflow"]:
         from stepstream.cli.workflow.quick import answer
 
-        if (status := answer(sys.argv[2:])) is not None:
+        status = answer(sys.argv[2:])
+        if status is not None:
             sys.exit(status)
 
     from stepstream.cli.group import run

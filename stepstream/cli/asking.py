@@ -29,7 +29,8 @@ def question(interrupt: Interrupt) -> str:
     heading = f"{asker} asks {interrupt.key!r}"
     if interrupt.reason is not None:
         heading = f"{interrupt.reason}\n{heading}"
-    if (value := interrupt.value) is None:
+    value = interrupt.value
+    if value is None:
         return heading
     return f"{heading}: {visible(value) if isinstance(value, str) else json_text(value)}"
 
@@ -48,7 +49,8 @@ async def _read_line() -> str:
     # Polling, because a Ctrl-C that lands just before a blocking read would not end that read.
     while sys.platform != "win32" and not select([sys.stdin], [], [], 0)[0]:
         await anyio.sleep(_POLL_SECONDS)
-    if not (line := sys.stdin.readline()):
+    line = sys.stdin.readline()
+    if not line:
         raise EOFError
     return line.removesuffix("\n")
 

@@ -53,7 +53,8 @@ def reporting() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's last flush would complain
         sys.exit(Exit.STOPPED)
     except click.ClickException as error:
-        error.show(text := StringIO())
+        text = StringIO()
+        error.show(text)
         click.echo(_printable(text.getvalue()), err=True, nl=False)
         sys.exit(error.exit_code)
     except Exception as error:
@@ -68,9 +69,11 @@ def report(error: BaseException) -> None:
         text = "".join(traceback.format_exception(error))
     else:
         lines = [f"Error: {error}", *getattr(error, "__notes__", ())]
-        if (at := error.__traceback__) is not None:
+        at = error.__traceback__
+        if at is not None:
             lines.append(f"At {at.tb_frame.f_code.co_filename}, line {at.tb_lineno}.")
-        if _is_from_users_code(cause := error.__cause__):  # a reducer or a codec, say
+        cause = error.__cause__
+        if _is_from_users_code(cause):  # a reducer or a codec, say
             lines.insert(0, "".join(traceback.format_exception(cause)))
         text = "\n".join(lines)
     click.echo(_printable(text.rstrip()), err=True)

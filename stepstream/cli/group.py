@@ -23,13 +23,15 @@ COMMANDS = {
 }
 
 
-class _Group(LazyGroup):
+class _MainGroup(LazyGroup):
     def invoke(self, ctx: click.Context) -> object:
         with reporting():  # in here, before click turns Ctrl-C and a closed pipe into status 1
             return super().invoke(ctx)
 
 
-@click.group(cls=_Group, table=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_MainGroup, table=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="stepstream")
 def cli() -> None:
     """Run graphs of Python functions, and look after their threads."""

@@ -40,7 +40,8 @@ def load_graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
     """The graph at each FILE:NAME, under its NAME."""
     graphs = {}
     for target in targets:
-        if (name := target.rpartition(":")[2]) in graphs:
+        name = target.rpartition(":")[2]
+        if name in graphs:
             raise UsageError(f"Two graphs are named {name!r}. Give one another name.")
         graphs[name] = load_graph(target)
     return graphs

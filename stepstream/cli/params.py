@@ -71,7 +71,8 @@ def json_object(_: click.Context, __: click.Parameter, given: str | None) -> Any
     """The callback of an option that takes a JSON object."""
     if given is None:
         return None
-    if not isinstance(value := read_json(given), dict):
+    value = read_json(given)
+    if not isinstance(value, dict):
         raise click.BadParameter('It must be a JSON object, such as {"field": "value"}.')
     return value
 

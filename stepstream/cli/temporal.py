@@ -47,7 +47,8 @@ def take_temporal(options: dict[str, Any]) -> "Temporal | None":
     """Removes Temporal's options from `options`. Returns None if there was no --temporal."""
     address = options.pop("temporal")
     flags = {flag[2:].replace("-", "_"): flag for flag, *_ in (f.split("/") for f in _OPTIONS)}
-    given = {name: value for name in flags if (value := options.pop(name)) is not None}
+    values = {name: options.pop(name) for name in flags}
+    given = {name: value for name, value in values.items() if value is not None}
     if address is None:
         for name in given:
             raise click.UsageError(f"{flags[name]} is an option of Temporal. Pass --temporal too.")

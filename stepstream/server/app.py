@@ -1,4 +1,4 @@
-"""The ASGI app: its routes, the gate before them, and how it starts and stops."""
+"""The ASGI app: its routes, the middleware before them, and how it starts and stops."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -27,9 +27,9 @@ from stepstream.server.endpoints import all_endpoints
 from stepstream.server.http import limits
 from stepstream.server.http.access import Access, Auth
 from stepstream.server.http.event_stream import KEEP_ALIVE_SECONDS
-from stepstream.server.http.memory_budget import USER, Budget
+from stepstream.server.http.memory_budget import USER, MemoryBudget
 from stepstream.server.http.problems import response_to
-from stepstream.server.http.replies import Reply
+from stepstream.server.http.replies import ReplyWriter
 from stepstream.server.http.routing import Route
 from stepstream.server.http.shutdown import on_stop_signal
 from stepstream.server.routes.api import STOPPING, Api
@@ -54,11 +54,38 @@ def create_app(
     grace: float = 20.0,
     backend: Backend | None = None,
 ) -> "App":
-    """An ASGI app that serves each of `graphs` under its name. Run it, or mount it.
+    """Make an ASGI app that serves graphs over HTTP. Run it, or mount it in an app of your own.
 
-    `auth` is a plain or async function that gives a request's user id, or None to refuse it, and
-    `token` is a secret that clients send as a bearer. With neither, only this machine is served.
-    `inspect` adds the inspector, and shows `Private` fields and exceptions' text to every client.
+    With neither `auth` nor `token`, only this machine is served.
+
+    Args:
+        graphs: The compiled graphs, each under the name that it has in URLs.
+        store: A store, a path or a `postgresql://` URL, which all the graphs use. The default is
+            the graphs' own store, or else `./stepstream.db`. A store that the app opens, it closes.
+        auth: A plain or async function of the Starlette request. It gives the user's id, or None
+            to refuse the request. Each user reaches only their own threads and runs.
+        token: A secret that clients must send as `Authorization: Bearer ...`.
+        context: A plain or async function of a run's `RunContext`, which gives `rt.context`.
+        inspect: Whether to serve the inspector. This also shows `Private` fields and the text of
+            exceptions to every client.
+        max_runs: A new run gets a 429 while the store has this many unfinished.
+        user_share: The share that one user may take of the room for runs that others leave.
+        keep: Seconds for which a run and its stream can be read after its end.
+        keep_alive: Seconds between a stream's keep-alive comments.
+        grace: Seconds that a stop waits for the steps under way, before it cancels them.
+        backend: Where runs are carried out, such as a `TemporalBackend`. By default, here.
+
+    Returns:
+        A Starlette app. If you mount it, pass its `lifespan` to the outer app.
+
+    Raises:
+        GraphError: An argument is wrong, or the graphs have different stores and none is named.
+
+    Example:
+        ```python
+        api = create_app({"chat": graph}, store="runs.db", token=os.environ["TOKEN"])
+        site = Starlette(routes=[Mount("/api", api)], lifespan=api.lifespan)
+        ```
     """
     _check_graphs(graphs)
     if context is not None and not callable(context):
@@ -101,13 +128,17 @@ def _store_of(graphs: Mapping[str, CompiledGraph[Any]]) -> Store | str:
 
 
 class App(Starlette):
-    """What `create_app` gives. `runs` starts and follows the same runs from Python."""
+    """The Starlette app that `create_app` gives. Do not construct it yourself.
+
+    Attributes:
+        runs: The server's `Runs`, with which Python code can start and follow the same runs.
+    """
 
     def __init__(self, api: Api, access: Access, grace: float, owns_store: bool) -> None:
         routes = bind(all_endpoints(api.inspect), api)
         super().__init__(
             routes=routes,
-            middleware=[Middleware(_Gate, api, access, routes)],
+            middleware=[Middleware(_AccessMiddleware, api, access, routes)],
             exception_handlers={HTTPException: self._refuse},
             lifespan=self.lifespan,
         )
@@ -123,16 +154,26 @@ class App(Starlette):
     async def lifespan(self, _: object = None) -> AsyncIterator[None]:
         """Continue unfinished runs at the start, and pause the runs at the end or on SIGTERM.
 
-        A mounted app is given no lifespan, so pass this to the outer one as its `lifespan=`.
+        A mounted app is given no lifespan, so pass this to the outer one as its `lifespan=`, or
+        enter it with `async with`.
+
+        Args:
+            _: The outer app, which Starlette passes. It is not used.
+
+        Raises:
+            StoreError: The store cannot be read, so the server should not start.
         """
         loop = current_loop()
-        self._stopped, self._api.is_stopping, self._api.streams.is_cut = None, False, False
+
+        def begin_to_stop() -> None:
+            Background(loop, self.stop, lambda _: None, Context())
+
+        self._stopped = None
+        self._api.is_stopping = self._api.streams.is_cut = False
         try:
             await self.runs.store.threads(limit=1)  # a store that is of no use fails the start
             await self.runs.open()
-            with on_stop_signal(
-                lambda: loop.post(lambda: Background(loop, self.stop, lambda _: None, Context()))
-            ):
+            with on_stop_signal(lambda: loop.post(begin_to_stop)):
                 yield
         finally:
             with anyio.CancelScope(shield=True):
@@ -142,7 +183,10 @@ class App(Starlette):
                     await self.runs.store.close()
 
     async def stop(self) -> None:
-        """Refuse new requests, pause the runs at their next barrier, and then cut the streams."""
+        """Refuse new requests, pause the runs at their next barrier, and then cut the streams.
+
+        A step that outlasts `grace` is cancelled. A second call waits for the first to finish.
+        """
         if self._stopped is None:
             self._stopped, self._api.is_stopping = current_loop().event(), True
             try:
@@ -153,21 +197,23 @@ class App(Starlette):
         await self._stopped.wait()
 
 
-class _Gate:
-    """Stands before every route, so that none can forget to ask who is calling, or hoard memory."""
+class _AccessMiddleware:
+    """Authenticates each request and counts its reply's memory, so that no route can forget to."""
 
     def __init__(self, app: ASGIApp, api: Api, access: Access, routes: list[Route]) -> None:
         self._app, self._api, self._access = app, api, access
         self._public = [route for route in routes if route.is_public]
-        self._unread = Budget(limits.UNREAD_BYTES)
+        self._unread = MemoryBudget(limits.UNREAD_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
-        elif refusal := await self._refusal(Request(scope)):
-            await refusal(scope, receive, send)
+            return
+        refusal = await self._refusal(Request(scope))
+        if refusal is None:
+            await ReplyWriter(self._unread, scope, receive, send).give(self._app)
         else:
-            await Reply(self._unread, scope, receive, send).give(self._app)
+            await refusal(scope, receive, send)
 
     async def _refusal(self, request: Request) -> Response | None:
         is_public = any(route.matches(request.scope)[0] is not Match.NONE for route in self._public)

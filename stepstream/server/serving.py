@@ -15,6 +15,7 @@ from stepstream.server.app import App
 from stepstream.server.http.connections import LimitedProtocol
 
 _BACKLOG = 4096
+_OPEN_FILES = 65536
 _LINGER_SECONDS = 2
 _YOUNG_OBJECTS = 20_000
 _ACCEPTS_PER_TURN = 8
@@ -63,12 +64,13 @@ def _allow_many_sockets() -> None:
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < (wanted := 65536 if hard < 0 else min(hard, 65536)):
+        wanted = _OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES)  # below 0 is unlimited
+        if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _calm_the_collector() -> None:
-    """Every stream stalls while garbage is looked for, by default often and everywhere."""
+def _tune_garbage_collector() -> None:
+    """Collect less often, and skip what start-up made: every stream stalls during a collection."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
@@ -85,7 +87,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        _calm_the_collector()
+        _tune_garbage_collector()
         sys.setswitchinterval(_SWITCH_SECONDS)
         self._on_ready()
 

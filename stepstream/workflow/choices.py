@@ -11,7 +11,7 @@ from stepstream.workflow.guard import machine
 from stepstream.workflow.guard.machine import State
 
 
-class Choice(msgspec.Struct, frozen=True):
+class MoveRequest(msgspec.Struct, frozen=True):
     """What a command writes, or a person answers: `next`, or else a fan-out."""
 
     next: str | None = None
@@ -35,7 +35,7 @@ def decide(workflow: Workflow, state: State, given: Any) -> Move:
     choice = _read(given)
     if choice.items is not None and choice.next is None:
         return _fan_out(workflow, state, choice)
-    if choice.next is None or choice != Choice(next=choice.next):
+    if choice.next is None or choice != MoveRequest(next=choice.next):
         raise Refusal('Give either "next", or "items" with their "template" and "join".')
     machine.transition(workflow, state, choice.next)
     return Move(choice.next)
@@ -60,21 +60,22 @@ def evident_join(workflow: Workflow, template: str | None) -> str | None:
     return onward.pop() if len(onward) == 1 else None
 
 
-def _read(given: Any) -> Choice:
+def _read(given: Any) -> MoveRequest:
     if isinstance(given, str):
         given = {"next": given}
     elif isinstance(given, list):
         given = {"items": given}
+    keys = MoveRequest.__struct_fields__
     for key in given if isinstance(given, dict) else ():
-        if key not in (keys := Choice.__struct_fields__):
+        if key not in keys:
             raise Refusal(f"There is no key {key!r}. {did_you_mean(key, keys)}")
     try:
-        return msgspec.convert(given, Choice)
+        return msgspec.convert(given, MoveRequest)
     except msgspec.ValidationError as error:
         raise Refusal(f"{error}.") from None
 
 
-def _fan_out(workflow: Workflow, state: State, choice: Choice) -> Move:
+def _fan_out(workflow: Workflow, state: State, choice: MoveRequest) -> Move:
     template = choice.template or evident_template(workflow, state.current)
     if template is not None:
         workflow.node(template)

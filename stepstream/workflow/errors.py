@@ -6,7 +6,7 @@ from stepstream.errors import StepstreamError
 
 
 class WorkflowError(StepstreamError):
-    """A workflow or its state cannot be read or written."""
+    """A workflow file or its state is missing or wrong, or cannot be read or written."""
 
 
 class Refusal(WorkflowError):

@@ -25,7 +25,7 @@ KEPT_BYTES = 10 * 1024 * 1024
 _READ_BYTES = 64 * 1024
 _LONGEST_POLL_SECONDS = 0.05
 
-Listener = Callable[[str, bytes], Awaitable[None]]
+OutputListener = Callable[[str, bytes], Awaitable[None]]
 """Takes "stdout" or "stderr", and what was read from it. The command waits while it does."""
 
 
@@ -33,7 +33,7 @@ class CommandError(WorkflowError):
     """A node's command could not start, failed, or gave a result that cannot be used."""
 
 
-class Ended(Struct, frozen=True, rename="camel"):
+class ProcessResult(Struct, frozen=True, rename="camel"):
     """How a command ended, and the end of what it wrote."""
 
     status: int | None
@@ -63,9 +63,9 @@ async def run_process(
     *,
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
-    listener: Listener | None = None,
+    listener: OutputListener | None = None,
     keep: int = KEPT_BYTES,
-) -> Ended:
+) -> ProcessResult:
     """Run `argv` to its end. `env` adds to our environment. A cancel ends the process group."""
     await anyio.lowlevel.checkpoint_if_cancelled()
     with _Child(argv, cwd, env or {}, keep) as child, watching(child.group):
@@ -94,7 +94,8 @@ class _Tail:
         await anyio.wait_readable(self.pipe)
         chunk = os.read(self.pipe.fileno(), _READ_BYTES)
         self._bytes += chunk
-        if (excess := len(self._bytes) - self._size) > 0:
+        excess = len(self._bytes) - self._size
+        if excess > 0:
             del self._bytes[:excess]
             self.dropped += excess
         return chunk
@@ -125,7 +126,7 @@ class _Child:
             tail.pipe.close()
         self._process.wait()  # it has exited, or has been sent SIGKILL
 
-    async def finish(self, listener: Listener | None) -> None:
+    async def finish(self, listener: OutputListener | None) -> None:
         with ungrouped():
             async with anyio.create_task_group() as group:
                 for name in self._tails:
@@ -135,7 +136,7 @@ class _Child:
             await anyio.sleep(delay)
             delay = min(2 * delay, _LONGEST_POLL_SECONDS)
 
-    async def _drain(self, name: str, listener: Listener | None) -> None:
+    async def _drain(self, name: str, listener: OutputListener | None) -> None:
         while chunk := await self._tails[name].read():
             if listener is not None:
                 await listener(name, chunk)
@@ -148,9 +149,9 @@ class _Child:
         finally:  # a second Ctrl-C gets through the shield
             signal_group(self.group, signal.SIGKILL)
 
-    def ending(self, timed_out: bool) -> Ended:
+    def ending(self, timed_out: bool) -> ProcessResult:
         code = self._process.returncode
-        return Ended(
+        return ProcessResult(
             status=code if code >= 0 else None,
             signal=_signal_name(-code) if code < 0 else None,
             timed_out=timed_out,

@@ -38,14 +38,20 @@ _QUOTED_BYTES = 2000
 
 
 class Progress(msgspec.Struct):
-    """The state of a run."""
+    """The state of an unattended run.
+
+    Attributes:
+        run_dir: The folder that a command's `{runDir}` stands for.
+        completed: Each node and branch that has ended, as often as it has.
+    """
 
     run_dir: str
     completed: Annotated[list[str], operator.add] = []
-    """Each node and branch that has ended, as often as it has."""
 
 
 class Branch(msgspec.Struct, frozen=True):
+    """What a fan-out sends to its template's node: the branch's name, and where it then goes."""
+
     name: str
     join: str
     run_dir: str
@@ -59,9 +65,27 @@ def compile_workflow(
     jobs: int = DEFAULT_JOBS,
     timeout: float | None = None,
 ) -> CompiledGraph[Progress]:
-    """The graph of a project's workflow. Its input is `{"run_dir": ...}`.
+    """Compile a project's workflow file to a graph that runs its commands with no agent.
 
-    At most `jobs` commands run at once, each for at most `timeout` seconds.
+    Args:
+        name: The NAME of `.pi/workflows/NAME.workflow.json`.
+        project: The project's folder.
+        store: Where to checkpoint. A run needs one to ask a question or to be continued.
+        jobs: The most commands that run at once.
+        timeout: The most seconds that each command may take. The default is no limit.
+
+    Returns:
+        The graph. Its input is `{"run_dir": ...}`, and its state is a `Progress`.
+
+    Raises:
+        WorkflowError: The file is missing or wrong.
+        GraphError: `store` or `jobs` is wrong.
+
+    Example:
+        ```python
+        app = compile_workflow("release", store=open_store("runs.db"))
+        result = await app.invoke({"run_dir": "out"}, thread="v2")
+        ```
     """
     folder = Path(os.path.realpath(project))
     workflow = load_workflow(folder, name)
@@ -75,6 +99,12 @@ def compile_workflow(
 
 @dataclass(frozen=True)
 class _Node:
+    """Runs one node of the file.
+
+    When another graph's node calls this graph, the stored call is known by a hash of the names of
+    this class, of `Workflow` and of `Runner`. Renaming one would change that identity.
+    """
+
     workflow: Workflow
     name: str
     project: Path
@@ -87,7 +117,8 @@ class _Node:
         state = State(self.workflow.name, self.name, tuple(given.completed))
         chosen = await rt.once("command", self._run_and_choose, state, given.run_dir, rt)
         update = {"completed": [self.name]}
-        if (move := await self._move(state, chosen, rt)) is None:
+        move = await self._move(state, chosen, rt)
+        if move is None:
             return Command(update=update)
         branches = [
             Send(move.template, Branch(f"{move.template}:{item}", move.target, given.run_dir), item)

@@ -2,7 +2,7 @@
 
 import click
 
-from stepstream.cli.display.output import Output
+from stepstream.cli.display.output import StandardOutput
 from stepstream.cli.loading import load_graph
 
 
@@ -10,4 +10,4 @@ from stepstream.cli.loading import load_graph
 @click.argument("target", metavar="FILE:NAME")
 def command(target: str) -> None:
     """Print a graph, with its subgraphs, as a Mermaid flowchart."""
-    Output().lines(load_graph(target).mermaid().splitlines())
+    StandardOutput().lines(load_graph(target).mermaid().splitlines())

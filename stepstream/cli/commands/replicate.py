@@ -10,7 +10,7 @@ import click
 
 from stepstream.checkpoint.connect import open_store
 from stepstream.checkpoint.replication import Progress, replicate
-from stepstream.cli.display.output import Output
+from stepstream.cli.display.output import StandardOutput
 from stepstream.cli.display.text import count, duration
 from stepstream.cli.stores import existing_store
 
@@ -36,12 +36,12 @@ def command(source: str, target: str, follow: bool, as_json: bool) -> None:
             await replicate(origin, replica, follow, on_progress)
 
     if as_json:
-        anyio.run(copy, _sparse(Output().json))
+        anyio.run(copy, _sparse(StandardOutput().json))
     elif sys.stdout.isatty():
         with _status_line() as show:
             anyio.run(copy, show)
     else:
-        anyio.run(copy, _sparse(lambda progress: Output().lines([_describe(progress)])))
+        anyio.run(copy, _sparse(lambda progress: StandardOutput().lines([_describe(progress)])))
 
 
 def _describe(progress: Progress) -> str:

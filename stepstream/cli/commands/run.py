@@ -13,7 +13,7 @@ from click.core import ParameterSource
 from stepstream.checkpoint.backends.sqlite import MEMORY
 from stepstream.checkpoint.connect import open_store
 from stepstream.cli import params
-from stepstream.cli.display.output import Output
+from stepstream.cli.display.output import StandardOutput
 from stepstream.cli.display.text import without_password
 from stepstream.cli.display.views import JsonView, PlainView, View
 from stepstream.cli.exits import Exit
@@ -108,7 +108,8 @@ def _input(flags: dict[str, Any]) -> Json | Resume | None:
 
 def _app(flags: dict[str, Any]) -> CompiledGraph[Any]:
     app = load_graph(flags["target"])
-    if (where := flags["store"]) is not None:
+    where = flags["store"]
+    if where is not None:
         is_continued = flags["go_on"] or flags["answers"]
         return app.with_store(existing_store(where) if is_continued else open_store(where))
     needs = {
@@ -128,7 +129,7 @@ def view_maker(
 ) -> Callable[[], View]:
     """A function that makes the view which suits the flags and standard output."""
     if as_json:
-        return partial(JsonView, modes, Output())
+        return partial(JsonView, modes, StandardOutput())
     if sys.stdout.isatty():
         from stepstream.cli.display.drawing import console
         from stepstream.cli.display.live import LiveView
@@ -136,7 +137,7 @@ def view_maker(
         screen = console(sys.stdout)
         if screen.is_interactive:
             return partial(LiveView, modes, screen, shows_state)
-    return partial(PlainView, modes, Output(), shows_state)
+    return partial(PlainView, modes, StandardOutput(), shows_state)
 
 
 def _same_command(flags: dict[str, Any], app: CompiledGraph[Any]) -> list[str] | None:

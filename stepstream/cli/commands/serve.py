@@ -21,7 +21,8 @@ def _function(_: click.Context, __: click.Parameter, given: str | None) -> Any:
     source, _colon, name = given.rpartition(":")
     if not source:
         raise click.BadParameter(f"Name the function as FILE:NAME, not {given!r}.")
-    if not callable(function := getattr(load_module(source), name, None)):
+    function = getattr(load_module(source), name, None)
+    if not callable(function):
         raise click.BadParameter(f"{source} has no function {name!r}.")
     return function
 
@@ -110,7 +111,8 @@ def command(
         raise click.UsageError(
             f"Other machines can reach {host!r}. Set {TOKEN_VARIABLE}, or pass --auth."
         )
-    if (temporal := take_temporal(options)) is not None:
+    temporal = take_temporal(options)
+    if temporal is not None:
         from stepstream.runs.temporal import TemporalBackend
 
         if options["context"] is not None:

@@ -13,7 +13,7 @@ from stepstream.checkpoint.sql.search import ThreadInfo
 from stepstream.checkpoint.store import Store
 from stepstream.cli import params
 from stepstream.cli.asking import question
-from stepstream.cli.display.output import Output, json_lines, json_text
+from stepstream.cli.display.output import StandardOutput, json_lines, json_text
 from stepstream.cli.display.text import clipped, count, one_line
 from stepstream.cli.stores import existing_store, store_option
 from stepstream.control import Status
@@ -66,7 +66,7 @@ async def list_threads(
     store: Store, as_json: bool, status: str | None, where: dict[str, Any] | None, limit: int | None
 ) -> None:
     """List the threads, newest first."""
-    output = Output()
+    output = StandardOutput()
     wanted = (where or {}) | ({"status": status} if status else {})
     if not as_json:
         output.lines([_THREAD_ROW.format("THREAD", "STATUS", "CHECKPOINT", "UPDATED", "METADATA")])
@@ -96,7 +96,9 @@ async def show(
     info = await _info(store, thread)
     result = await stored_state(store, thread, at, namespace)
     if as_json:
-        Output().json(_as_dict(result) | {"running": info.running, "metadata": info.metadata})
+        StandardOutput().json(
+            _as_dict(result) | {"running": info.running, "metadata": info.metadata}
+        )
         return
     facts = [
         ("thread", thread),
@@ -107,8 +109,8 @@ async def show(
         ("next", _next(result)),
         *(("question", f"{asked.id}  {question(asked)}") for asked in result.interrupts),
     ]
-    Output().lines([*(f"{name:<12}{fact}" for name, fact in facts if fact), ""])
-    Output().lines(json_lines(result.state))
+    StandardOutput().lines([*(f"{name:<12}{fact}" for name, fact in facts if fact), ""])
+    StandardOutput().lines(json_lines(result.state))
 
 
 @_subcommand("history")
@@ -120,7 +122,7 @@ async def history(
 ) -> None:
     """List a thread's checkpoints, newest first."""
     await _info(store, thread)
-    output = Output()
+    output = StandardOutput()
     if not as_json:
         output.lines([_HISTORY_ROW.format("CHECKPOINT", "STEP", "STATUS", "NEXT", "STATE")])
     async for result in stored_history(store, thread, before, limit):
@@ -181,9 +183,9 @@ def _no_thread(thread: str) -> StepstreamError:
 
 def _tell(as_json: bool, facts: object, sentence: str) -> None:
     if as_json:
-        Output().json(facts)
+        StandardOutput().json(facts)
     else:
-        Output().lines([sentence])
+        StandardOutput().lines([sentence])
 
 
 def _as_dict(result: Result[Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import anyio
 import click
 
 from stepstream.checkpoint.format.records import FORMAT
-from stepstream.cli.display.output import Output
+from stepstream.cli.display.output import StandardOutput
 from stepstream.cli.stores import existing_store, store_option
 
 
@@ -22,4 +22,4 @@ def command(store: str) -> None:
             await opened.threads(limit=1)
             return opened.queue.database.name
 
-    Output().lines([f"The store {anyio.run(open_once)} has format {FORMAT}."])
+    StandardOutput().lines([f"The store {anyio.run(open_once)} has format {FORMAT}."])

@@ -13,7 +13,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from stepstream.cli.display.live_model import Message, Row, Running
+from stepstream.cli.display.live_model import ProgressRow, RunningTask, StreamedMessage
 from stepstream.cli.display.output import json_text
 from stepstream.cli.display.text import clipped, count, duration, one_line, visible
 from stepstream.modes.json import to_json
@@ -46,7 +46,7 @@ def spinner(now: float) -> tuple[str, str]:
     return frames[int(now * 1000 / _SPINNER.interval) % len(frames)], "cyan"
 
 
-def rows(shown: Iterable[Row], now: float, width: int) -> Table:
+def rows(shown: Iterable[ProgressRow], now: float, width: int) -> Table:
     """A line for each node, with a bar for each fan-out."""
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True, max_width=max(width // 3, 8))
@@ -76,7 +76,7 @@ def rows(shown: Iterable[Row], now: float, width: int) -> Table:
     return table
 
 
-def tasks(running: Sequence[Running], now: float, height: int) -> list[Text]:
+def tasks(running: Sequence[RunningTask], now: float, height: int) -> list[Text]:
     """The longest-running tasks, in the order of their namespaces."""
     shown = running if len(running) <= height else running[: height - 1]
     lines = [
@@ -93,19 +93,19 @@ def tasks(running: Sequence[Running], now: float, height: int) -> list[Text]:
     return lines
 
 
-def message(shown: Message) -> Text:
+def message(shown: StreamedMessage) -> Text:
     """A whole message, under the name of the task that wrote it."""
     return Text("\n").join([_author(shown), _body(shown.pieces), Text()])
 
 
-def message_tail(shown: Message, screen: Console, height: int) -> list[Text]:
+def message_tail(shown: StreamedMessage, screen: Console, height: int) -> list[Text]:
     """The last lines of a message. It costs the same however long the message has grown."""
     most = screen.width * height
     lines = _body(shown.pieces[-most:])[-2 * most :].wrap(screen, screen.width)
     return [_author(shown), *lines[-height:], Text()]
 
 
-def _author(shown: Message) -> Text:
+def _author(shown: StreamedMessage) -> Text:
     return line((shown.author, "bold magenta"))
 
 

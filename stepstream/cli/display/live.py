@@ -1,7 +1,7 @@
 """The live view of a run on a terminal.
 
-Parts only change a `Board`, and the screen is drawn from that ten times a second, so the cost of
-drawing does not grow with the number of parts. What is final (a whole message, a part of a mode
+Parts only change a `TaskTracker`, and the screen is drawn from that ten times a second, so the cost
+of drawing does not grow with the number of parts. What is final (a whole message, a part of a mode
 that was asked for) is printed above the moving lines, and stays in the scrollback.
 """
 
@@ -19,7 +19,7 @@ from rich.style import Style
 from rich.text import Text
 
 from stepstream.cli.display import drawing
-from stepstream.cli.display.live_model import Board, Message, Messages
+from stepstream.cli.display.live_model import StreamedMessage, StreamingMessages, TaskTracker
 from stepstream.cli.display.text import duration
 from stepstream.cli.display.views import READABLE_MODES, View, describe
 from stepstream.errors import ungrouped
@@ -38,7 +38,7 @@ class LiveView(View):
         self._printed = frozenset(modes)
         self.modes = {*(modes or READABLE_MODES), "values", "tasks"}
         self._screen = screen
-        self._board, self._messages = Board(), Messages()
+        self._tracker, self._messages = TaskTracker(), StreamingMessages()
         self._final: list[Segment] = []
         self._latest: StreamPart[Any] | None = None
         self._latest_step = 0
@@ -61,18 +61,19 @@ class LiveView(View):
 
     def add(self, part: StreamPart[Any]) -> None:
         if part.type == "messages":
-            if (message := self._messages.add(part)) is not None:
+            message = self._messages.add(part)
+            if message is not None:
                 self._keep(message)
             return
         if part.type == "tasks":
-            self._board.add(part)
+            self._tracker.add(part)
             if not part.namespace and self._latest_step < part.step:
                 self._latest = None
             for message in self._messages.end_task(part.task):
                 self._keep(message)
         elif part.type == "values" and not part.namespace:
             self._state, self._steps = part.data, part.step
-            self._board.complete()
+            self._tracker.complete()
         elif part.type == "custom" and not self._printed:
             self._latest, self._latest_step = part, self._steps + 1
         if part.type in self._printed:
@@ -99,7 +100,7 @@ class LiveView(View):
             redirect_stderr=is_shared,
         )
 
-    def _keep(self, message: Message) -> None:
+    def _keep(self, message: StreamedMessage) -> None:
         self._final += self._screen.render(drawing.message(message))
 
     async def _keep_drawing(self, live: Live) -> None:
@@ -116,20 +117,20 @@ class LiveView(View):
 
     def _frame(self) -> Group:
         """The moving lines, which have to fit the screen."""
-        screen, board, now = self._screen, self._board, time.time()
+        screen, tracker, now = self._screen, self._tracker, time.time()
         share = max((screen.height - 4) // 4, 1)
         lines: list[RenderableType] = []
         streaming = self._messages.streaming()[: min(_MOST_MESSAGES, share)]
         for message in streaming:
             height = max(2 * share // len(streaming) - 2, 1)
             lines += drawing.message_tail(message, screen, height)
-        rows = list(board.rows.values())
+        rows = list(tracker.rows.values())
         busy_last = sorted(rows, key=lambda row: (bool(row.running), row.since))
         recent = set(map(id, busy_last[-share:]))
-        inner = [row for row in board.fan_outs.values() if row.namespace][:_MOST_INNER_BARS]
+        inner = [row for row in tracker.fan_outs.values() if row.namespace][:_MOST_INNER_BARS]
         rows = [row for row in rows if id(row) in recent] + inner
         lines.append(drawing.rows(rows, now, screen.width))
-        lines += drawing.tasks(board.innermost(), now, min(_MOST_TASKS, share + 1))
+        lines += drawing.tasks(tracker.innermost(), now, min(_MOST_TASKS, share + 1))
         return Group(*lines, *self._latest_line())
 
     def _latest_line(self) -> list[Text]:
@@ -142,7 +143,7 @@ class LiveView(View):
         for message in self._messages.streaming():
             self._keep(message)
         self._print_final()
-        rows = list(self._board.rows.values())
+        rows = list(self._tracker.rows.values())
         for row in rows:
             if row.running or row.done < row.total:
                 row.stop(time.time())

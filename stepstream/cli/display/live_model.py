@@ -11,7 +11,7 @@ Namespace = tuple[str, ...]
 
 
 @dataclass(slots=True)
-class Row:
+class ProgressRow:
     """A node of the root graph, or the tasks that `Send` started in one step of any graph."""
 
     nodes: list[str]
@@ -41,21 +41,23 @@ class Row:
 
 
 @dataclass(slots=True)
-class Running:
+class RunningTask:
+    """A task that has started and not ended."""
+
     path: Namespace
     """Its namespace, and then its own name."""
     since: float
-    row: Row | None
+    row: ProgressRow | None
     trouble: str = ""
 
 
-class Board:
-    """Folds the parts of the tasks mode."""
+class TaskTracker:
+    """Which tasks are running and how far each node has come, from the parts of the tasks mode."""
 
     def __init__(self) -> None:
-        self.rows: dict[str, Row] = {}
-        self.fan_outs: dict[Namespace, Row] = {}
-        self.running: dict[str | None, Running] = {}
+        self.rows: dict[str, ProgressRow] = {}
+        self.fan_outs: dict[Namespace, ProgressRow] = {}
+        self.running: dict[str | None, RunningTask] = {}
         self._step = 0
         self._named: dict[Namespace, tuple[int, int]] = {}
         """For a step with several tasks, its number and how many of them no `Send` started."""
@@ -64,9 +66,11 @@ class Board:
         event = part.data
         if event.event == "start":
             self._start(part)
-        elif (task := self.running.get(part.task)) is None:
             return
-        elif event.event == "retry":
+        task = self.running.get(part.task)
+        if task is None:
+            return
+        if event.event == "retry":
             task.trouble = f"attempt {part.attempt}, after {event.error and event.error.kind}"
         else:
             del self.running[part.task]
@@ -77,12 +81,13 @@ class Board:
 
     def complete(self) -> None:
         """The root's step is over, so the tasks that never started had finished in a run before."""
-        if (row := self.fan_outs.get(())) is not None:
+        row = self.fan_outs.get(())
+        if row is not None:
             row.started = row.total
         self.fan_outs.clear()
         self._named.clear()
 
-    def innermost(self) -> list[Running]:
+    def innermost(self) -> list[RunningTask]:
         """The running tasks that no row stands for alone, without those that only hold others."""
         holders = {task.path[:-1] for task in self.running.values()}
         return [
@@ -108,21 +113,21 @@ class Board:
             row.running += 1
             if not row.total or not row.since:
                 row.since = event.time
-        self.running[part.task] = Running((*part.namespace, name), event.time, row)
+        self.running[part.task] = RunningTask((*part.namespace, name), event.time, row)
 
-    def _node(self, node: str) -> Row:
+    def _node(self, node: str) -> ProgressRow:
         row = self.rows.get(node)
         if row is None or row.total:
-            row = self.rows[node] = Row([node])
+            row = self.rows[node] = ProgressRow([node])
         row.started += 1
         return row
 
-    def _fan_out(self, part: TasksPart, node: str) -> Row:
+    def _fan_out(self, part: TasksPart, node: str) -> ProgressRow:
         step, named = self._named.get(part.namespace, (0, 0))
         total = part.data.total - (named if step == part.step else 0)
         row = self.fan_outs.get(part.namespace)
         if row is None or row.step != part.step:
-            row = self.fan_outs[part.namespace] = Row([], part.namespace, part.step, total)
+            row = self.fan_outs[part.namespace] = ProgressRow([], part.namespace, part.step, total)
             if not part.namespace:
                 self.rows[node] = row
         if node not in row.nodes:
@@ -132,7 +137,7 @@ class Board:
         return row
 
 
-def _end(row: Row, part: TasksPart) -> None:
+def _end(row: ProgressRow, part: TasksPart) -> None:
     event = part.data
     row.running -= 1
     row.seconds = event.time - row.since if row.total else row.seconds + event.duration
@@ -155,7 +160,7 @@ def origin(part: Part[Any]) -> str:
 
 
 @dataclass(slots=True)
-class Message:
+class StreamedMessage:
     """A streamed message, as far as it has come."""
 
     author: str
@@ -172,28 +177,30 @@ class Message:
         self.pieces.append((chunk.kind, chunk.text))
 
 
-class Messages:
+class StreamingMessages:
     """The messages that are still streaming, and so have not been printed for good."""
 
     def __init__(self) -> None:
         # Kept apart by task, since the tasks of a fan-out may all give their message one id.
-        self._by_task: defaultdict[str | None, OpenMessages[Message]] = defaultdict(OpenMessages)
+        self._by_task: defaultdict[str | None, OpenMessages[StreamedMessage]] = defaultdict(
+            OpenMessages
+        )
 
-    def streaming(self) -> list[Message]:
+    def streaming(self) -> list[StreamedMessage]:
         return [message for messages in self._by_task.values() for message in messages]
 
-    def add(self, part: MessagesPart) -> Message | None:
+    def add(self, part: MessagesPart) -> StreamedMessage | None:
         """Take in a chunk. Returns what is now fit to print for good."""
         chunk, messages = part.data, self._by_task[part.task]
         if chunk.kind == "end":
             return messages.remove(chunk.message_id)
-        message = messages.add(chunk, lambda: Message(origin(part)))
+        message = messages.add(chunk, lambda: StreamedMessage(origin(part)))
         if message is None:  # It has been printed, which cannot be undone.
-            return Message(origin(part), [("discard", "(withdrew its message)")])
+            return StreamedMessage(origin(part), [("discard", "(withdrew its message)")])
         if chunk.kind != "discard":
             message.append(chunk)
         return None
 
-    def end_task(self, task: str | None) -> list[Message]:
+    def end_task(self, task: str | None) -> list[StreamedMessage]:
         """The messages that a task left without an `end` chunk."""
         return list(self._by_task.pop(task, ()))

@@ -14,7 +14,7 @@ from stepstream.modes.json import to_json
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")  # JSON allows these, and some terminals obey them
 
 
-class Output:
+class StandardOutput:
     """Writes UTF-8 to what was standard output when it was made, and flushes at once."""
 
     def __init__(self) -> None:

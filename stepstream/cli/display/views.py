@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from typing import Any, Protocol
 
-from stepstream.cli.display.live_model import Message, Messages, origin
-from stepstream.cli.display.output import Output, json_text, plain_text
+from stepstream.cli.display.live_model import StreamedMessage, StreamingMessages, origin
+from stepstream.cli.display.output import StandardOutput, json_text, plain_text
 from stepstream.cli.display.text import one_line, visible
 from stepstream.modes.parts import StreamPart
 
@@ -32,7 +32,7 @@ class View(Protocol):
 class JsonView(View):
     """Each part as a line of JSON, and nothing else."""
 
-    def __init__(self, modes: Collection[str], output: Output) -> None:
+    def __init__(self, modes: Collection[str], output: StandardOutput) -> None:
         self.modes = modes or ("updates",)
         self._output = output
 
@@ -43,13 +43,13 @@ class JsonView(View):
 class PlainView(View):
     """For a log: a line for each part, each message once it is whole, and then the state."""
 
-    def __init__(self, modes: Collection[str], output: Output, shows_state: bool) -> None:
+    def __init__(self, modes: Collection[str], output: StandardOutput, shows_state: bool) -> None:
         self._shows_state = shows_state
         self._printed = frozenset(modes or READABLE_MODES)
         # The state comes from a values part and not the result, which has the Private fields too.
         self.modes = self._printed | {"values", "tasks"}
         self._output = output
-        self._messages = Messages()
+        self._messages = StreamingMessages()
         self._state: Any = None
 
     @asynccontextmanager
@@ -60,7 +60,8 @@ class PlainView(View):
 
     def add(self, part: StreamPart[Any]) -> None:
         if part.type == "messages":
-            if (message := self._messages.add(part)) is not None:
+            message = self._messages.add(part)
+            if message is not None:
                 self._print(message)
             return
         if part.type == "values" and not part.namespace:
@@ -75,7 +76,7 @@ class PlainView(View):
         if self._shows_state:
             self._output.text(f"result {json_text(self._state)}\n")
 
-    def _print(self, message: Message) -> None:
+    def _print(self, message: StreamedMessage) -> None:
         text = visible("".join(text for _, text in message.pieces))
         self._output.text(f"messages {one_line(message.author)} {text}\n")
 

@@ -36,7 +36,7 @@ SUBCOMMANDS = {
 _OPTIONS = "stepstream.workflow.options"
 
 
-class Call(NamedTuple):
+class SharedOptions(NamedTuple):
     """What the shared options say."""
 
     conversation: Conversation
@@ -63,7 +63,7 @@ def _shared_options() -> list[click.Parameter]:
 
 
 def subcommand(name: str) -> Callable[[Callable[..., Reply | None]], click.Command]:
-    """Make a subcommand of a function that takes a `Call`. The `Reply` it returns is printed."""
+    """Make a subcommand of a function of the `SharedOptions`, whose `Reply` is printed."""
 
     def register(function: Callable[..., Reply | None]) -> click.Command:
         @click.command(name)
@@ -72,7 +72,7 @@ def subcommand(name: str) -> Callable[[Callable[..., Reply | None]], click.Comma
             options = click.get_current_context().meta.get(_OPTIONS, {})
             conversation = Conversation(options.get("project", "."), options.get("id", "default"))
             reply = function(
-                Call(conversation, "json" in options, "project" in options), **arguments
+                SharedOptions(conversation, "json" in options, "project" in options), **arguments
             )
             if reply is not None and "json" in options:
                 click.echo(json.dumps({"ok": True, "text": reply.text, **reply.data}))
@@ -85,7 +85,7 @@ def subcommand(name: str) -> Callable[[Callable[..., Reply | None]], click.Comma
     return register
 
 
-class _Group(LazyGroup):
+class _WorkflowGroup(LazyGroup):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -105,7 +105,7 @@ def _fail(error: Exception, *, as_json: bool) -> NoReturn:
         sys.exit(REFUSED)
 
 
-command = _Group(
+command = _WorkflowGroup(
     "workflow",
     SUBCOMMANDS,
     params=_shared_options(),

@@ -3,7 +3,7 @@
 import click
 
 from stepstream.cli.workflow import quick
-from stepstream.cli.workflow.group import Call, subcommand
+from stepstream.cli.workflow.group import SharedOptions, subcommand
 from stepstream.workflow.guard.conversation import Reply
 
 _name = click.argument("name", default="default")
@@ -11,13 +11,13 @@ _name = click.argument("name", default="default")
 
 @subcommand("start")
 @_name
-def start(call: Call, name: str) -> Reply:
+def start(call: SharedOptions, name: str) -> Reply:
     """Start .pi/workflows/NAME.workflow.json afresh, in place of any active workflow."""
     return call.conversation.start(name)
 
 
 @subcommand("status")
-def status(call: Call) -> Reply:
+def status(call: SharedOptions) -> Reply:
     """Show the current node, its tools, and where it leads."""
     return call.conversation.status()
 
@@ -25,27 +25,27 @@ def status(call: Call) -> Reply:
 @subcommand("graph")
 @click.argument("name", required=False)
 @click.option("--mermaid", is_flag=True, help="Print a Mermaid flowchart.")
-def graph(call: Call, name: str | None, mermaid: bool) -> Reply:
+def graph(call: SharedOptions, name: str | None, mermaid: bool) -> Reply:
     """Print the edges of NAME, or of the active workflow with its fan-outs."""
     return call.conversation.graph(name, mermaid=mermaid)
 
 
 @subcommand("goto")
 @click.argument("node")
-def goto(call: Call, node: str) -> Reply:
+def goto(call: SharedOptions, node: str) -> Reply:
     """Move to NODE, unchecked, completing nothing."""
     return call.conversation.goto(node)
 
 
 @subcommand("reset")
-def reset(call: Call) -> Reply:
+def reset(call: SharedOptions) -> Reply:
     """Turn the guard off."""
     return call.conversation.reset()
 
 
 @subcommand("validate")
 @_name
-def validate(call: Call, name: str) -> Reply:
+def validate(call: SharedOptions, name: str) -> Reply:
     """Check .pi/workflows/NAME.workflow.json."""
     return call.conversation.validate(name)
 
@@ -53,7 +53,7 @@ def validate(call: Call, name: str) -> Reply:
 @subcommand("transition")
 @click.argument("target")
 @click.option("--reason", default="", help="Why. It is repeated in the JSON output.")
-def transition(call: Call, target: str, reason: str) -> Reply:
+def transition(call: SharedOptions, target: str, reason: str) -> Reply:
     """Complete the current node, and enter TARGET."""
     return call.conversation.transition(target, reason)
 
@@ -63,7 +63,9 @@ def transition(call: Call, target: str, reason: str) -> Reply:
 @click.option("--template", metavar="NODE", required=True, help="The node that each branch copies.")
 @click.option("--join", metavar="NODE", required=True, help="The node that waits for them all.")
 @click.argument("items", metavar="ITEM...", nargs=-1)
-def fanout(call: Call, group: str, template: str, join: str, items: tuple[str, ...]) -> Reply:
+def fanout(
+    call: SharedOptions, group: str, template: str, join: str, items: tuple[str, ...]
+) -> Reply:
     """Open a branch TEMPLATE:ITEM for each ITEM. Put -- before items that start with a dash."""
     return call.conversation.fanout(group, template, items, join)
 
@@ -71,7 +73,7 @@ def fanout(call: Call, group: str, template: str, join: str, items: tuple[str, .
 @subcommand("check")
 @click.argument("tool")
 @click.argument("text", metavar="JSON")
-def check(call: Call, tool: str, text: str) -> Reply:
+def check(call: SharedOptions, tool: str, text: str) -> Reply:
     """Exit with 0 if the current node allows TOOL with the input JSON, and with 2 if not.
 
     A JSON of - is read from standard input.
@@ -80,7 +82,7 @@ def check(call: Call, tool: str, text: str) -> Reply:
 
 
 @subcommand("hook")
-def hook(call: Call) -> None:
+def hook(call: SharedOptions) -> None:
     """Check the tool call on standard input, as Claude Code's PreToolUse hook.
 
     An allowed call prints nothing, so that Claude Code's own permissions still apply.

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import stepstream.workflow
-from stepstream.cli.workflow.group import Call, subcommand
+from stepstream.cli.workflow.group import SharedOptions, subcommand
 from stepstream.errors import did_you_mean
 from stepstream.workflow.errors import Refusal, WorkflowError
 from stepstream.workflow.guard.conversation import Conversation, Reply
@@ -19,14 +19,14 @@ _ALREADY_IN_TEXT = ("stdout", "stderr", "prompt")  # Pi would store them twice i
 
 
 @subcommand("pi-path")
-def pi_path(_: Call) -> Reply:
+def pi_path(_: SharedOptions) -> Reply:
     """Print the folder of the Pi extension, for `pi install "$(stepstream workflow pi-path)"`."""
     path = str(Path(stepstream.workflow.__file__).with_name("pi"))
     return Reply(path, {"path": path})
 
 
 @subcommand("pi-call")
-def pi_call(call: Call) -> None:
+def pi_call(call: SharedOptions) -> None:
     """Answer one JSON request of the Pi extension, read from standard input.
 
     A refusal is a reply like any other, so a status other than 0 means that there is no answer.

@@ -76,7 +76,11 @@ def _parsed(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
         name, equals, value = argument.partition("=")
         if argument == "--json":
             options[argument] = ""
-        elif name in ("--id", "--project") and (value := value if equals else next(remaining, "")):
+            continue
+        takes_value = name in ("--id", "--project")
+        if takes_value and not equals:
+            value = next(remaining, "")
+        if takes_value and value:
             options[name] = value
         else:
             words.append(argument)

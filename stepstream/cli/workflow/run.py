@@ -22,7 +22,7 @@ from stepstream.cli.exits import Exit
 from stepstream.cli.session import Session
 from stepstream.cli.signals import run_until_signalled
 from stepstream.cli.stores import store_option
-from stepstream.cli.workflow.group import Call, subcommand
+from stepstream.cli.workflow.group import SharedOptions, subcommand
 from stepstream.cli.workflow.quick import REFUSED
 from stepstream.cli.workflow.tools import timeout_option
 from stepstream.control import Json, Resume
@@ -62,7 +62,7 @@ _RUNS = ".pi/runs"
 @click.option("--thread", metavar="ID", help="The thread to run on. The default is from NAME.")
 @click.option("--modes", metavar="MODE,...", callback=params.mode_list, help="The parts to print.")
 @params.loop_option
-def run(call: Call, **flags: Any) -> None:
+def run(call: SharedOptions, **flags: Any) -> None:
     """Run .pi/workflows/NAME.workflow.json with no agent. An unfinished run is continued.
 
     With --json, each part of the stream is a line. The exit status is 0 if the run completed, 2 if
@@ -84,7 +84,7 @@ def run(call: Call, **flags: Any) -> None:
         sys.exit(REFUSED)
 
 
-def _session(call: Call, flags: dict[str, Any]) -> Session:
+def _session(call: SharedOptions, flags: dict[str, Any]) -> Session:
     project = call.conversation.project
     app = compile_workflow(flags["name"], project, jobs=flags["jobs"], timeout=flags["timeout"])
     modes = flags["modes"] or (("custom", "updates") if call.as_json else ("custom",))
@@ -97,7 +97,7 @@ def _session(call: Call, flags: dict[str, Any]) -> Session:
     )
 
 
-def _default_thread(call: Call, flags: dict[str, Any]) -> str:
+def _default_thread(call: SharedOptions, flags: dict[str, Any]) -> str:
     """In a store that other projects may use too, it includes the project."""
     project, id_ = call.conversation.project, call.conversation.id
     thread: str = flags["name"] if id_ == "default" else f"{flags['name']}@{id_}"
@@ -148,7 +148,7 @@ def _make_folder(path: Path) -> None:
         raise WorkflowError(f"The folder {path} cannot be made: {error.strerror}.") from None
 
 
-def _same_command(call: Call, flags: dict[str, Any]) -> list[str]:
+def _same_command(call: SharedOptions, flags: dict[str, Any]) -> list[str]:
     """This command, without what says where to start."""
     words = ["stepstream", "workflow", "run", flags["name"]]
     if call.conversation.project != Path.cwd():

@@ -9,7 +9,7 @@ import anyio
 import click
 
 from stepstream.cli.signals import run_until_signalled
-from stepstream.cli.workflow.group import Call, subcommand
+from stepstream.cli.workflow.group import SharedOptions, subcommand
 from stepstream.cli.workflow.quick import REFUSED
 from stepstream.workflow.guard import agent_tools
 from stepstream.workflow.guard.conversation import Reply
@@ -34,7 +34,7 @@ timeout_option = click.option(
 @click.argument("node")
 @click.option("--run-dir", metavar="DIR", required=True, help="What {runDir} expands to.")
 @timeout_option
-def run_node(call: Call, node: str, run_dir: str, timeout: float | None) -> Reply:
+def run_node(call: SharedOptions, node: str, run_dir: str, timeout: float | None) -> Reply:
     """Run the command of NODE, which must be the current node. That does not complete it."""
     work = partial(agent_tools.run_node, call.conversation, node, run_dir, timeout=timeout)
     try:
@@ -47,7 +47,7 @@ def run_node(call: Call, node: str, run_dir: str, timeout: float | None) -> Repl
 
 
 @subcommand("mcp")
-def mcp(call: Call) -> None:
+def mcp(call: SharedOptions) -> None:
     """Serve the three workflow tools over MCP, on standard input and output."""
     from stepstream.workflow.hosts.mcp import serve
 

@@ -38,7 +38,7 @@ class EventStream(Response):
     """Sends each of `chunks`, which are whole events, in one write, and keep-alives between.
 
     It stops reading them, and closes them, when the client leaves. If they raise, or the server
-    stops, its last words are `if_cut`.
+    stops, it ends with the bytes `if_cut`.
     """
 
     media_type = "text/event-stream"
@@ -70,7 +70,8 @@ class EventStream(Response):
         except* OSError:
             pass  # how some servers say that the client has left
         finally:
-            if close := getattr(self._chunks, "aclose", None):
+            close = getattr(self._chunks, "aclose", None)
+            if close is not None:
                 with anyio.CancelScope(shield=True):
                     await close()
         if self.background is not None:
@@ -83,13 +84,13 @@ class EventStream(Response):
                 tasks.start_soon(_cancel_on_disconnect, receive, tasks.cancel_scope)
                 tasks.start_soon(self._keep_open, send)
                 # In a task of its own, each event need not wake the middleware's deep stack.
-                tasks.start_soon(self._pump, send, tasks.cancel_scope)
+                tasks.start_soon(self._send_then_cancel, send, tasks.cancel_scope)
                 await anyio.sleep_forever()
             finally:
                 self._among.scopes.remove(tasks.cancel_scope)
                 tasks.cancel_scope.cancel()
 
-    async def _pump(self, send: Send, scope: anyio.CancelScope) -> None:
+    async def _send_then_cancel(self, send: Send, scope: anyio.CancelScope) -> None:
         try:
             await self._send_chunks(send)
         except anyio.get_cancelled_exc_class() as cancelled:

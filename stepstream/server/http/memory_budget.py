@@ -16,54 +16,54 @@ USER = "stepstream.user"
 _LARGEST_FRACTION = 4
 
 
-class Budget:
+class MemoryBudget:
     """The bytes that the requests on one event loop hold, by user."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._total = 0
         self._totals: Counter[str] = Counter()
-        self._holds: dict[str, OrderedDict[Hold, int]] = {}
-        """Each user's holds with their sizes. The one that has stalled longest comes first."""
+        self._reservations: dict[str, OrderedDict[Reservation, int]] = {}
+        """Each user's reservations with their sizes. The longest stalled comes first."""
 
-    def count(self, hold: "Hold", size: int) -> None:
-        """Note that `hold` has made progress and now has `size` bytes, and evict to make room."""
-        self._remove(hold)
+    def count(self, reservation: "Reservation", size: int) -> None:
+        """Note that `reservation` has progressed and now has `size` bytes. Evict to make room."""
+        self._remove(reservation)
         if size == 0:
             return
         # One state may be larger than the whole budget, and must still be served.
         size = min(size, self._limit // _LARGEST_FRACTION)
-        self._holds.setdefault(hold.user, OrderedDict())[hold] = size
-        self._totals[hold.user] += size
+        self._reservations.setdefault(reservation.user, OrderedDict())[reservation] = size
+        self._totals[reservation.user] += size
         self._total += size
         while self._total > self._limit:
             [(user, _)] = self._totals.most_common(1)
-            stalled = next(iter(self._holds[user]))
+            stalled = next(iter(self._reservations[user]))
             self._remove(stalled)
             stalled.evict()
 
-    def _remove(self, hold: "Hold") -> None:
-        holds = self._holds.get(hold.user)
-        if holds is None or hold not in holds:
+    def _remove(self, reservation: "Reservation") -> None:
+        reservations = self._reservations.get(reservation.user)
+        if reservations is None or reservation not in reservations:
             return
-        size = holds.pop(hold)
+        size = reservations.pop(reservation)
         self._total -= size
-        self._totals[hold.user] -= size
-        if not holds:
-            del self._holds[hold.user], self._totals[hold.user]
+        self._totals[reservation.user] -= size
+        if not reservations:
+            del self._reservations[reservation.user], self._totals[reservation.user]
 
 
-class Hold:
+class Reservation:
     """One request's part of a budget. Use it with `with`: an eviction cancels that block."""
 
-    def __init__(self, budget: Budget, request: Scope) -> None:
+    def __init__(self, budget: MemoryBudget, request: Scope) -> None:
         # Where there are no users, each address counts as one.
         self.user: str = request.get(USER) or str((request.get("client") or [""])[0])
         self.scope = anyio.CancelScope()
         self.is_evicted = False
         self._budget = budget
 
-    def __enter__(self) -> "Hold":
+    def __enter__(self) -> "Reservation":
         self.scope.__enter__()
         return self
 

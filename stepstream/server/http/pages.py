@@ -3,7 +3,7 @@
 from msgspec import Raw
 
 from stepstream.server.http import limits
-from stepstream.server.http.problems import Json
+from stepstream.server.http.problems import JsonResponse
 
 
 class Page:
@@ -26,5 +26,5 @@ class Page:
         self._size += len(item)
         return True
 
-    def response(self, name: str, more: bool) -> Json:
-        return Json({name: self._items, "more": more})
+    def response(self, name: str, more: bool) -> JsonResponse:
+        return JsonResponse({name: self._items, "more": more})

@@ -47,7 +47,7 @@ class Problem(Struct, frozen=True):
     message: str
 
 
-class Json(Response):
+class JsonResponse(Response):
     """Any value as JSON, written as parts are."""
 
     media_type = "application/json"
@@ -63,7 +63,7 @@ def response_to(error: Exception, inspect: bool) -> Response:
         half = _MESSAGE_LENGTH // 2
         problem = Problem(problem.status, f"{problem.message[:half]}...{problem.message[-half:]}")
     headers = error.headers if isinstance(error, HTTPException) else None
-    return Json(problem, problem.status, headers or _HEADERS.get(problem.status))
+    return JsonResponse(problem, problem.status, headers or _HEADERS.get(problem.status))
 
 
 def _problem(error: Exception, inspect: bool) -> Problem:
@@ -82,14 +82,18 @@ def _problem(error: Exception, inspect: bool) -> Problem:
 
 def _own_words(error: Exception) -> str:
     """One of our messages, without what it quotes from a reducer's or a codec's exception."""
-    text, seen = str(error), set[int]()
-    behind: BaseException = error
-    while (earlier := behind.__cause__ or behind.__context__) and id(earlier) not in seen:
-        if earlier is behind.__cause__ and not isinstance(earlier, StepstreamError):
+    text = str(error)
+    seen: set[int] = set()
+    current: BaseException = error
+    while True:
+        earlier = current.__cause__ or current.__context__
+        if earlier is None or id(earlier) in seen:
+            return text
+        if earlier is current.__cause__ and not isinstance(earlier, StepstreamError):
             kind = type(earlier).__name__
             text = text.replace(repr(earlier), kind).replace(message_of(earlier) or kind, kind)
-        seen.add(id(behind := earlier))
-    return text
+        seen.add(id(earlier))
+        current = earlier
 
 
 def redacted(event: Event) -> Event:

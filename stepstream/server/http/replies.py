@@ -14,11 +14,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepstream.concurrency.background import Background
 from stepstream.concurrency.loops import current_loop
-from stepstream.server.http.memory_budget import Budget, Hold
+from stepstream.server.http.memory_budget import MemoryBudget, Reservation
 from stepstream.server.http.problems import log, response_to
 
 REPLY = "stepstream.reply"
-"""The key, in an ASGI scope, of the request's `Reply`."""
+"""The key, in an ASGI scope, of the request's `ReplyWriter`."""
 ABORT = "stepstream.abort"
 """The key of a function that drops the connection with its unsent bytes, if the host has one."""
 
@@ -26,17 +26,17 @@ _SLICE_BYTES = 64 * 1024
 _LAST_WRITE_SECONDS = 1.0
 
 
-class Reply:
-    """The way out for one request's response."""
+class ReplyWriter:
+    """Writes one request's response, and counts what is unsent against a memory budget."""
 
-    def __init__(self, budget: Budget, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, budget: MemoryBudget, scope: Scope, receive: Receive, send: Send) -> None:
         self._scope, self._receive, self._send = scope, receive, send
-        self._hold = Hold(budget, scope)
+        self._reservation = Reservation(budget, scope)
         self._kept = 0
         self._has_started = False
-        self._is_torn = False
+        self._is_mid_write = False
         """Whether a write was left halfway. Any more bytes would be taken for its rest."""
-        self.last_words = b""
+        self.if_cut = b""
         """What ends a stream that is evicted between two events."""
         self.is_free_while_idle = False
         """Whether what it keeps counts only while a write waits for the client."""
@@ -45,11 +45,11 @@ class Reply:
     async def give(self, app: ASGIApp) -> None:
         """Have `app` answer the request, unless the memory is needed before the client has read."""
         try:
-            with self._hold:
+            with self._reservation:
                 await app(self._scope, self._receive, self._write)
         finally:
             del self._scope[REPLY]
-        if self._hold.scope.cancelled_caught:
+        if self._reservation.scope.cancelled_caught:
             log.warning("A reply was cut short: those that clients have yet to read are too large")
             with anyio.move_on_after(_LAST_WRITE_SECONDS):
                 await self._end_early()
@@ -58,13 +58,14 @@ class Reply:
         """Count `size` bytes that a stream holds for this client, its next write included."""
         was_counted, self._kept = self._kept, size if size > _SLICE_BYTES else 0
         if was_counted or self._kept:
-            self._rest()
+            self._count_idle()
 
-    def _rest(self) -> None:
-        self._hold.resize(0 if self.is_free_while_idle else self._kept)
+    def _count_idle(self) -> None:
+        """Count what the stream holds while no write is waiting for the client."""
+        self._reservation.resize(0 if self.is_free_while_idle else self._kept)
 
     async def _write(self, message: Message) -> None:
-        if self._is_torn:
+        if self._is_mid_write:
             return
         self._has_started = True
         body = message.get("body", b"")
@@ -73,12 +74,12 @@ class Reply:
             return
         try:
             for piece in _slices(message) if len(body) > _SLICE_BYTES else [message]:
-                self._hold.resize(max(len(body), self._kept))
+                self._reservation.resize(max(len(body), self._kept))
                 await (self._send(piece) if ABORT in self._scope else self._send_apart(piece))
         except BaseException:
-            self._is_torn = True
+            self._is_mid_write = True
             raise
-        self._rest()
+        self._count_idle()
 
     async def _send_apart(self, message: Message) -> None:
         """Write from a task of its own, so that an eviction frees the rest of the reply at once.
@@ -98,15 +99,17 @@ class Reply:
         except BaseException:
             write.cancel()
             raise
-        if error := errors.pop():
+        error = errors.pop()
+        if error is not None:
             raise error
 
     async def _end_early(self) -> None:
+        """End an evicted reply as cleanly as what has been sent of it allows."""
         if not self._has_started:
             refusal = HTTPException(429, "Too many of your replies are unread. Try again shortly.")
             await response_to(refusal, inspect=False)(self._scope, self._receive, self._send)
-        elif not self._is_torn:
-            await self._send({"type": "http.response.body", "body": self.last_words})
+        elif not self._is_mid_write:
+            await self._send({"type": "http.response.body", "body": self.if_cut})
         elif ABORT in self._scope:
             self._scope[ABORT]()
             while (await self._receive())["type"] != "http.disconnect":

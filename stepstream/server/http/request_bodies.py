@@ -17,7 +17,7 @@ from stepstream.runs.fairness import PerUser
 from stepstream.runs.journal.entries import parsed_size
 from stepstream.server.http import limits
 from stepstream.server.http.json_limits import check_structure
-from stepstream.server.http.memory_budget import Budget, Hold
+from stepstream.server.http.memory_budget import MemoryBudget, Reservation
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ _heavy_bodies = PerUser(2)
 # That leaves the number of users open, so the costliest bodies also share one place among all.
 _dense_bodies = PerUser(1)
 # One for each event loop, because `read_turn` reads bodies for apps that are not ours.
-_arriving: RunVar[Budget] = RunVar("arriving")
+_arriving: RunVar[MemoryBudget] = RunVar("arriving")
 
 
 @asynccontextmanager
@@ -43,19 +43,19 @@ async def body_of(request: Request, kind: type[T]) -> AsyncIterator[T]:
     dense ones.
     """
     async with AsyncExitStack() as stack:
-        with Hold(_budget(), request.scope) as hold:
-            hold.scope.deadline = anyio.current_time() + limits.REQUEST_SECONDS
-            data = await _read_bytes(request, hold) or b"{}"
-            hold.scope.deadline = math.inf
+        with Reservation(_budget(), request.scope) as reservation:
+            reservation.scope.deadline = anyio.current_time() + limits.REQUEST_SECONDS
+            data = await _read_bytes(request, reservation) or b"{}"
+            reservation.scope.deadline = math.inf
             if len(data) > _HEAVY_BYTES:
-                await stack.enter_async_context(_heavy_bodies.slot(hold.user))
+                await stack.enter_async_context(_heavy_bodies.slot(reservation.user))
             is_large = len(data) > LARGE_BYTES
             request.scope[PARSED_SIZE] = await off_loop_if(is_large, _measure, data)
             if request.scope[PARSED_SIZE] > limits.DENSE_BODY_BYTES:
                 await stack.enter_async_context(_dense_bodies.slot(None))
-        if hold.scope.cancelled_caught and hold.is_evicted:
+        if reservation.scope.cancelled_caught and reservation.is_evicted:
             raise HTTPException(429, "Too many of your requests are under way. Try again shortly.")
-        if hold.scope.cancelled_caught:
+        if reservation.scope.cancelled_caught:
             raise HTTPException(408, too_slow(), {"connection": "close"})
         yield await off_loop_if(is_large, _decode, data, kind)
 
@@ -82,13 +82,13 @@ def read_query(request: Request, kind: type[T]) -> T:
     return query
 
 
-def _budget() -> Budget:
+def _budget() -> MemoryBudget:
     if _arriving.get(None) is None:
-        _arriving.set(Budget(limits.ARRIVING_BYTES))
+        _arriving.set(MemoryBudget(limits.ARRIVING_BYTES))
     return _arriving.get()
 
 
-async def _read_bytes(request: Request, hold: Hold) -> bytes:
+async def _read_bytes(request: Request, reservation: Reservation) -> bytes:
     too_large = f"The body is larger than {limits.BODY_BYTES:,} bytes."
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and float(declared) > limits.BODY_BYTES:
@@ -99,7 +99,7 @@ async def _read_bytes(request: Request, hold: Hold) -> bytes:
             if len(body) + len(chunk) > limits.BODY_BYTES:
                 raise HTTPException(413, too_large)
             body += chunk
-            hold.resize(len(body))
+            reservation.resize(len(body))
         return bytes(body)
     finally:
         body.clear()  # an exception's traceback may keep this frame until garbage is collected

@@ -10,14 +10,14 @@ from starlette.types import Scope
 
 from stepstream.server.http.problems import response_to
 
-Handler = Callable[[Request], Awaitable[Response]]
+RequestHandler = Callable[[Request], Awaitable[Response]]
 
 
 class Route(routing.Route):
     """One path, with a handler for each method. A `public` one asks for no credentials."""
 
     def __init__(
-        self, path: str, handlers: Mapping[str, Handler], public: bool, inspect: bool
+        self, path: str, handlers: Mapping[str, RequestHandler], public: bool, inspect: bool
     ) -> None:
         async def endpoint(request: Request) -> Response:
             try:
@@ -44,6 +44,7 @@ def _escaped(scope: Scope) -> str:
     escaped = []
     for raw in reversed(scope["raw_path"].partition(b"?")[0].split(b"/")):
         if left > 0:
-            escaped.append("/" + quote(segment := unquote(raw), safe=""))
+            segment = unquote(raw)
+            escaped.append("/" + quote(segment, safe=""))
             left -= len(segment) + 1
     return "".join(reversed(escaped))

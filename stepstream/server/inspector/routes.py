@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from stepstream.engine.api.description import GraphDescription, describe
-from stepstream.server.http.problems import Json
+from stepstream.server.http.problems import JsonResponse
 from stepstream.server.inspector.outline import Outline, outline_of
 from stepstream.server.routes.api import Api
 from stepstream.server.routes.table import RouteTable
@@ -68,7 +68,7 @@ async def drop_slash(api: Api, request: Request) -> Response:
 @routes.add("GET /inspector/graphs", None)
 async def list_graphs(api: Api, request: Request) -> Response:
     served = api.runs.graphs.items()
-    return Json({"graphs": [_inspected(name, describe(graph)) for name, graph in served]})
+    return JsonResponse({"graphs": [_inspected(name, describe(graph)) for name, graph in served]})
 
 
 def _inspected(name: str, graph: GraphDescription) -> InspectedGraph:

@@ -1,7 +1,8 @@
-"""All that a route needs. A handler takes the request, and may raise to refuse it.
+"""What handlers share: the runs, threads and graphs, as the request's user may see them.
 
-`HTTPException(status, message)`, `NotFoundError`, `InputError` and their like become a status with
-`{"status", "message"}`. Any other exception is logged, and is a 500 that does not tell its text.
+A handler refuses a request by raising. `HTTPException(status, message)`, `NotFoundError`,
+`InputError` and their like become a status with `{"status", "message"}`. Any other exception is
+logged, and is a 500 that does not tell its text.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
@@ -28,7 +29,7 @@ from stepstream.runs.rows import GRAPH
 from stepstream.server.http.event_stream import EventStream, OpenStreams
 from stepstream.server.http.memory_budget import USER
 from stepstream.server.http.problems import HIDDEN, redacted
-from stepstream.server.http.replies import REPLY, Reply
+from stepstream.server.http.replies import REPLY, ReplyWriter
 from stepstream.server.http.request_bodies import PARSED_SIZE
 from stepstream.server.routes.models import Graph
 
@@ -84,7 +85,7 @@ class Api:
         if_cut: bytes = b"",
     ) -> EventStream:
         """An SSE response with keep-alives. It ends with `if_cut` if it has to stop early."""
-        request.scope[REPLY].last_words = if_cut
+        request.scope[REPLY].if_cut = if_cut
         return EventStream(
             chunks, headers, keep_alive=self._keep_alive, if_cut=if_cut, among=self.streams
         )
@@ -128,18 +129,20 @@ class Api:
         a UI, so does the translator's copy of the state and of the request.
         """
         follower = await self.runs.follow(run, after, user_of(request))
-        reply: Reply = request.scope[REPLY]
+        reply: ReplyWriter = request.scope[REPLY]
         # A run holds its state anyway, and `max_runs` limits those. So the one reader that each
         # has in ordinary use is not counted, and never evicted, as long as its client keeps up.
         reply.is_free_while_idle = self._first_readers.setdefault(run, follower) is follower
         copies, body = (2, request.scope.get(PARSED_SIZE, 0)) if is_translated else (1, 0)
         follower.on_size = lambda size: reply.keep(copies * size + body)
-        return follower if self.inspect else _Screened(follower)
+        return follower if self.inspect else _RedactedBatches(follower)
 
     async def run(self, request: Request, run: str) -> RunInfo:
+        """A run of the request's user, as the client may see it."""
         return self.shown(await self.runs.get(run, user_of(request)))
 
     def shown(self, run: RunInfo) -> RunInfo:
+        """`run` as the client may see it: without its error's text, unless under --inspect."""
         if run.error is None or self.inspect:
             return run
         return replace(run, error=replace(run.error, message=HIDDEN))
@@ -156,7 +159,9 @@ class Api:
         return self.runs.graph(name).with_store(self.store(request, *guards))
 
     async def thread(self, request: Request, thread: str) -> ThreadInfo:
-        if (info := await self.store(request).info(thread)) is None:
+        """A thread of the request's user. Any other raises `NotFoundError`."""
+        info = await self.store(request).info(thread)
+        if info is None:
             raise no_thread(thread)
         return info
 
@@ -178,21 +183,22 @@ class Api:
         return state if self.inspect or state is None else describe(graph).without_private(state)
 
 
-class _Screened:
+class _RedactedBatches:
     """Leaves out what only --inspect shows, even of a run that such a server started."""
 
-    _SUSPECT = INSPECT_MODES | {"error", "tasks"}
+    _MAY_NEED_REDACTING = INSPECT_MODES | {"error", "tasks"}
 
     def __init__(self, batches: AsyncIterator[list[Event]]) -> None:
         self._batches = batches
 
-    def __aiter__(self) -> "_Screened":
+    def __aiter__(self) -> "_RedactedBatches":
         return self
 
     async def __anext__(self) -> list[Event]:
         while True:
             batch = await self._batches.__anext__()
-            if self._SUSPECT.isdisjoint([event.type for event in batch]):
+            if self._MAY_NEED_REDACTING.isdisjoint([event.type for event in batch]):
                 return batch
-            if batch := [redacted(event) for event in batch if event.type not in INSPECT_MODES]:
+            batch = [redacted(event) for event in batch if event.type not in INSPECT_MODES]
+            if batch:
                 return batch

@@ -10,7 +10,7 @@ from msgspec import json
 
 from stepstream.server.http.problems import Problem
 from stepstream.server.routes import models
-from stepstream.server.routes.table import EVENT_STREAM, Endpoint, Operation
+from stepstream.server.routes.table import EVENT_STREAM, HttpEndpoint, Operation
 
 JsonObject = dict[str, Any]
 
@@ -33,7 +33,7 @@ _REFUSALS_OF_A_BODY = (400, 408, 413, 422, 429)
 
 
 def document(
-    endpoints: Iterable[Endpoint], graphs: list[models.Graph], root: str, has_token: bool
+    endpoints: Iterable[HttpEndpoint], graphs: list[models.Graph], root: str, has_token: bool
 ) -> JsonObject:
     """The OpenAPI document of a server that has these endpoints, and is mounted at `root`."""
     described = [(each, each.operation) for each in endpoints if each.operation is not None]
@@ -88,7 +88,7 @@ def _for_graph(
     }
 
 
-def _operation(endpoint: Endpoint, operation: Operation, graphs: list[str]) -> JsonObject:
+def _operation(endpoint: HttpEndpoint, operation: Operation, graphs: list[str]) -> JsonObject:
     described = {
         "operationId": operation.id,
         "summary": operation.summary,
@@ -100,7 +100,7 @@ def _operation(endpoint: Endpoint, operation: Operation, graphs: list[str]) -> J
     return described
 
 
-def _successes(endpoint: Endpoint, operation: Operation) -> JsonObject:
+def _successes(endpoint: HttpEndpoint, operation: Operation) -> JsonObject:
     if operation.gives is None:
         return {"204": {"description": "Done."}}
     if isinstance(operation.gives, type):
@@ -111,7 +111,7 @@ def _successes(endpoint: Endpoint, operation: Operation) -> JsonObject:
     return events
 
 
-def _refusals(endpoint: Endpoint, operation: Operation) -> JsonObject:
+def _refusals(endpoint: HttpEndpoint, operation: Operation) -> JsonObject:
     statuses = {*_REFUSALS_OF_ANY_REQUEST, *operation.refusals}
     if endpoint.query is not None:
         statuses.update(_REFUSALS_OF_A_QUERY)
@@ -123,7 +123,9 @@ def _refusals(endpoint: Endpoint, operation: Operation) -> JsonObject:
     }
 
 
-def _parameters(endpoint: Endpoint, operation: Operation, graphs: list[str]) -> list[JsonObject]:
+def _parameters(
+    endpoint: HttpEndpoint, operation: Operation, graphs: list[str]
+) -> list[JsonObject]:
     text: JsonObject = {"type": "string", "minLength": 1}
     schemas = {"graph": {"enum": graphs}, "Last-Event-ID": json.schema(models.Seq)}
     parameters = [

@@ -15,9 +15,10 @@ from stepstream.runs import Event, InputError, RunInfo
 from stepstream.runs.fairness import heavy_reads
 from stepstream.runs.ownership import run_exists
 from stepstream.server.http.event_stream import frames_of
-from stepstream.server.http.problems import Json
+from stepstream.server.http.problems import JsonResponse
+from stepstream.server.routes import models
 from stepstream.server.routes.api import Api, user_of
-from stepstream.server.routes.models import NewRun, Run, Seq, Started, StreamQuery
+from stepstream.server.routes.models import NewRun, Seq, Started, StreamQuery
 from stepstream.server.routes.table import EVENT_STREAM, Operation, RouteTable
 
 # Comments, so that every event is a part. EventSource sees neither, and needs neither: it comes
@@ -43,7 +44,7 @@ async def start_run(api: Api, request: Request, body: NewRun) -> Response:
     except ResumeError as error:
         raise await _explained(api, request, error, body) from None
     if not body.stream:
-        return Json(Started(run.run, run.thread))
+        return JsonResponse(Started(run.run, run.thread))
     batches = await api.follow(request, run.run)
     ids = dict(zip(ID_HEADERS, (run.run, quote(run.thread, safe="")), strict=True))
     return api.stream(request, _chunks(b"", batches), ids, if_cut=REJOIN)
@@ -65,13 +66,13 @@ async def stream_run(api: Api, request: Request, query: StreamQuery) -> Response
     return api.stream(request, _chunks(first, batches), if_cut=REJOIN)
 
 
-@routes.add("GET /runs/{run}", Operation("getRun", "A run's status and result", Run, (404,)))
+@routes.add("GET /runs/{run}", Operation("getRun", "A run's status and result", models.Run, (404,)))
 async def read_run(api: Api, request: Request) -> Response:
     run = await api.run(request, request.path_params["run"])
     return await _with_state(api, request, run)
 
 
-@routes.add("POST /runs/{run}/cancel", Operation("cancelRun", "Stop a run", Run, (404,)))
+@routes.add("POST /runs/{run}/cancel", Operation("cancelRun", "Stop a run", models.Run, (404,)))
 async def cancel_run(api: Api, request: Request) -> Response:
     run = await api.runs.cancel(request.path_params["run"], user_of(request))
     return await _with_state(api, request, api.shown(run))
@@ -97,14 +98,14 @@ async def _explained(api: Api, request: Request, error: ResumeError, body: NewRu
 async def _with_state(api: Api, request: Request, run: RunInfo) -> Response:
     """Reply with `run`, and if it has ended, with the state in which it left its thread."""
     if run.graph not in api.runs.graphs or run.ended is None or not run.checkpoint_id:
-        return Json(Run(**asdict(run)))
+        return JsonResponse(models.Run(**asdict(run)))
     graph = api.graph(request, run.graph, run_exists(run.run, run.created))
     state = None
     async with heavy_reads.slot(user_of(request)):
         with suppress(ResumeError):  # pruned since, or not a state of today's code
             result = await graph.get_state(run.thread, at=run.checkpoint_id)
             state = api.state(graph, result.state)
-        return await off_loop(Json, Run(**asdict(run), state=state))
+        return await off_loop(JsonResponse, models.Run(**asdict(run), state=state))
 
 
 def _last_seen(request: Request, after: int) -> int:

@@ -49,7 +49,7 @@ class Operation:
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class HttpEndpoint:
     """One method on one path, with its handler and its description.
 
     Attributes:
@@ -83,9 +83,9 @@ class RouteTable:
     """The endpoints that one module declares, in the order in which they are matched."""
 
     def __init__(self) -> None:
-        self._endpoints: list[Endpoint] = []
+        self._endpoints: list[HttpEndpoint] = []
 
-    def __iter__(self) -> Iterator[Endpoint]:
+    def __iter__(self) -> Iterator[HttpEndpoint]:
         return iter(self._endpoints)
 
     def add(
@@ -96,18 +96,20 @@ class RouteTable:
 
         def register(handler: HandlerT) -> HandlerT:
             query, body = handler.__annotations__.get("query"), handler.__annotations__.get("body")
-            self._endpoints.append(Endpoint(method, path, handler, operation, public, query, body))
+            self._endpoints.append(
+                HttpEndpoint(method, path, handler, operation, public, query, body)
+            )
             return handler
 
         return register
 
 
-def bind(endpoints: Iterable[Endpoint], api: Api) -> list[Route]:
+def bind(endpoints: Iterable[HttpEndpoint], api: Api) -> list[Route]:
     """The Starlette routes that serve `endpoints` from `api`, one for each path.
 
     A path is public only if all of its endpoints are.
     """
-    by_path: defaultdict[str, list[Endpoint]] = defaultdict(list)
+    by_path: defaultdict[str, list[HttpEndpoint]] = defaultdict(list)
     for endpoint in endpoints:
         by_path[endpoint.path].append(endpoint)
     routes = []

@@ -22,7 +22,7 @@ from stepstream.runs.paging import page_of_runs
 from stepstream.runs.rows import GRAPH
 from stepstream.server.http import limits
 from stepstream.server.http.pages import Page
-from stepstream.server.http.problems import Json
+from stepstream.server.http.problems import JsonResponse
 from stepstream.server.routes import models
 from stepstream.server.routes.api import Api, check_writable, user_of
 from stepstream.server.routes.table import Operation, RouteTable
@@ -117,7 +117,7 @@ async def list_runs(api: Api, request: Request, query: models.RunsQuery) -> Resp
             max_bytes=limits.PAGE_BYTES,
         )
         shown = [api.shown(run) for run in runs]
-        return Json(models.RunList(shown, more=cursor is not None, cursor=cursor))
+        return JsonResponse(models.RunList(shown, more=cursor is not None, cursor=cursor))
 
 
 @routes.add(
@@ -151,7 +151,7 @@ async def _thread_response(
     about = {name: getattr(info, name) for name in ("thread", "metadata", "created", "updated")}
     async with heavy_reads.slot(user_of(request)):
         checkpoint = _checkpoint(api, graph, await graph.get_state(info.thread, at))
-        return await off_loop(Json, models.Thread(**asdict(checkpoint), **about))
+        return await off_loop(JsonResponse, models.Thread(**asdict(checkpoint), **about))
 
 
 def _checkpoint(api: Api, graph: CompiledGraph[Any], result: Result[Any]) -> models.Checkpoint:

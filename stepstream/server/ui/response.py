@@ -33,7 +33,27 @@ _REQUESTS: dict[str, tuple[type[Any], Callable[[Any], Turn]]] = {
 
 
 async def read_turn(request: Request, protocol: Literal["ag-ui", "ai-sdk"]) -> Turn:
-    """What a chat UI asks. A body that is wrong or over a limit raises an `HTTPException`."""
+    """Read a chat UI's request, in a Starlette or FastAPI route of your own.
+
+    Args:
+        request: The POST that the UI sent. Its body must not have been streamed yet.
+        protocol: The protocol that the UI speaks.
+
+    Returns:
+        What the UI asks for.
+
+    Raises:
+        HTTPException: The body is wrong (400, 422), too large (413) or too slow (408), or too
+            many of the client's bodies are under way (429).
+        GraphError: There is no such protocol.
+
+    Example:
+        ```python
+        async def chat(request):
+            turn = await read_turn(request, "ai-sdk")
+            return StreamResponse(await turn.stream(app), turn)
+        ```
+    """
     check_choice("protocol", protocol, tuple(_REQUESTS))
     kind, make_turn = _REQUESTS[protocol]
     async with body_of(request, kind) as body:
@@ -41,10 +61,27 @@ async def read_turn(request: Request, protocol: Literal["ag-ui", "ai-sdk"]) -> T
 
 
 class StreamResponse(EventStream):
-    """Runs `stream`, and sends its parts. If the client leaves, the run is stopped.
+    """A Starlette response that runs a stream, and sends its parts as server-sent events.
 
-    `format` is a format's name, or the `Turn` that the run answers. A run that cannot start gets
-    an error status. An exception's text goes to the log, and to the client only on `show_errors`.
+    If the client leaves, the run is stopped. A run that cannot start gets an error status.
+
+    Args:
+        stream: What `app.stream` or `await turn.stream` gave. It must not have been started.
+        format: "sse" for a part's JSON in each event, "ag-ui" or "ai-sdk" for those protocols, or
+            the `Turn` that the run answers. Pass the turn whenever there is one.
+        show_errors: Whether the client is sent the text of an exception. It is logged either way.
+        headers: More headers for the response.
+        keep_alive: Seconds between keep-alive comments.
+
+    Raises:
+        GraphError: `stream` is not a stream, or there is no such format.
+
+    Example:
+        ```python
+        async def ask(request):
+            question = {"messages": request.query_params["q"]}
+            return StreamResponse(app.stream(question, modes="messages"))
+        ```
     """
 
     def __init__(

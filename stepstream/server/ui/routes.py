@@ -22,7 +22,7 @@ from stepstream.server.ui.ag_ui.request import AgUiTurn, RunAgentInput
 from stepstream.server.ui.ai_sdk.events import AiSdkTranslator
 from stepstream.server.ui.ai_sdk.request import AiSdkTurn, ChatRequest
 from stepstream.server.ui.translator import UI_MODES, Translator
-from stepstream.server.ui.turn import Opening, Turn
+from stepstream.server.ui.turn import RunStart, Turn
 
 _HEAVY_BYTES = 256 * 1024
 _CUT = "The stream was cut, but its run may go on. Join it again."
@@ -76,18 +76,18 @@ async def _run_for(api: Api, request: Request, turn: Turn) -> RunInfo:
     app = await _graph_on(api, request, turn.thread)
     if app is None:
         graph = describe(api.runs.graph(request.path_params["graph"]))
-        return await _start(api, request, turn.thread, await turn.opening_on(graph, None))
+        return await _start(api, request, turn.thread, await turn.run_start(graph, None))
     running = await _running(api, request, turn.thread)
     if running and turn.is_watching:
         return running[0]
-    opening = await _opening(request, turn, app)
-    if running and opening.input is not None:
+    start = await _run_start(request, turn, app)
+    if running and start.input is not None:
         # Stop only closes the client's connection, so its next message ends the last reply.
         for earlier in reversed(running):
             await api.runs.cancel(earlier.run, user_of(request))
-        opening = await _opening(request, turn, app)
-    await opening.prepare(app, turn.thread)
-    return await _start(api, request, turn.thread, opening)
+        start = await _run_start(request, turn, app)
+    await start.prepare(app, turn.thread)
+    return await _start(api, request, turn.thread, start)
 
 
 async def _graph_on(api: Api, request: Request, thread: str) -> CompiledGraph[Any] | None:
@@ -112,15 +112,15 @@ async def _running(api: Api, request: Request, thread: str) -> list[RunInfo]:
     return [run for run in reversed(runs) if run.ended is None]
 
 
-async def _start(api: Api, request: Request, thread: str, opening: Opening) -> RunInfo:
+async def _start(api: Api, request: Request, thread: str, start: RunStart) -> RunInfo:
     return await api.start(
         request,
         request.path_params["graph"],
-        opening.input,
-        resume=opening.resume,
+        start.input,
+        resume=start.resume,
         thread=thread,
         modes=UI_MODES,
-        abandon=opening.input is not None,
+        abandon=start.input is not None,
         key=None,  # a repeat is told by its messages' ids, and has another input by then
     )
 
@@ -131,9 +131,9 @@ async def _respond(api: Api, request: Request, run: str, translator: Translator)
     return api.stream(request, chunks, translator.headers, translator.cut(_CUT))
 
 
-async def _opening(request: Request, turn: Turn, app: CompiledGraph[Any]) -> Opening:
+async def _run_start(request: Request, turn: Turn, app: CompiledGraph[Any]) -> RunStart:
     async with heavy_reads.slot(user_of(request)):
-        return await turn.opening_on(describe(app), await app.get_state(turn.thread))
+        return await turn.run_start(describe(app), await app.get_state(turn.thread))
 
 
 async def _translated(

@@ -23,20 +23,20 @@ from stepstream.server.ui.wire import CONVERSATION, WirePart
 UI_MODES: tuple[Mode, ...] = ("messages", "updates", "values", "custom", "tasks")
 """The modes from which a UI gets all that its protocol can show."""
 
-Event = dict[str, Any]
-Prose = Literal["text", "reasoning"]
+UiEvent = dict[str, Any]
+TextKind = Literal["text", "reasoning"]
 
 _decode_chunk = json.Decoder(MessageChunk).decode
 
 
-class Draft:
+class ShownMessage:
     """An assistant's message, as far as it has been shown."""
 
     def __init__(self, id: str, origin: WirePart) -> None:
         self.id, self.origin = id, origin
-        self.prose: dict[Prose, list[str]] = {"text": [], "reasoning": []}
+        self.prose: dict[TextKind, list[str]] = {"text": [], "reasoning": []}
         self.calls: dict[str, tuple[str, list[str]]] = {}
-        self.writing: Prose | None = None
+        self.writing: TextKind | None = None
         self.has_ended = False
 
     def message(self) -> Message:
@@ -47,6 +47,7 @@ class Draft:
         return Message("assistant", text, self.id, reasoning=reasoning, tool_calls=tuple(calls))
 
     def says(self, message: Message) -> bool:
+        """Whether `message` has the text and the tool calls that have been shown."""
         mine = self.message()
         return (mine.content, mine.tool_calls) == (message.content, message.tool_calls)
 
@@ -59,19 +60,21 @@ class Translator(ABC):
 
     def __init__(self, shows_errors: bool) -> None:
         self._shows_errors = shows_errors
-        self._events: list[Event] = []
+        self._events: list[UiEvent] = []
         self._known: set[str] = set()
         """The ids of the messages that need no showing."""
-        self._unsettled: OpenMessages[Draft] = OpenMessages()
+        self._unsettled: OpenMessages[ShownMessage] = OpenMessages()
         """The drafts that a failure of their task would still withdraw."""
         self._entered: set[tuple[str, ...]] = set()
         self._fields: dict[str, Raw] | None = None
         self.has_ended = False
 
-    def start(self) -> list[Event]:
+    def start(self) -> list[UiEvent]:
+        """The events that open the run."""
         return self._take()
 
-    def feed(self, data: bytes) -> list[Event]:
+    def feed(self, data: bytes) -> list[UiEvent]:
+        """The events that tell of one part, which is given as JSON."""
         part = wire.decode_part(data)
         self._arrive(part)
         match part.type:
@@ -93,16 +96,17 @@ class Translator(ABC):
 
     def end(
         self, interrupts: Sequence[Interrupt] = (), stop: WirePart | None = None
-    ) -> list[Event]:
+    ) -> list[UiEvent]:
         """Close the run, unless its last part has. `stop` is the part that cut it short."""
         if not self.has_ended:
-            self._wind_up()
+            self._end_all_drafts()
             self._finish(interrupts, stop)
         return self._take()
 
-    def fail(self, failure: Failure) -> list[Event]:
+    def fail(self, failure: Failure) -> list[UiEvent]:
+        """The events that close the run with an error."""
         if not self.has_ended:
-            self._wind_up()
+            self._end_all_drafts()
             where = f" in node {failure.node!r}" if failure.node else ""
             detail = f": {failure.message}" if self._shows_errors else "."
             text = f"The run failed with {failure.kind}{where}{detail}"
@@ -113,15 +117,15 @@ class Translator(ABC):
         """The frames that end a stream early. Without them, a client takes a cut for a success."""
         return self.frames([self._error("StreamCut", text)]) + self.last_frame
 
-    def frames(self, events: Iterable[Event]) -> bytes:
+    def frames(self, events: Iterable[UiEvent]) -> bytes:
         """`events` as SSE. JSON escapes every line break, so no text can end its frame."""
         return b"".join([b"data: %b\n\n" % to_json(event) for event in events])
 
-    def _take(self) -> list[Event]:
+    def _take(self) -> list[UiEvent]:
         events, self._events = self._events, []
         return events
 
-    def _wind_up(self) -> None:
+    def _end_all_drafts(self) -> None:
         self.has_ended = True
         for draft in self._unsettled.clear():
             self._end_draft(draft)
@@ -151,16 +155,17 @@ class Translator(ABC):
                 draft.prose[kind].append(chunk.text)
                 self._write(draft, kind, chunk.text)
 
-    def _new_draft(self, chunk: MessageChunk, part: WirePart) -> Draft:
+    def _new_draft(self, chunk: MessageChunk, part: WirePart) -> ShownMessage:
         """Begin the message that `chunk` is a piece of, in place of any earlier one with its id."""
-        draft = Draft(chunk.message_id, part)
+        draft = ShownMessage(chunk.message_id, part)
         self._begin(draft)
         self._known.add(draft.id)
         self._unsettled.remove(draft.id)
         self._unsettled.add(chunk, lambda: draft, part.task)
         return draft
 
-    def _switch(self, draft: Draft, kind: Prose | None) -> None:
+    def _switch(self, draft: ShownMessage, kind: TextKind | None) -> None:
+        """Close the text or reasoning that `draft` is writing, and open `kind` instead."""
         if draft.writing != kind:
             if draft.writing is not None:
                 self._close(draft, draft.writing)
@@ -168,7 +173,7 @@ class Translator(ABC):
             if kind is not None:
                 self._open(draft, kind)
 
-    def _add_to_call(self, draft: Draft, chunk: MessageChunk) -> None:
+    def _add_to_call(self, draft: ShownMessage, chunk: MessageChunk) -> None:
         id = chunk.call_id or next(reversed(draft.calls), draft.id)
         if id not in draft.calls:
             self._switch(draft, None)
@@ -178,7 +183,7 @@ class Translator(ABC):
             draft.calls[id][1].append(chunk.text)
             self._write_call(draft, id, chunk.text)
 
-    def _end_draft(self, draft: Draft) -> None:
+    def _end_draft(self, draft: ShownMessage) -> None:
         if not draft.has_ended:
             draft.has_ended = True
             self._switch(draft, None)
@@ -201,6 +206,7 @@ class Translator(ABC):
             self._withdraw(shown)
 
     def _update(self, part: WirePart) -> None:
+        """Show what a task wrote to the conversation, and settle what it streamed."""
         for update in wire.decode_fields(part.data).values():
             write = wire.decode_fields(update).get(CONVERSATION)
             # The last word on each id counts: an agent moves a message by removing and adding it.
@@ -218,7 +224,9 @@ class Translator(ABC):
             self._drop(removed)
         self._settle(part.task)
 
-    def _supersede(self, message: Message, kept: dict[str, Any], streamed: list[Draft]) -> None:
+    def _supersede(
+        self, message: Message, kept: dict[str, Any], streamed: list[ShownMessage]
+    ) -> None:
         """Withdraw what a task streamed of `message`, if it was under another id or has changed.
 
         `kept` has the ids in the task's update, and `streamed` its drafts from before that came.
@@ -255,6 +263,7 @@ class Translator(ABC):
         self._known.add(id)
 
     def _values(self, part: WirePart) -> None:
+        """Show what a state has that the client lacks. Of a subgraph, only its first is read."""
         is_first = part.namespace not in self._entered
         if part.namespace and not is_first:
             return
@@ -288,41 +297,53 @@ class Translator(ABC):
         """A graph begins, or goes on, with these messages."""
 
     @abstractmethod
-    def _begin(self, draft: Draft) -> None: ...
+    def _begin(self, draft: ShownMessage) -> None:
+        """An assistant's message begins."""
 
     @abstractmethod
-    def _open(self, draft: Draft, kind: Prose) -> None: ...
+    def _open(self, draft: ShownMessage, kind: TextKind) -> None:
+        """A stretch of its text or reasoning begins."""
 
     @abstractmethod
-    def _write(self, draft: Draft, kind: Prose, text: str) -> None: ...
+    def _write(self, draft: ShownMessage, kind: TextKind, text: str) -> None:
+        """The next piece of that stretch."""
 
     @abstractmethod
-    def _close(self, draft: Draft, kind: Prose) -> None: ...
+    def _close(self, draft: ShownMessage, kind: TextKind) -> None:
+        """That stretch is over."""
 
     @abstractmethod
-    def _open_call(self, draft: Draft, id: str, tool: str) -> None: ...
+    def _open_call(self, draft: ShownMessage, id: str, tool: str) -> None:
+        """A tool call begins."""
 
     @abstractmethod
-    def _write_call(self, draft: Draft, id: str, text: str) -> None: ...
+    def _write_call(self, draft: ShownMessage, id: str, text: str) -> None:
+        """The next piece of a call's arguments."""
 
     @abstractmethod
-    def _close_call(self, draft: Draft, call: ToolCall) -> None: ...
+    def _close_call(self, draft: ShownMessage, call: ToolCall) -> None:
+        """A call's arguments are complete."""
 
     @abstractmethod
-    def _result(self, message: Message, part: WirePart) -> None: ...
+    def _result(self, message: Message, part: WirePart) -> None:
+        """A tool has given its result."""
 
     @abstractmethod
-    def _withdraw(self, ids: list[str]) -> None: ...
+    def _withdraw(self, ids: list[str]) -> None:
+        """These messages, which have been shown, no longer stand."""
 
     @abstractmethod
     def _state(self, old: dict[str, Raw] | None, new: dict[str, Raw]) -> None:
         """The root's fields, apart from the conversation, have changed."""
 
     @abstractmethod
-    def _custom(self, part: WirePart) -> None: ...
+    def _custom(self, part: WirePart) -> None:
+        """A node has emitted a value of its own."""
 
     @abstractmethod
-    def _finish(self, interrupts: Sequence[Interrupt], stop: WirePart | None) -> None: ...
+    def _finish(self, interrupts: Sequence[Interrupt], stop: WirePart | None) -> None:
+        """The run has ended without an error, perhaps with open questions."""
 
     @abstractmethod
-    def _error(self, kind: str, text: str) -> Event: ...
+    def _error(self, kind: str, text: str) -> UiEvent:
+        """The event that reports an error."""

@@ -34,7 +34,7 @@ from stepstream.server.ui.wire import CONVERSATION
 Id = Annotated[str, Meta(min_length=1, max_length=1000)]
 
 
-class Opening(Struct, frozen=True):
+class RunStart(Struct, frozen=True):
     """How a run is to start. With neither `input` nor `resume`, it continues its thread."""
 
     input: dict[str, Any] | None = None
@@ -48,7 +48,16 @@ class Opening(Struct, frozen=True):
 
 
 class Turn(ABC):
-    """One request of a chat UI. `thread` is the id that the client gave its conversation."""
+    """One request of a chat UI. Get it from `read_turn`.
+
+    A client sends its whole conversation and state each time. A turn takes only what is new to
+    the thread: the user's latest messages, answers, and the fields that the client changed.
+
+    Attributes:
+        thread: The id that the client gave its conversation. The client chooses it, so put the
+            user's id into the thread id that you make from it.
+        messages: The conversation as the client sent it.
+    """
 
     def __init__(
         self, thread: str, messages: list[Message], input: dict[str, Any], state: dict[str, Any]
@@ -60,10 +69,18 @@ class Turn(ABC):
 
     @abstractmethod
     def translator(self, run: str | None, shows_errors: bool) -> Translator:
-        """What tells this client of the run."""
+        """Make the translator that tells this client of a run, in the client's protocol.
+
+        Args:
+            run: The id of the served run, or None if the run is not served.
+            shows_errors: Whether the client is sent the text of an exception.
+
+        Returns:
+            A translator for one stream.
+        """
 
     @abstractmethod
-    def _answer(self, interrupts: Sequence[Interrupt], has_news: bool) -> Opening | None:
+    def _answer(self, interrupts: Sequence[Interrupt], has_new_message: bool) -> RunStart | None:
         """What the client says to the thread's open questions, beside a new message or not."""
 
     @property
@@ -72,67 +89,111 @@ class Turn(ABC):
         return False
 
     async def stream(self, app: CompiledGraph[Any], **options: Unpack[RunOptions]) -> Stream[Any]:
-        """`app.stream` on this turn's input, by default in all of `UI_MODES`."""
+        """Call `app.stream` on this turn's input.
+
+        Args:
+            app: The graph to run.
+            **options: The options of `app.stream`. `modes` defaults to `UI_MODES`. With no
+                `thread`, the client's history is the conversation, and no store is needed. With
+                one, `abandon` defaults to true, so that a new message drops open questions.
+
+        Returns:
+            The stream, not yet started. Pass it to `StreamResponse`, with this turn.
+
+        Raises:
+            HTTPException: 422 if the request does not fit the graph, or 409 if it does not fit
+                the thread's condition.
+        """
         options.setdefault("modes", UI_MODES)
-        if (thread := options.get("thread")) is not None:
+        thread = options.get("thread")
+        if thread is not None:
             options.setdefault("abandon", True)
         return app.stream(await self.input_for(app, thread), **options)
 
     async def input_for(self, app: CompiledGraph[Any], thread: str | None = None) -> Any:
-        """The input for a run of `app` on `thread`, or with none, on the client's own history.
+        """Work out the input of the run that answers this turn.
 
-        For an edit or a regeneration, this removes from the thread what is to be replaced.
+        For an edit or a regeneration, this first removes from the thread what is to be replaced.
+
+        Args:
+            app: The graph that is to run.
+            thread: The thread that it is to run on. With none, the input has the client's history.
+
+        Returns:
+            What to pass to `app.stream` or `app.invoke`: an update, answers, or None to continue.
+
+        Raises:
+            HTTPException: 422 if the request does not fit the graph, or 409 if it does not fit
+                the thread's condition.
         """
         with _as_statuses():
             found = None if thread is None else await app.get_state(thread)
-            opening = await self.opening_on(describe(app), found)
+            start = await self.run_start(describe(app), found)
             if thread is not None:
-                await opening.prepare(app, thread)
-        return Given(opening.input, opening.resume).for_engine()
+                await start.prepare(app, thread)
+        return Given(start.input, start.resume).for_engine()
 
-    async def opening_on(self, graph: GraphDescription, found: Result[Any] | None) -> Opening:
-        """What to do with the thread as it was `found`. It changes nothing, and may refuse."""
-        return await off_loop(self._opening, graph, found)  # it reads all of both conversations
+    async def run_start(self, graph: GraphDescription, found: Result[Any] | None) -> RunStart:
+        """Decide how the run is to start. This changes nothing.
 
-    def _opening(self, graph: GraphDescription, found: Result[Any] | None) -> Opening:
+        Args:
+            graph: The description of the graph that is to run.
+            found: Where the thread stands, or None if there is no thread.
+
+        Returns:
+            The run's input or answers, and any update to make before it.
+
+        Raises:
+            InputError: The request does not fit the graph.
+            ResumeError: The request answers a question that is not open.
+        """
+        return await off_loop(self._run_start, graph, found)  # it reads all of both conversations
+
+    def _run_start(self, graph: GraphDescription, found: Result[Any] | None) -> RunStart:
         found = None if found is None or found.status == "new" else found
         check_writable(graph, self._input, "input")
         stored = graph.values_of(found.state) if found else {}
         is_chat = _takes_messages(graph)
         conversation = stored.get(CONVERSATION, []) if is_chat else []
-        has_news = is_chat and bool(self.said) and self.said[-1].id not in _places(conversation)
-        if (answer := self._answer(found.interrupts if found else (), has_news)) is None:
+        has_new_message = (
+            is_chat and bool(self.said) and self.said[-1].id not in _places(conversation)
+        )
+        answer = self._answer(found.interrupts if found else (), has_new_message)
+        if answer is None:
             return self._ask(graph, found, stored)
-        if has_news:
+        if has_new_message:
             raise InputError("The request has answers and a new message. Send the answers first.")
         return answer
 
     def _ask(
         self, graph: GraphDescription, found: Result[Any] | None, stored: dict[str, Any]
-    ) -> Opening:
+    ) -> RunStart:
+        """The start of a run for a request that answers no question."""
         update, rewind = self._changes(graph, stored) | self._input, None
         is_chat = _takes_messages(graph)
         if is_chat and self.said and CONVERSATION in update:
             raise InputError(f"`input` has {CONVERSATION!r} too. Send each message in one place.")
-        if is_chat and found is None and (history := _history(self.messages)):
+        history = _history(self.messages) if is_chat and found is None else []
+        if history:
             update.setdefault(CONVERSATION, history)
         elif is_chat and self.said:
-            update[CONVERSATION], rewind = self._news(stored.get(CONVERSATION, []))
+            update[CONVERSATION], rewind = self._new_messages(stored.get(CONVERSATION, []))
         elif self.said and not (self._input or self._state):
             raise InputError(
                 "This graph takes no `messages`. Send its fields as `input`, or give its state "
                 "the field `messages: Messages`."
             )
         if found and not update and (is_chat or found.status != "completed"):
-            return Opening()
+            return RunStart()
         with as_input_error():
             graph.check_input(update)
-        return Opening(update, rewind=rewind)
+        return RunStart(update, rewind=rewind)
 
-    def _news(self, stored: Sequence[Any]) -> tuple[list[Message], dict[str, Any] | None]:
+    def _new_messages(self, stored: Sequence[Any]) -> tuple[list[Message], dict[str, Any] | None]:
         """The messages to write. If the last is stored already, the client went back to it."""
         places = _places(stored)
-        if (last := self.said[-1]).id in places:
+        last = self.said[-1]
+        if last.id in places:
             if not _is_users(stored[places[last.id]]):
                 raise InputError(f"Message {last.id!r} is not the user's, so it cannot be edited.")
             return [last], {CONVERSATION: Overwrite(list(stored[: places[last.id] + 1]))}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from stepstream.errors import did_you_mean
 from stepstream.workflow.errors import Refusal, WorkflowError
-from stepstream.workflow.files.document import Value, read_document
+from stepstream.workflow.files.document import LocatedValue, read_document
 
 FOLDER = ".pi/workflows"
 SUFFIX = ".workflow.json"
@@ -31,14 +31,16 @@ _ALL_KEYS = frozenset(WORKFLOW_KEYS + NODE_KEYS + RUNNER_KEYS) - {"name", "descr
 
 
 class Runner(NamedTuple):
-    """A node's command, with its placeholders not yet expanded."""
+    """What a file gives under "runner": a command, with its placeholders not yet expanded."""
 
     command: tuple[str, ...]
     item_args: tuple[str, ...] = ()
     cwd: str = ""
 
 
-class Node(NamedTuple):
+class WorkflowNode(NamedTuple):
+    """One node of a workflow file: what an agent may do there, and where it may go next."""
+
     allowed_tools: tuple[str, ...]
     next: tuple[str, ...]
     description: str = ""
@@ -54,9 +56,11 @@ class Node(NamedTuple):
 
 
 class Workflow(NamedTuple):
+    """A workflow file that has been read and checked."""
+
     name: str
     entry: str
-    nodes: Mapping[str, Node]
+    nodes: Mapping[str, WorkflowNode]
     finish: tuple[str, ...] = ()
     runner: Runner | None = None
     warnings: tuple[str, ...] = ()
@@ -69,13 +73,14 @@ class Workflow(NamedTuple):
                 return name[:at], name[at + 1 :]
         return name, ""
 
-    def find(self, name: str) -> Node | None:
+    def find(self, name: str) -> WorkflowNode | None:
         """The node of this name, or else the template of the branch of this name."""
         return self.nodes.get(name) or self.nodes.get(self.split(name)[0])
 
-    def node(self, name: str) -> Node:
+    def node(self, name: str) -> WorkflowNode:
         """As `find`, but an unknown name is refused."""
-        if (node := self.find(name)) is None:
+        node = self.find(name)
+        if node is None:
             hint = did_you_mean(name, self.nodes)
             raise Refusal(f"Workflow {self.name!r} has no node {name!r}. {hint}")
         return node
@@ -108,7 +113,7 @@ def load_workflow(project: Path, name: str) -> Workflow:
     return _workflow(name, document)
 
 
-def _workflow(name: str, document: Value) -> Workflow:
+def _workflow(name: str, document: LocatedValue) -> Workflow:
     document.check_keys(WORKFLOW_KEYS, elsewhere=_ALL_KEYS)
     nodes = document["nodes"].members()
     workflow = Workflow(
@@ -124,14 +129,15 @@ def _workflow(name: str, document: Value) -> Workflow:
         # Only `waitFor` may name a branch, since branches are made while the workflow runs.
         references += [at for at in node.get("waitFor").items() if not workflow.find(at.text())]
     for reference in references:
-        if (target := reference.text()) not in nodes:
+        target = reference.text()
+        if target not in nodes:
             raise reference.error(f"there is no node {target!r}. {did_you_mean(target, nodes)}")
     return workflow._replace(warnings=tuple(document.warnings))
 
 
-def _node(value: Value) -> Node:
+def _node(value: LocatedValue) -> WorkflowNode:
     value.check_keys(NODE_KEYS, elsewhere=_ALL_KEYS)
-    return Node(
+    return WorkflowNode(
         allowed_tools=value["allowedTools"].texts(),
         next=value["next"].texts(),
         description=value.get("description").text(),
@@ -141,11 +147,12 @@ def _node(value: Value) -> Node:
     )
 
 
-def _runner(value: Value) -> Runner | None:
+def _runner(value: LocatedValue) -> Runner | None:
     if value.absent:
         return None
     value.check_keys(RUNNER_KEYS, elsewhere=_ALL_KEYS)
-    if (kind := value["type"].text()) != "command":
+    kind = value["type"].text()
+    if kind != "command":
         raise value["type"].error(f"there is no runner type {kind!r}. Did you mean 'command'?")
     command = value["command"].texts()
     if not command or not command[0]:

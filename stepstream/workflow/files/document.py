@@ -26,7 +26,7 @@ class _Object(dict[str, Any]):
             self[key] = value
 
 
-class Value:
+class LocatedValue:
     """A JSON value and its place. One that is absent reads as empty."""
 
     def __init__(self, raw: object, label: str, place: str, warnings: list[str]) -> None:
@@ -42,21 +42,22 @@ class Value:
     def error(self, problem: str) -> WorkflowError:
         return WorkflowError(self._located(problem))
 
-    def __getitem__(self, key: str) -> "Value":
+    def __getitem__(self, key: str) -> "LocatedValue":
         """A member that must be there."""
-        if key not in (members := self._object()):
+        members = self._object()
+        if key not in members:
             raise self.error(f"the key {key!r} is missing. Add it.")
         return self._child(key, members[key])
 
-    def get(self, key: str) -> "Value":
+    def get(self, key: str) -> "LocatedValue":
         """A member that may be left out, or null."""
         raw = self._object().get(key)
         return self._child(key, _ABSENT if raw is None else raw)
 
-    def members(self) -> dict[str, "Value"]:
+    def members(self) -> dict[str, "LocatedValue"]:
         return {key: self._child(key, raw) for key, raw in self._object().items()}
 
-    def items(self) -> list["Value"]:
+    def items(self) -> list["LocatedValue"]:
         return [self._child(index, raw) for index, raw in enumerate(self._as(list))]
 
     def text(self) -> str:
@@ -96,16 +97,16 @@ class Value:
             raise self.error(f"expected {_KINDS[kind]}, found {_described(self._raw)}.")
         return self._raw
 
-    def _child(self, key: str | int, raw: object) -> "Value":
+    def _child(self, key: str | int, raw: object) -> "LocatedValue":
         plain = isinstance(key, str) and key.replace("-", "_").isidentifier()
         step = f".{key}" if plain else f"[{json.dumps(key, ensure_ascii=False)}]"
-        return Value(raw, self._label, self._place + step, self.warnings)
+        return LocatedValue(raw, self._label, self._place + step, self.warnings)
 
     def _located(self, problem: str) -> str:
         return f"{self._label}: {self._place.removeprefix('.') or 'top level'}: {problem}"
 
 
-def read_document(path: Path, *, label: str) -> Value:
+def read_document(path: Path, *, label: str) -> LocatedValue:
     """Parse a file. A missing one raises `FileNotFoundError`, and all else `WorkflowError`."""
     try:
         # Given bytes, `json` detects the encoding and skips a byte-order mark.
@@ -120,7 +121,7 @@ def read_document(path: Path, *, label: str) -> Value:
         raise WorkflowError(f"{label}: byte {error.start} is not text. Save it as UTF-8.") from None
     except (RecursionError, ValueError):
         raise WorkflowError(f"{label}: a value is too deeply nested or too long.") from None
-    return Value(raw, label, "", [])
+    return LocatedValue(raw, label, "", [])
 
 
 def _syntax_problem(error: json.JSONDecodeError) -> str:

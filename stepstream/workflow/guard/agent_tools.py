@@ -15,7 +15,7 @@ from stepstream.errors import did_you_mean
 from stepstream.workflow.errors import Refusal
 from stepstream.workflow.files.definition import FANOUT_TOOL, RUN_NODE_TOOL, TRANSITION_TOOL
 from stepstream.workflow.guard.conversation import Conversation, Reply
-from stepstream.workflow.process import CommandError, Ended, run_process
+from stepstream.workflow.process import CommandError, ProcessResult, run_process
 
 _T = TypeVar("_T")
 
@@ -82,7 +82,7 @@ async def run_node(
     return reply
 
 
-def _section(ended: Ended, name: str, text: str) -> list[str]:
+def _section(ended: ProcessResult, name: str, text: str) -> list[str]:
     if not text.strip():
         return []
     cut = f" (cut; bytes dropped: {ended.dropped[name]:,})" if name in ended.dropped else ""

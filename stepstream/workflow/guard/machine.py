@@ -18,7 +18,7 @@ from stepstream.workflow.files.definition import Workflow
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(node|template|item|runDir|cwd)\}")
 
 
-class Group(NamedTuple):
+class BranchGroup(NamedTuple):
     """One fan-out that has not joined yet."""
 
     template: str
@@ -36,7 +36,7 @@ class State(NamedTuple):
     workflow: str
     current: str
     completed: tuple[str, ...] = ()
-    groups: Mapping[str, Group] = MappingProxyType({})
+    groups: Mapping[str, BranchGroup] = MappingProxyType({})
 
     def open_branches(self, join: str | None = None) -> tuple[str, ...]:
         """The branches not yet completed, of all groups or of those that end at `join`."""
@@ -99,7 +99,7 @@ def fanout(
     for role, name in (("template", template), ("join", join)):
         if name not in workflow.nodes:
             raise Refusal(f"The {role} {name!r} is no node. {did_you_mean(name, workflow.nodes)}")
-    opened = Group(template, _distinct(item for item in items if item.strip()), join)
+    opened = BranchGroup(template, _distinct(item for item in items if item.strip()), join)
     if not opened.items:
         raise Refusal("A fan-out needs at least one item that is not blank.")
     if any("\0" in item for item in opened.items):
@@ -122,7 +122,8 @@ def goto(workflow: Workflow, state: State, target: str) -> State:
 
 def require_tool(workflow: Workflow, state: State, tool: str) -> None:
     """Refuse a tool that the current node does not list."""
-    if tool not in (allowed := workflow.node(state.current).allowed_tools):
+    allowed = workflow.node(state.current).allowed_tools
+    if tool not in allowed:
         raise Refusal(
             f"Node {state.current!r} does not allow the tool {tool!r}. "
             f"It allows: {listed(allowed)}. Legal targets: {listed(targets(workflow, state))}."
@@ -131,7 +132,8 @@ def require_tool(workflow: Workflow, state: State, tool: str) -> None:
 
 def invocation(workflow: Workflow, node: str, *, run_dir: str, cwd: str) -> Invocation:
     """The command of a node or branch. What a placeholder expands to is not expanded again."""
-    if (runner := workflow.runner_of(node)) is None:
+    runner = workflow.runner_of(node)
+    if runner is None:
         raise Refusal(f'Node {node!r} has nothing to run. Give it, or the workflow, a "runner".')
     template, item = workflow.split(node)
     values = {"node": node, "template": template, "item": item, "runDir": run_dir, "cwd": cwd}

@@ -14,8 +14,8 @@ from typing import Any
 
 from stepstream.workflow.errors import WorkflowError
 from stepstream.workflow.files.definition import FOLDER
-from stepstream.workflow.files.document import Value, read_document
-from stepstream.workflow.guard.machine import Group, State
+from stepstream.workflow.files.document import LocatedValue, read_document
+from stepstream.workflow.guard.machine import BranchGroup, State
 
 WAY_OUT = "The user can start the workflow again, or reset it."
 
@@ -80,11 +80,11 @@ def encode(state: State | None) -> dict[str, Any]:
     }
 
 
-def _decode(document: Value) -> State | None:
+def _decode(document: LocatedValue) -> State | None:
     if not document["active"].flag():
         return None
     groups = {
-        name: Group(group["template"].text(), group["items"].texts(), group["join"].text())
+        name: BranchGroup(group["template"].text(), group["items"].texts(), group["join"].text())
         for name, group in document.get("dynamicGroups").members().items()
     }
     state = State(

@@ -26,13 +26,13 @@ _TOOLS = {
 _OVER_MCP = re.compile(r"mcp__.+__(workflow_(?:transition|fanout|run_node))")
 
 
-class ToolCall(NamedTuple):
+class HookCall(NamedTuple):
     tool: str
     input: dict[str, Any]
     cwd: str | None
 
 
-def read_call(event: bytes) -> ToolCall:
+def read_call(event: bytes) -> HookCall:
     """The call that a hook's standard input describes."""
     try:
         fields = json.loads(event)
@@ -53,7 +53,7 @@ def read_call(event: bytes) -> ToolCall:
         tool = ours[1]
     if path_key:
         tool_input = {"path": tool_input.get(path_key)}
-    return ToolCall(tool, tool_input, cwd)
+    return HookCall(tool, tool_input, cwd)
 
 
 def find_project(starts: Iterable[str | None], conversation: str) -> Path:

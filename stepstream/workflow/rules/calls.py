@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping
 
 from stepstream.workflow.errors import Refusal
-from stepstream.workflow.files.definition import Node
+from stepstream.workflow.files.definition import WorkflowNode
 from stepstream.workflow.rules.paths import PathRules
 
 _ONE_ENDING = re.compile(r"(?:\*\*/)?\*(\.[\w.]+)")
 
 
 def check_input(
-    name: str, node: Node, paths: PathRules, tool: str, tool_input: Mapping[str, object]
+    name: str, node: WorkflowNode, paths: PathRules, tool: str, tool_input: Mapping[str, object]
 ) -> None:
     """Refuse an input that the lists of the node `name` do not allow."""
     limits_reading = node.read_allowlist or node.path_denylist
@@ -42,6 +42,7 @@ def _check_search(paths: PathRules, tool: str, tool_input: Mapping[str, object])
 
 
 def _text(tool: str, tool_input: Mapping[str, object], key: str) -> str:
-    if not isinstance(value := tool_input.get(key), str):
+    value = tool_input.get(key)
+    if not isinstance(value, str):
         raise Refusal(f"The input of {tool!r} needs a string {key!r}, for the guard to check.")
     return value

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from os.path import basename
 
 from stepstream.workflow.errors import Refusal, listed
-from stepstream.workflow.files.definition import Node
+from stepstream.workflow.files.definition import WorkflowNode
 from stepstream.workflow.rules import programs
 from stepstream.workflow.rules.paths import PathRules
 from stepstream.workflow.rules.patterns import command_matches
-from stepstream.workflow.rules.shell import Command, Redirection, Script
+from stepstream.workflow.rules.shell import Redirection, Script, SimpleCommand
 from stepstream.workflow.rules.words import UNKNOWN
 
 _NOT_FILES = {"/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"}
@@ -23,7 +23,7 @@ _NOT_FILES = {"/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"}
 class CommandRules:
     """The command lists of one node."""
 
-    def __init__(self, name: str, node: Node, paths: PathRules) -> None:
+    def __init__(self, name: str, node: WorkflowNode, paths: PathRules) -> None:
         self._name = name
         self._node = node
         self._paths = paths
@@ -49,7 +49,7 @@ class CommandRules:
             earlier = script.commands[: redirection.after + 1]
             self._check_redirection(redirection, earlier, spelt_out=spelt_out)
 
-    def _check_command(self, command: Command, *, spelt_out: bool) -> None:
+    def _check_command(self, command: SimpleCommand, *, spelt_out: bool) -> None:
         words = [word.text for word in command.words]
         shown = " ".join(word.source for word in command.assignments + command.words)
         if self._node.bash_denylist:
@@ -80,7 +80,7 @@ class CommandRules:
                     f"its bashDenylist has {pattern!r}."
                 )
 
-    def _refuse_hidden(self, command: Command, shown: str, *, allowlisted: bool) -> None:
+    def _refuse_hidden(self, command: SimpleCommand, shown: str, *, allowlisted: bool) -> None:
         """Refuse the ways in which a denied command could run without being seen."""
         words = [word.text for word in command.words]
         if command.assignments and not allowlisted:
@@ -105,7 +105,7 @@ class CommandRules:
                 raise Refusal(f"{shown!r} could change the workflow, which only the user changes.")
 
     def _check_redirection(
-        self, redirection: Redirection, earlier: list[Command], *, spelt_out: bool
+        self, redirection: Redirection, earlier: list[SimpleCommand], *, spelt_out: bool
     ) -> None:
         target, writes, _ = redirection
         if target.text in _NOT_FILES:
@@ -140,7 +140,7 @@ class CommandRules:
         )
 
 
-def _allows(pattern: str, command: Command) -> bool:
+def _allows(pattern: str, command: SimpleCommand) -> bool:
     """Assignments match one for one, so that the `*` of `A=* make` cannot hold a program."""
     *heads, rest = pattern.split(" ", len(command.assignments))
     if len(heads) != len(command.assignments) or not all(
@@ -171,7 +171,7 @@ def _runs_a_file(words: Sequence[str]) -> bool:
     return is_shell and len(words) > 1 and not re.match(rf"[-+{UNKNOWN}]|.*\b(dev|proc)/", words[1])
 
 
-def _moves(commands: list[Command], path: str) -> str | None:
+def _moves(commands: list[SimpleCommand], path: str) -> str | None:
     """The program among `commands` after which `path` may be some other file."""
     movers = {"ln"} if os.path.isabs(path) else {"ln", "eval", "source", *programs.CHANGE_FOLDER}
     for command in commands:

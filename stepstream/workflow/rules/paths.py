@@ -8,7 +8,7 @@ from os.path import realpath
 from pathlib import Path
 
 from stepstream.workflow.errors import Refusal, listed
-from stepstream.workflow.files.definition import FOLDER, Node
+from stepstream.workflow.files.definition import FOLDER, WorkflowNode
 from stepstream.workflow.rules.patterns import fixed_part, path_regex
 
 _SEARCH_LIMIT = 50_000  # entries looked at for a denied path, before giving up
@@ -22,7 +22,9 @@ _ODD_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 class PathRules:
     """The path lists of one node. Each check raises `Refusal`, or returns."""
 
-    def __init__(self, name: str, node: Node, *, project: Path, cwd: Path, source: Path) -> None:
+    def __init__(
+        self, name: str, node: WorkflowNode, *, project: Path, cwd: Path, source: Path
+    ) -> None:
         self._name = name
         self._node = node
         self._project = project
@@ -66,7 +68,8 @@ class PathRules:
         if any(_within(self._folded(path), self._folded(own)) for own in self._own):
             return True
         try:
-            if (status := os.stat(path)).st_nlink == 1 or os.path.isdir(path):
+            status = os.stat(path)
+            if status.st_nlink == 1 or os.path.isdir(path):
                 return False
             others = [Path(self._own[1]), *Path(self._own[0]).glob(".state*")]
             return any(os.path.samestat(status, os.stat(other)) for other in others)  # a hard link
@@ -141,7 +144,8 @@ class PathRules:
             if not any(_within(folded, base) or _within(base, folded) for base in bases):
                 continue
             for entry in _entries(folder):
-                if (seen := seen + 1) > _SEARCH_LIMIT:
+                seen += 1
+                if seen > _SEARCH_LIMIT:
                     raise Refusal(
                         f"{self._shown(root)!r} is too large to rule out a denied path in it. "
                         "Search a narrower folder."

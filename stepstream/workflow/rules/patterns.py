@@ -14,7 +14,8 @@ def command_matches(pattern: str, text: str) -> bool:
         return False
     at = len(head)
     for piece in middle:
-        if (at := text.find(piece, at)) < 0:
+        at = text.find(piece, at)
+        if at < 0:
             return False
         at += len(piece)
     return text.endswith(tail, at)

@@ -37,7 +37,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\+?=|\[)", re.ASCII)
 _DELIMITER = re.compile(rb"""(['"]?)([\w.-]+)\1|\\([\w.-]+)""")
 
 
-class Command(NamedTuple):
+class SimpleCommand(NamedTuple):
     assignments: list[Word]
     words: list[Word]
 
@@ -53,7 +53,7 @@ class Script:
     """All that was found in a line, at any depth."""
 
     def __init__(self, line: str) -> None:
-        self.commands: list[Command] = []
+        self.commands: list[SimpleCommand] = []
         self.redirections: list[Redirection] = []
         self.phrases: list[str] = [line]
         """The line, and each pipeline and redirected command in it."""
@@ -111,7 +111,7 @@ class Script:
                 self._search(child)
 
     def _command(self, node: Node) -> None:
-        command = Command([], [])
+        command = SimpleCommand([], [])
         self.commands.append(command)
         self._check_gaps(node.children)
         for child in node.children:
@@ -133,7 +133,7 @@ class Script:
                 self._statement(child)
                 command = self.commands[-1] if len(self.commands) > before else None
 
-    def _redirect(self, node: Node, command: Command | None) -> None:
+    def _redirect(self, node: Node, command: SimpleCommand | None) -> None:
         parts = [child for child in node.children if child.type != "file_descriptor"]
         if node.has_error or not parts:
             return
@@ -153,7 +153,7 @@ class Script:
         for argument in rest:  # in `a > file b`, the grammar gives `b` to the redirection
             self._add_word(argument, command)
 
-    def _here_document(self, node: Node, parts: list[Node], command: Command | None) -> None:
+    def _here_document(self, node: Node, parts: list[Node], command: SimpleCommand | None) -> None:
         head = [part for part in parts if part.type not in ("heredoc_body", "heredoc_end")]
         operator, start, *rest = head
         self._check_gaps(head)
@@ -179,7 +179,7 @@ class Script:
             else:
                 self._statement(part)
 
-    def _add_word(self, node: Node, command: Command | None) -> None:
+    def _add_word(self, node: Node, command: SimpleCommand | None) -> None:
         word = self._word(node)
         if command is None:
             self._unreadable(node)

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepstream.workflow import Refusal
-from stepstream.workflow.files.definition import Node, Workflow
+from stepstream.workflow.files.definition import Workflow, WorkflowNode
 from stepstream.workflow.guard import machine
 from tests.workflow.guard.conftest import FAN, node
 
@@ -106,7 +106,7 @@ def test_an_item_stays_one_argument(project, item):
 
 NAMES = ["a", "b", "c"]
 names = st.sampled_from(NAMES)
-nodes = st.builds(Node, st.just(()), st.lists(names, unique=True).map(tuple))
+nodes = st.builds(WorkflowNode, st.just(()), st.lists(names, unique=True).map(tuple))
 fanouts = st.tuples(st.sampled_from("gh"), names, st.sampled_from(["x", "y", "xy"]), names)
 transitions = st.sampled_from(NAMES * 2 + [f"{name}:{item}" for name in NAMES for item in "xy"])
 

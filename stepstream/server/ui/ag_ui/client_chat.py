@@ -7,20 +7,20 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from stepstream.llm.messages import Message
-from stepstream.server.ui.translator import Draft
+from stepstream.server.ui.translator import ShownMessage
 
-Entry = dict[str, Any]
+ChatEntry = dict[str, Any]
 
 
 def reasoning_id(message: str) -> str:
     return f"{message}-reasoning"
 
 
-def entries_of(message: Message) -> Iterator[Entry]:
+def entries_of(message: Message) -> Iterator[ChatEntry]:
     """A message in AG-UI's form, where its reasoning is a message of its own."""
     if message.reasoning:
         yield {"id": reasoning_id(message.id), "role": "reasoning", "content": message.reasoning}
-    entry: Entry = {"id": message.id, "role": message.role, "content": message.content}
+    entry: ChatEntry = {"id": message.id, "role": message.role, "content": message.content}
     if message.role == "tool":
         entry["toolCallId"] = message.tool_call_id or ""
         entry |= {"error": message.content} if message.is_error else {}
@@ -39,8 +39,8 @@ def entries_of(message: Message) -> Iterator[Entry]:
 class ClientChat:
     """The client's messages by id, in its order. Those of this run are kept as their drafts."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self._held: dict[str, Entry | Draft] = {entry["id"]: entry for entry in entries}
+    def __init__(self, entries: Iterable[ChatEntry]) -> None:
+        self._held: dict[str, ChatEntry | ShownMessage] = {entry["id"]: entry for entry in entries}
         self.owners: dict[str, str | None] = {
             id: entry.get("subagentRunId") for id, entry in self._entries().items()
         }
@@ -49,14 +49,14 @@ class ClientChat:
     def __contains__(self, id: str) -> bool:
         return id in self._held or reasoning_id(id) in self._held
 
-    def add(self, id: str, held: Entry | Draft) -> None:
+    def add(self, id: str, held: ChatEntry | ShownMessage) -> None:
         self._held[id] = held
 
     def calls(self) -> set[str]:
         lists = (entry.get("toolCalls") or () for entry in self._entries().values())
         return {call["id"] for calls in lists for call in calls}
 
-    def remove(self, ids: list[str]) -> list[Entry]:
+    def remove(self, ids: list[str]) -> list[ChatEntry]:
         """Returns the snapshot that takes the messages from the client."""
         entries = self._entries()
         reasonings = [reasoning_id(id) for id in ids if reasoning_id(id) in entries]
@@ -69,10 +69,10 @@ class ClientChat:
             snapshot.append(_blank(reasonings[-1]))
         return snapshot
 
-    def snapshot(self) -> list[Entry]:
+    def snapshot(self) -> list[ChatEntry]:
         return list(self._entries().values())
 
-    def align(self, stored: Iterable[Message]) -> list[list[Entry]]:
+    def align(self, stored: Iterable[Message]) -> list[list[ChatEntry]]:
         """Returns the snapshots that give the client the thread's messages, if it lacks any.
 
         What only the client has stays: the thread may be capped, and holds no subagent's words.
@@ -90,32 +90,32 @@ class ClientChat:
         has_reasoning = any(entry["role"] == "reasoning" for entry in held.values())
         return [[_blank(reasoning_id(""))] if has_reasoning else [], self.snapshot()]
 
-    def _entries(self) -> dict[str, Entry]:
-        entries: dict[str, Entry] = {}
+    def _entries(self) -> dict[str, ChatEntry]:
+        entries: dict[str, ChatEntry] = {}
         for id, held in self._held.items():
-            if isinstance(held, Draft):
+            if isinstance(held, ShownMessage):
                 entries |= {e["id"]: self._owned(e, id) for e in _entries_so_far(held)}
             else:
                 entries[id] = held
         return entries
 
-    def _owned(self, entry: Entry, message: str | None = None) -> Entry:
+    def _owned(self, entry: ChatEntry, message: str | None = None) -> ChatEntry:
         owner = self.owners.get(message or entry["id"])
         return entry if owner is None else entry | {"subagentRunId": owner}
 
 
-def _entries_so_far(draft: Draft) -> Iterator[Entry]:
+def _entries_so_far(draft: ShownMessage) -> Iterator[ChatEntry]:
     for entry in entries_of(draft.message()):
         for call in () if draft.has_ended else entry.get("toolCalls", ()):
             call["function"]["arguments"] = "".join(draft.calls[call["id"]][1])
         yield entry
 
 
-def _blank(id: str) -> Entry:
+def _blank(id: str) -> ChatEntry:
     return {"id": id, "role": "reasoning", "content": ""}
 
 
-def _differs(held: Entry, stored: Entry) -> bool:
+def _differs(held: ChatEntry, stored: ChatEntry) -> bool:
     if isinstance(held.get("content"), list):  # the client's own form of its attachments
         return False
     return any((held.get(k) or "") != stored.get(k, "") for k in ("content", "toolCalls", "error"))

@@ -8,8 +8,8 @@ from msgspec import Raw, json, structs
 
 from stepstream.control import Interrupt
 from stepstream.llm.messages import Message, ToolCall
-from stepstream.server.ui.ag_ui.client_chat import ClientChat, Entry, entries_of, reasoning_id
-from stepstream.server.ui.translator import Draft, Event, Prose, Translator
+from stepstream.server.ui.ag_ui.client_chat import ChatEntry, ClientChat, entries_of, reasoning_id
+from stepstream.server.ui.translator import ShownMessage, TextKind, Translator, UiEvent
 from stepstream.server.ui.wire import WirePart, call_to_approve
 
 
@@ -20,7 +20,7 @@ class AgUiTranslator(Translator):
         self,
         thread: str,
         run: str,
-        held: Iterable[Entry] = (),
+        held: Iterable[ChatEntry] = (),
         *,
         ours: str | None = None,
         shows_errors: bool = False,
@@ -49,7 +49,8 @@ class AgUiTranslator(Translator):
 
     def _subagent(self, part: WirePart) -> str | None:
         """The subagent that `part` comes from. It is announced the first time."""
-        if not (caller := part.caller):
+        caller = part.caller
+        if not caller:
             return None
         if caller not in self._subagents:
             id = caller
@@ -109,17 +110,17 @@ class AgUiTranslator(Translator):
         for snapshot in self._chat.align(messages):
             self._snapshot(snapshot)
 
-    def _snapshot(self, entries: list[Entry]) -> None:
+    def _snapshot(self, entries: list[ChatEntry]) -> None:
         self._emit("MESSAGES_SNAPSHOT", None, messages=entries)
 
-    def _begin(self, draft: Draft) -> None:
+    def _begin(self, draft: ShownMessage) -> None:
         self._withdraw([draft.id])  # or else the client would append to what it has
         subagent = self._subagent(draft.origin)
         owner = self._chat.owners.setdefault(draft.id, subagent)
         self._tags[draft.id] = subagent if owner == subagent else None
         self._chat.add(draft.id, draft)
 
-    def _open(self, draft: Draft, kind: Prose) -> None:
+    def _open(self, draft: ShownMessage, kind: TextKind) -> None:
         tag = self._tags[draft.id]
         if kind == "text":
             self._emit("TEXT_MESSAGE_START", tag, messageId=draft.id, role="assistant")
@@ -128,7 +129,7 @@ class AgUiTranslator(Translator):
             self._emit("REASONING_START", tag, messageId=id)
             self._emit("REASONING_MESSAGE_START", tag, messageId=id, role="reasoning")
 
-    def _write(self, draft: Draft, kind: Prose, text: str) -> None:
+    def _write(self, draft: ShownMessage, kind: TextKind, text: str) -> None:
         tag = self._tags[draft.id]
         if kind == "text":
             self._emit("TEXT_MESSAGE_CONTENT", tag, messageId=draft.id, delta=text)
@@ -136,7 +137,7 @@ class AgUiTranslator(Translator):
             id = reasoning_id(draft.id)
             self._emit("REASONING_MESSAGE_CONTENT", tag, messageId=id, delta=text)
 
-    def _close(self, draft: Draft, kind: Prose) -> None:
+    def _close(self, draft: ShownMessage, kind: TextKind) -> None:
         tag = self._tags[draft.id]
         if kind == "text":
             self._emit("TEXT_MESSAGE_END", tag, messageId=draft.id)
@@ -144,7 +145,7 @@ class AgUiTranslator(Translator):
             self._emit("REASONING_MESSAGE_END", tag, messageId=reasoning_id(draft.id))
             self._emit("REASONING_END", tag, messageId=reasoning_id(draft.id))
 
-    def _open_call(self, draft: Draft, id: str, tool: str) -> None:
+    def _open_call(self, draft: ShownMessage, id: str, tool: str) -> None:
         # Some providers reuse ids, and the client would write such a call over the earlier one.
         # It is not streamed, and arrives in a snapshot once it is whole.
         if id not in self._used_calls:
@@ -153,11 +154,11 @@ class AgUiTranslator(Translator):
             fields = {"toolCallId": id, "toolCallName": tool, "parentMessageId": draft.id}
             self._emit("TOOL_CALL_START", self._tags[draft.id], **fields)
 
-    def _write_call(self, draft: Draft, id: str, text: str) -> None:
+    def _write_call(self, draft: ShownMessage, id: str, text: str) -> None:
         if (draft.id, id) in self._open_calls:
             self._emit("TOOL_CALL_ARGS", None, toolCallId=id, delta=text)
 
-    def _close_call(self, draft: Draft, call: ToolCall) -> None:
+    def _close_call(self, draft: ShownMessage, call: ToolCall) -> None:
         if (draft.id, call.id) in self._open_calls:
             self._open_calls.remove((draft.id, call.id))
             self._emit("TOOL_CALL_END", None, toolCallId=call.id)
@@ -191,7 +192,7 @@ class AgUiTranslator(Translator):
             self._end_step(task)
         for caller in reversed(list(self._subagents)):
             self._end_subagent(caller, "finish" if stop is None else "interrupt")
-        outcome: Event = {"type": "success"}
+        outcome: UiEvent = {"type": "success"}
         if interrupts:
             outcome = {"type": "interrupt", "interrupts": list(map(_interrupt, interrupts))}
         elif stop is not None:
@@ -199,7 +200,7 @@ class AgUiTranslator(Translator):
         pause = None if stop is None or interrupts else {"reason": stop.reason, "next": stop.next}
         self._emit("RUN_FINISHED", None, **self._ids, outcome=outcome, metadata=pause)
 
-    def _error(self, kind: str, text: str) -> Event:
+    def _error(self, kind: str, text: str) -> UiEvent:
         return {"type": "RUN_ERROR", "message": text, "code": kind}
 
 
@@ -208,19 +209,21 @@ def _prefixes(task: str, separators: str) -> list[str]:
     return [task[:end] for end, character in enumerate(task) if character in separators]
 
 
-def _interrupt(interrupt: Interrupt) -> Event:
+def _interrupt(interrupt: Interrupt) -> UiEvent:
     about = structs.asdict(interrupt)
     event = {"id": about.pop("id"), "reason": interrupt.key, "metadata": about}
-    if (schema := about.pop("schema")) is not None:
+    schema = about.pop("schema")
+    if schema is not None:
         event["responseSchema"] = schema
     if isinstance(interrupt.value, str):
         event["message"] = interrupt.value
-    if (call := call_to_approve(interrupt.key, interrupt.value)) is not None:
+    call = call_to_approve(interrupt.key, interrupt.value)
+    if call is not None:
         event |= {"reason": "tool_call", "toolCallId": call.id}
     return event
 
 
-def _patch(old: dict[str, Raw], new: dict[str, Raw]) -> Iterator[Event]:
+def _patch(old: dict[str, Raw], new: dict[str, Raw]) -> Iterator[UiEvent]:
     """A JSON Patch that sets each field that has changed, or appends to a list that has grown."""
     for name in old | new:
         path = "/" + name.replace("~", "~0").replace("/", "~1")

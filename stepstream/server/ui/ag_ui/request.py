@@ -10,7 +10,7 @@ from stepstream.errors import ResumeError
 from stepstream.llm.agents.approvals import APPROVAL_KEY
 from stepstream.llm.messages import Message, ToolCall
 from stepstream.server.ui.ag_ui.events import AgUiTranslator
-from stepstream.server.ui.turn import Id, Opening, Turn, is_image_url, unreadable
+from stepstream.server.ui.turn import Id, RunStart, Turn, is_image_url, unreadable
 
 
 class _Camel(Struct, rename="camel", omit_defaults=True):
@@ -85,8 +85,9 @@ class AgUiTurn(Turn):
             self.thread, self._body.run_id, held, ours=run, shows_errors=shows_errors
         )
 
-    def _answer(self, interrupts: Sequence[Interrupt], has_news: bool) -> Opening | None:
-        if not (given := self._body.resume):
+    def _answer(self, interrupts: Sequence[Interrupt], has_news: bool) -> RunStart | None:
+        given = self._body.resume
+        if not given:
             return None
         keys = {interrupt.id: interrupt.key for interrupt in interrupts}
         answers = {
@@ -102,7 +103,7 @@ class AgUiTurn(Turn):
                 )
             if keys[id] == APPROVAL_KEY:
                 answers.setdefault(id, False)
-        return Opening(resume=answers) if answers else Opening(rewind={})
+        return RunStart(resume=answers) if answers else RunStart(rewind={})
 
 
 def _message(given: AgUiMessage, is_last: bool) -> Message:
@@ -126,8 +127,8 @@ def _content(content: Any, strict: bool) -> tuple[str, tuple[str, ...]]:
         match part:
             case {"type": "text", "text": str(text)}:
                 texts.append(text)
-            case {"type": "image", "source": dict(source)} if is_image_url(url := _url(source)):
-                images.append(url)
+            case {"type": "image", "source": dict(source)} if is_image_url(_url(source)):
+                images.append(_url(source))
             case _ if strict:
                 raise unreadable(str(part.get("type")))
     return "\n".join(texts), tuple(images)

@@ -12,10 +12,10 @@ from msgspec import DecodeError, Raw, json, structs
 
 from stepstream.control import Interrupt
 from stepstream.llm.messages import Message, ToolCall, new_id
-from stepstream.server.ui.translator import Draft, Event, Prose, Translator
+from stepstream.server.ui.translator import ShownMessage, TextKind, Translator, UiEvent
 from stepstream.server.ui.wire import WirePart, call_to_approve
 
-_Sent = tuple[str | None, Event]
+_Sent = tuple[str | None, UiEvent]
 _DELTAS = {"text-delta": "delta", "reasoning-delta": "delta", "tool-input-delta": "inputTextDelta"}
 
 
@@ -71,7 +71,7 @@ class AiSdkTranslator(Translator):
                 {"type": "data-interrupt", "id": id, "data": data | {"open": False}}
             )
 
-    def _put(self, message: str | None, event: Event) -> None:
+    def _put(self, message: str | None, event: UiEvent) -> None:
         self._events.append(event)
         if self._step is not None:
             self._step.append((message, event))
@@ -90,7 +90,7 @@ class AiSdkTranslator(Translator):
             self._show(message, part)
         self._known.update(message.id for message in messages)
 
-    def _begin(self, draft: Draft) -> None:
+    def _begin(self, draft: ShownMessage) -> None:
         if not self._unsettled:
             self._end_step()
             self._events.append({"type": "start-step"})
@@ -102,29 +102,30 @@ class AiSdkTranslator(Translator):
         if self._step is not None:
             self._events.append({"type": "finish-step"})
 
-    def _open(self, draft: Draft, kind: Prose) -> None:
+    def _open(self, draft: ShownMessage, kind: TextKind) -> None:
         event = {"type": f"{kind}-start", "id": draft.id, "providerMetadata": _about(draft)}
         self._put(draft.id, event)
 
-    def _write(self, draft: Draft, kind: Prose, text: str) -> None:
+    def _write(self, draft: ShownMessage, kind: TextKind, text: str) -> None:
         self._put(draft.id, {"type": f"{kind}-delta", "id": draft.id, "delta": text})
 
-    def _close(self, draft: Draft, kind: Prose) -> None:
+    def _close(self, draft: ShownMessage, kind: TextKind) -> None:
         self._put(draft.id, {"type": f"{kind}-end", "id": draft.id})
 
-    def _open_call(self, draft: Draft, id: str, tool: str) -> None:
+    def _open_call(self, draft: ShownMessage, id: str, tool: str) -> None:
         self._calls[id] = draft.id
         event = _of_call("tool-input-start", id, toolName=tool, providerMetadata=_about(draft))
         self._put(draft.id, event)
 
-    def _write_call(self, draft: Draft, id: str, text: str) -> None:
+    def _write_call(self, draft: ShownMessage, id: str, text: str) -> None:
         self._put(draft.id, {"type": "tool-input-delta", "toolCallId": id, "inputTextDelta": text})
 
-    def _close_call(self, draft: Draft, call: ToolCall) -> None:
+    def _close_call(self, draft: ShownMessage, call: ToolCall) -> None:
         self._put(draft.id, _input_of(call))
 
     def _result(self, message: Message, part: WirePart) -> None:
-        if (id := message.tool_call_id) is None or id not in self._calls:
+        id = message.tool_call_id
+        if id is None or id not in self._calls:
             return
         if message.finish_reason == "denied":
             event = {"type": "tool-output-denied", "toolCallId": id}
@@ -182,7 +183,8 @@ class AiSdkTranslator(Translator):
             self._events.append({"type": "finish", "finishReason": "interrupted"})
 
     def _ask(self, interrupt: Interrupt) -> None:
-        if (call := call_to_approve(interrupt.key, interrupt.value)) is None:
+        call = call_to_approve(interrupt.key, interrupt.value)
+        if call is None:
             data = structs.asdict(interrupt) | {"open": True}
             self._put(None, {"type": "data-interrupt", "id": interrupt.id, "data": data})
             return
@@ -191,14 +193,14 @@ class AiSdkTranslator(Translator):
         request = {"approvalId": interrupt.id, "toolCallId": call.id}
         self._put(None, {"type": "tool-approval-request", **request})
 
-    def _error(self, kind: str, text: str) -> Event:
+    def _error(self, kind: str, text: str) -> UiEvent:
         return {"type": "error", "errorText": text}
 
 
 def _joined(step: list[_Sent]) -> list[_Sent]:
     """`step` with one delta for each open part, since each discard sends it all again."""
     joined: list[_Sent] = []
-    latest: dict[str | None, Event] = {}
+    latest: dict[str | None, UiEvent] = {}
     for message, event in step:
         key, last = _DELTAS.get(event["type"]), latest.get(message, {})
         if key and last | {key: ""} == event | {key: ""}:
@@ -217,19 +219,19 @@ def message_id_of(part: dict[str, Any]) -> str | None:
     return None
 
 
-def _about(draft: Draft) -> dict[str, Any]:
+def _about(draft: ShownMessage) -> dict[str, Any]:
     origin = draft.origin
     return {
         "stepstream": {"messageId": draft.id, "node": origin.node, "namespace": origin.namespace}
     }
 
 
-def _of_call(type: str, id: str, **fields: Any) -> Event:
+def _of_call(type: str, id: str, **fields: Any) -> UiEvent:
     # Without providerExecuted, the client would take the call for one that it is to run itself.
     return {"type": type, "toolCallId": id, "providerExecuted": True, **fields}
 
 
-def _input_of(call: ToolCall) -> Event:
+def _input_of(call: ToolCall) -> UiEvent:
     try:
         arguments = json.decode(call.arguments)
     except (DecodeError, RecursionError):

@@ -10,15 +10,15 @@ from stepstream.llm.messages import Message, ToolCall, new_id
 from stepstream.llm.tools.results import as_text, failure_of, result_of
 from stepstream.modes.json import to_json
 from stepstream.server.ui.ai_sdk.events import AiSdkTranslator, message_id_of
-from stepstream.server.ui.turn import Id, Opening, Turn, is_image_url, unreadable
+from stepstream.server.ui.turn import Id, RunStart, Turn, is_image_url, unreadable
 
-Part = dict[str, Any]
+UIMessagePart = dict[str, Any]
 
 
 class UIMessage(Struct):
     id: Id
     role: Literal["user", "assistant", "system"]
-    parts: list[Part]
+    parts: list[UIMessagePart]
 
 
 class ChatRequest(Struct, rename="camel"):
@@ -47,11 +47,11 @@ class AiSdkTurn(Turn):
         continued = None if self._continued is None else structs.asdict(self._continued)
         return AiSdkTranslator(run, continued, shows_errors=shows_errors)
 
-    def _answer(self, interrupts: Sequence[Interrupt], has_news: bool) -> Opening | None:
+    def _answer(self, interrupts: Sequence[Interrupt], has_news: bool) -> RunStart | None:
         approvals = dict(_approvals(self._continued.parts if self._continued else []))
         # A part stays "responded" until its call has a result, so old answers may come with new.
         answers = {i.id: approvals[i.id] for i in interrupts if i.id in approvals} | self._resume
-        return Opening(resume=answers or approvals) if answers or approvals else None
+        return RunStart(resume=answers or approvals) if answers or approvals else None
 
 
 def _continued(body: ChatRequest) -> UIMessage | None:
@@ -63,7 +63,7 @@ def _continued(body: ChatRequest) -> UIMessage | None:
     return message if message.role == "assistant" else None
 
 
-def _approvals(parts: list[Part]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _approvals(parts: list[UIMessagePart]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Only the decision is read. The call that it decides on is the stored one."""
     for part in parts:
         match part:
@@ -91,7 +91,7 @@ def _is_image(kind: str, url: str) -> bool:
 
 def _replies(given: UIMessage) -> Iterator[Message]:
     """A turn's one message as ours: a reply for each step, followed by its calls' results."""
-    steps: list[list[Part]] = [[]]
+    steps: list[list[UIMessagePart]] = [[]]
     for part in given.parts:
         if part.get("type") == "step-start" and steps[-1]:
             steps.append([])
@@ -100,14 +100,15 @@ def _replies(given: UIMessage) -> Iterator[Message]:
     for number, parts in enumerate(steps):
         id = next(filter(None, map(message_id_of, parts)), new_id() if number else given.id)
         texts = (str(part.get("text", "")) for part in parts if part.get("type") == "text")
-        made = [found for part in parts if (found := _call_and_result(part))]
+        made = [found for found in map(_call_and_result, parts) if found is not None]
         yield Message("assistant", "".join(texts), id, tool_calls=tuple(call for call, _ in made))
         yield from (result for _, result in made)
 
 
-def _call_and_result(part: Part) -> tuple[ToolCall, Message] | None:
+def _call_and_result(part: UIMessagePart) -> tuple[ToolCall, Message] | None:
     name = part.get("toolName") or str(part.get("type")).removeprefix("tool-")
-    if not isinstance(id := part.get("toolCallId"), str):
+    id = part.get("toolCallId")
+    if not isinstance(id, str):
         return None
     call = ToolCall(id, str(name), to_json(part.get("input") or {}).decode())
     match part.get("state"):
