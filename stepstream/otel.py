@@ -49,10 +49,19 @@ _task: ContextVar[Runtime | None] = ContextVar("stepstream_traced_task", default
 
 @dataclass(unsafe_hash=True)
 class Tracing:
-    """An entry for `around`. `name` names the graph in its runs' spans.
+    """An entry for `compile(around=...)` that makes a span for each run, task and model call.
 
-    Entries with the same provider, by default the global one, are equal. So a traced graph inside
-    another gets one span for each task, and not two.
+    Entries with the same provider are equal. So a traced graph inside another gets one span for
+    each task, and not two.
+
+    Attributes:
+        name: The graph's name in the spans of its runs.
+        provider: The tracer provider. By default it is OpenTelemetry's global one.
+
+    Example:
+        ```python
+        app = graph.compile(around=Tracing("support"))
+        ```
     """
 
     name: str | None = field(default=None, compare=False)
@@ -63,6 +72,15 @@ class Tracing:
 
     @contextmanager
     def around_run(self, thread: str | None, result: Callable[[], Result[Any]]) -> Iterator[None]:
+        """Keep a span open for the whole of a run. The engine calls this.
+
+        Args:
+            thread: The id of the run's thread, if it has one.
+            result: Gives the run's result, once the block has ended without an error.
+
+        Yields:
+            Nothing. The run takes place inside the block.
+        """
         attributes = {
             "gen_ai.operation.name": "invoke_workflow",
             "gen_ai.workflow.name": self.name,
@@ -74,6 +92,14 @@ class Tracing:
 
     @contextmanager
     def __call__(self, rt: Runtime) -> Iterator[None]:
+        """Keep a span open for one attempt of a task. The engine calls this.
+
+        Args:
+            rt: The attempt's runtime.
+
+        Yields:
+            Nothing. The node runs inside the block.
+        """
         attributes = {
             "stepstream.node": rt.node,
             "stepstream.step": rt.step,
@@ -119,7 +145,8 @@ class Tracing:
             try:
                 yield span
             except BaseException as error:
-                span.set_attribute("stepstream.outcome", outcome := _outcome_of(error))
+                outcome = _outcome_of(error)
+                span.set_attribute("stepstream.outcome", outcome)
                 if outcome == "failed":
                     span.set_attribute("error.type", Failure.of(error, None).kind)
                     span.set_status(trace.StatusCode.ERROR)

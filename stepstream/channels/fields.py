@@ -10,18 +10,28 @@ from stepstream.channels.types.checks import ANYTHING, NOTHING, compile_check
 from stepstream.channels.types.hints import (
     class_of,
     describe,
-    is_langgraphs,
     is_typeddict,
     members,
     unwrap,
 )
+from stepstream.channels.types.registry import advice_on
+from stepstream.channels.types.shape import Default
 from stepstream.channels.values.comparing import same
-from stepstream.channels.values.shapes import Default
 from stepstream.errors import GraphError
 
 
 class Private:
-    """Marks a field that is stored but never streamed: `Annotated[str, Private]`."""
+    """Marks a field that is stored but never streamed.
+
+    Nodes and the run's result see its value. Streams show its default in its place, so a private
+    field needs one, except in a TypedDict, from which it is left out.
+
+    Example:
+        ```python
+        class State(Struct):
+            token: Annotated[str, Private] = ""
+        ```
+    """
 
 
 _CONCRETE: dict[type, type] = {
@@ -45,17 +55,13 @@ class Field:
         self.name = name
         self.hint, metadata = unwrap(hint)
         self.check = compile_check(self.hint) if check_types else ANYTHING
-        for item in metadata:
-            if is_langgraphs(kind := item if isinstance(item, type) else type(item)):
-                raise GraphError(
-                    f"Field {name!r} is marked with LangGraph's {kind.__name__}, which has no "
-                    "effect here. docs/from-langgraph.md says what to use instead."
-                )
+        _refuse_foreign_marks(metadata, name)
         self.private = _is_private(metadata)
         self.reducer = _reducer_in(metadata, name)
         self.default: Default = default or (_empty_value_of(self.hint) if self.reducer else None)
         for member in members(self.hint):
-            if _is_private(inner := unwrap(member)[1]) or _reducer_in(inner, name):
+            _, inner = unwrap(member)
+            if _is_private(inner) or _reducer_in(inner, name):
                 raise GraphError(
                     f"Field {name!r} has its reducer or Private inside a union, where it has no "
                     f"effect. Write Annotated[{describe(self.hint)}, ...] instead."
@@ -71,6 +77,17 @@ class Field:
         if self.private:  # a message may be streamed, so it shows no part of the value
             return f"{self.name} must be {describe(self.hint)}"
         return found.explain(self.name)
+
+
+def _refuse_foreign_marks(metadata: tuple[Any, ...], name: str) -> None:
+    for item in metadata:
+        kind = item if isinstance(item, type) else type(item)
+        advice = advice_on(kind)
+        if advice is not None:
+            raise GraphError(
+                f"Field {name!r} is marked with {kind.__name__} ({advice}), "
+                "which has no effect here."
+            )
 
 
 def _is_private(metadata: tuple[Any, ...]) -> bool:

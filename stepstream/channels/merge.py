@@ -1,4 +1,4 @@
-"""The merge at a step's barrier."""
+"""Merges the updates of one step's tasks into the state, through each field's reducer."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -44,6 +44,7 @@ def merge(schema: Schema[Any], values: Values, updates: Sequence[Update], who: N
 
 
 def _by_field(updates: Sequence[Update]) -> dict[str, tuple[list[int], list[Any]]]:
+    """For each written field, the index of each write's update, and the writes themselves."""
     gathered: dict[str, tuple[list[int], list[Any]]] = {}
     for index, update in enumerate(updates):
         for name, written in update.items():
@@ -57,6 +58,8 @@ def _by_field(updates: Sequence[Update]) -> dict[str, tuple[list[int], list[Any]
 
 
 def _reduce(field: Field, old: Any, authors: list[int], writes: list[Any], who: Namer) -> Any:
+    """The field's value after `writes`. `authors` has the index of the update that made each."""
+
     def refuse(reason: str, at_fault: Sequence[int]) -> MergeError:
         names = [who(index) for index in dict.fromkeys(at_fault)]
         more = f" and {len(names) - 3} more" if len(names) > 3 else ""

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from stepstream.channels.types.hints import describe_value
-from stepstream.channels.types.plugins import adapters
+from stepstream.channels.types.registry import load_plugins
 from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Copies
 from stepstream.channels.values.freezing import freeze, traits_of_all
@@ -17,13 +17,29 @@ from stepstream.errors import GraphError
 
 
 class Overwrite(Struct, frozen=True):
-    """In an update, sets a field to `value` without calling its reducer."""
+    """In an update, sets a field without calling its reducer.
+
+    Only one task in a step may overwrite a field.
+
+    Attributes:
+        value: The field's new value. It replaces what was merged before it in that step.
+
+    Example:
+        ```python
+        def forget(state):
+            return {"notes": Overwrite([])}
+        ```
+    """
 
     value: Any
 
 
 class Writes(Struct, frozen=True):
-    """Several writes to one reducer field, in order, as a subgraph hands them back."""
+    """Several writes to one reducer field, as a subgraph hands them back in its update.
+
+    Attributes:
+        values: The writes, in order. Some may be `Overwrite`s.
+    """
 
     values: tuple[Any, ...]
 
@@ -34,7 +50,12 @@ def each_write(written: Any) -> Sequence[Any]:
 
 
 class RefusedWrite(Exception):
-    """A reducer could not take the write at `index`."""
+    """A reducer could not take one of a step's writes. The run fails with an `UpdateError`.
+
+    Args:
+        index: The place of that write among those that the reducer was given.
+        reason: Why, as the end of a sentence about the field.
+    """
 
     def __init__(self, index: int, reason: str) -> None:
         super().__init__(reason)
@@ -42,29 +63,71 @@ class RefusedWrite(Exception):
 
 
 class Reducer:
-    """A reducer that works on frozen values, and takes all the writes of a step in one pass."""
+    """A reducer that takes all the writes of a step in one pass, and works on frozen values.
+
+    A plain function of `(old, new)` is wrapped in one of these. To write a reducer that is quicker
+    than that, subclass `ListReducer`.
+
+    Attributes:
+        types: The classes that a write may hold, beyond those in the field's annotation.
+        reads_json: Whether `prepare` takes parsed JSON as it is. Otherwise JSON is first converted
+            to the field's type.
+    """
 
     types: tuple[type, ...] = ()
-    """Classes that a write may hold, beyond those in the field's annotation."""
     reads_json = False
-    """Whether `prepare` takes parsed JSON as it is."""
 
     def prepare(self, write: Any) -> Any:
-        """`write` as it is to be frozen, streamed and stored. May raise ValueError or TypeError."""
+        """Convert a write before it is frozen, streamed and stored.
+
+        Args:
+            write: What a node or a caller gave for the field. It may have been prepared before.
+
+        Returns:
+            The write as `fold` is to get it.
+
+        Raises:
+            ValueError: The write is refused.
+            TypeError: Likewise.
+        """
         return write
 
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
-        """The frozen result of applying `writes` to `old`. Raises `RefusedWrite`."""
+        """Apply the writes of one step.
+
+        Args:
+            old: The field's frozen value.
+            writes: One or more frozen writes, in order.
+
+        Returns:
+            The field's next value, frozen.
+
+        Raises:
+            RefusedWrite: One of the writes cannot be applied.
+        """
         raise NotImplementedError
 
     def combine(self, writes: Sequence[Any]) -> Any:
-        """One write that has the effect of all of `writes`."""
+        """Join a subgraph's writes to a field, for its parent.
+
+        Args:
+            writes: The frozen writes, in order.
+
+        Returns:
+            One write that has the effect of them all.
+        """
         return Writes(tuple(writes))
 
     def write_between(self, start: Any, end: Any) -> Any:
-        """The write for a subgraph that has no reducer, and has turned `start` into `end`.
+        """Work out the write of a subgraph that has no reducer of its own for the field.
 
-        If it has extended a sequence, that is what it added, or the rest would be there twice.
+        Args:
+            start: The field's value when the subgraph began.
+            end: Its value when the subgraph ended.
+
+        Returns:
+            What the subgraph added, if it extended a sequence, since the rest would otherwise be
+            there twice. In any other case, `end`.
         """
         kind = type(end)
         if kind is not type(start) or kind not in (FrozenList, tuple, str) or not start:
@@ -72,7 +135,14 @@ class Reducer:
         return freeze(end[len(start) :]) if same(end[: len(start)], start) else end
 
     def capped(self, most: int) -> "Reducer | None":
-        """This reducer followed by `keep_last(most)`, if it can do that."""
+        """Combine this reducer with `keep_last`, for `Annotated[T, reducer, keep_last(most)]`.
+
+        Args:
+            most: The number of items to keep.
+
+        Returns:
+            The combined reducer, or None to have `keep_last` replace this one.
+        """
         return None
 
     def __call__(self, old: Any, write: Any) -> Any:
@@ -113,6 +183,7 @@ class _UserReducer(Reducer):
 
 
 def _lists(writes: Sequence[Any]) -> Iterator[FrozenList]:
+    """Each of `writes` in turn. One that is not a list is refused."""
     for index, write in enumerate(writes):
         if type(write) is not FrozenList:
             raise RefusedWrite(
@@ -122,6 +193,8 @@ def _lists(writes: Sequence[Any]) -> Iterator[FrozenList]:
 
 
 class _Add(_UserReducer):
+    """`operator.add`, which extends a list by all of a step's writes in one pass."""
+
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
         if old is None and type(writes[0]) is FrozenList:  # an optional list
             old = seal_list([], 0)
@@ -139,6 +212,8 @@ class _Add(_UserReducer):
 
 
 class _Or(_UserReducer):
+    """`operator.or_`, which merges all of a step's dicts in one pass."""
+
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
         if old is None and type(writes[0]) is FrozenDict:  # an optional dict
             old = seal_dict({}, 0)
@@ -149,6 +224,77 @@ class _Or(_UserReducer):
             merged.update(write)
             traits |= write.traits
         return seal_dict(merged, traits)
+
+
+class ListReducer(Reducer):
+    """A reducer for a list field, whose result has only items of the old list and of the writes.
+
+    A subclass implements `arrange`. The items are never copied or frozen again, so a step costs
+    time for its new items only, however long the list is.
+
+    Attributes:
+        joins_writes: Whether several writes have the same effect as one with all their items. If
+            so, a subgraph hands them to its parent as one list.
+
+    Example:
+        ```python
+        class Unique(ListReducer):
+            def arrange(self, old, writes, appended, memo):
+                return list(dict.fromkeys(appended))
+
+        tags: Annotated[list[str], Unique()]
+        ```
+    """
+
+    joins_writes = False
+
+    def arrange(
+        self, old: list[Any], writes: Sequence[list[Any]], appended: list[Any], memo: Any
+    ) -> list[Any]:
+        """Choose the items of the field's next value. Neither lists nor items may be changed.
+
+        Args:
+            old: The field's value.
+            writes: The lists that were written in this step, in order.
+            appended: `old` followed by the items of each write.
+            memo: What `memo_for` gave.
+
+        Returns:
+            `appended` itself, which is cheapest, or a list of some of its items in any order.
+
+        Raises:
+            RefusedWrite: One of the writes cannot be applied.
+        """
+        raise NotImplementedError
+
+    def memo_for(self, old: list[Any], memo: Any) -> Any:
+        """Give an index of the list, or whatever else `arrange` would not work out at each step.
+
+        Args:
+            old: The field's value.
+            memo: What this method gave for `old`, or for the list from which `old` was made. It is
+                None for a list that was loaded or overwritten. Several lists may share one memo.
+
+        Returns:
+            The memo to pass to `arrange`, and to keep with both `old` and the result.
+        """
+        return None
+
+    def combine(self, writes: Sequence[Any]) -> Any:
+        if not self.joins_writes:
+            return super().combine(writes)
+        return extended(writes[0], writes[1:])
+
+    def fold(self, old: Any, writes: Sequence[Any]) -> Any:
+        if type(old) is not FrozenList:
+            old = freeze(list(old or ()))
+        result = extended(old, _lists(writes))
+        memo = old.memo = self.memo_for(old, old.memo)
+        items = self.arrange(old, writes, result, memo)
+        if items is not result:
+            result = seal_list(list(items), result.traits)
+        result.memo = memo
+        return result
 
 
 class _KeepLast(Reducer):
@@ -166,21 +312,40 @@ class _KeepLast(Reducer):
 
 
 def keep_last(n: int) -> Reducer:
-    """A reducer for a list field that appends, then keeps only the last `n` items."""
+    """Make a reducer for a list field that appends, and then keeps only the newest items.
+
+    Args:
+        n: The number of items to keep.
+
+    Returns:
+        The reducer, for the field's annotation. On a `Messages` field it caps that field's own
+        reducer, and never parts a tool's result from its call.
+
+    Raises:
+        GraphError: `n` is not a whole number of at least 1.
+
+    Example:
+        ```python
+        class State(Struct):
+            recent: Annotated[list[str], keep_last(20)] = []
+        ```
+    """
     if type(n) is not int or n < 1:
         raise GraphError(f"keep_last needs a whole number of at least 1, not {n!r}.")
     return _KeepLast(n)
 
 
 def as_reducer(function: Callable[[Any, Any], Any], inner: object = None) -> Reducer:
-    """`inner` is the reducer that the annotated type has already, which `keep_last` caps."""
+    """The `Reducer` that does what the function in a field's annotation does.
+
+    `inner` is the reducer that the annotated type has already, which `keep_last` caps.
+    """
     if isinstance(function, _KeepLast) and isinstance(inner, Reducer):
         return inner.capped(function.most) or function
+    for plugin in load_plugins():
+        function = plugin.reducer_for(function) or function
     if isinstance(function, Reducer):
         return function
-    for adapter in adapters():
-        if (quicker := adapter.reducer_for(function)) is not None:
-            return quicker  # type: ignore[no-any-return]
     if function in (operator.add, operator.iadd, operator.concat, operator.iconcat):
         return _Add(function)
     if function in (operator.or_, operator.ior):

@@ -7,11 +7,13 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct, structs
 
 from stepstream.channels.fields import Field
+from stepstream.channels.reducers import Reducer
 from stepstream.channels.types.hints import class_of, field_hints, has_fields, is_typeddict, members
+from stepstream.channels.types.shape import Default
 from stepstream.channels.values.copies import Copies, with_copies
 from stepstream.channels.values.freezing import TOO_DEEP, freeze, thaw, traits_of
 from stepstream.channels.values.frozen import ATOMS, COPIED, distinct
-from stepstream.channels.values.shapes import Default, is_pydantic, shape_of
+from stepstream.channels.values.shapes import shape_of
 from stepstream.errors import GraphError, UpdateError
 
 StateT = TypeVar("StateT")
@@ -74,24 +76,14 @@ class Schema(Generic[StateT]):
         self.may_hold_containers = not check_types or not all(
             ATOMS.issuperset(map(class_of, members(field.hint))) for field in self.fields.values()
         )
-        self.make: Callable[[dict[str, Any]], StateT] = self._maker()
+        make: Any = dict.copy if self._shape is None else self._shape.constructor()
+        self.make: Callable[[dict[str, Any]], StateT] = make
         """A new state object, from values in the order of the fields."""
         self.field_values = self._getter()
         """The values of a state object's fields, in order. None if they cannot be assigned."""
         for name, field in self.private.items():
             if field.default is None and not self.is_dict:
                 raise GraphError(f"Private field {name!r} needs a default, for streams to show.")
-
-    def _maker(self) -> Callable[[dict[str, Any]], Any]:
-        cls: Any = self.cls
-        if self._shape is None:
-            return dict.copy
-        if issubclass(cls, Struct) and not hasattr(cls, "__post_init__"):
-            if cls.__match_args__ == cls.__struct_fields__:  # keywords cost O(fields²)
-                return lambda values: cls(*values.values())
-        elif is_pydantic(cls) and cls.__private_attributes__:
-            return lambda values: cls.model_construct(**values)
-        return self._shape.build
 
     def _getter(self) -> Callable[[Any], Collection[Any]] | None:
         if self._shape is None:
@@ -165,7 +157,8 @@ class Schema(Generic[StateT]):
     def _masked(self, values: Mapping[str, Any]) -> dict[str, Any]:
         masked = dict(values)
         for name in self.private.keys() & values.keys():
-            if (default := self.private[name].default) is None:
+            default = self.private[name].default
+            if default is None:
                 del masked[name]
             else:
                 masked[name] = default()
@@ -186,3 +179,19 @@ class Schema(Generic[StateT]):
         yield self.cls
         for reducer in self.reducers.values():
             yield from reducer.types
+
+
+def reducer_of(state: type, field: str) -> Reducer | None:
+    """Find the reducer of a field, as a ready-made graph does to check the state it is given.
+
+    Args:
+        state: A state class.
+        field: The name of the field.
+
+    Returns:
+        The reducer, or None if there is no such field or it has no reducer.
+
+    Raises:
+        GraphError: `state` cannot be a graph's state.
+    """
+    return Schema(state, check_types=False).reducers.get(field)

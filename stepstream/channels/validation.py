@@ -29,7 +29,10 @@ def violation(schema: dict[str, Any], value: Any) -> str | None:
     """The first way in which `value` breaks `schema`, or None if it fits."""
     validator = _Validator(schema, registry=Registry())  # which fetches no reference
     error = next(validator.iter_errors(value), None)
-    return error and f"{error.message[:200]}{f' (at {error.json_path[2:]})' if error.path else ''}"
+    if error is None:
+        return None
+    where = f" (at {error.json_path[2:]})" if error.path else ""
+    return f"{error.message[:200]}{where}"
 
 
 def _union(

@@ -23,7 +23,14 @@ Prompt = MessageLike | Iterable[MessageLike]
 
 
 class Request(Struct, frozen=True):
-    """One call of `chat`. With an `output`, the reply's text must be JSON in its schema."""
+    """One call of `chat`, as `ChatModel.generate` gets it.
+
+    Attributes:
+        messages: The conversation, which has at least one message.
+        tools: The tools that the model may call.
+        output: If set, the reply's text must be JSON that fits `output.schema`.
+        options: The call's other keyword arguments, such as `temperature`.
+    """
 
     messages: Sequence[Message]
     tools: Sequence[Tool] = ()
@@ -37,9 +44,15 @@ _observers: ContextVar[tuple[Observer, ...]] = ContextVar("stepstream_observers"
 
 @contextmanager
 def observe_models(observer: Observer) -> Iterator[None]:
-    """Within this block, wrap each try of any model in `observer(model, request, reply)`.
+    """Watch each try of any model that is called within a `with` block.
 
-    As the observer exits, the reply has its usage, and a failed try's error is passing through.
+    Args:
+        observer: A function of `(model, request, reply)` that gives a context manager, inside
+            which the try takes place. As that exits, the reply has its usage, and a failed try's
+            error is passing through.
+
+    Yields:
+        Nothing.
     """
     token = _observers.set((*_observers.get(), observer))
     try:
@@ -49,15 +62,34 @@ def observe_models(observer: Observer) -> Iterator[None]:
 
 
 class ChatModel(ABC):
-    """A model that streams to the run which calls it. A subclass implements `generate`."""
+    """A model that streams to the run which calls it. A subclass implements `generate`.
+
+    Attributes:
+        name: The model's name in errors and traces. It also picks the tokenizer for budgets.
+        fallback: The models to try in turn if this one raises a `ModelError`.
+
+    Example:
+        ```python
+        class Echo(ChatModel):
+            async def generate(self, request, reply):
+                await reply.text(request.messages[-1].content)
+        ```
+    """
 
     name: str = "model"
     fallback: Sequence["ChatModel"] = ()
-    """The models to try in turn if this one raises a `ModelError`."""
 
     @abstractmethod
     async def generate(self, request: Request, reply: Reply) -> None:
-        """Feed the whole of one reply to `reply`, or raise."""
+        """Produce one reply. `chat` calls this, and sees to streaming, budgets and fallbacks.
+
+        Args:
+            request: What the model is asked.
+            reply: Where to write the whole of the reply, piece by piece.
+
+        Raises:
+            ModelError: The model gave no whole reply. Only this error leads to a fallback.
+        """
 
     @property
     def sync(self) -> "BlockingModel":
@@ -91,10 +123,33 @@ class ChatModel(ABC):
         quiet: bool = False,
         **options: Any,
     ) -> Any:
-        """The model's reply: a `Message`, or a value of the type `output`.
+        """Ask the model for a reply.
 
-        Inside a node it streams to the messages mode, unless `quiet`. If the call fails or is
-        cancelled, what it streamed is discarded.
+        Inside a node the reply streams to the messages mode. If the call fails or is cancelled,
+        what it streamed is discarded.
+
+        Args:
+            messages: One message or a list. Each is a `Message`, the user's text, a dict in
+                OpenAI's form, a `(role, text)` pair or a LangChain message.
+            tools: The tools that the model may ask for, as `as_tool` takes them. None is run.
+            output: A type that the reply must have. It cannot be combined with `tools`.
+            quiet: Whether to keep the reply out of the stream.
+            **options: Options for this call, such as `temperature`, on top of the model's own.
+
+        Returns:
+            The reply as a `Message`, or as a value of the type `output`.
+
+        Raises:
+            ModelError: Neither this model nor a fallback gave a whole, valid reply.
+            BudgetError: The prompt does not fit in what an active `Budget` has left.
+            ValueError: There is no message, one is malformed, or both `tools` and `output` are set.
+            TypeError: A message or an option is of the wrong kind, or `output` has no JSON Schema.
+
+        Example:
+            ```python
+            reply = await model.chat("Name a colour.")
+            primes = await model.chat("List three primes.", output=list[int])
+            ```
         """
         request = _request(messages, tools, output, options)
         failures: list[ModelError] = []
@@ -157,7 +212,11 @@ def _most_hopeful(failures: list[ModelError]) -> ModelError:
 
 
 class BlockingModel:
-    """`model.sync`. See `ChatModel.chat`."""
+    """A model's calls in blocking form, as `model.sync` gives them.
+
+    Args:
+        model: The model.
+    """
 
     def __init__(self, model: ChatModel) -> None:
         self._model = model
@@ -181,4 +240,13 @@ class BlockingModel:
         self, messages: Prompt, *, output: Any, quiet: bool = False, **options: Any
     ) -> Any: ...
     def chat(self, messages: Prompt, **options: Any) -> Any:
+        """Ask the model for a reply, and wait for it. It raises what `ChatModel.chat` does.
+
+        Args:
+            messages: One message or a list, as for `ChatModel.chat`.
+            **options: `tools`, `output`, `quiet` and the model's options, as for `ChatModel.chat`.
+
+        Returns:
+            The reply as a `Message`, or as a value of the type `output`.
+        """
         return block(partial(self._model.chat, messages, **options), "model.chat")

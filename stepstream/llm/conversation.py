@@ -7,24 +7,28 @@ from typing import Annotated, Any
 
 from msgspec import Struct
 
-from stepstream.channels.reducers import Reducer, RefusedWrite
-from stepstream.channels.values.freezing import freeze
-from stepstream.channels.values.frozen import FrozenList, extended, seal_list
+from stepstream.channels.reducers import ListReducer, RefusedWrite
 from stepstream.llm.messages import Message, one_or_many, to_message
 
 
 class Remove(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
-    """In an update to a `Messages` field, removes the message with this id."""
+    """In an update to a `Messages` field, removes a message.
+
+    Attributes:
+        id: The message's id.
+        missing_ok: Whether to do nothing if there is no such message. Otherwise the update fails.
+    """
 
     id: str
     missing_ok: bool = False
 
 
-class AddMessages(Reducer):
+class AddMessages(ListReducer):
     """Appends a message, or replaces the one that has its id. Keeps at most the last `most`."""
 
     types: tuple[type, ...] = (Remove,)
     reads_json = True
+    joins_writes = True
 
     ready: frozenset[type] = frozenset({Message, Remove})
     """The classes of the items that need no converting."""
@@ -32,7 +36,7 @@ class AddMessages(Reducer):
     def __init__(self, most: int | None = None) -> None:
         self._most = most
 
-    def capped(self, most: int) -> Reducer:
+    def capped(self, most: int) -> ListReducer:
         return type(self)(most)
 
     def prepare(self, write: Any) -> list[Any]:
@@ -45,26 +49,35 @@ class AddMessages(Reducer):
         return to_message(item)
 
     def is_result(self, message: Any) -> bool:
+        """Whether `message` is the result of a tool call."""
         return bool(message.role == "tool")
 
-    def combine(self, writes: Sequence[Any]) -> Any:
-        return extended(writes[0], writes[1:])
+    def memo_for(self, old: list[Any], memo: set[str] | None) -> set[str]:
+        """A set with at least the ids of `old`. Lists that grow from one another share it.
 
-    def fold(self, old: Any, writes: Sequence[Any]) -> FrozenList:
-        old = old if type(old) is FrozenList else freeze(list(old or ()))
-        merged, seen = extended(old, writes), _ids_seen(old)
-        added, known = merged[len(old) :], len(seen)
-        seen.update(map(attrgetter("id"), added))
-        if len(seen) < known + len(added) or Remove in set(map(type, added)):
-            merged = seal_list(_edited(old, writes), merged.traits)
-        if self._most is not None and len(merged) > self._most:
-            merged = seal_list(merged[self._cut(merged, self._most) :], merged.traits)
-        merged.memo = seen
-        return merged
+        So an append costs no search of the conversation: an id that is not in the set is new.
+        """
+        if memo is None or len(memo) > 2 * len(old) + 64:
+            return {message.id for message in old}
+        return memo
+
+    def arrange(
+        self, old: list[Any], writes: Sequence[list[Any]], appended: list[Any], memo: set[str]
+    ) -> list[Any]:
+        added, known = appended[len(old) :], len(memo)
+        memo.update(map(attrgetter("id"), added))
+        may_repeat_an_id = len(memo) < known + len(added)
+        messages = appended
+        if may_repeat_an_id or Remove in set(map(type, added)):
+            messages = _edited(old, writes)
+        if self._most is not None and len(messages) > self._most:
+            return messages[self._cut(messages, self._most) :]
+        return messages
 
     def _cut(self, messages: Sequence[Any], most: int) -> int:
-        """Where the last `most` begin. Providers refuse a result whose call is gone, so not at one.
+        """The index from which to keep about the last `most` messages.
 
+        Providers refuse a tool's result whose call is gone, so the kept part never begins with one.
         If only results would be left, their call stays too: the model has yet to read them.
         """
         start = len(messages) - most
@@ -72,18 +85,8 @@ class AddMessages(Reducer):
         return next((place for place in places if not self.is_result(messages[place])), start)
 
 
-def _ids_seen(messages: FrozenList) -> set[str]:
-    """A set with at least the ids of `messages`. Lists that grow from one another share it.
-
-    So an append costs no search of the conversation: an id that is not in the set is surely new.
-    """
-    seen: set[str] | None = messages.memo
-    if seen is None or len(seen) > 2 * len(messages) + 64:
-        seen = messages.memo = {message.id for message in messages}
-    return seen
-
-
 def _edited(old: Sequence[Any], writes: Sequence[Any]) -> list[Any]:
+    """The messages of `old` after each addition, replacement and removal in `writes`."""
     slots: list[Any] = list(old)
     places = {message.id: place for place, message in enumerate(old)}
     removed: set[str] = set()

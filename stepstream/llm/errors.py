@@ -6,8 +6,16 @@ from stepstream.errors import StepstreamError
 class ModelError(StepstreamError):
     """A model gave no whole reply.
 
-    The default `Retry` tries the node again if `retryable`, after at least `retry_after` seconds.
-    `status` is the provider's HTTP status, if it gave one.
+    Args:
+        message: What went wrong.
+        retryable: Whether the default `Retry` tries the node again.
+        retry_after: The least number of seconds to wait before that, if the provider asked.
+        status: The provider's HTTP status, if it gave one.
+
+    Attributes:
+        retryable: As given.
+        retry_after: As given.
+        status: As given.
     """
 
     def __init__(
@@ -25,7 +33,12 @@ class ModelError(StepstreamError):
 
 
 class ContextOverflowError(ModelError):
-    """The messages do not fit in the model's context window, so the same call cannot succeed."""
+    """The messages do not fit in the model's context window, so the same call cannot succeed.
+
+    Args:
+        message: What went wrong.
+        status: The provider's HTTP status, if it gave one.
+    """
 
     def __init__(self, message: str, *, status: int | None = None) -> None:
         super().__init__(message, retryable=False, status=status)

@@ -4,9 +4,9 @@ import inspect
 import re
 from collections import deque
 from collections.abc import Iterable, Sequence
+from operator import is_
 from typing import Any
 
-from stepstream.channels.values.frozen import shared_prefix
 from stepstream.errors import StepstreamError
 from stepstream.llm.chat import ChatModel, Request
 from stepstream.llm.messages import Message, ToolCall, Usage
@@ -17,11 +17,29 @@ _WORD = re.compile(r"\s*\S+|\s+")
 
 
 class FakeModel(ChatModel):
-    """Gives `replies` in order, one to a call, and streams them as a real model would.
+    """A model for tests, which gives scripted replies and streams them as a real model would.
 
-    A reply is text, a `FakeModel.call`, a `Message`, a value for `output=`, an exception to raise,
-    or a function of the `Request`, plain or async, that gives a reply. A list of these is played
-    as one reply. Text streams a word at a time.
+    Text streams a word at a time, and each word counts as one token.
+
+    Args:
+        replies: One reply for each call, in order. A reply is text, a `FakeModel.call`, a
+            `Message`, a value for `output=`, an exception to raise, or a function of the
+            `Request`, plain or async, that gives a reply. A list of these is played as one reply.
+        name: The model's name in errors and traces.
+        fallback: The models to try in turn if this one raises a `ModelError`.
+
+    Attributes:
+        replies: What is left of the script.
+        requests: Each `Request` that the model has been given.
+
+    Raises:
+        TypeError: `replies` is one reply, and not a list of them.
+
+    Example:
+        ```python
+        model = FakeModel([FakeModel.call("weather", city="Oslo"), "It is sunny."])
+        app = agent(model, [weather]).compile()
+        ```
     """
 
     def __init__(
@@ -31,17 +49,32 @@ class FakeModel(ChatModel):
             raise TypeError("FakeModel takes a list of replies, such as FakeModel(['Hello.']).")
         self.name, self.fallback = name, tuple(fallback)
         self.replies = deque(replies)
-        """What is left of the script."""
         self.requests: list[Request] = []
-        """What it has been asked."""
         self._counted: tuple[Sequence[Message], int] = ((), 0)
 
     @staticmethod
     def call(tool: str, /, **arguments: Any) -> ToolCall:
-        """A call of `tool`, for a script. It gets a new id each time that it is played."""
+        """Make a tool call for a script.
+
+        Args:
+            tool: The tool's name.
+            **arguments: Its arguments, which are written as JSON.
+
+        Returns:
+            The call. It gets a new id each time that it is played.
+        """
         return ToolCall("", tool, as_text(arguments))
 
     async def generate(self, request: Request, reply: Reply) -> None:
+        """Play the next reply of the script.
+
+        Args:
+            request: The call, which is added to `requests`.
+            reply: Where the reply is written.
+
+        Raises:
+            StepstreamError: The script has no reply left.
+        """
         self.requests.append(request)
         if not self.replies:
             raise StepstreamError(
@@ -56,7 +89,7 @@ class FakeModel(ChatModel):
     def _words_in(self, messages: Sequence[Message]) -> int:
         """A conversation that has only grown is not counted again from its start."""
         before, words = self._counted
-        if shared_prefix(before, messages) < len(before):
+        if len(messages) < len(before) or not all(map(is_, before, messages)):
             before, words = (), 0
         words += sum(map(_words, messages[len(before) :]))
         self._counted = (tuple(messages), words)
@@ -68,7 +101,9 @@ async def _play(step: Any, request: Request, reply: Reply) -> None:
         raise step
     if callable(step):
         given = step(request)
-        if (given := await given if inspect.isawaitable(given) else given) is not None:
+        if inspect.isawaitable(given):
+            given = await given
+        if given is not None:
             await _play(given, request, reply)
     elif isinstance(step, ToolCall):
         await _play_call(step, reply)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeGuard, get_args
 from msgspec import Struct, ValidationError, convert, field, json
 
 from stepstream.channels.types.hints import describe_value
-from stepstream.channels.types.plugins import GENERATED_FIELDS
+from stepstream.channels.types.plugin import TypePlugin
+from stepstream.channels.types.registry import register_plugin
 from stepstream.errors import did_you_mean
 
 if TYPE_CHECKING:
@@ -22,11 +23,18 @@ _IGNORED_KEYS = frozenset({"annotations", "audio", "function_call", "refusal"})
 
 
 def new_id() -> str:
+    """A random id for a message or a tool call."""
     return os.urandom(12).hex()
 
 
 class ToolCall(Struct, frozen=True):
-    """A model's request to call the tool `name`. `arguments` is JSON, as the model wrote it."""
+    """A model's request to call a tool.
+
+    Attributes:
+        id: What the call's result gives as its `tool_call_id`.
+        name: The tool's name.
+        arguments: JSON text, as the model wrote it, so it may be malformed.
+    """
 
     id: str
     name: str
@@ -34,38 +42,70 @@ class ToolCall(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True):
-    """The tokens of one model call, as the provider counted them."""
+    """The tokens of one model call, as the provider counted them.
+
+    Attributes:
+        input_tokens: The tokens of the prompt.
+        output_tokens: The tokens of the reply.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
+        """The tokens of the prompt and the reply together."""
         return self.input_tokens + self.output_tokens
 
 
 class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
-    """One message of a conversation. Its `id` is the `message_id` of its chunks."""
+    """One message of a conversation. It is immutable.
+
+    Attributes:
+        role: "system", "user", "assistant" or "tool".
+        content: The text.
+        id: Random by default. It is the `message_id` of the message's chunks, and a `Messages`
+            field replaces the message that has the same one.
+        images: The images that go with the text, each an http(s) or data URL.
+        reasoning: In a reply, what the model thought before it answered.
+        tool_calls: In a reply, the calls that the model asks for.
+        tool_call_id: In a tool's result, the call that it answers.
+        name: The tool's name in its result, or the name of a speaker.
+        is_error: In a tool's result, whether the call failed or was not made.
+        finish_reason: In a reply, why it ended, such as "stop" or "length". In a tool's failed
+            result, "error", "denied" or "cancelled".
+        usage: In a reply, the tokens that the provider counted.
+        provider_data: JSON that the provider needs back as it is, such as the signatures of its
+            reasoning.
+
+    Example:
+        ```python
+        reply = await model.chat([Message("system", "Be brief."), Message("user", "Why?")])
+        ```
+    """
 
     role: Role
     content: str = ""
     id: str = field(default_factory=new_id)
     images: tuple[str, ...] = ()
-    """Each an http(s) or data URL."""
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
-    """In a tool's result, the call that it answers."""
     name: str | None = None
     is_error: bool = False
-    """In a tool's result, whether the call failed or was not made."""
     finish_reason: str | None = None
     usage: Usage | None = None
     provider_data: str | None = None
-    """JSON that the provider needs back as it is, such as the signatures of its reasoning."""
 
 
-GENERATED_FIELDS[Message] = "id"
+class _MessagePlugin(TypePlugin):
+    """A node that runs again makes the same message with another id, which is no real change."""
+
+    def generated_fields(self, cls: type) -> Iterable[str]:
+        return ("id",) if issubclass(cls, Message) else ()
+
+
+register_plugin(_MessagePlugin())
 
 MessageLike = Message | str | Mapping[str, Any] | tuple[str, str]
 """A string is the user's. A dict is in OpenAI's form, and a tuple is (role, content)."""
@@ -77,6 +117,7 @@ def to_messages(given: MessageLike | Iterable[MessageLike]) -> list[Message]:
 
 
 def one_or_many(given: Any) -> Iterable[Any]:
+    """The messages in `given`, which is one message or several. A (role, text) pair is one."""
     is_pair = type(given) is tuple and len(given) == 2 and isinstance(given[0], str)
     return given if isinstance(given, list | tuple) and not is_pair else (given,)
 
@@ -101,7 +142,7 @@ def to_message(given: MessageLike) -> Message:
 
 
 def is_langchain_message(value: object) -> "TypeGuard[BaseMessage]":
-    """Told without importing LangChain."""
+    """Whether `value` is one of LangChain's messages. It imports nothing."""
     module = sys.modules.get("langchain_core.messages.base")
     return module is not None and isinstance(value, module.BaseMessage)
 

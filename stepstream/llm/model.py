@@ -13,7 +13,7 @@ from stepstream.errors import did_you_mean, missing_extra
 from stepstream.llm.chat import ChatModel, Request
 from stepstream.llm.providers.endpoint import DIRECT_PREFIXES, Endpoint
 from stepstream.llm.providers.events import Completion
-from stepstream.llm.providers.failures import Failure
+from stepstream.llm.providers.failures import ProviderFailure
 from stepstream.llm.providers.requests import request_body
 from stepstream.llm.reply import Reply
 
@@ -61,11 +61,30 @@ _REFUSED_OPTIONS = {
 
 
 class Model(ChatModel):
-    """The model `name`, which is "provider/model" as litellm spells it.
+    """A chat model at a provider. One `Model` serves any number of event loops and threads.
 
-    OpenAI-compatible providers are read directly and others through litellm, unless `via` says
-    which. `options`, such as `temperature`, go with every call. A provider that sends nothing for
-    `idle_timeout` seconds has failed. One `Model` serves any number of event loops and threads.
+    Args:
+        name: "provider/model", as litellm spells it.
+        api_base: The URL of the provider's API, if it is not the usual one.
+        api_key: The key. By default it comes from the provider's environment variable.
+        fallback: A model, or several, to try in turn if this one raises a `ModelError`.
+        via: "direct" or "litellm". By default an OpenAI-compatible provider is read directly, and
+            any other through litellm.
+        idle_timeout: The seconds for which a provider may send nothing before the call has failed.
+            None waits for ever.
+        **options: Options that go with every call, such as `temperature`.
+
+    Raises:
+        ValueError: `name`, `via` or `idle_timeout` has a value that cannot be used.
+        TypeError: An option is misspelt or does not belong here, or `api_key` or `fallback` is of
+            the wrong type.
+        StepstreamError: The "llm" extra is not installed.
+
+    Example:
+        ```python
+        model = Model("openai/gpt-4o-mini", temperature=0, fallback=Model("openai/gpt-4o"))
+        reply = await model.chat("Say hello.")
+        ```
     """
 
     def __init__(
@@ -97,13 +116,22 @@ class Model(ChatModel):
         return f"Model({self.name!r})"
 
     async def generate(self, request: Request, reply: Reply) -> None:
+        """Make one request to the provider. Programs call `chat`, which calls this.
+
+        Args:
+            request: What the model is asked.
+            reply: Where the reply is written as it arrives.
+
+        Raises:
+            ModelError: The provider gave no whole reply. The error holds no key.
+        """
         options = self._options_for(request)
         body = options | request_body(request, self.name)
         completion = Completion(reply, self.name)
         try:
             await self._route(options).stream(self._endpoint, body, self._idle_timeout, completion)
             completion.finish()
-        except Failure as failure:
+        except ProviderFailure as failure:
             error = failure.as_error(self._endpoint, options)
         else:
             return

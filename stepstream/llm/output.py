@@ -5,8 +5,7 @@ from typing import Any
 
 import msgspec
 
-from stepstream.channels.types.from_json import from_json, json_schema
-from stepstream.channels.types.hints import describe
+from stepstream.channels.types.annotation import Annotation
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message
 
@@ -21,10 +20,11 @@ class Output:
     """
 
     def __init__(self, type: Any) -> None:
-        schema = json_schema(type)
+        self._annotation = Annotation(type)
+        schema = self._annotation.json_schema()
         if schema is None:
             raise TypeError(
-                f"output={describe(type)} has no JSON Schema. "
+                f"output={self._annotation} has no JSON Schema. "
                 "Give a Struct, dataclass, TypedDict, pydantic model or a JSON type."
             )
         self.type = type
@@ -53,12 +53,12 @@ class Output:
             data = msgspec.json.decode(fenced[1] if fenced else message.content)
             if self._is_wrapped and type(data) is dict and data.keys() == {_WRAPPER_KEY}:
                 data = data[_WRAPPER_KEY]
-            return from_json(self.type, data, "the reply")
+            return self._annotation.from_json(data, "the reply")
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             reason = str(error)
         if message.finish_reason == "length":
             reason = "it reached its limit of tokens first. Raise max_tokens"
-        raise ModelError(f"The model {model!r} gave no valid {describe(self.type)}: {reason}.")
+        raise ModelError(f"The model {model!r} gave no valid {self._annotation}: {reason}.")
 
 
 def _subschemas(schema: Any) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""The one assembler: a model's deltas go in, and chunks and then a `Message` come out."""
+"""`Reply`: turns a model's deltas into chunks for the stream, and then into a `Message`."""
 
 from collections.abc import Hashable
 from functools import partial
@@ -18,9 +18,18 @@ class _OpenCall(Struct):
 
 
 class Reply:
-    """One try's reply as it arrives. A model awaits its methods and assigns its attributes.
+    """One try's reply as it arrives. `ChatModel.generate` awaits its methods and sets attributes.
 
     Inside a node each delta becomes one chunk, and waits while the reader's buffer is full.
+
+    Args:
+        quiet: Whether to keep the reply out of the stream.
+
+    Attributes:
+        id: The id of the message, which is also the `message_id` of its chunks.
+        usage: The tokens that the provider counted, if it says.
+        finish_reason: Why the provider ended the reply, such as "stop" or "length".
+        provider_data: JSON that the provider needs back with this message in later requests.
     """
 
     def __init__(self, *, quiet: bool = False) -> None:
@@ -40,15 +49,26 @@ class Reply:
 
     @property
     def is_empty(self) -> bool:
+        """Whether no text, reasoning or tool call has arrived yet."""
         return not (self._text or self._reasoning or self._calls)
 
     async def text(self, delta: str) -> None:
+        """Add to the reply's text.
+
+        Args:
+            delta: The next piece. An empty one is ignored.
+        """
         if delta:
             self._text.append(delta)
             if self._emit is not None:
                 await self._emit(MessageChunk(self.id, delta))
 
     async def reasoning(self, delta: str) -> None:
+        """Add to the model's reasoning, which is kept apart from its text.
+
+        Args:
+            delta: The next piece. An empty one is ignored.
+        """
         if delta:
             self._reasoning.append(delta)
             if self._emit is not None:
@@ -62,7 +82,15 @@ class Reply:
         id: str | None = None,
         name: str | None = None,
     ) -> None:
-        """Add to the call at `index`. Its first delta has the `name`, and the `id` if any."""
+        """Begin a tool call, or add to its arguments.
+
+        Args:
+            index: Any value that tells this call from the reply's others.
+            arguments: The next piece of the arguments' JSON.
+            id: The provider's id for the call, with its first delta. One is made up if it is
+                missing or was used before.
+            name: The tool's name, with the first delta.
+        """
         call = self._calls_by_index.get(index)
         # Some providers number every call 0, or not at all, and tell them apart only by id.
         if call is None or (id and name and id != call.id):
@@ -79,7 +107,11 @@ class Reply:
             await self._emit(MessageChunk(self.id, arguments, "tool_call", call.id, call.name))
 
     def message(self) -> Message:
-        """What has arrived so far, under the id of its chunks."""
+        """Join what has arrived so far.
+
+        Returns:
+            An assistant's message, under the id of its chunks.
+        """
         calls = (ToolCall(c.id, c.name, "".join(c.arguments) or "{}") for c in self._calls)
         return Message(
             "assistant",

@@ -6,14 +6,18 @@ from msgspec import structs
 
 from stepstream.channels.types.hints import describe_value
 from stepstream.llm.messages import Message, ToolCall
+from stepstream.modes.open_messages import OpenMessages
 from stepstream.modes.parts import MessageChunk, MessagesPart, Part
 
 
-class _Draft:
+class _PartialMessage:
     """One message's chunks. They are joined when it is read, so adding one copies no text."""
 
     def __init__(self, id: str) -> None:
         self.id = id
+        self._begin()
+
+    def _begin(self) -> None:
         self.has_ended = False
         self._text: list[str] = []
         self._reasoning: list[str] = []
@@ -22,6 +26,8 @@ class _Draft:
         self._built: Message | None = None
 
     def add(self, chunk: MessageChunk) -> None:
+        if self.has_ended and chunk.kind != "end":
+            self._begin()  # a task that runs again streams its message again
         self._built = None
         if chunk.kind == "reasoning":
             self._reasoning.append(chunk.text)
@@ -51,13 +57,29 @@ class _Draft:
 
 
 class Transcript:
-    """Folds chunks into the messages that a reader has been shown, less those discarded."""
+    """Adds a stream's chunks up to the messages that a reader was shown, less those discarded.
+
+    Example:
+        ```python
+        transcript = Transcript()
+        async for part in app.stream({"messages": "Hello."}, modes="messages"):
+            transcript.add(part)
+        print(transcript.messages[-1].content)
+        ```
+    """
 
     def __init__(self) -> None:
-        self._drafts: dict[str, _Draft] = {}
+        self._drafts: OpenMessages[_PartialMessage] = OpenMessages()
 
     def add(self, item: MessageChunk | Part[Any]) -> None:
-        """Take a chunk, or any part of a stream. Parts of other modes change nothing."""
+        """Take the next item of a stream.
+
+        Args:
+            item: A chunk, or any part. Parts of modes other than messages change nothing.
+
+        Raises:
+            TypeError: `item` is neither.
+        """
         chunk = item.data if type(item) is MessagesPart else item
         if isinstance(chunk, Part):
             return
@@ -65,18 +87,14 @@ class Transcript:
             raise TypeError(
                 f"A Transcript takes a MessageChunk or a stream's part, not {describe_value(item)}."
             )
-        id, draft = chunk.message_id, self._drafts.get(chunk.message_id)
-        if chunk.kind == "discard":
-            self._drafts.pop(id, None)
-            return
-        if draft is None or (draft.has_ended and chunk.kind != "end"):
-            draft = self._drafts[id] = _Draft(id)  # a task that runs again streams again
-        draft.add(chunk)
+        draft = self._drafts.add(chunk, lambda: _PartialMessage(chunk.message_id))
+        if draft is not None and chunk.kind != "discard":
+            draft.add(chunk)
 
     @property
     def messages(self) -> list[Message]:
-        """In the order in which they began. Until its end, one has finish_reason="incomplete"."""
-        return [draft.message() for draft in self._drafts.values()]
+        """The messages in the order they began. An open one has `finish_reason="incomplete"`."""
+        return [draft.message() for draft in self._drafts]
 
     @property
     def unfinished(self) -> list[Message]:
@@ -84,5 +102,5 @@ class Transcript:
 
         They lack their tool calls, whose arguments may be cut short, and which were never made.
         """
-        cut = (draft.message() for draft in self._drafts.values() if not draft.has_ended)
+        cut = (draft.message() for draft in self._drafts if not draft.has_ended)
         return [structs.replace(message, tool_calls=()) for message in cut if message.content]

@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
+from stepstream.channels.types.registry import plugin_of
 from stepstream.channels.values.freezing import MAX_DEPTH
-from stepstream.channels.values.shapes import is_pydantic, shape_of
+from stepstream.channels.values.shapes import shape_of
 
 _TRIES = 8  # levels at which a value is first encoded whole, each of which may read it all
 
@@ -18,11 +19,9 @@ def _substitute(value: Any) -> Any:
     """What stands for a value that msgspec does not know."""
     if value is None or isinstance(value, tuple | frozenset | bool | msgspec.Struct):
         raise TypeError("msgspec asks about these only as keys, which `_salvage` spells out")
-    if is_pydantic(type(value)):
-        fields = type(value).model_fields
-        return {
-            name: item for name, item in value if name not in fields or not fields[name].exclude
-        }
+    simpler = plugin_of(type(value)).to_json(value)
+    if simpler is not NotImplemented:
+        return simpler
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, deque):
@@ -37,9 +36,20 @@ _encode = msgspec.json.Encoder(enc_hook=_substitute).encode
 
 
 def to_json(part: Any) -> bytes:
-    """A part, or any other value, as one line of UTF-8 JSON.
+    """Write a part, or any other value, as JSON. It never fails.
 
-    It never fails: what JSON cannot hold becomes the name of its type.
+    Args:
+        part: The value. Whatever JSON cannot hold, and no type plugin converts, becomes the name
+            of its type.
+
+    Returns:
+        One line of UTF-8, with no newline at its end.
+
+    Example:
+        ```python
+        async for part in app.stream({"topic": "tides"}):
+            print(to_json(part).decode())
+        ```
     """
     try:
         return _encode(part)
@@ -58,7 +68,11 @@ def _salvage(value: Any, within: tuple[int, ...]) -> Any:
             return msgspec.Raw(_encode(value))
     within = (*within, id(value))
     try:
-        value = value if (fields := fields_in_json(value)) is None else fields
+        fields = fields_in_json(value)
+        if fields is not None:
+            value = fields
+        elif (simpler := plugin_of(type(value)).to_json(value)) is not NotImplemented:
+            return _salvage(simpler, within)
         if isinstance(value, Mapping):
             return {_key(key, within): _salvage(item, within) for key, item in value.items()}
         if isinstance(value, list | tuple | set | frozenset | deque):
@@ -71,10 +85,12 @@ def _salvage(value: Any, within: tuple[int, ...]) -> Any:
 def fields_in_json(value: Any) -> dict[str, Any] | None:
     """The entries of the JSON object for a model. None for any other value."""
     shape = None if isinstance(value, tuple) else shape_of(type(value))
-    if shape is None or (fields := shape.fields()) is None:
+    fields = None if shape is None else shape.fields()
+    if fields is None:
         return None
-    if is_pydantic(type(value)):
-        return dict(_substitute(value))
+    simpler = plugin_of(type(value)).to_json(value)
+    if simpler is not NotImplemented:
+        return simpler if isinstance(simpler, dict) else None
     config = getattr(value, "__struct_config__", None)
     tag = {config.tag_field: config.tag} if config and config.tag_field else {}
     keys = zip(fields, getattr(value, "__struct_encode_fields__", fields), strict=True)

@@ -126,15 +126,13 @@ async def test_long_lists_that_hold_themselves_are_refused_at_once(is_shared):
         await graph_of(lambda state: None).invoke({"rows": rows})
 
 
-@pytest.mark.parametrize("was_enabled", [False, True])
-async def test_the_collector_is_left_as_it_was(was_enabled):
+async def test_the_collector_is_left_alone(monkeypatch):
+    calls = []
+    for name in ("disable", "enable", "freeze", "set_threshold"):
+        monkeypatch.setattr(gc, name, lambda *_, name=name: calls.append(name))
     rows = [MutableModel(a=[number]) for number in range(1500)]
-    (gc.enable if was_enabled else gc.disable)()
-    try:
-        assert (await graph_of(lambda state: None).invoke({"rows": rows})).state["rows"] == rows
-        assert gc.isenabled() == was_enabled
-    finally:
-        gc.enable()
+    assert (await graph_of(lambda state: None).invoke({"rows": rows})).state["rows"] == rows
+    assert calls == []
 
 
 async def test_a_long_list_with_cycles_is_emitted_without_being_copied_level_by_level():

@@ -21,10 +21,11 @@ from stepstream.channels.types.hints import (
     members,
     unwrap,
 )
+from stepstream.channels.types.registry import plugin_of
 from stepstream.channels.values.columns import MANY, are_all
 from stepstream.channels.values.comparing import same
 from stepstream.channels.values.frozen import ATOMS, fresh_positions
-from stepstream.channels.values.shapes import is_pydantic, shape_of
+from stepstream.channels.values.shapes import shape_of
 
 NOTHING: Any = object()
 """Stands for the old value when there is none."""
@@ -47,15 +48,21 @@ class Mismatch(NamedTuple):
 
 
 class Check(NamedTuple):
-    """`test(value, old)` finds a mismatch in the parts of `value` that `old` does not share."""
+    """The compiled check of one annotation, in three forms from the quickest to the most exact.
+
+    Attributes:
+        atoms: The types of which every value fits. Callers test these first, and mostly stop there.
+        test: `test(value, old)` finds a mismatch in the parts of `value` that `old` does not share.
+        sweep: Takes many values, and gives True if they all surely fit. It goes by columns, with no
+            Python call for each value. After False, `test` has to decide.
+    """
 
     atoms: frozenset[type]
-    """Types of which every value fits: callers test these first, and mostly stop there."""
     test: Callable[[Any, Any], Mismatch | None]
     sweep: Callable[[list[Any]], bool] = lambda values: False
-    """True if all of many values surely fit. It goes by columns, with no Python call for each."""
 
     def clears(self, values: Iterable[Any]) -> bool:
+        """Whether all of `values` surely fit, by the two quick forms of the check."""
         column = values if type(values) is list else list(values)
         return self.atoms.issuperset(map(type, column)) or self.sweep(column)
 
@@ -77,7 +84,8 @@ def compile_check(hint: Any, _enclosing: tuple[Any, ...] = ()) -> Check:
         return Check(frozenset(), lambda value, old: later().test(value, old))
     enclosing = (*_enclosing, hint)
     bare, _ = unwrap(hint)
-    if len(options := members(bare)) > 1:
+    options = members(bare)
+    if len(options) > 1:
         return _union(bare, [compile_check(option, enclosing) for option in options])
     if get_origin(bare) is Literal:
         return _literal(bare)
@@ -91,7 +99,8 @@ def compile_check(hint: Any, _enclosing: tuple[Any, ...] = ()) -> Check:
         return ANYTHING
     if has_fields(cls):
         return _model(cls)
-    if not issubclass(cls, abc.Iterable) or not (args := get_args(bare)):
+    args = get_args(bare)
+    if not issubclass(cls, abc.Iterable) or not args:
         return _instance(cls)
     inner = [compile_check(arg, enclosing) for arg in args if arg is not Ellipsis]
     if cls is tuple and args[-1] is not Ellipsis:
@@ -139,7 +148,8 @@ def _union(hint: Any, options: list[Check]) -> Check:
     def test(value: Any, old: Any) -> Mismatch | None:
         deepest = Mismatch(hint, value)
         for option in options:
-            if (found := option.test(value, old if trusts_old else NOTHING)) is None:
+            found = option.test(value, old if trusts_old else NOTHING)
+            if found is None:
                 return None
             if len(found.path) > len(deepest.path):
                 deepest = found
@@ -155,9 +165,11 @@ def _union(hint: Any, options: list[Check]) -> Check:
 
 
 def _first(checked: Iterable[tuple[Any, Check, Any, Any]], step: str) -> Mismatch | None:
+    """The first mismatch among (key, check, value, old value). `step` formats a key in a path."""
     for key, check, value, old in checked:
         is_new = value is not old and type(value) not in check.atoms
-        if is_new and (found := check.test(value, old)):
+        found = check.test(value, old) if is_new else None
+        if found is not None:
             return found.under(step.format(key))
     return None
 
@@ -198,10 +210,10 @@ def _mapping(hint: Any, cls: type, key: Check, item: Check) -> Check:
     def test(value: Any, old: Any) -> Mismatch | None:
         if not isinstance(value, cls) or not isinstance(value, abc.Mapping):
             return Mismatch(hint, value)
-        if not key.atoms.issuperset(map(type, value)) and (
-            found := _first(((k, key, k, NOTHING) for k in value), "'s key {!r}")
-        ):
-            return found
+        if not key.atoms.issuperset(map(type, value)):
+            found = _first(((k, key, k, NOTHING) for k in value), "'s key {!r}")
+            if found is not None:
+                return found
         if item is ANYTHING or item.atoms.issuperset(map(type, value.values())):
             return None
         before = old if isinstance(old, dict) else {}
@@ -245,13 +257,16 @@ def _model(cls: type) -> Check:
                 continue
             before = read(old, name, NOTHING) if isinstance(old, expected) else NOTHING
             found = None if part is before else check.test(part, before)
-            if found and not is_default(name, part) and not _pydantic_accepts(value, name, part):
+            if found is None or is_default(name, part):
+                continue
+            if not plugin_of(type(value)).accepts_field(value, name, part):
                 return found.under(f"[{name!r}]" if is_dict else f".{name}")
         return None
 
     def sweep(values: list[Any]) -> bool:
         shape = shape_of(cls) if not is_dict and are_all(values, cls) else None
-        if columns := shape and shape.columns(values):
+        columns = None if shape is None else shape.columns(values)
+        if columns:
             return all(check.clears(columns[name]) for name, check in fields())
         get = itemgetter if is_dict else attrgetter
         with suppress(KeyError, AttributeError):
@@ -261,15 +276,3 @@ def _model(cls: type) -> Check:
         return False
 
     return Check(frozenset(), test, sweep)
-
-
-def _pydantic_accepts(model: Any, name: str, part: Any) -> bool:
-    """A validator may give a field a value of another type, so pydantic has the last word."""
-    if not is_pydantic(type(model)):
-        return False
-    probe = model.model_copy()
-    try:
-        type(model).__pydantic_validator__.validate_assignment(probe, name, part)
-    except ValueError:
-        return bool(model.model_config.get("frozen"))  # it refuses every assignment
-    return type(getattr(probe, name)) is type(part)

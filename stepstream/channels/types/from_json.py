@@ -5,7 +5,6 @@ module walks the structure and leaves the scalars to msgspec. The JSON may come 
 time that this takes grows no faster than its size.
 """
 
-import sys
 from collections import abc, defaultdict, deque
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -14,8 +13,6 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from stepstream.channels.misfit import Misfit
-from stepstream.channels.pydantic_json import model_from_json
 from stepstream.channels.schema import Schema
 from stepstream.channels.types.hints import (
     class_of,
@@ -27,8 +24,9 @@ from stepstream.channels.types.hints import (
     members,
     unwrap,
 )
+from stepstream.channels.types.misfit import Misfit
+from stepstream.channels.types.registry import load_plugins, plugin_of
 from stepstream.channels.values.freezing import TOO_DEEP
-from stepstream.channels.values.shapes import is_pydantic
 from stepstream.errors import UpdateError, did_you_mean
 
 Converter = Callable[[Any], Any]
@@ -97,14 +95,18 @@ class _Conversion:
         return self._converters[id(hint)][1]
 
     def _choose(self, hint: Any) -> Converter:
-        if len(options := members(hint)) > 1:
+        options = members(hint)
+        if len(options) > 1:
             real = [option for option in options if option is not type(None)]
             return partial(self._union, hint, options, real)
-        cls, args = class_of(hint), get_args(hint)
+        cls = class_of(hint)
         if cls is None:
             return partial(_scalar, hint)
-        if is_pydantic(cls):
-            return partial(model_from_json, cls)
+        own_rule = self._own_rule(hint, cls)
+        return partial(_by_plugin, cls, own_rule) if plugin_of(cls).owns(cls) else own_rule
+
+    def _own_rule(self, hint: Any, cls: type) -> Converter:
+        args = get_args(hint)
         if has_fields(cls):
             return partial(self._model, hint, cls)
         if issubclass(cls, abc.Mapping):
@@ -222,6 +224,17 @@ class _Conversion:
         )
 
 
+def _by_plugin(cls: type, own_rule: Converter, data: Any) -> Any:
+    try:
+        value = plugin_of(cls).from_json(cls, data)
+    except Misfit:
+        raise
+    except ValueError as error:
+        words = f": {error}"
+        raise Misfit(lambda: words) from None
+    return own_rule(data) if value is NotImplemented else value
+
+
 def _is_sequence(cls: type) -> bool:
     try:
         return cls in (tuple, set, frozenset, deque, abc.Set) or issubclass(list, cls)
@@ -284,10 +297,14 @@ def _from_text(cls: type, data: Any) -> Any:
 def json_schema(hint: Any) -> dict[str, Any] | None:
     """The JSON Schema of `hint`, if it has one."""
     try:
-        return msgspec.json.schema(hint)
+        return msgspec.json.schema(hint, schema_hook=_schema_by_plugin)
     except (TypeError, NameError):
-        pydantic = sys.modules.get("pydantic")
-    try:
-        return pydantic.TypeAdapter(hint).json_schema() if pydantic else None
-    except Exception:  # pydantic has several ways to say that a type has no schema
-        return None
+        schemas = (plugin.annotation_schema(hint) for plugin in load_plugins())
+        return next((schema for schema in schemas if schema is not None), None)
+
+
+def _schema_by_plugin(cls: type) -> dict[str, Any]:
+    schema = plugin_of(cls).json_schema(cls)
+    if schema is None:
+        raise NotImplementedError  # which tells msgspec to go on as if there were no hook
+    return schema

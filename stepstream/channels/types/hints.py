@@ -1,4 +1,4 @@
-"""Reading annotations."""
+"""Reads annotations: what they wrap, which classes they name, and how a person would write them."""
 
 import inspect
 import sys
@@ -10,7 +10,8 @@ from functools import partial
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from weakref import WeakKeyDictionary
 
-from stepstream.channels.values.shapes import is_pydantic, shape_of
+from stepstream.channels.types.registry import advice_on, plugin_of
+from stepstream.channels.values.shapes import shape_of
 
 LocalNames = Mapping[str, Any] | None
 
@@ -52,6 +53,7 @@ def is_typeddict(cls: Any) -> bool:
 
 
 def has_fields(cls: type) -> bool:
+    """Whether `cls` is a model or a TypedDict, as opposed to a collection or a scalar."""
     shape = None if is_typeddict(cls) else shape_of(cls)
     return is_typeddict(cls) or (shape is not None and shape.fields() is not None)
 
@@ -61,31 +63,39 @@ def field_hints(cls: Any, scope: LocalNames = None) -> dict[str, Any]:
 
     `scope` holds names that the class's module lacks, such as the locals of a function.
     """
-    if (hints := _resolved.get(cls)) is not None:
-        return hints
-    if is_pydantic(cls):
-        if not cls.__pydantic_complete__:  # or a field would lose its reducer and its type
-            cls.model_rebuild(_types_namespace=dict(scope or {}))
-        hints = {
-            name: Annotated[(field.annotation, *field.metadata, None)]
-            for name, field in cls.model_fields.items()
-        }
-    else:
-        try:
-            hints = typing.get_type_hints(cls, include_extras=True)
-        except NameError:
-            names = {**(scope or {}), cls.__name__: cls}
-            hints = typing.get_type_hints(cls, localns=names, include_extras=True)
-        if not is_typeddict(cls) and (shape := shape_of(cls)) is not None:
-            hints = {name: hints.get(name, Any) for name in shape.fields() or ()}
-    _resolved[cls] = hints
+    hints = _resolved.get(cls)
+    if hints is None:
+        hints = plugin_of(cls).field_hints(cls, scope or {})
+        if hints is None:
+            hints = _annotations_of(cls, scope)
+        _resolved[cls] = hints
     return hints
 
 
+def _annotations_of(cls: type, scope: LocalNames) -> dict[str, Any]:
+    try:
+        hints = typing.get_type_hints(cls, include_extras=True)
+    except NameError:
+        names = {**(scope or {}), cls.__name__: cls}
+        hints = typing.get_type_hints(cls, localns=names, include_extras=True)
+    shape = None if is_typeddict(cls) else shape_of(cls)
+    if shape is None:
+        return hints
+    return {name: hints.get(name, Any) for name in shape.fields() or ()}
+
+
 def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function that a partial, a decorator or a callable object stands for."""
-    while isinstance(function := inspect.unwrap(function), partial):
-        function = function.func
+    """Find the function that a partial, a decorator or a callable object stands for.
+
+    Args:
+        function: Any callable.
+
+    Returns:
+        The function whose annotations and docstring describe it.
+    """
+    function = inspect.unwrap(function)
+    while isinstance(function, partial):
+        function = inspect.unwrap(function.func)
     is_object = not inspect.isroutine(function) and not isinstance(function, type)
     return type(function).__call__ if is_object else function
 
@@ -115,7 +125,8 @@ def reachable_classes(hints: Iterable[Any], scope: LocalNames = None) -> list[ty
         hint, _ = unwrap(hint)
         is_literal = get_origin(hint) is Literal
         pending += map(type, get_args(hint)) if is_literal else get_args(hint)
-        if (cls := class_of(hint)) is not None and cls not in found:
+        cls = class_of(hint)
+        if cls is not None and cls not in found:
             found[cls] = None
             if has_fields(cls):
                 with suppress(NameError):
@@ -126,7 +137,8 @@ def reachable_classes(hints: Iterable[Any], scope: LocalNames = None) -> list[ty
 def describe(hint: Any) -> str:
     """`hint` as a person would write it."""
     hint, _ = unwrap(hint)
-    if len(options := members(hint)) > 1:
+    options = members(hint)
+    if len(options) > 1:
         return " | ".join(map(describe, options))
     if get_origin(hint) is Literal:
         return " | ".join(map(repr, get_args(hint)))
@@ -136,13 +148,16 @@ def describe(hint: Any) -> str:
     return f"{name}[{', '.join(map(describe, get_args(hint)))}]" if get_args(hint) else name
 
 
-def is_langgraphs(cls: type) -> bool:
-    return str(cls.__module__).startswith("langgraph.")
-
-
 def describe_value(value: Any) -> str:
-    """The type of `value`, as a person would name it. A frozen list is a list."""
+    """Name the type of a value as a person would, for an error message.
+
+    Args:
+        value: Any value. A frozen list counts as a list, and so on.
+
+    Returns:
+        The name, followed by a plugin's advice on that class if there is any.
+    """
     kind = type(value)
-    if is_langgraphs(kind):
-        return f"{kind.__name__} from LangGraph (import it from stepstream instead)"
-    return describe(next((plain for plain in (list, dict, set) if kind == plain), kind))
+    name = describe(next((plain for plain in (list, dict, set) if kind == plain), kind))
+    advice = advice_on(kind)
+    return name if advice is None else f"{name} ({advice})"

@@ -10,8 +10,9 @@ from itertools import chain, compress, islice, repeat
 from operator import eq, is_, is_not
 from typing import Any
 
+from stepstream.channels.types.shape import Columns
 from stepstream.channels.values.frozen import FrozenDict, FrozenList, all_atoms
-from stepstream.channels.values.shapes import Columns, shape_of
+from stepstream.channels.values.shapes import shape_of
 
 MANY = 8
 """Up to this many values are quicker to take one at a time."""
@@ -20,7 +21,7 @@ _ITEMS = ""  # names the one column of containers
 
 
 class Groups:
-    """`values`, sorted into lists of one exact type."""
+    """Sorts values into `lists` of one type each, and joins such lists in the first order."""
 
     __slots__ = ("_kinds", "_values", "lists")
 
@@ -64,6 +65,7 @@ def _is_dict(kind: type) -> bool:
 
 
 def is_container(kind: type) -> bool:
+    """Whether `kind` is exactly a list, a dict or a tuple, frozen or not."""
     return _is_dict(kind) or kind is list or kind is FrozenList or kind is tuple
 
 
@@ -74,7 +76,10 @@ def items_of(containers: list[Any]) -> Iterable[Any]:
 
 
 def inner_columns(group: list[Any]) -> Columns | None:
-    """Those columns of values of one type that hold more than atoms. None if they cannot be had."""
+    """Open values of one type into columns, leaving out the columns that hold only atoms.
+
+    None means that the values must be taken one at a time: they are few, or have no columns.
+    """
     kind = type(group[0])
     if len(group) <= MANY:
         return None
@@ -84,7 +89,8 @@ def inner_columns(group: list[Any]) -> Columns | None:
         # One that is here twice may hold itself, and then each level would be wider than the last.
         held = list(filter(None, group))
         return {_ITEMS: list(items_of(held))} if len(set(map(id, held))) == len(held) else None
-    columns = shape.columns(group) if (shape := shape_of(kind)) else None
+    shape = shape_of(kind)
+    columns = None if shape is None else shape.columns(group)
     if columns is None:
         return None
     inner = {name: column for name, column in columns.items() if not all_atoms(map(type, column))}

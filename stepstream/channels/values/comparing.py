@@ -11,15 +11,23 @@ from stepstream.channels.values.shapes import shape_of
 
 
 def same(a: Any, b: Any) -> bool:
+    """Whether `a` and `b` have the same types and contents, in the same order, at every depth.
+
+    A frozen container counts as a plain one. An object with no shape is the same only as itself.
+    """
     if a is b:
         return True
     kind, theirs = type(a), type(b)
     if kind is not theirs and _plain(kind) is not _plain(theirs):
         return False
-    if (kind := _plain(kind)) in ATOMS:
+    kind = _plain(kind)
+    if kind in ATOMS:
         return repr(a) == repr(b) if kind is float else bool(a == b)
-    if kind is not dict and kind is not list and (shape := shape_of(kind)) is not None:
-        (a, b), kind = shape.comparable(a, b), dict
+    if kind is not dict and kind is not list:
+        shape = shape_of(kind)
+        if shape is not None:
+            a, b = shape.comparable(a, b)
+            kind = dict
     if kind is dict or kind is list:
         if len(a) != len(b):
             return False
@@ -31,6 +39,7 @@ def same(a: Any, b: Any) -> bool:
 
 
 def _plain(kind: type) -> type:
+    """The plain container type for a frozen one, and any other type as it is."""
     is_frozen = kind is FrozenDict or kind is FrozenList or kind is FrozenSet
     return kind.__bases__[0] if is_frozen else kind
 
@@ -52,6 +61,7 @@ def all_same(copies: list[Any], originals: list[Any]) -> bool:
 
 
 def _alike(copies: list[Any], originals: list[Any]) -> bool:
+    """`all_same` for originals that have one type."""
     kind = _plain(type(originals[0]))
     if len(copies) <= MANY or not are_all(copies, kind):
         return _each_same(copies, originals)
@@ -63,11 +73,10 @@ def _alike(copies: list[Any], originals: list[Any]) -> bool:
             return False
         return all_same(list(items_of(copies)), list(items_of(originals)))
     shape = shape_of(kind)
-    if (
-        shape is None
-        or not (ours := shape.columns(copies))
-        or not (theirs := shape.columns(originals))
-    ):
+    if shape is None:
+        return _each_same(copies, originals)
+    ours, theirs = shape.columns(copies), shape.columns(originals)
+    if not ours or not theirs:
         return _each_same(copies, originals)
     return not shape.differ_unseen(copies, originals) and all(
         all_same(ours[name], theirs[name]) for name in theirs

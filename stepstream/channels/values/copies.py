@@ -1,10 +1,9 @@
-"""Mutable models cannot be frozen, so whoever is given one gets a copy."""
+"""Copies of mutable models. Such a model cannot be frozen, so whoever is given one gets a copy."""
 
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from stepstream.channels.values.collector import uncollected
 from stepstream.channels.values.columns import MANY
 from stepstream.channels.values.comparing import all_same, same
 from stepstream.channels.values.freezing import thaw_all, traits_of
@@ -13,11 +12,15 @@ from stepstream.channels.values.shapes import shape_of
 
 
 def _is_mutable(kind: type) -> bool:
-    return (shape := shape_of(kind)) is not None and shape.mutable
+    shape = shape_of(kind)
+    return shape is not None and shape.mutable
 
 
 class Copies:
-    """The copies of mutable models that one borrower holds, each with its original."""
+    """The copies of mutable models that one task or reducer was given, each with its original.
+
+    The originals tell afterwards which copies were changed, and stand in for those that were not.
+    """
 
     __slots__ = ("_copies", "_fields", "_originals", "_places", "by_field")
 
@@ -27,14 +30,14 @@ class Copies:
         self._fields: list[str] = []
         self._places: dict[int, int] = {}
         self.by_field: dict[str, Any] = {}
-        """What the borrower was given, by field."""
+        """Each value that was handed out with copies in it, by the name of its field."""
 
     @property
     def has_originals(self) -> bool:
         return bool(self._copies)
 
     def _copy(self, models: list[Any], field: str) -> list[Any]:
-        copies = uncollected(thaw_all, models)
+        copies = thaw_all(models)
         self._copies += copies
         self._originals += models
         self._fields += [field] * len(models)
@@ -57,14 +60,15 @@ class Copies:
 
     def original_of(self, value: Any) -> Any:
         """The original of `value`, if `value` is one of the copies and has not been changed."""
-        if (known := len(self._places)) < len(self._copies):
+        known = len(self._places)  # the index by id is built on demand, as most tasks need none
+        if known < len(self._copies):
             self._places.update(zip(map(id, self._copies[known:]), count(known)))
         place = self._places.get(id(value))
         original = None if place is None else self._originals[place]
         return original if original is not None and same(value, original) else None
 
     def changed(self) -> Iterator[tuple[str, Any]]:
-        """Each copy that the borrower has changed, with the field it came from."""
+        """Each copy that its holder has changed, with the field it came from."""
         if all_same(self._copies, self._originals):
             return
         for copied, original, field in zip(
@@ -75,7 +79,7 @@ class Copies:
 
 
 class Originals(Copies):
-    """In place of a loan, says that a value comes from the engine, so its models need no copy."""
+    """Stands in for `Copies` when a value comes from the engine, whose models need no copy."""
 
     __slots__ = ()
 

@@ -1,7 +1,7 @@
 """Keeps one task's changes from everyone else.
 
 A value is frozen once, when it is written. After that it is shared, except for the mutable models
-inside it: those are lent out as copies (see `copies`), and the originals never leave the engine.
+inside it: those are handed out as copies (see `copies`), and the originals never leave the engine.
 """
 
 from collections.abc import Iterable
@@ -9,7 +9,6 @@ from contextlib import suppress
 from operator import is_
 from typing import TYPE_CHECKING, Any
 
-from stepstream.channels.values.collector import uncollected
 from stepstream.channels.values.columns import MANY, Groups, contents_with, inner_columns, rebuilt
 from stepstream.channels.values.frozen import (
     ATOMS,
@@ -105,6 +104,7 @@ class _Freezer:
         return frozen
 
     def _again(self, value: Any, depth: int) -> Any:
+        """The frozen version of a part that was met before, if the repeats are within the limit."""
         _, frozen, size = self._done[id(value)]
         self._repeated += size
         if self._repeated > max(_REPEATS_ALLOWED, _REPEATS_PER_PART * self._visited):
@@ -121,7 +121,8 @@ class _Freezer:
         shape, copies = shape_of(type(value)), self._copies
         if shape is None or (not shape.mutable and not _inner(shape.parts(value))):
             return value
-        if copies is not None and (original := copies.original_of(value)) is not None:
+        original = None if copies is None else copies.original_of(value)
+        if original is not None:
             return original
         return shape.map(value, lambda part: self.freeze(part, None, depth))
 
@@ -131,7 +132,7 @@ class _Freezer:
         known = old if type(old) is FrozenList and not old.traits & UNSEALED else None
         if not known and len(value) > MANY:
             first = self.freeze(value[0], None, depth)  # alone, so that a cycle is met cheaply
-            rest, traits = uncollected(self._all, value[1:], depth)
+            rest, traits = self._all(value[1:], depth)
             return seal_list([first, *rest], traits | traits_of(first))
         items, traits = value.copy(), known.traits if known else 0
         for i in fresh_positions(known, value) if known else range(len(value)):
@@ -147,7 +148,8 @@ class _Freezer:
         if type(old) is FrozenDict and not old.traits & UNSEALED:
             known, traits = old, old.traits
         for key, item in value.items():
-            if item is not (before := known.get(key)) and type(item) not in ATOMS:
+            before = known.get(key)
+            if item is not before and type(item) not in ATOMS:
                 items[key] = item = self.freeze(item, before, depth)
                 traits |= traits_of(item)
         return seal_dict(items, traits)
@@ -162,6 +164,7 @@ class _Freezer:
         return groups.join(frozen), traits
 
     def _alike(self, group: list[Any], depth: int) -> tuple[list[Any], int]:
+        """`_all` for values of one type."""
         kind, copies = type(group[0]), self._copies
         if kind in ATOMS:
             return group, 0
@@ -181,8 +184,9 @@ class _Freezer:
         if shape is not None:
             return rebuilt(group, changed), _nested(inner | (COPIED if shape.mutable else 0))
         sealed = seal_all(kind, contents_with(group, changed), len(group), inner)
-        for each in sealed if inner & UNSEALED else ():  # these traits cost too much to be guessed
-            each.traits = traits_of_all(each.values() if kind is dict else each)
+        if inner & UNSEALED:  # a container that wrongly had these traits would be copied in vain
+            for each in sealed:
+                each.traits = traits_of_all(each.values() if kind is dict else each)
         return sealed, _nested(inner | CONTAINER)
 
 
@@ -202,11 +206,12 @@ def _nested(inner: int) -> int:
 
 
 def _unless_same(converted: list[Any], values: list[Any]) -> list[Any]:
+    """`converted`, or the very list `values` if nothing was replaced, so callers can use `is`."""
     return values if all(map(is_, converted, values)) else converted
 
 
 def traits_of(value: Any) -> int:
-    """The traits of a frozen value."""
+    """The bits that sum up what a frozen value holds. They are defined in `frozen`."""
     kind = type(value)
     inner: int
     if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
@@ -224,6 +229,7 @@ def traits_of(value: Any) -> int:
 
 
 def traits_of_all(values: Iterable[Any]) -> int:
+    """The traits of all of `values`, or-ed together."""
     traits = 0
     if not all_atoms(map(type, values)):
         for value in values:
@@ -251,10 +257,11 @@ def thaw(value: Any) -> Any:
         if all_atoms(map(type, value)):
             return list(value)
         first = thaw(value[0])  # alone, so that a cycle is met cheaply
-        return [first, *uncollected(thaw_all, value[1:])]
+        return [first, *thaw_all(value[1:])]
     if kind is set:
         return set(value)
-    if kind in ATOMS or (shape := shape_of(kind)) is None:
+    shape = None if kind in ATOMS else shape_of(kind)
+    if shape is None:
         return value
     if not shape.mutable and not _inner(shape.parts(value)):
         return value
@@ -273,7 +280,8 @@ def _thaw_alike(group: list[Any]) -> list[Any]:
     kind = type(group[0])
     if kind in ATOMS:
         return group
-    if (columns := inner_columns(group)) is None:
+    columns = inner_columns(group)
+    if columns is None:
         return _unless_same(list(map(thaw, group)), group)
     thawed = {name: thaw_all(column) for name, column in columns.items()}
     changed = {name: column for name, column in thawed.items() if column is not columns[name]}

@@ -1,14 +1,13 @@
-"""How to take a model or a collection apart by name, and put it together again.
+"""The shapes of the standard library's classes and of msgspec's, and `shape_of`, which finds one.
 
-Freezing, copying, comparing and storing all go through a `Shape`. Putting a value together runs
-none of its validators, so it comes out exactly as it went in.
+Any other library's classes get their shapes from a type plugin.
 """
 
 import copy
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain, repeat
 from operator import attrgetter, is_, itemgetter, setitem
 from typing import Any
@@ -16,75 +15,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
+from stepstream.channels.types.registry import cached_by_class, plugin_of
+from stepstream.channels.types.shape import Columns, Contents, Default, Shape
 from stepstream.channels.values.frozen import ATOMS, for_each
-
-Contents = dict[str, Any]
-Columns = dict[str, list[Any]]
-"""The fields of many models: for each, a list with an entry for every model."""
-Default = Callable[[], Any] | None
-"""Makes a field's default. None if the field is required."""
-
-
-class Shape:
-    """The parts of one class's instances."""
-
-    mutable = False
-    omitted: Contents = {}
-    """Defaults that the class asks not to have stored, by field."""
-
-    def __init__(self, cls: Any) -> None:
-        self.cls = cls
-        members = (item for base in cls.__mro__ for item in vars(base).items())
-        self._caches = [name for name, member in members if isinstance(member, cached_property)]
-
-    def _without_caches(self, contents: Contents) -> Contents:
-        """Reading a `cached_property` adds to an instance, but does not change it."""
-        for name in self._caches:
-            contents.pop(name, None)
-        return contents
-
-    def fields(self) -> dict[str, Default] | None:
-        """The declared fields of a model. None for a collection."""
-        return None
-
-    def allows(self, name: str) -> bool:
-        """Whether an instance can hold `name`, which is not a declared field."""
-        return False
-
-    def open(self, value: Any) -> Contents:
-        raise NotImplementedError
-
-    def build(self, contents: Contents) -> Any:
-        raise NotImplementedError
-
-    def parts(self, value: Any) -> Collection[Any]:
-        return self.open(value).values()
-
-    def columns(self, values: list[Any]) -> Columns | None:
-        """The fields of `values`, if those are all that they hold and can be had in bulk."""
-        return None
-
-    def copies(self, values: list[Any], changed: Columns) -> list[Any]:
-        """Shallow copies of values that have `columns`, but for those which are `changed`."""
-        raise NotImplementedError
-
-    def differ_unseen(self, ours: list[Any], theirs: list[Any]) -> bool:
-        """Whether values that have `columns` differ in something else."""
-        return False
-
-    def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
-        """`value` with each part but atoms converted. A mutable value is always copied."""
-        before = self.open(value)
-        changed = {
-            name: new
-            for name, part in before.items()
-            if type(part) not in ATOMS and (new := convert(part)) is not part
-        }
-        return self.build(before | changed) if changed or self.mutable else value
-
-    def comparable(self, a: Any, b: Any) -> tuple[Contents, Contents]:
-        """Contents that are alike if and only if the two values are."""
-        return self.open(a), self.open(b)
 
 
 def _constant(value: Any) -> Callable[[], Any]:
@@ -96,7 +29,7 @@ _copy_struct = Struct.__copy__  # type: ignore[attr-defined]
 
 
 def columns_in_dicts(names: Collection[str], values: list[Any]) -> Columns | None:
-    """For objects with just these `names` in their `__dict__`."""
+    """`Shape.columns` for objects that have just these `names` in their `__dict__`."""
     with suppress(KeyError):
         dicts = list(map(_dict_of, values))
         if set(map(len, dicts)) == {len(names)}:
@@ -105,6 +38,7 @@ def columns_in_dicts(names: Collection[str], values: list[Any]) -> Columns | Non
 
 
 def copies_by_dict(cls: type, values: list[Any], changed: Columns) -> list[Any]:
+    """`Shape.copies` for objects that keep their fields in their `__dict__`."""
     dicts: list[Contents] = list(map(dict.copy, map(_dict_of, values)))
     for name, column in changed.items():
         for_each(setitem, dicts, repeat(name), column)
@@ -167,6 +101,12 @@ class _Struct(Shape):
         for name, part in contents.items():
             structs.force_setattr(value, name, part)
         return value
+
+    def constructor(self) -> Callable[[Contents], Any]:
+        cls = self.cls
+        if self._has_hook or cls.__match_args__ != cls.__struct_fields__:
+            return self.build
+        return lambda fields: cls(*fields.values())  # keywords would cost O(fields²)
 
     @cached_property
     def _blank(self) -> Any:
@@ -284,22 +224,18 @@ def pairs(flat: list[Any]) -> Iterable[tuple[Any, Any]]:
     return zip(flat[::2], flat[1::2], strict=True)
 
 
-def is_pydantic(cls: Any) -> bool:
-    return isinstance(cls, type) and hasattr(cls, "__pydantic_fields_set__")
-
-
-def _find_shape(cls: type) -> Shape | None:
+@cached_by_class
+def shape_of(cls: type) -> Shape | None:
     """The shape of `cls`. None for plain containers, and for classes with no known parts."""
     if cls in (list, dict, set):
         return None
     if cls in (tuple, frozenset):
         return _Constant(cls)
+    from_plugin = plugin_of(cls).shape(cls)
+    if from_plugin is not None:
+        return from_plugin
     if issubclass(cls, Struct):
         return _Struct(cls)
-    if is_pydantic(cls):
-        from stepstream.channels.values.pydantic_shape import PydanticShape
-
-        return PydanticShape(cls)
     if issubclass(cls, _COLLECTIONS):
         return _Collection(cls)
     if hasattr(cls, "__dataclass_fields__") and cls.__new__ is object.__new__:
@@ -307,6 +243,3 @@ def _find_shape(cls: type) -> Shape | None:
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return _NamedTuple(cls)
     return None
-
-
-shape_of: Callable[[type], Shape | None] = lru_cache(maxsize=4096)(_find_shape)

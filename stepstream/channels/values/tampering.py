@@ -34,6 +34,7 @@ class TamperedError(InPlaceError):
 
 
 def tampered(where: str) -> TamperedError:
+    """The error for a change that was found, and undone, in the place that `where` names."""
     return TamperedError(
         f"A list, dict or set in {where} was changed in place, by code such as heapq that gets "
         "past its methods. The change has been undone. Give that code a copy, such as "
@@ -81,6 +82,7 @@ class Inspection:
         return self._has_found
 
     def undo_all(self, values: list[Any]) -> bool:
+        """Undo the changes in each of `values`, and say whether there were any."""
         self._has_found = False
         self._look_at_all(values)
         return self._has_found

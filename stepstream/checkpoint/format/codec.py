@@ -5,7 +5,6 @@ class. A name is only ever looked up in a codec's own table: nothing is imported
 """
 
 import datetime as dt
-import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -20,9 +19,11 @@ from zoneinfo import ZoneInfo
 
 from msgspec import msgpack
 
+from stepstream.channels.types.registry import load_plugins
+from stepstream.channels.types.shape import Shape
 from stepstream.channels.values.columns import MANY, are_all, items_of
 from stepstream.channels.values.frozen import FrozenDict, FrozenList, FrozenSet, all_atoms
-from stepstream.channels.values.shapes import Shape, flatten, pairs, shape_of
+from stepstream.channels.values.shapes import flatten, pairs, shape_of
 from stepstream.channels.values.tampering import check_intact
 from stepstream.checkpoint.format.stored_names import stored_name
 from stepstream.control import Codec
@@ -87,12 +88,6 @@ def bare_name(name: str) -> str:
     return name.partition("[")[0].rpartition(".")[2] + "".join(name.partition("[")[1:])
 
 
-def _pydantic_codecs() -> list[Codec[Any]]:
-    """pydantic gives the times that it parses a zone class of its own."""
-    zone = getattr(sys.modules.get("pydantic_core"), "TzInfo", None)
-    return [Codec(zone, lambda z: z.utcoffset(None).total_seconds(), zone)] if zone else []
-
-
 def is_clean(text: str) -> bool:
     """Whether UTF-8 can hold `text`: it has no lone surrogate."""
     try:
@@ -126,7 +121,10 @@ def _as_it_is(items: list[Any]) -> list[Any] | None:
 
 
 class Packer:
-    """Packs and unpacks the values of the built-in types and of `types`."""
+    """Packs the values of the built-in types, of the plugins' codecs and of `types`.
+
+    It also holds the table of stored names, in which an `Unpacker` looks classes up.
+    """
 
     def __init__(
         self, types: Iterable[type | Codec[Any]] = (), *, open_ended: bool = False
@@ -135,7 +133,9 @@ class Packer:
         self._open_ended = open_ended
         self._entries: dict[type, tuple[str, Codec[Any] | Shape]] = {}
         self._by_name: dict[str, Codec[Any] | Shape] = {}
-        for entry in (*_BUILT_IN_CODECS, *_BUILT_IN_SHAPES, *_pydantic_codecs(), *self._types):
+        # A later codec replaces an earlier one, so the newest plugin's and the graph's go last.
+        plugged = [codec for plugin in reversed(load_plugins()) for codec in plugin.codecs()]
+        for entry in (*_BUILT_IN_CODECS, *_BUILT_IN_SHAPES, *plugged, *self._types):
             self._register(entry)
 
     def extended(
@@ -216,9 +216,8 @@ class Packer:
         if view is None:
             return self._pack_leaf(value, set if kind is FrozenSet else kind)
         if isinstance(view, list):
-            if len(view) > MANY and (packed := _as_it_is(view)) is not None:
-                return packed
-            return [self.pack(item) for item in view]
+            packed = _as_it_is(view) if len(view) > MANY else None
+            return [self.pack(item) for item in view] if packed is None else packed
         return {key: self.pack(item) for key, item in view.items()}
 
     def _pack_leaf(self, value: Any, kind: type) -> Any:
@@ -275,7 +274,8 @@ class Unpacker:
             contents = packed.copy()
         else:
             contents = {key: self.unpack(item) for key, item in packed.items()}
-        if (name := contents.pop(TAG, None)) is None:
+        name = contents.pop(TAG, None)
+        if name is None:
             return contents
         try:
             return self._build(name, contents)

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Raw, msgpack
 
-from stepstream.channels.types.plugins import GENERATED_FIELDS
+from stepstream.channels.types.registry import cached_by_class, load_plugins
 from stepstream.channels.values.shapes import pairs
 from stepstream.checkpoint.format.codec import TAG, Packer, Unstorable, bare_name
 
@@ -53,8 +53,13 @@ def _sorted(items: Any) -> list[Raw]:
     return [Raw(encoded) for encoded in sorted(map(_encode, items))]
 
 
-def _generated_fields(name: str, packer: Packer) -> list[str]:
+def _generated_fields(name: str, packer: Packer) -> tuple[str, ...]:
     with suppress(Unstorable):
         cls = packer.lookup(name).cls
-        return [GENERATED_FIELDS[base] for base in cls.__mro__ if base in GENERATED_FIELDS]
-    return []
+        return _generated_in(cls)
+    return ()
+
+
+@cached_by_class
+def _generated_in(cls: type) -> tuple[str, ...]:
+    return tuple(field for plugin in load_plugins() for field in plugin.generated_fields(cls))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
-from stepstream.channels.types.plugins import adapters
+from stepstream.channels.types.registry import load_plugins
 from stepstream.concurrency.ctrl_c import protected
 from stepstream.concurrency.loops import Loop
 from stepstream.control import Resume
@@ -45,7 +45,7 @@ class Execution(Generic[StateT]):
         self, plan: Plan, store: "Store | None", given: Any, options: Mapping[str, Any]
     ) -> None:
         self._plan, self._store, self._given = plan, store, given
-        adapters()  # so that, say, a LangChain model in a node streams with no wiring
+        load_plugins()  # so that a library's model in a node streams with no wiring
         self.options = checked = check_options(plan, options)
         self.caller = calling_attempt() if checked.thread is None else None
         if self.caller is not None or store is None:

@@ -12,8 +12,9 @@ from typing import Any, TypeVar, overload
 
 from msgspec import Struct, structs
 
-from stepstream.channels.schema import Schema
-from stepstream.channels.types.hints import LocalNames, describe_value, reachable_classes
+from stepstream.channels.schema import reducer_of
+from stepstream.channels.types.annotation import Annotation
+from stepstream.channels.types.hints import LocalNames, describe_value
 from stepstream.control import END, START, Command, Send
 from stepstream.engine.graph.builder import StateGraph
 from stepstream.engine.graph.retry import Retry
@@ -30,24 +31,44 @@ StateT = TypeVar("StateT")
 
 
 class AgentState(Struct, kw_only=True):
-    """An agent's state. Subclass it to add fields."""
+    """An agent's state. Subclass it to add fields.
+
+    Attributes:
+        messages: The conversation, without the system message.
+    """
 
     messages: Messages = []
 
 
 class ModelCall(Struct, frozen=True):
-    """The call that an agent is about to make, as `around_model` sees it."""
+    """The call that an agent is about to make, as `around_model` sees it.
+
+    Attributes:
+        model: The model to ask.
+        messages: The conversation, with the system message first if there is one.
+        tools: The tools to offer, which must be among the agent's own.
+        state: The agent's state object.
+        options: Further arguments of `chat`, such as `temperature`.
+    """
 
     model: ChatModel
     messages: Sequence[Message]
-    """With the system message first, if there is one."""
     tools: Sequence[Tool]
     state: Any
     options: Mapping[str, Any] = {}
-    """Further arguments of `chat`."""
 
     def replace(self, **changes: Any) -> "ModelCall":
-        """A copy with other values for these fields."""
+        """Make a changed copy, to pass to `proceed`.
+
+        Args:
+            **changes: The new value of each field that is to differ.
+
+        Returns:
+            The copy.
+
+        Raises:
+            TypeError: A name is not one of the fields.
+        """
         return structs.replace(self, **changes)
 
 
@@ -89,11 +110,38 @@ def agent(
     around_model: AroundModel | None = None,
     around_tool: AroundTool | None = None,
 ) -> StateGraph[Any]:
-    """A graph with the nodes "model" and "tool", to extend or compile.
+    """Build a graph in which a model calls tools until it has an answer.
 
-    `system` is text, or a function of the state that gives it. It is sent with each request and
-    never stored. Calls of the tools named in `approve` wait for a person's answer. `state` is any
-    state class with the field `messages: Messages`.
+    Args:
+        model: A `ChatModel`, such as `Model` or `FakeModel`, or a LangChain chat model.
+        tools: Typed functions, `Tool`s or LangChain tools. The calls of one reply run side by
+            side, and are never retried.
+        system: The system message, or a plain function of the state that gives it. It is sent
+            with each request and never stored.
+        approve: The names of the tools whose calls wait for a person's answer.
+        state: Any state class that has the field `messages: Messages`.
+        input: A class whose fields are the only ones that callers may write, as in `StateGraph`.
+        around_model: An async function of `(call, proceed)` that wraps each `ModelCall`, and
+            returns the reply.
+        around_tool: An async function of `(call, proceed)` that wraps each `ToolCall`, and
+            returns the tool's result.
+
+    Returns:
+        A graph with the nodes "model" and "tool", to extend or compile.
+
+    Raises:
+        GraphError: An argument is not as described, two tools have one name, or a tool's
+            signature cannot be described to a model.
+
+    Example:
+        ```python
+        def weather(city: str) -> str:
+            return f"It is sunny in {city}."
+
+        app = agent(Model("openai/gpt-4o-mini"), [weather]).compile()
+        result = await app.invoke({"messages": "How is the weather in Oslo?"})
+        print(result.state.messages[-1].content)
+        ```
     """
     scope = sys._getframe(1).f_locals
     _check_state(state, input, scope)
@@ -208,9 +256,9 @@ def _approved_names(approve: str | Iterable[str], tools: Mapping[str, Tool]) -> 
 
 
 def _check_state(state: type[Any], input: type | None, scope: LocalNames) -> None:
-    reachable_classes([state, input], scope)  # resolves annotations that name the caller's locals
-    field = Schema(state, check_types=False).fields.get("messages")
-    if field is None or type(field.reducer) is not AddMessages:
+    for cls in (state, input):
+        Annotation(cls).resolve_fields(scope)  # whose annotations may name the caller's locals
+    if type(reducer_of(state, "messages")) is not AddMessages:
         raise GraphError(
             f"An agent's state needs the field `messages: Messages`, which {state.__name__} "
             "lacks. Add it, or subclass AgentState."

@@ -13,13 +13,17 @@ APPROVAL_KEY = "approve_tool"
 
 
 class Decision(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """An answer to an approval that says more than True or False."""
+    """An answer to an approval that says more than True or False.
+
+    Attributes:
+        approved: Whether the call may run.
+        reason: Words for the model to read with the call's result.
+        arguments: JSON arguments to call the tool with, in place of all of the model's.
+    """
 
     approved: bool
     reason: str = ""
-    """For the model to read."""
     arguments: dict[str, Any] | None = None
-    """JSON arguments to call the tool with, in place of all of the model's."""
 
 
 async def ask_approval(

@@ -31,7 +31,7 @@ AroundTool = Callable[[ToolCall, Callable[[ToolCall], Awaitable[Any]]], Awaitabl
 
 # Our errors that say only that a tool's own work failed. The others say that the program is wrong,
 # the store is failing or a budget is spent, which no model can mend.
-_OF_THE_TOOL = (ToolError, ModelError, NodeTimeoutError, StepLimitError)
+_TOOL_FAILURES = (ToolError, ModelError, NodeTimeoutError, StepLimitError)
 
 
 class PendingCall(Struct, frozen=True, omit_defaults=True):
@@ -132,7 +132,7 @@ def _as_command(outcome: Outcome) -> Command[str]:
 def _stops_the_run(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return any(map(_stops_the_run, error.exceptions))
-    return isinstance(error, StepstreamError) and not isinstance(error, _OF_THE_TOOL)
+    return isinstance(error, StepstreamError) and not isinstance(error, _TOOL_FAILURES)
 
 
 def _note_on(decision: Decision) -> str:

@@ -26,7 +26,26 @@ Feed = Callable[[BaseMessage], Awaitable[None]]
 
 
 def as_model(model: Any, *, fallback: Sequence[ChatModel] = ()) -> ChatModel:
-    """A LangChain chat model, bound or not, with `chat` and our messages. It works under trio."""
+    """Wrap a LangChain chat model so that it has `chat`, takes our messages and works under trio.
+
+    `agent` does this itself, so it is needed only for `chat` or a fallback.
+
+    Args:
+        model: A LangChain chat model, with or without bound options.
+        fallback: The models to try in turn if this one raises a `ModelError`.
+
+    Returns:
+        The model as a `ChatModel`.
+
+    Raises:
+        GraphError: `model` is something else, such as a chain.
+
+    Example:
+        ```python
+        model = as_model(ChatOpenAI(model="gpt-4o-mini"))
+        reply = await model.chat("Say hello.")
+        ```
+    """
     if not hasattr(model, "astream") or not hasattr(model, "bind_tools"):
         raise GraphError(
             f"as_model takes a LangChain chat model, not {describe_value(model)}. "
@@ -43,10 +62,10 @@ class _LangChainModel(ChatModel):
         self.name = name if isinstance(name, str) else type(model).__name__
 
     async def generate(self, request: Request, reply: Reply) -> None:
-        pump = partial(self._pump, self._bound(request), request)
+        read = partial(self._read_reply, self._bound(request), request)
         feed = partial(_feed, reply, request.output is not None)
         is_native = isinstance(current_loop(), AsyncioLoop)
-        whole = await (pump(feed) if is_native else _from_bridge(pump, feed))
+        whole = await (read(feed) if is_native else _from_bridge(read, feed))
         if self._is_cut_short(whole):
             raise ModelError(
                 f"The reply of the model {self.name!r} ended with no finish reason, so it was "
@@ -79,7 +98,7 @@ class _LangChainModel(ChatModel):
         bound = getattr(model, "kwargs", {})
         return model.bind(**{**kept, **bound, **request.options})
 
-    async def _pump(self, model: Any, request: Request, feed: Feed) -> BaseMessage:
+    async def _read_reply(self, model: Any, request: Request, feed: Feed) -> BaseMessage:
         """Give `feed` each chunk of the reply, and return the whole."""
         prompt = [convert.to_langchain(message) for message in request.messages]
         chunks: list[Any] = []
@@ -129,8 +148,8 @@ async def _feed(reply: Reply, is_output: bool, chunk: BaseMessage) -> None:
             await reply.tool_call(delta.slot, delta.text, id=delta.id, name=delta.name)
 
 
-async def _from_bridge(pump: Callable[[Feed], Any], feed: Feed) -> BaseMessage:
-    """Run `pump` where LangChain can, on asyncio, and `feed` here, one chunk at a time."""
+async def _from_bridge(read: Callable[[Feed], Any], feed: Feed) -> BaseMessage:
+    """Run `read` where LangChain can, on asyncio, and `feed` here, one chunk at a time."""
     loop, is_over = current_loop(), False
     feeding: set[Background] = set()
 
@@ -142,7 +161,7 @@ async def _from_bridge(pump: Callable[[Feed], Any], feed: Feed) -> BaseMessage:
         await to_thread(current_loop(), block_on, loop, partial(feed_here, chunk), feeding)
 
     try:
-        whole: BaseMessage = await bridge.run(pump(hand_over))
+        whole: BaseMessage = await bridge.run(read(hand_over))
     finally:
         is_over = True
         await stop_all(list(feeding))

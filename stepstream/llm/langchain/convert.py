@@ -109,7 +109,17 @@ def _images_of(message: lc.BaseMessage) -> Iterator[str]:
 
 
 def from_langchain(message: lc.BaseMessage) -> Message:
-    """A LangChain message as a `Message` with the same id. Audio, video and files are left out."""
+    """Convert a LangChain message to one of ours. Audio, video and files are left out.
+
+    Args:
+        message: Any LangChain message, or a chunk of one.
+
+    Returns:
+        A `Message` with the same id, or with a new one if it had none.
+
+    Raises:
+        TypeError: It is a `RemoveMessage`, which is an instruction and not a message.
+    """
     said = {delta.kind: delta.text for delta in deltas_of(message)}
     return Message(
         _role_of(message),
@@ -128,7 +138,15 @@ def from_langchain(message: lc.BaseMessage) -> Message:
 
 
 def to_langchain(message: Message) -> lc.BaseMessage:
-    """A `Message` as a LangChain message with the same id."""
+    """Convert one of our messages to LangChain's class for its role.
+
+    Args:
+        message: The message.
+
+    Returns:
+        A LangChain message with the same id. A tool call whose arguments are not a JSON object is
+        among its `invalid_tool_calls`.
+    """
     fields: dict[str, Any] = {"content": message.content, "id": message.id, "name": message.name}
     if message.images:
         texts = [{"type": "text", "text": message.content}] if message.content else []

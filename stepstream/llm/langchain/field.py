@@ -1,26 +1,27 @@
-"""LangChain's messages in a state."""
+"""LangChain's messages in a state: their field type, and the type plugin for them."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Annotated, Any
 
 from langchain_core import messages as lc
 
-from stepstream.channels.reducers import Reducer
 from stepstream.channels.types.hints import describe_value
-from stepstream.channels.types.plugins import GENERATED_FIELDS
-from stepstream.channels.values.frozen import FrozenList, seal_list
+from stepstream.channels.types.plugin import TypePlugin
 from stepstream.llm.conversation import AddMessages, Remove
 from stepstream.llm.langchain.convert import to_langchain
 from stepstream.llm.messages import Message, new_id
 
 _REMOVE_ALL = "__remove_all__"  # LangGraph's REMOVE_ALL_MESSAGES
 
-GENERATED_FIELDS[lc.BaseMessage] = "id"
-
 
 def stored_types() -> list[type]:
-    """Every class of LangChain message that exists now, the program's own included."""
+    """List the classes of LangChain message, which any graph can store without naming them.
+
+    Returns:
+        Every such class that exists now, the program's own included.
+    """
     # LangChain imports its modules on first use, and a stored thread may need one before then.
     own = [lc.RemoveMessage, lc.HumanMessage, lc.AIMessage, lc.SystemMessage, lc.ToolMessage]
     return [*dict.fromkeys([*own, lc.ChatMessage, lc.FunctionMessage, *_family(lc.BaseMessage)])]
@@ -41,9 +42,6 @@ class AddLangChainMessages(AddMessages):
     def types(self) -> tuple[type, ...]:  # type: ignore[override]
         return (Remove, *stored_types())
 
-    def prepare(self, write: Any) -> list[Any]:
-        return super().prepare(list(write) if type(write) is FrozenList else write)
-
     def convert(self, item: Any) -> lc.BaseMessage:
         if isinstance(item, Message):
             return to_langchain(item)
@@ -60,7 +58,11 @@ class AddLangChainMessages(AddMessages):
     def is_result(self, message: Any) -> bool:
         return isinstance(message, lc.ToolMessage)
 
-    def fold(self, old: Any, writes: Sequence[Any]) -> FrozenList:
+    def arrange(
+        self, old: list[Any], writes: Sequence[list[Any]], appended: list[Any], memo: set[str]
+    ) -> list[Any]:
+        if not any(isinstance(item, lc.RemoveMessage) for item in appended[len(old) :]):
+            return super().arrange(old, writes, appended, memo)
         edits: list[list[Any]] = []
         for write in writes:
             edits.append([])
@@ -70,16 +72,38 @@ class AddLangChainMessages(AddMessages):
                 elif item.id != _REMOVE_ALL:
                     edits[-1].append(Remove(str(item.id)))
                 else:
-                    old, edits = None, [[] for _ in edits]
-        sealed = [seal_list(edit, write.traits) for edit, write in zip(edits, writes, strict=True)]
-        return super().fold(old, sealed)
+                    old, edits = [], [[] for _ in edits]
+        return super().arrange(old, edits, list(chain(old, *edits)), memo)
 
 
 LangChainMessages = Annotated[list[lc.BaseMessage], AddLangChainMessages()]
 """A conversation of LangChain messages. `Annotated[LangChainMessages, keep_last(n)]` caps it."""
 
 
-def reducer_for(function: object) -> Reducer | None:
-    """Our reducer in place of LangGraph's `add_messages`, which would need the history copied."""
+def reducer_for(function: object) -> AddMessages | None:
+    """Find our reducer for LangGraph's `add_messages`, which would need the history copied.
+
+    Args:
+        function: The reducer in a field's annotation.
+
+    Returns:
+        The reducer of `LangChainMessages` if `function` is `add_messages`, and otherwise None.
+    """
     theirs = getattr(sys.modules.get("langgraph.graph.message"), "add_messages", None)
     return AddLangChainMessages() if theirs is not None and function is theirs else None
+
+
+class LangChainPlugin(TypePlugin):
+    """What LangChain's messages need beyond being pydantic models, which another plugin owns.
+
+    Loading it imports this package, and so also makes LangChain's models stream.
+    """
+
+    def stored_classes(self) -> Iterable[type]:
+        return stored_types()
+
+    def generated_fields(self, cls: type) -> Iterable[str]:
+        return ("id",) if issubclass(cls, lc.BaseMessage) else ()
+
+    def reducer_for(self, function: object) -> AddMessages | None:
+        return reducer_for(function)

@@ -19,7 +19,17 @@ from stepstream.llm.tools.tool import Tool, ToolError
 
 
 def as_tool(tool: BaseTool) -> Tool:
-    """`tool` with the name, description and schema that LangChain would show a model."""
+    """Wrap a LangChain tool as one of ours. `agent` does this itself.
+
+    Args:
+        tool: The LangChain tool, plain or async.
+
+    Returns:
+        A `Tool` with the name, description and schema that LangChain would show a model.
+
+    Raises:
+        GraphError: `tool` is no LangChain tool, or needs an argument that LangGraph injects.
+    """
     if not isinstance(tool, BaseTool):
         raise GraphError(
             f"{describe_value(tool)} is not a LangChain tool. For a chain, use its as_tool()."

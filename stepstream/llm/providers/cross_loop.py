@@ -10,8 +10,8 @@ from stepstream.concurrency.loops import Loop
 T = TypeVar("T")
 
 
-class Relay(Generic[T]):
-    """The writer is never more than `size` items ahead.
+class CrossLoopQueue(Generic[T]):
+    """A queue between two event loops, whose writer is never more than `size` items ahead.
 
     Waking another thread costs as much as litellm spends on a token. So what the writer puts in
     one turn of its loop crosses as one batch, which delays nothing that could have been read.

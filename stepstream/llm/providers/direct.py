@@ -14,14 +14,14 @@ import msgspec
 from stepstream.errors import message_of
 from stepstream.llm.providers.clients import shared_client
 from stepstream.llm.providers.endpoint import Endpoint
-from stepstream.llm.providers.events import Completion, Event
-from stepstream.llm.providers.failures import Failure, refused, silent
+from stepstream.llm.providers.events import Completion, CompletionEvent
+from stepstream.llm.providers.failures import ProviderFailure, refused, silent
 from stepstream.llm.providers.sse import EventReader
 
 _CONNECT_SECONDS = 20.0
 _DRAIN_SECONDS = 0.25
 _MOST_ERROR_BYTES = 64 * 1024
-_decode = msgspec.json.Decoder(Event).decode
+_decode = msgspec.json.Decoder(CompletionEvent).decode
 
 Chunks = AsyncIterator[bytes]
 
@@ -38,7 +38,7 @@ async def stream(
     except httpx2.LocalProtocolError:  # its text would show the header, which may be a key
         raise ValueError("extra_headers has a name or value that HTTP does not allow.") from None
     except httpx2.RequestError as error:
-        raise Failure("could not be reached", _describe(error)) from None
+        raise ProviderFailure("could not be reached", _describe(error)) from None
     is_encoded = "content-encoding" in response.headers
     chunks = response.aiter_bytes() if is_encoded else aiter(cast(Chunks, response.stream))
     try:
@@ -48,7 +48,7 @@ async def stream(
             return  # only the usage was still to come
         if isinstance(error, httpx2.ReadTimeout):
             raise silent(idle) from None
-        raise Failure("was cut off during its reply", _describe(error)) from None
+        raise ProviderFailure("was cut off during its reply", _describe(error)) from None
     finally:
         with anyio.CancelScope(shield=True):
             await response.aclose()
@@ -93,7 +93,9 @@ async def _read(
         raise refused(response.status_code, response.headers, await _start_of(chunks))
     if "json" in (kind := response.headers.get("content-type", "")) or "html" in kind:
         start = (await _start_of(chunks)).decode(errors="replace")
-        raise Failure("did not answer with a stream, so check its api_base", start, retryable=False)
+        raise ProviderFailure(
+            "did not answer with a stream, so check its api_base", start, retryable=False
+        )
     await _read_events(chunks, idle, completion)
     await _drain(chunks)  # a connection is reused only if its response was read to the end
 
@@ -108,7 +110,9 @@ async def _read_events(chunks: Chunks, idle: float | None, completion: Completio
             except (ValueError, RecursionError) as error:
                 if data.strip() == b"[DONE]":
                     return
-                raise Failure("sent an event that cannot be read", message_of(error)) from None
+                raise ProviderFailure(
+                    "sent an event that cannot be read", message_of(error)
+                ) from None
             await completion.add(event)
         if events:
             last_event = monotonic()

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from stepstream.llm.messages import Usage
-from stepstream.llm.providers.failures import Failure, cut_short, reported
+from stepstream.llm.providers.failures import ProviderFailure, cut_short, reported
 from stepstream.llm.reply import Reply
 
 # The ways in which OpenRouter, vLLM and DeepSeek say that they gave up.
@@ -14,7 +14,7 @@ _FAILED_FINISHES = frozenset({"error", "abort", "insufficient_system_resource"})
 _TEXT_KEYS = ("thinking", "text", "summary")
 
 
-class Function(Struct, gc=False):
+class FunctionDelta(Struct, gc=False):
     name: str | None = None
     arguments: str | dict[str, Any] | None = None
 
@@ -22,10 +22,10 @@ class Function(Struct, gc=False):
 class CallDelta(Struct, gc=False):
     index: int | None = None
     id: str | None = None
-    function: Function | None = None
+    function: FunctionDelta | None = None
 
 
-class Delta(Struct, gc=False):
+class ChoiceDelta(Struct, gc=False):
     content: str | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
@@ -35,19 +35,21 @@ class Delta(Struct, gc=False):
     thinking_blocks: list[dict[str, Any]] | None = None
 
 
-class Choice(Struct, gc=False):
-    delta: Delta | None = None
+class CompletionChoice(Struct, gc=False):
+    delta: ChoiceDelta | None = None
     finish_reason: str | None = None
 
 
-class Counts(Struct, gc=False):
+class TokenCounts(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
 
 
-class Event(Struct, gc=False):
-    choices: list[Choice] | None = None
-    usage: Counts | None = None
+class CompletionEvent(Struct, gc=False):
+    """One event in OpenAI's streaming format, with only the fields that we read."""
+
+    choices: list[CompletionChoice] | None = None
+    usage: TokenCounts | None = None
     error: Any = None
 
 
@@ -64,7 +66,7 @@ class Completion:
     def is_whole(self) -> bool:
         return self._reply.finish_reason is not None
 
-    async def add(self, event: Event) -> None:
+    async def add(self, event: CompletionEvent) -> None:
         reply = self._reply
         if event.usage is not None:
             usage = event.usage
@@ -88,7 +90,7 @@ class Completion:
                 self._keep("thinking_blocks", delta.thinking_blocks)
         if choice.finish_reason:
             if choice.finish_reason in _FAILED_FINISHES:
-                raise Failure("gave up on its reply", choice.finish_reason)
+                raise ProviderFailure("gave up on its reply", choice.finish_reason)
             reply.finish_reason = choice.finish_reason
 
     def finish(self) -> None:
@@ -105,7 +107,7 @@ class Completion:
 
     async def _add_calls(self, calls: list[CallDelta]) -> None:
         for call in calls:
-            function = call.function or Function()
+            function = call.function or FunctionDelta()
             arguments = function.arguments
             text = json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
             await self._reply.tool_call(call.index, text, id=call.id, name=function.name)

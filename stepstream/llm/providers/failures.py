@@ -24,7 +24,7 @@ _OVERFLOW = re.compile(
 )
 
 
-class Failure(Exception):
+class ProviderFailure(Exception):
     """What went wrong, in words that may still hold a key. `as_error` makes it fit to raise."""
 
     def __init__(
@@ -67,15 +67,15 @@ class Failure(Exception):
         return self.status is None or is_retryable_status(self.status)
 
 
-def cut_short() -> Failure:
-    return Failure("ended its reply before it was whole")
+def cut_short() -> ProviderFailure:
+    return ProviderFailure("ended its reply before it was whole")
 
 
-def silent(seconds: float | None) -> Failure:
-    return Failure(f"sent nothing for {seconds:g} s, which is its idle_timeout")
+def silent(seconds: float | None) -> ProviderFailure:
+    return ProviderFailure(f"sent nothing for {seconds:g} s, which is its idle_timeout")
 
 
-def refused(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
+def refused(status: int, headers: Mapping[str, str], body: bytes) -> ProviderFailure:
     """An HTTP error."""
     if 300 <= status < 400:
         detail = "redirects are not followed, so give the final URL as api_base"
@@ -84,14 +84,14 @@ def refused(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
             detail = _describe(msgspec.json.decode(body))
         except (ValueError, RecursionError):
             detail = body.decode(errors="replace")
-    return Failure(f"answered with HTTP {status}", detail, status=status, headers=headers)
+    return ProviderFailure(f"answered with HTTP {status}", detail, status=status, headers=headers)
 
 
-def reported(error: Any) -> Failure:
+def reported(error: Any) -> ProviderFailure:
     """The `error` of an event in a stream. OpenRouter, vLLM and llama.cpp put a status in it."""
     code = error.get("code") if isinstance(error, dict) else None
     status = code if type(code) is int and 400 <= code < 600 else None
-    return Failure("failed during its reply", _describe(error), status=status)
+    return ProviderFailure("failed during its reply", _describe(error), status=status)
 
 
 def _describe(error: Any) -> str:

@@ -4,7 +4,7 @@ httpx2 has a reader, but one that is left early leaves async generators for trio
 This one also never decodes, so a character that spans two reads needs no care.
 """
 
-from stepstream.llm.providers.failures import Failure
+from stepstream.llm.providers.failures import ProviderFailure
 
 _MOST_BYTES = 32 * 1024 * 1024
 
@@ -28,7 +28,7 @@ class EventReader:
                     events.append(data)
                 self._data, self._size = [], 0
         if self._size > _MOST_BYTES:
-            raise Failure(f"sent an event of more than {_MOST_BYTES // 2**20} MB")
+            raise ProviderFailure(f"sent an event of more than {_MOST_BYTES // 2**20} MB")
         return events
 
     def _lines(self, chunk: bytes) -> list[bytes]:

@@ -16,10 +16,17 @@ import msgspec
 from stepstream.concurrency.loops import current_loop
 from stepstream.concurrency.workers import BackgroundLoop
 from stepstream.errors import message_of, missing_extra
-from stepstream.llm.providers.cross_loop import Relay
+from stepstream.llm.providers.cross_loop import CrossLoopQueue
 from stepstream.llm.providers.endpoint import Endpoint
-from stepstream.llm.providers.events import CallDelta, Choice, Completion, Counts, Delta, Event
-from stepstream.llm.providers.failures import Failure, cut_short, silent
+from stepstream.llm.providers.events import (
+    CallDelta,
+    ChoiceDelta,
+    Completion,
+    CompletionChoice,
+    CompletionEvent,
+    TokenCounts,
+)
+from stepstream.llm.providers.failures import ProviderFailure, cut_short, silent
 
 _home = BackgroundLoop("stepstream-litellm")
 
@@ -40,10 +47,10 @@ async def stream(
 ) -> None:
     """Make the call and feed its events to `completion`. However this ends, the call is closed."""
     loop = current_loop()
-    relay: Relay[Event] = Relay(_home.loop, loop, _BUFFER)
-    call = _home.submit(_call(endpoint, body, idle, relay))
+    queue: CrossLoopQueue[CompletionEvent] = CrossLoopQueue(_home.loop, loop, _BUFFER)
+    call = _home.submit(_call(endpoint, body, idle, queue))
     try:
-        while (events := await relay.take()) is not None:
+        while (events := await queue.take()) is not None:
             for event in events:
                 await completion.add(event)
         await loop.wait(call)
@@ -65,19 +72,22 @@ def _litellm() -> Any:
 
 
 async def _call(
-    endpoint: Endpoint, body: Mapping[str, Any], idle: float | None, relay: Relay[Event]
+    endpoint: Endpoint,
+    body: Mapping[str, Any],
+    idle: float | None,
+    queue: CrossLoopQueue[CompletionEvent],
 ) -> None:
     try:
         arguments = _arguments(endpoint) | dict(body)
         try:
             async with asyncio.timeout(None) as timeout:
-                await _pump(arguments, _Watchdog(timeout, idle), relay)
-        except Failure:
+                await _read_events(arguments, _Watchdog(timeout, idle), queue)
+        except ProviderFailure:
             raise
         except Exception as error:
             raise silent(idle) if timeout.expired() else _failure(error) from None
     finally:
-        relay.end()
+        queue.end()
 
 
 def _arguments(endpoint: Endpoint) -> dict[str, Any]:
@@ -128,13 +138,15 @@ class _Watchdog:
             self._timer.cancel()
 
 
-async def _pump(arguments: dict[str, Any], watchdog: _Watchdog, relay: Relay[Event]) -> None:
+async def _read_events(
+    arguments: dict[str, Any], watchdog: _Watchdog, queue: CrossLoopQueue[CompletionEvent]
+) -> None:
     chunks = None
     try:
         chunks = await _litellm().acompletion(**arguments)
         async for chunk in chunks:
             watchdog.waiting_since = None
-            await relay.put(_event(chunk))
+            await queue.put(_event(chunk))
             watchdog.waiting_since = monotonic()
     finally:
         watchdog.stop()
@@ -150,16 +162,16 @@ def _made_up_its_finish(chunks: Any) -> bool:
     return not any(getattr(chunks, name, True) for name in seen)
 
 
-def _event(chunk: Any) -> Event:
+def _event(chunk: Any) -> CompletionEvent:
     # Optional fields are pydantic's extras. Asking for one that is absent would be slow.
     usage = (chunk.model_extra or {}).get("usage") or vars(chunk).get("usage")
-    counts = usage and Counts(usage.prompt_tokens, usage.completion_tokens)
+    counts = usage and TokenCounts(usage.prompt_tokens, usage.completion_tokens)
     if not chunk.choices:
-        return Event(None, counts)
+        return CompletionEvent(None, counts)
     choice = chunk.choices[0]
     fields = vars(choice.delta) | (choice.delta.model_extra or {})
     calls = fields.get("tool_calls")
-    delta = Delta(
+    delta = ChoiceDelta(
         content=fields.get("content"),
         refusal=fields.get("refusal"),
         reasoning=fields.get("reasoning_content"),
@@ -167,18 +179,18 @@ def _event(chunk: Any) -> Event:
         reasoning_details=fields.get("reasoning_details"),
         thinking_blocks=fields.get("thinking_blocks"),
     )
-    return Event([Choice(delta, choice.finish_reason)], counts)
+    return CompletionEvent([CompletionChoice(delta, choice.finish_reason)], counts)
 
 
-def _failure(error: Exception) -> Failure:
+def _failure(error: Exception) -> ProviderFailure:
     """litellm's classes say little about whether to retry, so this goes by the status."""
     error = getattr(error, "original_exception", None) or error
     status = getattr(error, "status_code", None)
     if not isinstance(status, int):  # it never got as far as the provider
-        return Failure("failed in litellm", message_of(error), retryable=False)
+        return ProviderFailure("failed in litellm", message_of(error), retryable=False)
     headers = getattr(error, "litellm_response_headers", None) or getattr(
         getattr(error, "response", None), "headers", None
     )
-    return Failure(
+    return ProviderFailure(
         "failed", message_of(error), status=status if status >= 300 else None, headers=headers
     )

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any, Self
 from weakref import WeakSet
 
-from stepstream.channels.types.plugins import adapters
+from stepstream.channels.types.registry import load_plugins
 from stepstream.errors import StepstreamError
 from stepstream.llm.messages import Message, Usage
-from stepstream.llm.tokens.counting import BudgetError, Prompt, whole_number
+from stepstream.llm.tokens.counting import BudgetError, PromptSize, whole_number
 from stepstream.llm.tokens.tokenizer import vocabularies
 
 _entered: ContextVar[tuple["Budget", ...]] = ContextVar("stepstream_budgets", default=())
@@ -25,34 +25,54 @@ def active_budgets() -> tuple["Budget", ...]:
 
 
 class Budget:
-    """Limits the model calls made within `with budget:`, in nodes and subgraphs too, to `tokens`.
+    """A limit on the tokens of the model calls within `with budget:`, in nodes and subgraphs too.
 
     A call is refused with `BudgetError` unless its prompt, and `reserve` tokens for its reply, fit
     in what is left. Calls under way hold that much, so parallel ones cannot count on the same
     tokens. Any number of tasks and threads may enter one budget at once.
+
+    Args:
+        tokens: The limit, on input and output together.
+        reserve: The tokens to set aside for the reply of each call.
+
+    Attributes:
+        tokens: As given.
+        reserve: As given.
+        usage: The sum of what has been charged.
+
+    Raises:
+        StepstreamError: A number is negative or not whole, or the tokenizer is not installed.
+
+    Example:
+        ```python
+        with Budget(50_000, reserve=1_000) as budget:
+            await app.invoke({"messages": "Plan my trip."})
+        print(budget.spent)
+        ```
     """
 
     def __init__(self, tokens: int, *, reserve: int = 0) -> None:
         self.tokens = whole_number(tokens, "Budget's tokens")
         self.reserve = whole_number(reserve, "Budget's reserve")
         self.usage = Usage()
-        """The sum of what has been charged."""
         self._calls: WeakSet[Meter] = WeakSet()  # a call that is dropped holds nothing
         vocabularies()  # a missing extra shows now, not when the budget runs low
 
     @property
     def spent(self) -> int:
+        """The tokens that have been charged, input and output together."""
         return self.usage.total_tokens
 
     @property
     def remaining(self) -> int:
+        """The tokens that are left. It is 0 if a long reply has gone past the limit."""
         return max(self.tokens - self.spent, 0)
 
     def __repr__(self) -> str:
         return f"<Budget: {self.spent:,} of {self.tokens:,} tokens spent>"
 
     def __enter__(self) -> Self:
-        adapters()  # so that LangChain's models count outside a graph too
+        load_plugins()  # so that LangChain's models count outside a graph too
         _entered.set((*_entered.get(), self))
         return self
 
@@ -64,12 +84,28 @@ class Budget:
             _entered.set(tuple(reversed(entered)))
 
     def check(self, messages: Any, tools: Iterable[Any] = (), model: str | None = None) -> None:
-        """Raise `BudgetError` if a call with this prompt would be refused now. Holds nothing."""
+        """Check that a call could be made now. No tokens are set aside for it.
+
+        Args:
+            messages: The call's messages, in any form that `chat` takes.
+            tools: The tools that it would offer.
+            model: The model's name, which picks the tokenizer.
+
+        Raises:
+            BudgetError: The call would be refused.
+        """
         with _lock:
-            self._admit(Prompt(messages, tools, model))
+            self._admit(PromptSize(messages, tools, model))
 
     def charge(self, usage: Usage) -> None:
-        """Count `usage` as spent. It is never refused, since the provider has already billed it."""
+        """Count tokens as spent, even past the limit, since the provider has already billed them.
+
+        Args:
+            usage: The tokens of a call that stepstream did not make.
+
+        Raises:
+            StepstreamError: `usage` is not a `Usage`.
+        """
         if not isinstance(usage, Usage):
             raise StepstreamError(
                 f"Budget.charge takes a Usage, such as Usage(input_tokens=10), not {usage!r}."
@@ -80,7 +116,7 @@ class Budget:
                 self.usage.output_tokens + max(usage.output_tokens, 0),
             )
 
-    def _admit(self, prompt: Prompt) -> None:
+    def _admit(self, prompt: PromptSize) -> None:
         others = [call.prompt for call in tuple(self._calls)]
         room = self.remaining - self.reserve * (len(others) + 1)
         if prompt.at_most + sum(other.at_most for other in others) <= room:
@@ -113,8 +149,8 @@ class Meter:
                     budget._calls.add(self)
 
     @cached_property
-    def prompt(self) -> Prompt:
-        return Prompt(*self._request)
+    def prompt(self) -> PromptSize:
+        return PromptSize(*self._request)
 
     def charge(self, reply: Message) -> None:
         """End the call, and charge `reply`, whole or cut short: its usage, or else an estimate."""

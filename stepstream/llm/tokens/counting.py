@@ -27,27 +27,53 @@ class BudgetError(StepstreamError):
 
 
 def count_tokens(messages: Any, *, tools: Iterable[Any] = (), model: str | None = None) -> int:
-    """The tokens of a text, or of a request with these messages and `tools`.
+    """Count the tokens of a text or a request.
 
-    The count of a text is exact for OpenAI's models, and an estimate for others.
+    Args:
+        messages: A text, or a request's messages in any form that `chat` takes.
+        tools: The tools that the request offers.
+        model: The model's name, which picks the tokenizer.
+
+    Returns:
+        The count. That of a text is exact for OpenAI's models, and an estimate for others.
+
+    Raises:
+        StepstreamError: The tokenizer is not installed.
     """
     if isinstance(messages, str) and not tools:
         return count_text(messages, encoding_for(model))
-    return Prompt(messages, tools, model).tokens
+    return PromptSize(messages, tools, model).tokens
 
 
 def fit(
     messages: Sequence[M], *, tokens: int, tools: Iterable[Any] = (), model: str | None = None
 ) -> list[M]:
-    """Every system message, and as many of the newest others as fit in `tokens` with `tools`.
+    """Cut a conversation down to a number of tokens.
 
-    A tool call and its results are kept or dropped together. Raises `BudgetError` rather than
-    drop the newest message, since a model would then answer without having seen the question.
+    A tool call and its results are kept or dropped together.
+
+    Args:
+        messages: The conversation, in any form that `chat` takes. It is not changed.
+        tokens: The most that the request may count.
+        tools: The tools that the request offers, which count too.
+        model: The model's name, which picks the tokenizer.
+
+    Returns:
+        Every system message, and as many of the newest others as fit, in their order.
+
+    Raises:
+        BudgetError: The newest message does not fit. It is never dropped, since a model would then
+            answer without having seen the question.
+
+    Example:
+        ```python
+        reply = await model.chat(fit(state.messages, tokens=8_000))
+        ```
     """
     items, encoding = list(one_or_many(messages)), encoding_for(model)
     kept = [place for place, item in enumerate(items) if _is_system(item)]
     room = whole_number(tokens, "fit's tokens")
-    room -= Prompt([items[place] for place in kept], tools, model).tokens
+    room -= PromptSize([items[place] for place in kept], tools, model).tokens
     if room < 0:
         raise _too_small(tokens, "the system messages and tools")
     for age, group in enumerate(_groups_from_the_end(items)):
@@ -90,8 +116,8 @@ def _groups_from_the_end(items: Sequence[Any]) -> Iterator[dict[int, Message]]:
             yield {places[index]: message for index, message in inner.items()}
 
 
-class Prompt:
-    """What a request sends to a model. It is tokenized only if `tokens` is asked for."""
+class PromptSize:
+    """The size of a request. Its text is tokenized only if `tokens` is asked for."""
 
     def __init__(self, messages: Any, tools: Iterable[Any], model: str | None) -> None:
         self.model = model
@@ -122,6 +148,7 @@ def _texts(message: Message) -> list[str]:
 
 
 def _marks(message: Message) -> int:
+    """The tokens that the chat format adds to the text of `message`."""
     return _PER_MESSAGE + _PER_CALL * len(message.tool_calls) + _PER_IMAGE * len(message.images)
 
 

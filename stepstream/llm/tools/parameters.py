@@ -7,16 +7,8 @@ from functools import partial
 from inspect import Parameter
 from typing import Any, get_args
 
-from stepstream.channels.types.from_json import from_json, json_schema
-from stepstream.channels.types.hints import (
-    LocalNames,
-    describe,
-    describe_value,
-    innermost,
-    members,
-    resolve,
-    unwrap,
-)
+from stepstream.channels.types.annotation import Annotation
+from stepstream.channels.types.hints import LocalNames, describe_value, innermost
 from stepstream.engine.scheduler.runtime import Runtime, get_runtime
 from stepstream.errors import GraphError, did_you_mean, missing_extra
 
@@ -39,7 +31,7 @@ class Parameters:
         self.name: str = getattr(named, "__name__", type(named).__name__)
         self.description, notes = _read_docstring(named)
         self._runtimes: list[str] = []
-        self._hints: dict[str, Any] = {}
+        self._hints: dict[str, Annotation] = {}
         self.schema: dict[str, Any] = {
             "type": "object",
             "properties": {},
@@ -58,13 +50,14 @@ class Parameters:
         schema = _schema_of(hint)
         if schema is None:
             raise GraphError(
-                f"{who} is a {describe(hint)}, which a model cannot write as JSON. Fix its value "
+                f"{who} is a {hint}, which a model cannot write as JSON. Fix its value "
                 "with functools.partial, or pass it in the run's context= and take the Runtime."
             )
         for title, definition in schema.pop("$defs", {}).items():
             if self.schema.setdefault("$defs", {}).setdefault(title, definition) != definition:
                 raise GraphError(f"{who} uses a second class named {title}. Rename one of them.")
-        if note := next((item for item in unwrap(hint)[1] if isinstance(item, str)), note):
+        note = next((item for item in hint.metadata if isinstance(item, str)), note)
+        if note:
             schema.setdefault("description", note)
         if parameter.default is Parameter.empty:
             self.schema["required"].append(name)
@@ -79,7 +72,7 @@ class Parameters:
                 raise ValueError(
                     f"there is no parameter {name!r}. {did_you_mean(name, self._hints)}"
                 )
-        return {name: from_json(self._hints[name], data, name) for name, data in arguments.items()}
+        return {name: self._hints[name].from_json(data, name) for name, data in arguments.items()}
 
     def bind(self, arguments: dict[str, Any]) -> Callable[[], Any]:
         """The call of the function with converted `arguments`, and the Runtime if it takes that."""
@@ -112,18 +105,18 @@ def _without_partials(function: Any) -> tuple[Any, set[str]]:
 
 
 def _is_runtime(annotation: Any, function: Any, scope: LocalNames) -> bool:
-    hint = resolve(annotation, function, scope)
-    if hint is Any:  # perhaps text, whose import only a type checker sees
+    declared = Annotation.in_function(annotation, function, scope)
+    if declared.hint is Any:  # perhaps text, whose import only a type checker sees
         return str(annotation).rpartition(".")[2] == "Runtime"
-    return Runtime in members(unwrap(hint)[0])
+    return Runtime in declared.members
 
 
-def _schema_of(hint: Any) -> dict[str, Any] | None:
-    if not _is_pydantics(hint):
-        return json_schema(hint)
+def _schema_of(declared: Annotation) -> dict[str, Any] | None:
+    if not _is_pydantics(declared.hint):
+        return declared.json_schema()
     from pydantic import TypeAdapter  # msgspec would pass over its bounds and descriptions
 
-    return TypeAdapter(hint).json_schema()
+    return TypeAdapter(declared.hint).json_schema()
 
 
 def _is_pydantics(value: Any) -> bool:
@@ -132,7 +125,7 @@ def _is_pydantics(value: Any) -> bool:
     return is_mark or any(map(_is_pydantics, get_args(value)))
 
 
-def _hint_of(parameter: Parameter, function: Any, scope: LocalNames, who: str) -> Any:
+def _hint_of(parameter: Parameter, function: Any, scope: LocalNames, who: str) -> Annotation:
     annotation = parameter.annotation
     if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
         raise GraphError(
@@ -143,13 +136,13 @@ def _hint_of(parameter: Parameter, function: Any, scope: LocalNames, who: str) -
         raise GraphError(f"{who} has no type. Annotate it, as in `{parameter.name}: str`.")
     if _is_pydantics(parameter.default):
         raise GraphError(f"{who} has a Field as its default. Write Annotated[type, Field(...)].")
-    hint = resolve(annotation, function, scope)
-    if hint is Any and str(annotation).rpartition(".")[2] != "Any":
+    declared = Annotation.in_function(annotation, function, scope)
+    if declared.hint is Any and str(annotation).rpartition(".")[2] != "Any":
         raise GraphError(
             f"{who} has the type {annotation!r}, which cannot be resolved. "
             "Define or import that name before the tool is made."
         )
-    return hint
+    return declared
 
 
 def _read_docstring(function: Any) -> tuple[str, dict[str, str]]:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import json, structs
 
-from stepstream.channels.values.shapes import is_pydantic
+from stepstream.channels.types.registry import plugin_of
 from stepstream.errors import message_of
 from stepstream.llm.conversation import Remove
 from stepstream.llm.messages import Message, ToolCall
@@ -36,6 +36,7 @@ def failure_of(call: ToolCall, why: Literal["error", "denied", "cancelled"], tex
 
 
 def describe_error(error: BaseException) -> str:
+    """The text that a model reads when its tool has raised `error`."""
     if isinstance(error, BaseExceptionGroup):
         return "\n".join(map(describe_error, error.exceptions))
     text = message_of(error)
@@ -47,13 +48,14 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return str.__str__(value)
     try:
-        return json.encode(value, enc_hook=_stand_in).decode()
+        return json.encode(value, enc_hook=_simplified).decode()
     except (TypeError, ValueError, RecursionError):
         return str(value)
 
 
-def _stand_in(value: Any) -> Any:
-    return value.model_dump(mode="json") if is_pydantic(type(value)) else str(value)
+def _simplified(value: Any) -> Any:
+    simpler = plugin_of(type(value)).to_tool_result(value)
+    return str(value) if simpler is NotImplemented else simpler
 
 
 def _encodable(text: str) -> str:

@@ -26,15 +26,23 @@ class Tool(Struct, frozen=True, eq=False, dict=True):
     """A tool as a model sees it, and the async function that takes its arguments as one dict.
 
     `as_tool` makes one from a typed function. Build one directly when the schema is at hand.
+
+    Attributes:
+        name: What the model calls it: 1 to 64 of A-Z, a-z, 0-9, _ and -.
+        description: What the model is told that it does.
+        parameters: The JSON Schema of the arguments, which are an object.
+        function: An async function of the checked arguments, which gives the result.
+        convert: Turns parsed JSON into what `function` takes, and refuses it with ValueError.
+
+    Raises:
+        GraphError: The name is not allowed, or the schema or the function is of the wrong kind.
     """
 
     name: str
     description: str
     parameters: dict[str, Any]
-    """The JSON Schema of the arguments, which are an object."""
     function: Callable[[dict[str, Any]], Awaitable[Any]]
     convert: Callable[[dict[str, Any]], dict[str, Any]] | None = None
-    """From parsed JSON to what `function` takes. It refuses arguments with ValueError."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
@@ -48,7 +56,17 @@ class Tool(Struct, frozen=True, eq=False, dict=True):
             )
 
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """`arguments` as `function` takes them. Raises `ToolError` if they do not fit."""
+        """Check and convert a call's arguments, without running the tool.
+
+        Args:
+            arguments: The arguments as parsed JSON.
+
+        Returns:
+            The arguments as `function` takes them.
+
+        Raises:
+            ToolError: They do not fit the schema, or `convert` refuses them.
+        """
         try:
             converted = arguments if self.convert is None else self.convert(arguments)
             self._validate(arguments)  # which also knows bounds and patterns
@@ -58,7 +76,17 @@ class Tool(Struct, frozen=True, eq=False, dict=True):
         return converted
 
     async def call(self, arguments: dict[str, Any]) -> Any:
-        """Check `arguments`, which are parsed JSON, and run the tool."""
+        """Check a call's arguments, and run the tool.
+
+        Args:
+            arguments: The arguments as parsed JSON.
+
+        Returns:
+            What `function` returns.
+
+        Raises:
+            ToolError: The arguments do not fit. The function's own errors pass through as well.
+        """
         return await self.function(self.check(arguments))
 
     @cached_property
@@ -74,21 +102,43 @@ class Tool(Struct, frozen=True, eq=False, dict=True):
             from jsonschema.exceptions import best_match
 
             error = best_match(errors)
-            where = error.json_path[2:]
-            raise ValueError(f"{where}{where and ': '}{error.message[:200]}")
+            where, reason = error.json_path[2:], error.message[:200]
+            raise ValueError(f"{where}: {reason}" if where else reason)
 
 
 def as_tool(function: Any, *, name: str | None = None, description: str | None = None) -> Tool:
-    """A `Tool` from a typed function, plain or async, or from a LangChain tool.
+    """Make a `Tool` from a function. The signature gives the schema, and the docstring the words.
 
-    The signature gives the schema, and the docstring describes the tool and its parameters.
+    `agent` and `chat` do this themselves, so it is needed only to rename or inspect a tool.
+
+    Args:
+        function: A typed function, plain or async, a LangChain tool or a `Tool`. A parameter that
+            takes the `Runtime`, or that `functools.partial` has fixed, is hidden from the model.
+        name: The tool's name, in place of the function's.
+        description: What the model is told, in place of the docstring.
+
+    Returns:
+        The tool. A plain function runs in a worker thread.
+
+    Raises:
+        GraphError: The name is not allowed, the function is a generator or takes `*args` or
+            `**kwargs`, or a parameter has no type that a model can write as JSON.
+
+    Example:
+        ```python
+        def add(a: int, b: int) -> int:
+            return a + b
+
+        tool = as_tool(add, description="Add two whole numbers.")
+        assert await tool.call({"a": 1, "b": 2}) == 3
+        ```
     """
     tool = to_tool(function, sys._getframe(1).f_locals, name)
     return tool if description is None else structs.replace(tool, description=description)
 
 
 def to_tool(given: Any, scope: LocalNames = None, name: str | None = None) -> Tool:
-    """`scope` has the caller's local names, which annotations in text may use."""
+    """`as_tool`, given the caller's local names as `scope`, for annotations that are text."""
     if is_from_langchain(given):
         from stepstream.llm.langchain import as_tool as from_langchain
 
@@ -108,7 +158,7 @@ def to_tool(given: Any, scope: LocalNames = None, name: str | None = None) -> To
 
 
 def is_from_langchain(value: object) -> bool:
-    """Told without importing LangChain. A user's own subclass counts."""
+    """Whether the class of `value`, or a base of it, is LangChain's. It imports nothing."""
     return any(cls.__module__.startswith("langchain") for cls in type(value).__mro__)
 
 

@@ -1,20 +1,14 @@
 """The shape of a pydantic model. It needs no import of pydantic."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from itertools import repeat
 from operator import attrgetter, is_
 from typing import Any
 
+from stepstream.channels.types.shape import Columns, Contents, Default, Shape
 from stepstream.channels.values.frozen import for_each
-from stepstream.channels.values.shapes import (
-    Columns,
-    Contents,
-    Default,
-    Shape,
-    columns_in_dicts,
-    copies_by_dict,
-)
+from stepstream.channels.values.shapes import columns_in_dicts, copies_by_dict
 
 # A RootModel has no slots for these, so they may be among its fields, in a store too.
 _HIDDEN = ("__pydantic_extra__", "__pydantic_private__")
@@ -24,7 +18,11 @@ _fields_set_of = attrgetter("__pydantic_fields_set__")
 
 
 class PydanticShape(Shape):
-    """Besides its fields, a model knows which of them were set, and may have hidden values."""
+    """Opens a model into its fields, and what pydantic keeps beside them.
+
+    "$set" names the fields that were set, unless all were. "$extra" and "$private" hold the extra
+    fields and the private attributes, if there are any.
+    """
 
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
@@ -70,6 +68,12 @@ class PydanticShape(Shape):
         if self._has_slots or private is not None:
             assign(value, "__pydantic_private__", private)
         return value
+
+    def constructor(self) -> Callable[[Contents], Any]:
+        cls = self.cls
+        if cls.__private_attributes__:  # only pydantic knows how to give these their defaults
+            return lambda fields: cls.model_construct(**fields)
+        return self.build
 
     def columns(self, values: list[Any]) -> Columns | None:
         if any(map(_extra_of, values)) or not all(map(is_, map(_private_of, values), repeat(None))):

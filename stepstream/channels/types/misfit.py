@@ -1,4 +1,4 @@
-"""The error of a conversion from JSON, which learns its path on the way out."""
+"""The error of a conversion from JSON. Each container that it passes adds a step to its path."""
 
 from collections.abc import Callable
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from stepstream.channels.misfit import Misfit
+from stepstream.channels.types.misfit import Misfit
 
 _MOST_PATH_BYTES = 250_000_000
 _MOST_FAULTS = 50_000

@@ -1,0 +1,190 @@
+"""`TypePlugin`: how a library's classes are checked, stored, copied and shown."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from stepstream.channels.types.shape import Shape
+from stepstream.control import Codec
+
+
+class TypePlugin:
+    """Says what a library's classes mean. Subclass it, and pass it to `register_plugin`.
+
+    Every method is optional, and by default leaves the matter to stepstream's own rules. The
+    methods from `shape` to `json_schema` are called only for a class that the plugin `owns`. The
+    others are called on every plugin. Any of them may be called from any thread.
+
+    Example:
+        ```python
+        class AddressPlugin(TypePlugin):
+            def owns(self, cls):
+                return cls is IPv4Address
+
+            def codecs(self):
+                return [Codec(IPv4Address, str, IPv4Address)]
+
+            def to_json(self, value):
+                return str(value)
+
+        register_plugin(AddressPlugin())
+        ```
+    """
+
+    def owns(self, cls: type) -> bool:
+        """Say whether a class is this plugin's. The answer is cached.
+
+        Args:
+            cls: Any class that an annotation names or a value has.
+
+        Returns:
+            True to be asked about the class. Of several owners, the last registered is asked.
+        """
+        return False
+
+    def shape(self, cls: type) -> Shape | None:
+        """Say how instances are taken apart, so that they can be copied, compared and stored.
+
+        Args:
+            cls: A class that this plugin owns.
+
+        Returns:
+            Its shape, or None. An object that has no shape is passed around by reference.
+        """
+        return None
+
+    def field_hints(self, cls: type, scope: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Give the types against which the fields of a model are checked.
+
+        Args:
+            cls: A class that this plugin owns, and whose shape has fields.
+            scope: Names that annotations in text may use, besides those of the class's module.
+
+        Returns:
+            The annotation of each field, or None to have the class's own annotations read.
+
+        Raises:
+            NameError: An annotation uses a name that is not defined.
+        """
+        return None
+
+    def accepts_field(self, model: Any, name: str, value: Any) -> bool:
+        """Overrule the check of a field whose value does not fit its annotation.
+
+        Args:
+            model: An instance of a class that this plugin owns. It must not be changed.
+            name: The field.
+            value: What the field holds.
+
+        Returns:
+            True if the library allows that value all the same.
+        """
+        return False
+
+    def from_json(self, cls: type, data: Any) -> Any:
+        """Make a value from JSON, such as an HTTP client's input or a tool's arguments.
+
+        Args:
+            cls: A class that this plugin owns.
+            data: Parsed JSON of any kind, which may come from anyone.
+
+        Returns:
+            An instance of `cls`, or `NotImplemented` to leave the work to stepstream.
+
+        Raises:
+            ValueError: `data` does not fit. The sender sees the text, after the value's path.
+        """
+        return NotImplemented
+
+    def to_json(self, value: Any) -> Any:
+        """Give what stands for a value in JSON. msgspec writes the types it knows without asking.
+
+        Args:
+            value: An instance of a class that this plugin owns.
+
+        Returns:
+            A simpler value, whose parts are converted in their turn, or `NotImplemented`.
+        """
+        return NotImplemented
+
+    def to_tool_result(self, value: Any) -> Any:
+        """Give what a model reads when a tool returns a value. By default that is `to_json`.
+
+        Args:
+            value: An instance of a class that this plugin owns.
+
+        Returns:
+            A simpler value, or `NotImplemented` to have the model read `str(value)`.
+        """
+        return self.to_json(value)
+
+    def json_schema(self, cls: type) -> dict[str, Any] | None:
+        """Describe the JSON that `from_json` takes, wherever an annotation names the class.
+
+        Args:
+            cls: A class that this plugin owns, and that msgspec does not know.
+
+        Returns:
+            A JSON Schema with no references, or None.
+        """
+        return None
+
+    def annotation_schema(self, hint: Any) -> dict[str, Any] | None:
+        """Describe a whole annotation, for a library that has its own generator of schemas.
+
+        Args:
+            hint: An annotation for which stepstream has found no schema.
+
+        Returns:
+            A JSON Schema, or None.
+        """
+        return None
+
+    def codecs(self) -> Iterable[Codec[Any]]:
+        """Say how to store the classes that have no shape.
+
+        Returns:
+            Codecs that every graph has. One in `compile(types=...)` takes precedence.
+        """
+        return ()
+
+    def stored_classes(self) -> Iterable[type]:
+        """List the classes that a graph may store though none of its annotations names them.
+
+        Returns:
+            Classes that have a shape.
+        """
+        return ()
+
+    def generated_fields(self, cls: type) -> Iterable[str]:
+        """Name the fields that are made up afresh for each instance, such as a random id.
+
+        Args:
+            cls: Any stored class.
+
+        Returns:
+            The fields to pass over when deciding whether a task that runs again repeats a call.
+        """
+        return ()
+
+    def reducer_for(self, function: object) -> Callable[[Any, Any], Any] | None:
+        """Replace one of the library's reducer functions with a quicker equivalent.
+
+        Args:
+            function: The reducer in any field's annotation.
+
+        Returns:
+            The reducer to use in its place, or None.
+        """
+        return None
+
+    def advice(self, cls: type) -> str | None:
+        """Explain a class that is easily used by mistake.
+
+        Args:
+            cls: The class of a value that an error is about, or of a mark in `Annotated`.
+
+        Returns:
+            Words for the error to show after the class's name, or None. A state field may not be
+            marked with a class that has advice.
+        """
+        return None
