@@ -1,9 +1,7 @@
 """Runs the app on uvicorn."""
 
-import gc
 import os
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
@@ -17,9 +15,7 @@ from stepstream.server.http.connections import LimitedProtocol
 _BACKLOG = 4096
 _OPEN_FILES = 65536
 _LINGER_SECONDS = 2
-_YOUNG_OBJECTS = 20_000
 _ACCEPTS_PER_TURN = 8
-_SWITCH_SECONDS = 0.0005  # how long the store's thread waits for the GIL after each statement
 
 
 def serve(app: App, host: str, port: int, on_ready: Callable[[str], object]) -> None:
@@ -69,13 +65,6 @@ def _allow_many_sockets() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _tune_garbage_collector() -> None:
-    """Collect less often, and skip what start-up made: every stream stalls during a collection."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
-
-
 class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, app: App, on_ready: Callable[[], object]) -> None:
         super().__init__(config)
@@ -87,8 +76,6 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        _tune_garbage_collector()
-        sys.setswitchinterval(_SWITCH_SECONDS)
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

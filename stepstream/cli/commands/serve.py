@@ -1,6 +1,8 @@
 """`stepstream serve`: serves graphs over HTTP."""
 
+import gc
 import logging
+import sys
 from importlib.util import find_spec
 from typing import Any
 
@@ -130,9 +132,20 @@ def command(
         )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
 
-    def announce(url: str) -> None:
+    def on_ready(url: str) -> None:
+        _tune_the_interpreter()
         click.echo(f"Serving {', '.join(app.runs.graphs)} at {url}", err=True)
         if options["inspect"]:
             click.echo(f"The inspector is at {url}/inspector/", err=True)
 
-    serve(app, host, port, announce)
+    serve(app, host, port, on_ready)
+
+
+def _tune_the_interpreter() -> None:
+    """Set this process up for many streams. Only a command may: the process is its own."""
+    # Every stream stalls while garbage is looked for, by default often and everywhere.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # This is how long the store's thread waits for the GIL after each statement.
+    sys.setswitchinterval(0.0005)
