@@ -36,6 +36,7 @@ nav:
       - workflow-run.md
   - Project:
       - architecture.md
+      - type-plugins.md
       - contributing.md
       - benchmarks.md
       - changelog.md

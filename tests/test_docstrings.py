@@ -13,6 +13,7 @@ PATHS = [f"{module}.{name}" for module, names in public_names().items() for name
 PATHS += SUPPORTING_TYPES
 # The other modules join as their docstrings are written.
 DONE = ("engine.api", "engine.graph", "control", "errors", "modes.parts", "testing")
+DONE += ("channels", "llm", "modes.json", "otel")
 PATHS = [
     path
     for path in PATHS

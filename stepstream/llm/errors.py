@@ -4,18 +4,13 @@ from stepstream.errors import StepstreamError
 
 
 class ModelError(StepstreamError):
-    """A model gave no whole reply.
+    """A model gave no whole reply. The keyword arguments are kept as attributes.
 
     Args:
         message: What went wrong.
         retryable: Whether the default `Retry` tries the node again.
         retry_after: The least number of seconds to wait before that, if the provider asked.
         status: The provider's HTTP status, if it gave one.
-
-    Attributes:
-        retryable: As given.
-        retry_after: As given.
-        status: As given.
     """
 
     def __init__(

@@ -60,6 +60,10 @@ class PydanticPlugin(TypePlugin):
         except Exception:  # pydantic has several ways to say that a type has no schema
             return None
 
+    def generated_fields(self, cls: type) -> Iterable[str]:
+        """Whether a field was set or took its default is no part of what a model means."""
+        return ("$set",) if self.owns(cls) else ()
+
     def codecs(self) -> Iterable[Codec[Any]]:
         """pydantic gives the times that it parses a zone class of its own."""
         zone = getattr(sys.modules.get("pydantic_core"), "TzInfo", None)

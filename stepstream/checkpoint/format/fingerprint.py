@@ -17,7 +17,6 @@ from stepstream.checkpoint.format.codec import TAG, Packer, Unstorable, bare_nam
 
 _SETS = ("set", "frozenset")
 _UNORDERED_MAPPINGS = ("dict", "defaultdict", "Counter")
-_PYDANTIC_FIELDS_SET = "$set"
 
 _encode = msgpack.Encoder(order="sorted").encode
 _ENCODED_TAG = _encode(TAG)
@@ -44,7 +43,7 @@ def _normal_form(packed: Any, packer: Packer) -> Any:
         normal["v"] = _sorted(pairs(normal["v"]))
     elif name is not None:
         normal[TAG] = bare_name(name)  # a script's classes move when it is imported instead
-        for field in (_PYDANTIC_FIELDS_SET, *_generated_fields(name, packer)):
+        for field in _generated_fields(name, packer):
             normal.pop(field, None)
     return normal
 

@@ -36,8 +36,6 @@ class Budget:
         reserve: The tokens to set aside for the reply of each call.
 
     Attributes:
-        tokens: As given.
-        reserve: As given.
         usage: The sum of what has been charged.
 
     Raises:
