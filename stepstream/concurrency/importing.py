@@ -8,10 +8,9 @@ its global import lock across a fork, and has no public way to ask about the oth
 import _imp
 import importlib
 import logging  # noqa: F401 - see `_before_fork`
+import os
 import threading
 import time
-
-from stepstream.concurrency.forking import on_fork
 
 _MAX_WAIT_SECONDS = 3.0  # an import may itself be waiting for the thread that forks
 _POLL_SECONDS = 0.001
@@ -46,4 +45,8 @@ def _is_another_thread_importing() -> bool:
     return bool(owners - {None, threading.get_ident()})
 
 
-on_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+# Importing this module adds the hooks, so they are added once, whichever threads ask for them.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
