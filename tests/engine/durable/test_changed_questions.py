@@ -9,7 +9,7 @@ import pydantic
 import pytest
 from langchain_core.messages import AIMessage
 
-from stepstream import Resume, ResumeError, Retry
+from stepstream import START, Resume, ResumeError, Retry, StateGraph, open_store
 from stepstream.llm import Message
 from tests.engine.durable.graphs import NESTINGS, Boom, answering, line
 
@@ -195,3 +195,19 @@ def test_a_question_and_a_call_are_known_in_a_process_whose_sets_have_another_or
         for seed in "12"
     ]
     assert statuses == ["waiting\n", "completed\n"]
+
+
+async def test_a_pydantic_default_is_the_same_question_whether_or_not_it_was_set():
+    class Order(pydantic.BaseModel):
+        size: int = 1
+
+    orders = iter([Order(), Order(size=1)])
+
+    async def ask(state, rt):
+        await rt.interrupt("ok", next(orders))
+
+    async with open_store(":memory:") as store:
+        graph = StateGraph(Order).add_node(ask).add_edge(START, "ask")
+        app = graph.compile(store=store)
+        [question] = (await app.invoke({}, thread="t")).interrupts
+        assert (await app.invoke(Resume({question.id: True}), thread="t")).status == "completed"
