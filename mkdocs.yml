@@ -30,6 +30,7 @@ nav:
       - storage.md
       - postgres.md
       - replication.md
+      - store-extensions.md
   - Workflows:
       - workflows.md
       - workflow-agents.md

@@ -12,20 +12,55 @@ if TYPE_CHECKING:
     from stepstream.channels.types.plugin import TypePlugin
     from stepstream.channels.types.registry import load_plugins, plugin_of, register_plugin
     from stepstream.channels.types.shape import Shape
+    from stepstream.checkpoint.format.body_codec import BodyCodec
+    from stepstream.checkpoint.sql.definitions import (
+        BYTES,
+        FLOAT,
+        INTEGER,
+        TEXT,
+        AddColumn,
+        AddIndex,
+        AddTable,
+        Column,
+        Sql,
+        Table,
+    )
+    from stepstream.checkpoint.sql.extensions import StoreExtension, thread_key
+    from stepstream.checkpoint.sql.inserts import ExtraRows, InsertTarget
+    from stepstream.checkpoint.sql.queries import ThreadRow, find_row, from_column, to_column
 
 __all__ = [
+    "BYTES",
+    "FLOAT",
+    "INTEGER",
+    "TEXT",
+    "AddColumn",
+    "AddIndex",
+    "AddTable",
     "Annotation",
+    "BodyCodec",
+    "Column",
+    "ExtraRows",
+    "InsertTarget",
     "ListReducer",
     "LocalNames",
     "RefusedWrite",
     "Shape",
+    "Sql",
+    "StoreExtension",
+    "Table",
+    "ThreadRow",
     "TypePlugin",
     "describe_value",
+    "find_row",
+    "from_column",
     "innermost",
     "load_plugins",
     "plugin_of",
     "reducer_of",
     "register_plugin",
+    "thread_key",
+    "to_column",
 ]
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
@@ -39,5 +74,12 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.channels.types.plugin": "TypePlugin",
             "stepstream.channels.types.registry": "load_plugins plugin_of register_plugin",
             "stepstream.channels.types.shape": "Shape",
+            "stepstream.checkpoint.format.body_codec": "BodyCodec",
+            "stepstream.checkpoint.sql.definitions": (
+                "BYTES FLOAT INTEGER TEXT AddColumn AddIndex AddTable Column Sql Table"
+            ),
+            "stepstream.checkpoint.sql.extensions": "StoreExtension thread_key",
+            "stepstream.checkpoint.sql.inserts": "ExtraRows InsertTarget",
+            "stepstream.checkpoint.sql.queries": "ThreadRow find_row from_column to_column",
         },
     )

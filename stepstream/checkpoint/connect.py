@@ -3,10 +3,12 @@
 import os
 import re
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from stepstream.checkpoint.backends.sqlite import SqliteDatabase
 from stepstream.checkpoint.sql.database import Database
+from stepstream.checkpoint.sql.extensions import StoreExtension
 from stepstream.checkpoint.store import Store
 from stepstream.errors import StoreError, missing_extra
 
@@ -18,13 +20,15 @@ _CHOICES = "a file's path, ':memory:', a postgresql:// URL or a psycopg pool"
 _NOT_A_PATH = re.compile(r"://|^\s*postgres(ql)?:|(^|\s)(host|dbname|password)\s*=", re.IGNORECASE)
 
 
-def open_store(where: str | os.PathLike[str] | Any) -> Store:
+def open_store(
+    where: str | os.PathLike[str] | Any, *, extensions: Iterable[StoreExtension] = ()
+) -> Store:
     """A store at a file's path, in ":memory:", at a postgresql:// URL, or on a psycopg pool.
 
     It connects on first use. Close it with `async with`, or leave it open until the process ends.
     A pool stays the caller's to open and close.
     """
-    return Store(_database_at(where))
+    return Store(_database_at(where), extensions=extensions)
 
 
 def _database_at(where: Any) -> Database:

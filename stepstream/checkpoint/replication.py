@@ -150,7 +150,7 @@ class _Replicator:
         self, records: Sequence[Record], sql: Transaction
     ) -> tuple[int, StepstreamError | None]:
         is_running = partial(self._target.is_running, sql)
-        return Applier(sql, is_running, revive=True).apply(records)
+        return Applier(sql, self._target.extensions, is_running, revive=True).apply(records)
 
     def _apply_page(
         self, page: Sequence[Change], sql: Transaction

@@ -19,12 +19,14 @@ from stepstream.checkpoint.commit.queue import (
     FunctionJob,
     JobQueue,
 )
+from stepstream.checkpoint.format.body_codec import BodyCodec
 from stepstream.checkpoint.format.fold import Head
 from stepstream.checkpoint.format.records import REMOVING_KINDS, Record
 from stepstream.checkpoint.listing import Listing
 from stepstream.checkpoint.sql import queries, upkeep
 from stepstream.checkpoint.sql.applying import Applier
 from stepstream.checkpoint.sql.database import Database, Transaction
+from stepstream.checkpoint.sql.extensions import ExtensionSet, StoreExtension
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.checkpoint.sql.search import Search, ThreadInfo, info_of
 from stepstream.concurrency.loops import current_loop
@@ -49,8 +51,15 @@ class Change(Struct, frozen=True, gc=False):
 class Store:
     """Threads and their logs. One store serves any number of graphs, event loops and threads."""
 
-    def __init__(self, database: Database) -> None:
-        self.queue = JobQueue(database)
+    def __init__(
+        self,
+        database: Database,
+        *,
+        extensions: Iterable[StoreExtension] = (),
+        codec: BodyCodec | None = None,
+    ) -> None:
+        self.extensions = ExtensionSet(extensions)
+        self.queue = JobQueue(database, self.extensions.table_sets, codec or BodyCodec())
         self.heads = HeadCache()
         _queues.add(self.queue)
         weakref.finalize(self, _close_soon, self.queue).atexit = False
@@ -109,13 +118,17 @@ class Store:
 
     async def delete(self, thread: str) -> bool:
         """Remove all of a thread's data. Returns whether there was such a thread."""
-        return await self._change(thread, lambda sql, row: upkeep.delete(sql, row, time.time()))
+        return await self._change(
+            thread, lambda sql, row: upkeep.delete(sql, self.extensions, row, time.time())
+        )
 
     async def prune(self, thread: str, keep: int = 1) -> None:
         """Drop all but the last `keep` checkpoints of a thread. It can be continued as before."""
         if type(keep) is not int or keep < 1:
             raise GraphError(f"keep must be a whole number of at least 1, not {keep!r}.")
-        if not await self._change(thread, lambda sql, row: upkeep.keep_latest(sql, row, keep)):
+        if not await self._change(
+            thread, lambda sql, row: upkeep.keep_latest(sql, self.extensions, row, keep)
+        ):
             raise queries.unknown_thread(thread)
 
     async def fork(self, thread: str, at: int | None = None, to: str | None = None) -> str:
@@ -131,7 +144,8 @@ class Store:
             )
         records = [record.record if isinstance(record, Change) else record]
         _, refusal = await self.remove(
-            lambda sql: Applier(sql, self._running(sql)).apply(records), removed_from(records)
+            lambda sql: Applier(sql, self.extensions, self._running(sql)).apply(records),
+            removed_from(records),
         )
         if refusal is not None:
             raise refusal
@@ -154,7 +168,7 @@ class Store:
         await self.settled(thread)
 
         def work(sql: Transaction) -> Head:
-            copy, head = upkeep.fork(sql, thread, at, target)
+            copy, head = upkeep.fork(sql, self.extensions, thread, at, target)
             self.check(sql, target, copy)  # it has the metadata of the past, and so that owner
             return head
 
@@ -164,10 +178,10 @@ class Store:
         """Raise if the thread may not be used through this object. Only a `GuardedStore` does."""
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
-        return await self._call(lambda database: database.transact(work, write=False))
+        return await self._call(partial(self.queue.transact, work, write=False))
 
     async def write(self, work: Callable[[Transaction], T]) -> T:
-        return await self._call(lambda database: database.transact(work, write=True))
+        return await self._call(partial(self.queue.transact, work, write=True))
 
     async def write_batched(self, work: BatchWork[Item, T], item: Item) -> T:
         """Like `write`, but calls that come together share one transaction, and so one disk sync.
@@ -204,10 +218,10 @@ class Store:
     async def remove(self, work: Callable[[Transaction], T], threads: Collection[str]) -> T:
         """`write`, then drop what memory and files still hold of what it took from `threads`."""
 
-        def scrub(database: Database) -> None:
+        def scrub() -> None:
             for thread in threads:
                 self.heads.take(thread)
-            database.scrub()
+            self.queue.database.scrub()
 
         if not threads:
             return await self.write(work)
@@ -220,7 +234,7 @@ class Store:
         await self._call(scrub)
         return result
 
-    async def _call(self, function: Callable[[Database], T]) -> T:
+    async def _call(self, function: Callable[[], T]) -> T:
         return await self.queue.run(FunctionJob(current_loop(), function))
 
     def _running(self, sql: Transaction) -> Callable[[ThreadRow], bool]:
@@ -251,7 +265,7 @@ def read_feed(sql: Transaction, after: str | None) -> list[Change]:
         rows = sql.feed(queries.LOG_COLUMNS, after, _CHANGES_PER_PAGE, _BYTES_PER_PAGE)
     except (TypeError, ValueError, OverflowError):
         raise StoreError(f"{after!r} is not a cursor of this store's changes.") from None
-    return [Change(row[0], queries.record_from(row[1:])) for row in rows]
+    return [Change(row[0], queries.record_from(sql, row[1:])) for row in rows]
 
 
 def new_thread_id() -> str:

@@ -8,7 +8,8 @@ import re
 from itertools import accumulate
 
 from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.sql.queries import thread_key, to_column
+from stepstream.checkpoint.sql.extensions import thread_key
+from stepstream.checkpoint.sql.queries import to_column
 from stepstream.checkpoint.store import Store
 from stepstream.runs import rows
 from stepstream.runs.errors import InputError

@@ -5,9 +5,12 @@ from typing import Any, Literal
 from msgspec import Struct, json, structs
 
 from stepstream.checkpoint.sql.database import Row, Transaction
-from stepstream.checkpoint.sql.queries import from_column, thread_key, to_column
+from stepstream.checkpoint.sql.extensions import thread_key
+from stepstream.checkpoint.sql.inserts import InsertTarget
+from stepstream.checkpoint.sql.queries import from_column, to_column
 from stepstream.control import Json, Resume
 from stepstream.modes.parts import Failure
+from stepstream.runs.tables import RUNS
 
 RunStatus = Literal["queued", "running", "completed", "waiting", "paused", "failed", "cancelled"]
 IfBusy = Literal["reject", "wait", "replace"]
@@ -115,6 +118,8 @@ def select(sql: Transaction, rest: str, *parameters: Any) -> list[RunRow]:
     rows = [RunRow(*columns) for columns in found]
     for row in rows:
         row.thread, row.user_id = from_column(row.thread), row.user_id and from_column(row.user_id)
+        row.request = sql.codec.decode(row.request)
+        row.outcome = row.outcome and sql.codec.decode(row.outcome)
     return rows
 
 
@@ -190,6 +195,8 @@ def flag_cancel_up_to(sql: Transaction, last: RunRow) -> None:
 
 
 FIXED_COLUMNS = ("id", "graph", "thread", "thread_key", "user_id", "backend", "created", "request")
+"""The columns that stay as they are from the moment a run is accepted."""
+_ACCEPTED = InsertTarget(RUNS, (*FIXED_COLUMNS, "status", "owner", "cancel", "input", "tries"))
 
 
 def fixed_columns(row: RunRow) -> Row:
@@ -201,6 +208,4 @@ def fixed_columns(row: RunRow) -> Row:
 def insert(sql: Transaction, row: RunRow, given: bytes, tries: bytes | None) -> None:
     """Add a queued run, which this store's process is to carry out."""
     sql.stay_alive()
-    names = (*FIXED_COLUMNS, "status", "owner", "cancel", "input", "tries")
-    columns = (*fixed_columns(row), "queued", sql.owner, 0, given, tries)
-    sql.insert("stepstream_runs", names, [columns])
+    _ACCEPTED.insert(sql, [(*fixed_columns(row), "queued", sql.owner, 0, given, tries)])

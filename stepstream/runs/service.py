@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, Protocol, Self
 
 from stepstream.checkpoint.guards import GuardedStore
-from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.store import Store, check_thread
 from stepstream.concurrency.background import Background
@@ -27,6 +26,7 @@ from stepstream.runs.local import LocalBackend
 from stepstream.runs.ownership import run_exists
 from stepstream.runs.rows import Given, IfBusy, RunEnding, RunInfo, RunRow
 from stepstream.runs.runner import RunContext, Runner
+from stepstream.runs.tables import drop_runs
 
 _TICK_SECONDS = 0.25
 _TICKS_PER_SWEEP = 4
@@ -182,7 +182,7 @@ class Runs:
         except Exception:
             with suppress(StoreError):
                 await self.store.write(
-                    lambda sql: queries.drop_runs(sql, "id = ? AND status = 'queued'", row.id)
+                    lambda sql: drop_runs(sql, "id = ? AND status = 'queued'", row.id)
                 )
             raise
         if not is_free and row.asked.if_busy == "replace":
@@ -281,4 +281,4 @@ class Runs:
 
     def _prune(self, sql: Transaction) -> None:
         if runs := self._expired(sql):
-            queries.drop_runs(sql, f"id IN ({', '.join('?' * len(runs))})", *runs)
+            drop_runs(sql, f"id IN ({', '.join('?' * len(runs))})", *runs)

@@ -57,7 +57,7 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
     [(given, began)] = sql.run("SELECT input, began FROM stepstream_runs WHERE id = ?", run)
     paused = _paused_since(sql, thread, began) if thread and began else frozenset()
     progress = Progress(_latest_checkpoint(sql, thread) if thread else "", position)
-    given = json.decode(given or b"{}", type=Given)
+    given = json.decode(sql.codec.decode(given), type=Given) if given else Given()
     return Go(row, given, read_bookmark(sql, run), position, paused, progress)
 
 

@@ -107,7 +107,7 @@ async def test_many_stores_upgrade_at_once(old):
 async def test_an_upgrade_that_fails_halfway_changes_nothing(old, monkeypatch):
     before = shape(old)
     with monkeypatch.context() as patch:
-        steps = [*tables.UPGRADES[FORMAT], tables.execute("DROP TABLE missing")]
+        steps = [*tables.UPGRADES[FORMAT], "DROP TABLE missing"]
         patch.setitem(tables.UPGRADES, FORMAT, steps)
         with pytest.raises(StoreError, match=r"has format 1.*missing.*Nothing was changed"):
             await use(old)

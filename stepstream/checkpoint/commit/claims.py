@@ -84,7 +84,7 @@ def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
     records: list[Record] = []
     changed: dict[str, ThreadRow] = {}
     ended: dict[str, int] = {}
-    carried: dict[InsertTarget, dict[object, Row]] = {}
+    extra_rows: dict[InsertTarget, list[Row]] = {}
     for commit in commits:
         thread = commit.claim.thread
         commit.result = commit.error = None
@@ -100,12 +100,10 @@ def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
                 ended[thread] = row.position - commit.claim.began
         for extra in commit.extra_rows:
             for target, values in extra.rows:
-                # One statement may not replace a row twice, so the latest for each key is kept.
-                key = values[target.columns.index(target.key)] if target.key else id(values)
-                carried.setdefault(target, {})[key] = values
+                extra_rows.setdefault(target, []).append(values)
     queries.save(sql, records, changed.values(), ended)
-    for table, keyed in carried.items():
-        sql.insert(table.name, table.columns, list(keyed.values()), table.key)
+    for target, its_rows in extra_rows.items():
+        target.insert(sql, its_rows)
 
 
 class Commit(StoreJob[None]):

@@ -2,7 +2,8 @@
 
 Parking a task and waking its event loop from another thread costs about as much as a commit to a
 fast disk. Holding the loop for that moment is no worse than a busy run's slice of it, and is
-bounded in the same way: about a millisecond, and then other tasks get a turn.
+bounded in the same way: about a millisecond, and then other tasks get a turn. Without this, the
+benchmarks of a chat and of a stored loop are 9-15% slower.
 """
 
 from _thread import LockType, allocate_lock

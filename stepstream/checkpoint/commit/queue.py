@@ -12,12 +12,15 @@ from itertools import groupby
 from operator import attrgetter
 from queue import Empty, SimpleQueue
 from time import monotonic
+from types import CoroutineType
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from stepstream.checkpoint.commit.inline_wait import InlineWait
+from stepstream.checkpoint.format.body_codec import BodyCodec
 from stepstream.checkpoint.sql.database import Database, Transaction
+from stepstream.checkpoint.sql.definitions import TableSet
 from stepstream.concurrency.ctrl_c import protected
 from stepstream.concurrency.forking import reset_in_children
 from stepstream.concurrency.loops import Loop, LoopEvent
@@ -70,12 +73,12 @@ class FunctionJob(StoreJob[T]):
 
     __slots__ = ("_function",)
 
-    def __init__(self, loop: Loop | None, function: Callable[[Database], T]) -> None:
+    def __init__(self, loop: Loop | None, function: Callable[[], T]) -> None:
         super().__init__(loop)
         self._function = function
 
     def perform(self, database: Database) -> T:
-        return self._function(database)
+        return self._function()
 
 
 class _Batch(Struct, frozen=True):
@@ -115,8 +118,12 @@ class CloseJob(StoreJob[None]):
 class JobQueue:
     """Carries jobs to `database` from any thread."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(
+        self, database: Database, extensions: Sequence[TableSet], codec: BodyCodec
+    ) -> None:
         self.database = database
+        self.database.extensions = extensions
+        self._codec = codec
         self._start_afresh()
         reset_in_children(self)
 
@@ -131,9 +138,9 @@ class JobQueue:
         self._held_up = 0
         self._is_quick = False
         """Whether a sync has ever been quick. A slow one may only have waited for the GIL."""
-        self._patience = InlineWait()
+        self._inline_wait = InlineWait()
         self.claims: set[object] = set()
-        """Those of the runs that are using this lane."""
+        """Those of the runs that are using this queue."""
         self.database.claims = self.claims
 
     def reset_after_fork(self) -> None:
@@ -177,10 +184,10 @@ class JobQueue:
         assert job.loop is not None
         assert job.done is not None
         is_alone = self._submitted - self._delivered == 1 and len(self.claims) <= 1
-        if not is_alone or not self._patience.hold(job):
+        if not is_alone or not self._inline_wait.hold(job):
             await job.done.wait()
-        elif self._patience.is_spent:
-            await self._patience.give_turn(job.loop)
+        elif self._inline_wait.is_spent:
+            await self._inline_wait.give_turn(job.loop)
 
     async def wait_unless_stalled(self, job: StoreJob[Any]) -> bool:
         """Wait for a job that cleans up, even in a cancelled scope. Returns whether it finished.
@@ -197,6 +204,19 @@ class JobQueue:
                 break
         return job.done.is_set()
 
+    def transact(self, work: Callable[[Transaction], T], write: bool) -> T:
+        """In the database's thread: call `work` in a transaction that has the store's codec."""
+
+        def with_codec(sql: Transaction) -> T:
+            sql.codec = self._codec
+            result = work(sql)
+            if isinstance(result, CoroutineType):  # none of it has run, and nobody would notice
+                result.close()
+                raise StoreError("A transaction's work must be a plain function, not an async one.")
+            return result
+
+        return self.database.transact(with_codec, write)
+
     def _take(self) -> list[StoreJob[Any]]:
         """The waiting jobs, up to the first `CloseJob`. If there are none, serving ends."""
         try:
@@ -210,7 +230,9 @@ class JobQueue:
         most = _MOST_JOBS
         if self._delivered < self._held_up:  # these fail at once, so no later job may go first
             most = min(self._held_up - self._delivered, most)
-        elif self._is_quick:  # a burst goes in shares, so the first runs go on while the rest wait
+        elif self._is_quick:
+            # A burst is committed in several shares, so that the first runs go on while the rest
+            # wait. Without this, the benchmark of many runs at once is 25% slower.
             most = min(max(self._jobs.qsize() // _SHARES, _ENOUGH_JOBS), most)
         while len(jobs) < most and type(jobs[-1]) is not CloseJob and not self._jobs.empty():
             jobs.append(self._jobs.get())
@@ -227,7 +249,7 @@ class JobQueue:
                 else:
                     self._perform_together(group, batch)
                 if type(batch[0]) is CloseJob:
-                    self._restart()  # first, or its waiter would find the lane still open
+                    self._restart()  # first, or its waiter would find the queue still open
                 self._deliver(batch)
             if type(jobs[-1]) is CloseJob:
                 return
@@ -252,7 +274,7 @@ class JobQueue:
     def _perform_together(self, group: Callable[..., None], jobs: list[StoreJob[Any]]) -> None:
         began, writes = monotonic(), jobs[0].writes
         try:
-            self.database.transact(lambda sql: group(sql, jobs), writes)
+            self.transact(lambda sql: group(sql, jobs), writes)
             self._is_quick |= writes and monotonic() - began < _QUICK_SECONDS
         except BaseException as error:
             self._note_failure(error)
@@ -287,7 +309,7 @@ class JobQueue:
         for job in jobs:
             job.finish()
             job.is_finished = True
-            if job.loop is not None and not self._patience.release(job):
+            if job.loop is not None and not self._inline_wait.release(job):
                 waiting.setdefault(job.loop.token, (job.loop, []))[1].append(job)
         for loop, its_jobs in waiting.values():
             loop.post(partial(_wake, its_jobs))

@@ -8,6 +8,7 @@ from stepstream.checkpoint.format.records import REMOVING_KINDS, Record
 from stepstream.checkpoint.format.snapshots import unseal
 from stepstream.checkpoint.sql import queries, upkeep
 from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.extensions import ExtensionSet
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.errors import StepstreamError, StoreError
 
@@ -41,9 +42,14 @@ class Applier:
     """
 
     def __init__(
-        self, sql: Transaction, is_running: Callable[[ThreadRow], bool], revive: bool = False
+        self,
+        sql: Transaction,
+        extensions: ExtensionSet,
+        is_running: Callable[[ThreadRow], bool],
+        revive: bool = False,
     ) -> None:
         self._sql = sql
+        self._extensions = extensions
         self._is_running = is_running
         self._revive = revive
         self._rows: dict[str, ThreadRow] = {}
@@ -115,9 +121,10 @@ class Applier:
             if row is None or position < record.position:
                 return GapError(record, position)
             try:
-                upkeep.prune(self._sql, row, record.position, record.time)
+                head = queries.load_head(self._sql, row, record.position)
             except StoreError as damage:  # to this store's copy, found before anything is written
                 return damage
+            upkeep.prune(self._sql, self._extensions, row, head, record.time)
             return None
         # Nothing shows that a shorter history leads up to this record, unless it was only copied.
         if row and (position > record.position or (position < record.position and not row.copied)):
@@ -126,7 +133,7 @@ class Applier:
             return self._rebase(record, row)
         row = self._rows.pop(record.thread)
         row.advance(record)  # the marker must say how far the thread had come at its source
-        upkeep.delete(self._sql, row, record.time)
+        upkeep.delete(self._sql, self._extensions, row, record.time)
         self._deleted[record.origin] = record.position
         return None
 
@@ -139,7 +146,7 @@ class Applier:
         row.metadata, row.backlog, row.snapshot_size = head.metadata, 0, len(base.body)
         row.floor = base.position
         self._save()
-        upkeep.drop_before(self._sql, row, base.position)
+        upkeep.drop_before(self._sql, self._extensions, row, base.position)
         return None
 
     def _note_deletion(self, marker: Record) -> None:

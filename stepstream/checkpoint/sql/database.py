@@ -8,6 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, TypeVar
 
+from stepstream.checkpoint.format.body_codec import BodyCodec
+from stepstream.checkpoint.sql.definitions import TableSet
+
 T = TypeVar("T")
 Row = Sequence[Any]
 
@@ -17,6 +20,8 @@ class Transaction(ABC):
 
     owner: str
     """Names this open store in claims. It may change when the database is opened again."""
+    codec: BodyCodec
+    """What every body passes through. The store sets this, and a database need not use it."""
 
     @abstractmethod
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
@@ -69,6 +74,8 @@ class Database(ABC):
     """Equal for two objects that stand for the same database."""
     claims: Collection[object] = ()
     """Has an item for each run that is using the database. The store keeps it up to date."""
+    extensions: Sequence[TableSet] = ()
+    """The tables to create and upgrade beside the store's own. The store sets this before use."""
 
     @abstractmethod
     def start(self, serve: Callable[[], None], fail: Callable[[BaseException], None]) -> None:

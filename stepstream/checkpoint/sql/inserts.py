@@ -1,17 +1,62 @@
 """Rows for an extension's tables, and how they join the commits of a run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from stepstream.checkpoint.sql.database import Row
+from stepstream.checkpoint.sql.database import Row, Transaction
+from stepstream.checkpoint.sql.definitions import Table
+from stepstream.errors import StoreError
 
 
-class InsertTarget(NamedTuple):
-    """The arguments of `Transaction.insert`, other than the rows."""
+class InsertTarget:
+    """Some columns of a table, to write rows to. Bodies pass through the store's codec on the way.
 
-    name: str
-    columns: tuple[str, ...]
-    key: str = ""
+    Make one for each kind of write, and keep it: rows with the same target share a statement.
+
+    Args:
+        table: The table.
+        columns: The columns for which each row has a value, in order. By default, all of them.
+        key: A unique column. A row whose value there is taken updates the row that has it.
+
+    Raises:
+        StoreError: If the table lacks one of the columns, or `key` is not among them.
+    """
+
+    def __init__(self, table: Table, columns: Sequence[str] | None = None, key: str = "") -> None:
+        self.table = table
+        self.columns = tuple(table.columns if columns is None else columns)
+        self.key = key
+        self._bodies = [at for at, name in enumerate(self.columns) if table.column(name).is_body]
+        if key and key not in self.columns:
+            raise StoreError(f"The key {key!r} is not among the columns {self.columns}.")
+
+    def insert(self, sql: Transaction, rows: Iterable[Row]) -> None:
+        """Write rows. Of several with the same `key`, the last one counts.
+
+        Args:
+            sql: A writing transaction.
+            rows: For each row, a value for each of `columns`.
+
+        Raises:
+            StoreError: If a row has too many or too few values.
+        """
+        encoded = [self._encoded(sql, row) for row in rows]
+        if self.key:  # PostgreSQL does not let one statement change a row twice
+            at = self.columns.index(self.key)
+            encoded = list({row[at]: row for row in encoded}.values())
+        sql.insert(self.table.name, self.columns, encoded, self.key)
+
+    def _encoded(self, sql: Transaction, row: Row) -> Row:
+        values = list(row)
+        if len(values) != len(self.columns):
+            raise StoreError(
+                f"A row for {self.table.name} has {len(values)} values, "
+                f"and needs one for each of {self.columns}."
+            )
+        for at in self._bodies:
+            if values[at] is not None:
+                values[at] = sql.codec.encode(values[at])
+        return values
 
 
 class ExtraRows(NamedTuple):

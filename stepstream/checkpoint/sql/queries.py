@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from hashlib import blake2b
 from time import time as now
 
 from msgspec import Struct, msgpack, structs
@@ -61,19 +60,6 @@ def new_origin() -> str:
     return f"{int(now()) % 2**24:06x}{os.urandom(8).hex()}"
 
 
-def thread_key(thread: str) -> str:
-    """Stands for a thread id, which may be long, in the index of runs."""
-    return blake2b(to_column(thread).encode(), digest_size=16).hexdigest()
-
-
-def drop_runs(sql: Transaction, condition: str, *parameters: object) -> None:
-    """Remove the runs that meet `condition`, with their journals and queued tasks."""
-    runs = f"FROM stepstream_runs WHERE {condition}"
-    for table in ("stepstream_parts", "stepstream_tasks"):
-        sql.run(f"DELETE FROM {table} WHERE run IN (SELECT id {runs})", *parameters)
-    sql.run(f"DELETE {runs}", *parameters)
-
-
 class ThreadRow(Struct, gc=False):
     """A thread's row: its latest record, its claim, and the state of its snapshots."""
 
@@ -121,8 +107,10 @@ def row_from(columns: Row) -> ThreadRow:
     return row
 
 
-def record_from(columns: Row) -> Record:
+def record_from(sql: Transaction, columns: Row) -> Record:
+    """The record for a row of the log that has `LOG_COLUMNS`."""
     thread, position, *rest = columns
+    rest[-1] = sql.codec.decode(rest[-1])
     if position is None:  # a marker takes no place in the log, and names one in its body
         try:
             position = msgpack.decode(rest[-1], type=int)
@@ -169,7 +157,9 @@ def save(
     For each thread whose run ends here, `ended` has the number of records that the run wrote.
     """
     if records:
-        sql.insert("stepstream_log", LOG_COLUMNS, list(map(_columns, records)))
+        encode = sql.codec.encode
+        stored = [(*_columns(record)[:-1], encode(record.body)) for record in records]
+        sql.insert("stepstream_log", LOG_COLUMNS, stored)
     changed = []
     for row in rows:
         if _is_due_a_snapshot(row, ended.get(row.thread, 0) if ended else 0):
@@ -187,7 +177,7 @@ def add_marker(
     sql: Transaction, row: ThreadRow, kind: Kind, at: Head | ThreadRow, time: float
 ) -> None:
     """Tell followers of a pruning or deletion. Call it first, so that no `seq` is used twice."""
-    body = msgpack.encode(at.position)
+    body = sql.codec.encode(msgpack.encode(at.position))
     columns = (to_column(row.thread), None, kind, at.status, time, row.origin, at.digest, body)
     sql.insert("stepstream_log", LOG_COLUMNS, [columns])
 
@@ -198,9 +188,11 @@ def records_of(sql: Transaction, row: ThreadRow, after: int, upto: int) -> Itera
         f"SELECT {', '.join(LOG_COLUMNS[1:])} FROM stepstream_log "
         "WHERE origin = ? AND position > ? AND position <= ? ORDER BY position"
     )
+    thread, decode = row.thread, sql.codec.decode
     for start in range(after, upto, _PAGE):
-        for columns in sql.run(statement, row.origin, start, min(start + _PAGE, upto)):
-            yield Record(row.thread, *columns)
+        page = sql.run(statement, row.origin, start, min(start + _PAGE, upto))
+        for position, kind, status, time, origin, digest, body in page:
+            yield Record(thread, position, kind, status, time, origin, digest, decode(body))
 
 
 def nearest_head(sql: Transaction, row: ThreadRow, at: int) -> Head:
@@ -212,7 +204,8 @@ def nearest_head(sql: Transaction, row: ThreadRow, at: int) -> Head:
         at,
     ):
         [(position, body)] = found
-        if (head := unseal(body)) is not None and head.position == position:
+        head = unseal(sql.codec.decode(body))
+        if head is not None and head.position == position:
             return head
         at = position - 1  # a snapshot is only a cache
     if not row.floor:
@@ -280,6 +273,6 @@ def _snapshot(sql: Transaction, row: ThreadRow) -> None:
             )
     sql.run(
         "INSERT INTO stepstream_snapshots (origin, position, span, body) VALUES (?, ?, ?, ?)",
-        *(row.origin, row.position, span, body),
+        *(row.origin, row.position, span, sql.codec.encode(body)),
     )
     row.snapshot_size = len(body)

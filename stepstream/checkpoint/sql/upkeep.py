@@ -8,16 +8,19 @@ from stepstream.checkpoint.format.records import CHECKPOINT_KINDS
 from stepstream.checkpoint.format.snapshots import seal
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.extensions import ExtensionSet
 from stepstream.checkpoint.sql.queries import ThreadRow, to_column
 from stepstream.errors import ThreadConflictError
 
 
-def fork(sql: Transaction, source: str, at: int | None, target: str) -> tuple[ThreadRow, Head]:
+def fork(
+    sql: Transaction, extensions: ExtensionSet, source: str, at: int | None, target: str
+) -> tuple[ThreadRow, Head]:
     """Copy the log of `source` up to `at`. Gives the row and head of a copy that shares nothing."""
     rows = queries.find_rows(sql, [source, target])
     if source not in rows:
         raise queries.unknown_thread(source)
-    if target in rows or _is_awaited(sql, target):
+    if target in rows or extensions.is_reserved(sql, target):
         raise ThreadConflictError(f"Thread {target!r} exists already. Fork to a new thread id.")
     old = rows[source]
     head = queries.load_head(sql, old, at)
@@ -41,41 +44,34 @@ def fork(sql: Transaction, source: str, at: int | None, target: str) -> tuple[Th
     return new, head
 
 
-def _is_awaited(sql: Transaction, thread: str) -> bool:
-    """Whether a run was accepted for this id, which makes it that run's even before it begins."""
-    statement = "SELECT 1 FROM stepstream_runs WHERE thread_key = ? AND ended IS NULL LIMIT 1"
-    return bool(sql.run(statement, queries.thread_key(thread)))
-
-
-def keep_latest(sql: Transaction, row: ThreadRow, keep: int) -> None:
+def keep_latest(sql: Transaction, extensions: ExtensionSet, row: ThreadRow, keep: int) -> None:
     """Prune all that came before the thread's last `keep` checkpoints."""
     for (position,) in sql.run(
         "SELECT position FROM stepstream_log WHERE origin = ? AND position > 1 "
         "AND kind IN (?, ?, ?) ORDER BY position DESC LIMIT 1 OFFSET ?",
         *(row.origin, *CHECKPOINT_KINDS, min(keep - 1, row.position)),
     ):
-        prune(sql, row, position, time.time())
+        prune(sql, extensions, row, queries.load_head(sql, row, position), time.time())
 
 
-def prune(sql: Transaction, row: ThreadRow, position: int, now: float) -> None:
-    """Replace the records up to `position` with one base record."""
-    head = queries.load_head(sql, row, position)
+def prune(
+    sql: Transaction, extensions: ExtensionSet, row: ThreadRow, head: Head, now: float
+) -> None:
+    """Replace the records that lead up to `head` with one base record."""
     queries.add_marker(sql, row, "prune", head, now)
     # In place: a follower must meet the base before the records after it, which keep their order.
     sql.run(
         "UPDATE stepstream_log SET kind = 'base', body = ? WHERE origin = ? AND position = ?",
-        *(seal(head), row.origin, position),
+        *(sql.codec.encode(seal(head)), row.origin, head.position),
     )
-    drop_before(sql, row, position)
+    drop_before(sql, extensions, row, head.position)
     queries.save(sql, [], [row])
 
 
-def drop_before(sql: Transaction, row: ThreadRow, floor: int) -> None:
+def drop_before(sql: Transaction, extensions: ExtensionSet, row: ThreadRow, floor: int) -> None:
     """Remove what the base record at `floor` stands for."""
     row.floor = floor
-    # A journal holds what its run showed, and may refer to the checkpoint at which it began.
-    ended_before = "thread_key = ? AND began < ? AND ended IS NOT NULL"
-    queries.drop_runs(sql, ended_before, queries.thread_key(row.thread), floor)
+    extensions.prune(sql, row.thread, floor)
     sql.run("DELETE FROM stepstream_log WHERE origin = ? AND position < ?", row.origin, floor)
     # The marker of an earlier pruning names a record that a new follower will never be given.
     sql.run(
@@ -88,13 +84,13 @@ def drop_before(sql: Transaction, row: ThreadRow, floor: int) -> None:
     )
 
 
-def delete(sql: Transaction, row: ThreadRow, now: float) -> None:
+def delete(sql: Transaction, extensions: ExtensionSet, row: ThreadRow, now: float) -> None:
     """Remove all of a thread, leaving only a marker with its id for followers."""
+    extensions.delete(sql, row.thread)
     queries.add_marker(sql, row, "delete", row, now)
     sql.run("DELETE FROM stepstream_log WHERE origin = ? AND kind <> 'delete'", row.origin)
     sql.run("DELETE FROM stepstream_snapshots WHERE origin = ?", row.origin)
     sql.run("DELETE FROM stepstream_threads WHERE origin = ?", row.origin)
-    queries.drop_runs(sql, "thread_key = ?", queries.thread_key(row.thread))
 
 
 def deletions(sql: Transaction, origins: Collection[str]) -> dict[str, int]:
@@ -106,7 +102,8 @@ def deletions(sql: Transaction, origins: Collection[str]) -> dict[str, int]:
         f"AND kind = 'delete' AND origin IN ({', '.join('?' * len(origins))})",
         *origins,
     )
-    return {marker.origin: marker.position for marker in map(queries.record_from, found)}
+    markers = [queries.record_from(sql, columns) for columns in found]
+    return {marker.origin: marker.position for marker in markers}
 
 
 def forget_deletion(sql: Transaction, origin: str) -> None:

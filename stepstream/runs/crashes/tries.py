@@ -16,6 +16,7 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from stepstream.checkpoint.sql.database import Transaction
+from stepstream.runs import tables
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ MOST_DEATHS = 3
 MOST_DEATHS_IN_A_STEP = 10
 """Whatever the progress inside it. A node may call a graph with new input on every try."""
 
-RUNS, TASKS = "stepstream_runs", "stepstream_tasks"
+RUNS, TASKS = tables.RUNS.name, tables.MAILBOXES.name
 FIRST = "first"
 """The id of the try that is stored with the row of a run that starts at once."""
 

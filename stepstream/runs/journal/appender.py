@@ -10,6 +10,7 @@ that has missed another's, however brief, fails at its first commit and before a
 
 import time
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from msgspec import Struct, json
@@ -32,12 +33,13 @@ from stepstream.runs.journal.entries import (
 )
 from stepstream.runs.journal.notifier import JournalTail, PartGroup
 from stepstream.runs.rows import FIXED_COLUMNS, RunEnding, RunRow, RunStatus, fixed_columns
+from stepstream.runs.tables import PARTS, RUNS
 
-_PARTS = InsertTarget("stepstream_parts", ("run", "number", "seq", "upto", "has_values", "body"))
+_PARTS = InsertTarget(PARTS)
 # The whole row, so that a run whose thread is deleted just as it starts is still a sound run.
-_STARTED = InsertTarget("stepstream_runs", (*FIXED_COLUMNS, "status", "began", "input"), "id")
-_ADVANCED = InsertTarget("stepstream_runs", ("id", "position"), "id")
-_ENDED = InsertTarget("stepstream_runs", ("id", "status", "ended", "outcome", "input"), "id")
+_STARTED = InsertTarget(RUNS, (*FIXED_COLUMNS, "status", "began", "input"), "id")
+_ADVANCED = InsertTarget(RUNS, ("id", "position"), "id")
+_ENDED = InsertTarget(RUNS, ("id", "status", "ended", "outcome", "input"), "id")
 
 _MOST_PARTS = 1024
 _MOST_BYTES = 1024 * 1024
@@ -63,7 +65,8 @@ def read_bookmark(sql: Transaction, run: str) -> Bookmark:
         *(run, mark.number, _PAGE),
     ):
         mark.number, mark.seq, _ = page[-1]
-        for entry in (entry for *_, body in page for entry in decode_entries(body)):
+        groups = (decode_entries(sql.codec.decode(body)) for *_, body in page)
+        for entry in chain.from_iterable(groups):
             if type(entry) is Settled:
                 unsettled.settle(json.decode(entry.task))
             elif type(entry) is Whole and entry.type == "messages":
@@ -164,8 +167,8 @@ class Journal:
 
     def store_in(self, sql: Transaction) -> int:
         """Store what has been put, with no writer. Returns the journal's last number."""
-        for table, columns in self._take()[0]:
-            sql.insert(table.name, table.columns, [columns], table.key)
+        for target, values in self._take()[0]:
+            target.insert(sql, [values])
         return self._number
 
     def _take(self) -> tuple[list[tuple[InsertTarget, Row]], PartGroup | None]:

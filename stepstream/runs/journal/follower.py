@@ -56,7 +56,7 @@ class Follower:
         state_at: Callable[[int], Awaitable[Any]],
         user: str | None,
     ) -> None:
-        self._store, self._board, self._run, self._after = store, notifier, run, after
+        self._store, self._notifier, self._run, self._after = store, notifier, run, after
         self._state_at, self._user = state_at, user
         self._tail = notifier.tail(run)
         self._values = ValuesReader()
@@ -77,7 +77,7 @@ class Follower:
             while not self._unread and self._number is not None and self._number >= tail.number:
                 if tail.has_ended:
                     raise StopAsyncIteration
-                await self._board.change_of(tail)
+                await self._notifier.change_of(tail)
             if not await self._advance(has_slot=False):
                 async with heavy_reads.slot(self._user):
                     await self._advance(has_slot=True)
@@ -188,5 +188,8 @@ class Follower:
         rows = sql.run(
             f"SELECT number, seq, body {wanted} AND number <= ? ORDER BY number", *parameters, upto
         )
-        groups = [PartGroup(number, seq, decode_entries(body)) for number, seq, body in rows]
+        groups = [
+            PartGroup(number, seq, decode_entries(sql.codec.decode(body)))
+            for number, seq, body in rows
+        ]
         return groups, upto, (last, has_ended)

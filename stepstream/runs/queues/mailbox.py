@@ -16,8 +16,11 @@ from stepstream.checkpoint.format.records import Kind
 from stepstream.checkpoint.sql.database import Row, Transaction
 from stepstream.checkpoint.sql.inserts import InsertTarget
 from stepstream.engine.remote.exceptions import Raised
+from stepstream.runs.tables import MAILBOXES
 
-TASKS = InsertTarget("stepstream_tasks", ("id", "run", "body"), "id")
+TASKS = InsertTarget(MAILBOXES, ("id", "run", "body"), "id")
+# With no key, so that a group whose number is taken is refused.
+_GROUPS = InsertTarget(MAILBOXES, TASKS.columns)
 WINDOW = 8
 """How many groups a task may be ahead of its run."""
 
@@ -118,19 +121,19 @@ def find_order(run: str, order: str, sql: Transaction) -> Order | None:
         "AND EXISTS (SELECT 1 FROM stepstream_runs WHERE id = ? AND ended IS NULL)",
         *(order, run),
     )
-    return msgpack.decode(found[0][0], type=Order) if found else None
+    return msgpack.decode(sql.codec.decode(found[0][0]), type=Order) if found else None
 
 
 def add_group(ticket: TaskRef, number: int, entries: Sequence[Entry], sql: Transaction) -> None:
     row = (group_id(ticket.box, number), ticket.run, msgpack.encode(entries))
-    sql.insert(TASKS.name, TASKS.columns, [row])
+    _GROUPS.insert(sql, [row])
 
 
 def read_groups(box: str, first: int, sql: Transaction) -> list[list[Entry]]:
     """Up to `WINDOW` groups in a row, from number `first` on."""
     ids = [group_id(box, number) for number in range(first, first + WINDOW)]
     bodies = dict[str, bytes](_select(sql, "id, body", ids))
-    return [_decode_group(bodies[id]) for id in ids if id in bodies]
+    return [_decode_group(sql.codec.decode(bodies[id])) for id in ids if id in bodies]
 
 
 def count_records(box: str, sql: Transaction) -> int:

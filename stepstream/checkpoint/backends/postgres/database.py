@@ -3,7 +3,8 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
 from typing import Generic, Self, TypeVar
 
 from stepstream.checkpoint.backends.postgres import address, locks, schema
@@ -19,6 +20,8 @@ from stepstream.checkpoint.backends.postgres.wire import Blocked, Dropped, ReadO
 from stepstream.checkpoint.commit.claimed_rows import ClaimedRows
 from stepstream.checkpoint.commit.queue import Unavailable, Unreachable
 from stepstream.checkpoint.sql.database import Database, Transaction
+from stepstream.checkpoint.sql.definitions import Table
+from stepstream.checkpoint.sql.tables import TABLES
 from stepstream.concurrency.workers import start_in_thread
 from stepstream.errors import StoreError
 
@@ -43,7 +46,7 @@ class PostgresDatabase(Database):
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._lease = Lease(self._source, self.name, lambda: bool(self.claims))
+        self._lease = Lease(self._source, self)
         self._claimed = ClaimedRows()
         self._is_prepared = self._has_connected = self._has_seen_primary = False
         self._has_given_up = False
@@ -63,11 +66,17 @@ class PostgresDatabase(Database):
     def on_pool(cls, pool: PgPool) -> Self:
         return cls(UsersPool(pool), f"on the pool {pool.name!r}", pool)
 
+    @cached_property
+    def _tables(self) -> dict[str, Table]:
+        """Every table by its name, since an insert has to name its columns' types."""
+        added = [table for extension in self.extensions for table in extension.tables]
+        return {table.name: table for table in (*TABLES, *added)}
+
     def start(self, serve: Callable[[], None], fail: Callable[[BaseException], None]) -> None:
         start_in_thread(serve)
 
     def transact(self, work: Callable[[Transaction], T], write: bool) -> T:
-        attempts = _Attempts(work, write, self._lease, self._claimed)
+        attempts = _Attempts(work, write, self._lease, self._claimed, self._tables)
         try:
             result = self._persist(attempts)
         except Refused as error:
@@ -139,7 +148,7 @@ class PostgresDatabase(Database):
                 raise ReadOnly("it is a standby")
             try:
                 if not self._is_prepared:
-                    schema.prepare(wire, self.name)
+                    schema.prepare(wire, self.name, self.extensions)
                     self._is_prepared = True
                 return attempts.make(wire)
             except Blocked:
@@ -168,12 +177,18 @@ class _Attempts(Generic[T]):
     """Tries one piece of work, but not again until the try before is known to have failed."""
 
     def __init__(
-        self, work: Callable[[Transaction], T], write: bool, lease: Lease, claimed: ClaimedRows
+        self,
+        work: Callable[[Transaction], T],
+        write: bool,
+        lease: Lease,
+        claimed: ClaimedRows,
+        tables: Mapping[str, Table],
     ) -> None:
         self._work = work
         self.writes = write
         self._lease = lease
         self._claimed = claimed
+        self._tables = tables
         self._doubt: tuple[int, T] | None = None
 
     @property
@@ -190,7 +205,7 @@ class _Attempts(Generic[T]):
         if self.writes:
             receipt = next(_receipts)
             self._lease.start(wire)
-        transaction = PostgresTransaction(wire, self._lease, self._claimed, receipt)
+        transaction = PostgresTransaction(wire, self._lease, self._claimed, self._tables, receipt)
         try:
             result = self._work(transaction)
             self._doubt = None if receipt is None else (receipt, result)

@@ -4,21 +4,22 @@ The row is renewed from a thread and a connection of its own, so neither a busy 
 transaction nor an exhausted pool can starve it. A lease only says when a claim may be taken over.
 What keeps a late writer out is the claim itself, which every commit checks.
 
-A store that holds no thread, run or task lets its lease expire, so that it writes nothing while it
-is idle. The transaction that next claims something renews the lease, and wakes the thread.
+A store that holds no thread, and nothing in an extension's tables, lets its lease expire, so that
+it writes nothing while it is idle. The transaction that next claims something renews the lease, and
+wakes the thread.
 """
 
 import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from stepstream.checkpoint.backends.postgres.locks import BEGIN_WRITING, COMMIT
 from stepstream.checkpoint.backends.postgres.sources import ConnectionSource, OwnConnection
 from stepstream.checkpoint.backends.postgres.wire import Dropped, Refused, Statement, Wire
-from stepstream.checkpoint.sql.database import Row
+from stepstream.checkpoint.sql.database import Database, Row
 
 log = logging.getLogger("stepstream.store")
 
@@ -31,15 +32,6 @@ _RENEW = (
     f"INSERT INTO stepstream_leases VALUES (?, clock_timestamp() + interval '{_LEASE_SECONDS} s') "
     "ON CONFLICT (owner) DO UPDATE SET expires = excluded.expires"
 )
-# An unfinished run that the owner has accepted, or of which it is trying the whole or a task.
-_FIND_RUN = """
-SELECT 1 FROM stepstream_runs AS run, convert_to(?, 'UTF8') AS name WHERE ended IS NULL AND (
-    convert_to(owner, 'UTF8') = name OR position(name IN run.tries) > 0 OR EXISTS (
-        SELECT 1 FROM stepstream_tasks AS task
-        WHERE task.run = run.id AND position(name IN task.tries) > 0
-    )
-) LIMIT 1
-"""
 _SWEEP = (
     "DELETE FROM {0} WHERE owner IN (SELECT owner FROM {0} "
     "WHERE owner = ? OR {1} < now() - interval '1 day' FOR UPDATE SKIP LOCKED)"
@@ -50,17 +42,14 @@ _IMITATE = "SELECT set_config('role', ?, true), set_config('search_path', ?, tru
 class Lease:
     """The life of one owner, from a store's first write until it is closed.
 
-    `store` is the store's name, for the log. `has_claims` tells whether any run is using it.
+    `database` says what the store holds, by its `claims` and its extensions' lease queries.
     """
 
-    def __init__(
-        self, source: ConnectionSource, store: str, has_claims: Callable[[], bool]
-    ) -> None:
+    def __init__(self, source: ConnectionSource, database: Database) -> None:
         self.owner = secrets.token_hex(8)
         self.renewal = Statement(_RENEW, [self.owner])
         self._source = source
-        self._store = store
-        self._has_claims = has_claims
+        self._database = database
         self._connection = OwnConnection({})
         self._setup: list[Statement] = []
         self._renewed = float("-inf")
@@ -118,7 +107,7 @@ class Lease:
         """Returns False once the store is known to hold nothing."""
         began = time.monotonic()
         try:
-            if not self._has_claims() and not self._exchange(Statement(_FIND_RUN, [self.owner])):
+            if not self._is_needed():
                 self._is_failing = False
                 return False
             self._exchange(self.renewal, COMMIT)
@@ -127,15 +116,21 @@ class Lease:
                 log.warning(
                     "The store %s cannot renew its lease: %s. "
                     "Within %d s, other processes may take over its threads and runs.",
-                    *(self._store, error, _LEASE_SECONDS),
+                    *(self._database.name, error, _LEASE_SECONDS),
                 )
             self._is_failing = True
         else:
             if self._is_failing:
-                log.warning("The store %s has renewed its lease again.", self._store)
+                log.warning("The store %s has renewed its lease again.", self._database.name)
             self._is_failing = False
             self.note_renewal(began)
         return True
+
+    def _is_needed(self) -> bool:
+        """Whether the store holds a thread, or is named in the rows of one of its extensions."""
+        queries = [each.lease_query for each in self._database.extensions if each.lease_query]
+        found = (self._exchange(Statement(query, [self.owner])) for query in queries)
+        return bool(self._database.claims) or any(found)
 
     def _exchange(self, *statements: Statement) -> Sequence[Row]:
         """Run `statements` in a transaction, which is rolled back unless they commit it."""

@@ -1,12 +1,14 @@
 """Creates or upgrades the tables, or checks that those which exist can be used."""
 
 import secrets
+from collections.abc import Sequence
 
 from stepstream.checkpoint.backends.postgres.locks import BEGIN_WRITING, COMMIT, LOCK_SCHEMA
 from stepstream.checkpoint.backends.postgres.wire import Blocked, Refused, Statement, Wire
 from stepstream.checkpoint.commit.queue import Unavailable
 from stepstream.checkpoint.format.records import FORMAT
-from stepstream.checkpoint.sql import tables
+from stepstream.checkpoint.sql.definitions import TableSet
+from stepstream.checkpoint.sql.migration import READ_REGISTRATIONS, Migration, too_new
 
 _OLDEST_SERVER = 13  # for 64-bit transaction ids
 # What an upgrade creates goes in the tables' schema, which need not be the first on the path.
@@ -14,22 +16,19 @@ _BESIDE_THE_TABLES = Statement(
     "SELECT set_config('search_path', relnamespace::regnamespace::text, true) "
     "FROM pg_class WHERE oid = 'stepstream_settings'::regclass"
 )
-_HOW_TO_UPGRADE = (
-    "With the URL of a role that owns its tables, on the primary, run: "
-    "stepstream upgrade --store URL"
-)
+_WHO_MAY_UPGRADE = "With the URL of a role that owns its tables, on the primary"
 
 
-def prepare(wire: Wire, name: str) -> None:
+def prepare(wire: Wire, name: str, extensions: Sequence[TableSet]) -> None:
     """Make the database fit for a store. This can be repeated, and run by many at once."""
     _check_server(wire, name)
     if not _has_tables(wire):
         wire.exchange([*BEGIN_WRITING, LOCK_SCHEMA])
         if not _has_tables(wire):  # another process may have come first
-            _create(wire)
+            _create(wire, Migration(name, extensions))
         wire.exchange([COMMIT])
-    if _format(wire, name) < FORMAT:
-        _upgrade(wire, name)
+    if _migration(wire, name, extensions).is_needed:
+        _upgrade(wire, name, extensions)
     _adopt_restored_log(wire)
 
 
@@ -59,21 +58,25 @@ def _format(wire: Wire, name: str) -> int:
     if not found or found[0][0] < 1:
         raise Unavailable(f"The store {name} is damaged: stepstream_settings names no format.")
     if found[0][0] > FORMAT:
-        raise Unavailable(tables.too_new(name, found[0][0]))
+        raise Unavailable(too_new(name, found[0][0]))
     return int(found[0][0])
 
 
-def _create(wire: Wire) -> None:
+def _migration(wire: Wire, name: str, extensions: Sequence[TableSet]) -> Migration:
+    return Migration(name, extensions, _format(wire, name), wire.run(READ_REGISTRATIONS))
+
+
+def _create(wire: Wire, migration: Migration) -> None:
     settings = "INSERT INTO stepstream_settings VALUES ('id', ?), ('format', ?)"
     identify = Statement(settings, [secrets.token_hex(8), str(FORMAT)])
-    wire.exchange([*map(Statement, tables.creation("postgres")), identify])
+    wire.exchange([*map(Statement, migration.statements("postgres")), identify])
 
 
-def _upgrade(wire: Wire, name: str) -> None:
+def _upgrade(wire: Wire, name: str, extensions: Sequence[TableSet]) -> None:
     wire.exchange([*BEGIN_WRITING, LOCK_SCHEMA])
-    found = _format(wire, name)  # again, because another process may have come first
-    if found < FORMAT:
-        steps = map(Statement, tables.upgrade("postgres", found))
+    migration = _migration(wire, name, extensions)  # again: another process may have come first
+    if migration.is_needed:
+        steps = map(Statement, migration.statements("postgres"))
         number = "UPDATE stepstream_settings SET value = ? WHERE name = 'format'"
         last = Statement(number, [str(FORMAT)], is_bulk=True)
         try:
@@ -81,7 +84,7 @@ def _upgrade(wire: Wire, name: str) -> None:
         except Blocked:
             raise  # the tables are in use, and the caller tries again
         except Refused as error:
-            raise Unavailable(tables.not_upgraded(name, found, error, _HOW_TO_UPGRADE)) from None
+            raise Unavailable(migration.refusal(error, _WHO_MAY_UPGRADE, "URL")) from None
     wire.exchange([COMMIT])
 
 

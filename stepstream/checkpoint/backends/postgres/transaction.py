@@ -5,7 +5,7 @@ threads that this store has claimed, it takes one, which checks the rows in plac
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
 from operator import itemgetter
@@ -17,8 +17,9 @@ from stepstream.checkpoint.backends.postgres.locks import BEGIN_WRITING, COMMIT,
 from stepstream.checkpoint.backends.postgres.wire import Refused, Statement, Wire
 from stepstream.checkpoint.commit.claimed_rows import ClaimedRows
 from stepstream.checkpoint.sql.database import Row, Transaction
+from stepstream.checkpoint.sql.definitions import Table
 from stepstream.checkpoint.sql.queries import THREAD_COLUMNS, on_conflict
-from stepstream.checkpoint.sql.tables import TABLES
+from stepstream.errors import StoreError
 
 _BEGIN_READING = (Statement("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"),)
 # A transaction that was given up for lost, and yet arrives, breaks the column's NOT NULL.
@@ -50,11 +51,19 @@ class Outdated(Exception):
 class PostgresTransaction(Transaction):
     """A transaction on `wire`. One that writes has a `receipt`: see `was_committed`."""
 
-    def __init__(self, wire: Wire, lease: Lease, claimed: ClaimedRows, receipt: int | None) -> None:
+    def __init__(
+        self,
+        wire: Wire,
+        lease: Lease,
+        claimed: ClaimedRows,
+        tables: Mapping[str, Table],
+        receipt: int | None,
+    ) -> None:
         self.owner = lease.owner
         self._wire = wire
         self._lease = lease
         self._claimed = claimed
+        self._tables = tables
         self._receipt = receipt
         self._waiting = list(_BEGIN_READING if receipt is None else BEGIN_WRITING)
         self._is_signed = receipt is None
@@ -87,11 +96,15 @@ class PostgresTransaction(Transaction):
             self._claimed.note(rows, self.owner)
             rows = [(_key_of(row[0]), *row) for row in rows]
             columns, key = ("key", *columns), key and "key"
+        if table not in self._tables:
+            raise StoreError(f"The store has no table {table}. Open it with its extension.")
         if rows:
             is_one = len(rows) == 1
             values = rows[0] if is_one else list(map(list, zip(*rows, strict=True)))
             self._waiting.append(
-                Statement(_insertion(table, tuple(columns), is_one, key), values, is_one)
+                Statement(
+                    _insertion(self._tables[table], tuple(columns), is_one, key), values, is_one
+                )
             )
 
     def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
@@ -165,11 +178,11 @@ def _key_of(thread: str) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _insertion(table: str, columns: tuple[str, ...], is_one: bool, key: str) -> str:
+def _insertion(table: Table, columns: tuple[str, ...], is_one: bool, key: str) -> str:
     """A statement that takes one row's values, or else an array for each column."""
-    types = [TABLES[table].columns[name].type.postgres.split()[0] for name in columns]
+    types = [table.column(name).type.postgres.partition(" COLLATE")[0] for name in columns]
     if is_one:
         rows = f"VALUES ({', '.join(f'?::{type}' for type in types)})"
     else:
         rows = f"SELECT * FROM unnest({', '.join(f'?::{type}[]' for type in types)})"
-    return f"INSERT INTO {table} ({', '.join(columns)}) {rows}{on_conflict(key, columns)}"
+    return f"INSERT INTO {table.name} ({', '.join(columns)}) {rows}{on_conflict(key, columns)}"

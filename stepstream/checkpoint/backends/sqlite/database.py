@@ -90,7 +90,7 @@ class SqliteDatabase(Database):
             raise StoreError("This in-memory store was closed, and its threads went with it.")
         connection = self._connection
         try:
-            sqlite = connection.sqlite or schema.connect(connection, self.name)
+            sqlite = connection.sqlite or schema.connect(connection, self.name, self.extensions)
             self._sql = SqliteTransaction(sqlite, self._owner)
         except BaseException:
             connection.disconnect()

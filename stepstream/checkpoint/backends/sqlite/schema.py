@@ -3,21 +3,25 @@
 import secrets
 import shlex
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
 from stepstream.checkpoint.backends.sqlite import files
 from stepstream.checkpoint.backends.sqlite.connection import Connection, is_busy
 from stepstream.checkpoint.format.records import FORMAT
-from stepstream.checkpoint.sql import tables
+from stepstream.checkpoint.sql.definitions import TableSet
+from stepstream.checkpoint.sql.migration import READ_REGISTRATIONS, Migration, too_new
 from stepstream.errors import StoreError
 
 _OLDEST_SQLITE = (3, 32)  # for statements with more than 999 parameters
+_MOST_WAL_BYTES = 10 * 1024 * 1024  # or one large commit would leave the WAL large
 _APPLICATION_ID = int.from_bytes(b"stps")
 
 
-def connect(connection: Connection, name: str) -> sqlite3.Connection:
+def connect(
+    connection: Connection, name: str, extensions: Sequence[TableSet]
+) -> sqlite3.Connection:
     """Open `connection`, and make its database fit for a store. Many may do this at once."""
     path = connection.path
     _check_version()
@@ -26,20 +30,19 @@ def connect(connection: Connection, name: str) -> sqlite3.Connection:
     sqlite = connection.open(create=True)
     sqlite.execute("SELECT json('0')").fetchall()  # optional before 3.38, and needed under load
     if not _format(sqlite, name):
-        _change(connection, sqlite, lambda: _create(sqlite, name))
+        _change(connection, sqlite, lambda: _create(sqlite, name, extensions))
     sqlite.execute("PRAGMA journal_mode = WAL").fetchall()
     connection.join_wal()
-    if (found := _format(sqlite, name)) < FORMAT:
+    sqlite.execute(f"PRAGMA journal_size_limit = {_MOST_WAL_BYTES}").fetchall()
+    migration = _migration(sqlite, name, extensions)
+    if migration.is_needed:
         try:
-            _change(connection, sqlite, lambda: _upgrade(sqlite, name))
+            _change(connection, sqlite, lambda: _upgrade(sqlite, name, extensions))
         except sqlite3.Error as error:
             if is_busy(error):
                 raise
-            remedy = (
-                "As a user who may write to the file and its folder, run: "
-                f"stepstream upgrade --store {shlex.quote(str(path))}"
-            )
-            raise StoreError(tables.not_upgraded(name, found, error, remedy)) from error
+            who = "As a user who may write to the file and its folder"
+            raise StoreError(migration.refusal(error, who, shlex.quote(str(path)))) from error
     if path is not None:
         for suffix in ("wal", "shm"):
             files.match_store(path, files.beside(path, suffix))
@@ -83,7 +86,7 @@ def _format(sqlite: sqlite3.Connection, name: str) -> int:
         "FROM pragma_application_id, pragma_user_version"
     )
     if application == _APPLICATION_ID and version > FORMAT:
-        raise StoreError(tables.too_new(name, version))
+        raise StoreError(too_new(name, version))
     if application == _APPLICATION_ID and version > 0:
         return int(version)
     if application or version or has_tables:
@@ -100,16 +103,23 @@ def _change(connection: Connection, sqlite: sqlite3.Connection, change: Callable
     connection.end_turn()
 
 
-def _create(sqlite: sqlite3.Connection, name: str) -> None:
+def _create(sqlite: sqlite3.Connection, name: str, extensions: Sequence[TableSet]) -> None:
     if not _format(sqlite, name):  # again, because another process may have come first
-        for statement in tables.creation("sqlite"):
+        for statement in Migration(name, extensions).statements("sqlite"):
             sqlite.execute(statement)
         sqlite.execute("INSERT INTO stepstream_settings VALUES ('id', ?)", [secrets.token_hex(8)])
         sqlite.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         sqlite.execute(f"PRAGMA user_version = {FORMAT}")
 
 
-def _upgrade(sqlite: sqlite3.Connection, name: str) -> None:
-    for statement in tables.upgrade("sqlite", _format(sqlite, name)):  # none, if another came first
+def _migration(sqlite: sqlite3.Connection, name: str, extensions: Sequence[TableSet]) -> Migration:
+    return Migration(
+        name, extensions, _format(sqlite, name), sqlite.execute(READ_REGISTRATIONS).fetchall()
+    )
+
+
+def _upgrade(sqlite: sqlite3.Connection, name: str, extensions: Sequence[TableSet]) -> None:
+    # Worked out again, because another process may have come first.
+    for statement in _migration(sqlite, name, extensions).statements("sqlite"):
         sqlite.execute(statement)
     sqlite.execute(f"PRAGMA user_version = {FORMAT}")

@@ -1,7 +1,6 @@
 """The statements of a transaction on SQLite."""
 
 import sqlite3
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from functools import lru_cache
@@ -17,8 +16,6 @@ from stepstream.checkpoint.sql.queries import on_conflict
 
 _ROWS_PER_STATEMENT = 512
 _MANY_ROWS = 8
-_SHORT_WAL, _LONG_WAL = 100, 2000  # pages
-_WIDE_SECONDS = 1.0
 _TIME_COLUMNS = ("created", "updated")
 
 
@@ -31,8 +28,6 @@ class SqliteTransaction(Transaction):
         self._sqlite = sqlite
         self._owner = owner
         self._version: Sequence[Row] = ()
-        self._wide_until = 0.0
-        self._size_wal(_SHORT_WAL)
 
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
         self.claimed.heed(statement)
@@ -43,11 +38,6 @@ class SqliteTransaction(Transaction):
     ) -> None:
         if table == "stepstream_threads":
             self.claimed.note(rows, self.owner)
-        now = time.monotonic()
-        if len(rows) >= 4 * _MANY_ROWS:
-            self._wide_until = now + _WIDE_SECONDS
-        if (pages := _LONG_WAL if now < self._wide_until else _SHORT_WAL) != self._wal_pages:
-            self._size_wal(pages)
         # Many rows to a statement, because each statement has to win the GIL back from the loop.
         for start in range(0, len(rows), _ROWS_PER_STATEMENT):
             chunk = rows[start : start + _ROWS_PER_STATEMENT]
@@ -86,15 +76,6 @@ class SqliteTransaction(Transaction):
 
     def stay_alive(self) -> None:
         self._owner.stay_alive()
-
-    def _size_wal(self, pages: int) -> None:
-        """A short WAL is soon overwritten in place, which is cheaper to sync than an append.
-
-        But wide commits would fill it each time, and write every page twice. They get a long one.
-        """
-        self.run(f"PRAGMA wal_autocheckpoint = {pages}")
-        self.run(f"PRAGMA journal_size_limit = {pages * 5 * 1024}")
-        self._wal_pages = pages
 
 
 _decode_rows = json.Decoder(list[list[Any]]).decode

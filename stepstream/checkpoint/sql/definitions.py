@@ -1,0 +1,236 @@
+"""Describes tables and their upgrades once, and spells them for SQLite and for PostgreSQL.
+
+The store's own tables (`tables.py`) and those of its extensions are all described in these terms.
+Nothing here touches a database: `migration.py` picks the statements that a store needs.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from stepstream.errors import StoreError
+
+Dialect = Literal["sqlite", "postgres"]
+
+_NAME = re.compile("[a-z_][a-z0-9_]{0,62}")  # PostgreSQL cuts a name off after 63 bytes
+
+
+class Sql(NamedTuple):
+    """A piece of SQL as each database spells it. A database whose spelling is empty omits it.
+
+    Attributes:
+        sqlite: The spelling for SQLite.
+        postgres: The spelling for PostgreSQL.
+    """
+
+    sqlite: str = ""
+    postgres: str = ""
+
+
+def _spell(sql: Sql | str, dialect: Dialect) -> str:
+    return sql if isinstance(sql, str) else getattr(sql, dialect)
+
+
+TEXT = Sql("TEXT", "text")
+"""The type of a column of `str`."""
+ORDERED_TEXT = Sql("TEXT", 'text COLLATE "C"')
+"""The type of a column of `str` that sorts by its bytes, whatever the server's locale."""
+SMALL_INTEGER = Sql("INTEGER", "integer")
+"""The type of a column of 32-bit `int`."""
+INTEGER = Sql("INTEGER", "bigint")
+"""The type of a column of 64-bit `int`."""
+FLOAT = Sql("REAL", "float8")
+"""The type of a column of `float`, such as a time in seconds."""
+BYTES = Sql("BLOB", "bytea")
+"""The type of a column of `bytes`."""
+
+
+class Column(NamedTuple):
+    """A column of a `Table`.
+
+    Attributes:
+        type: `TEXT`, `INTEGER`, `FLOAT`, `BYTES`, or any other type as an `Sql`.
+        constraints: What follows the type in `CREATE TABLE`. Give `""` to allow nulls.
+        is_body: Whether this is a column of `BYTES` that may hold users' values, and so passes
+            through the store's `BodyCodec`.
+    """
+
+    type: Sql
+    constraints: Sql | str = "NOT NULL"
+    is_body: bool = False
+
+
+def check_name(name: object, what: str) -> str:
+    """Refuse a name that could not be written into a statement as it is."""
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise StoreError(
+            f"{name!r} cannot be the name of {what}. Use up to 63 lower-case letters, digits and "
+            "underscores, and no digit first."
+        )
+    return name
+
+
+class Table:
+    """A table as it is today, for both databases.
+
+    Args:
+        name: The table's name.
+        columns: Its columns, by name. Put a new one last, because that is where an upgrade puts it.
+        keys: The constraints that span several columns, such as `"PRIMARY KEY (a, b)"`.
+        indexes: For each index's name, what follows `ON table` in `CREATE INDEX`.
+        thread_key: The column that holds `thread_key(thread)`, if each row belongs to a thread.
+            Every process that deletes a thread then deletes its rows. An index or the primary key
+            should begin with this column.
+        options: What follows the closing bracket in `CREATE TABLE`.
+
+    Raises:
+        StoreError: If a name is not a plain lower-case one, or `thread_key` names no column.
+
+    Example:
+        ```python
+        NOTES = Table(
+            "notes",
+            {"thread_key": Column(TEXT), "text": Column(BYTES, is_body=True)},
+            indexes={"notes_by_thread": "(thread_key)"},
+            thread_key="thread_key",
+        )
+        ```
+    """
+
+    def __init__(
+        self,
+        name: str,
+        columns: Mapping[str, Column],
+        *,
+        keys: Sql | str = "",
+        indexes: Mapping[str, str] | None = None,
+        thread_key: str | None = None,
+        options: Sql | str = "",
+    ) -> None:
+        self.name = check_name(name, "a table")
+        self.columns = dict(columns)
+        self.keys, self.options = keys, options
+        self.indexes = dict(indexes or {})
+        self.thread_key = thread_key
+        for column, definition in self.columns.items():
+            check_name(column, "a column")
+            if not isinstance(definition, Column) or not isinstance(definition.type, Sql):
+                raise StoreError(f"Describe {name}.{column} with a Column, as in Column(TEXT).")
+        for index in self.indexes:
+            check_name(index, "an index")
+        if thread_key is not None:
+            self.column(thread_key)
+
+    def __repr__(self) -> str:
+        return f"<Table {self.name}>"
+
+    def column(self, name: str) -> Column:
+        """Look up one of the table's columns.
+
+        Args:
+            name: The column's name.
+
+        Returns:
+            Its definition.
+
+        Raises:
+            StoreError: If the table has no such column.
+        """
+        if name not in self.columns:
+            raise StoreError(f"The table {self.name} has no column {name!r}.")
+        return self.columns[name]
+
+
+class AddTable(NamedTuple):
+    """The change that creates a table, with its indexes.
+
+    Attributes:
+        table: The table.
+    """
+
+    table: Table
+
+
+class AddColumn(NamedTuple):
+    """The change that adds a column. It must allow nulls or have a default, for the old rows.
+
+    Attributes:
+        table: The table, whose definition has the column.
+        name: The column's name.
+    """
+
+    table: Table
+    name: str
+
+
+class AddIndex(NamedTuple):
+    """The change that creates an index.
+
+    Attributes:
+        table: The table, whose definition has the index.
+        name: The index's name.
+    """
+
+    table: Table
+    name: str
+
+
+TableChange = AddTable | AddColumn | AddIndex | Sql | str
+"""One step of an upgrade. An `Sql` or a `str` is a statement, which is run as it is."""
+
+
+class TableSet(NamedTuple):
+    """What a database needs to know of one extension. See `StoreExtension` for the fields."""
+
+    name: str
+    tables: Sequence[Table]
+    upgrades: Sequence[Sequence[TableChange]]
+    lease_query: str
+    has_hooks: bool
+    """Whether the extension has code that must run when a thread is deleted or pruned."""
+
+    @property
+    def version(self) -> int:
+        return len(self.upgrades) + 1
+
+
+def statements_for(changes: Iterable[TableChange], dialect: Dialect) -> list[str]:
+    """The statements that make `changes`, in order."""
+    statements: list[str] = []
+    created: set[Table] = set()
+    for change in changes:
+        if isinstance(change, Sql | str):
+            statements.append(_spell(change, dialect))
+        elif isinstance(change, AddTable):
+            statements += _create_table(change.table, dialect)
+            created.add(change.table)
+        elif change.table in created:
+            continue  # it was just made from today's definition, which has all later additions
+        elif isinstance(change, AddIndex):
+            statements.append(_create_index(change.table, change.name))
+        elif column := _column(change.table, change.name, dialect):
+            statements.append(f"ALTER TABLE {change.table.name} ADD COLUMN {column}")
+    return [statement for statement in statements if statement]
+
+
+def _column(table: Table, name: str, dialect: Dialect) -> str:
+    """A column as `CREATE TABLE` takes it, or nothing if this database has no such column."""
+    column = table.column(name)
+    type = _spell(column.type, dialect)
+    return f"{name} {type} {_spell(column.constraints, dialect)}".rstrip() if type else ""
+
+
+def _create_table(table: Table, dialect: Dialect) -> list[str]:
+    """A table of which this database has no column is left out."""
+    columns = [_column(table, name, dialect) for name in table.columns]
+    body = ", ".join(filter(None, [*columns, _spell(table.keys, dialect)]))
+    if not body:
+        return []
+    indexes = [_create_index(table, name) for name in table.indexes]
+    return [f"CREATE TABLE {table.name} ({body}) {_spell(table.options, dialect)}", *indexes]
+
+
+def _create_index(table: Table, name: str) -> str:
+    if name not in table.indexes:
+        raise StoreError(f"The table {table.name} has no index {name!r}.")
+    return f"CREATE INDEX {name} ON {table.name} {table.indexes[name]}"

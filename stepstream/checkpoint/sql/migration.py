@@ -1,0 +1,149 @@
+"""Works out the statements that bring a store's tables, and its extensions', up to date.
+
+A database runs them in one transaction that keeps other openers out, and stores the new format's
+number in that same transaction. So a store is upgraded whole or not at all.
+
+The store's own tables follow its format. Each extension has a version of its own, in a setting that
+also tells processes without the extension how to delete a thread's rows. That setting holds only
+names, never SQL, so whoever may write to it cannot have another role run statements of their own.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import DecodeError, Struct, json
+
+from stepstream.checkpoint.bundled import IN_FORMAT_1
+from stepstream.checkpoint.format.records import FORMAT
+from stepstream.checkpoint.sql import tables
+from stepstream.checkpoint.sql.definitions import (
+    AddTable,
+    Dialect,
+    TableChange,
+    TableSet,
+    check_name,
+    statements_for,
+)
+from stepstream.errors import StoreError
+
+_PREFIX = "extension:"
+READ_REGISTRATIONS = f"SELECT name, value FROM stepstream_settings WHERE name LIKE '{_PREFIX}%'"
+"""The query whose rows `registrations_from` takes."""
+
+
+class Registration(Struct, frozen=True):
+    """What a store remembers of an extension that has been opened on it."""
+
+    version: int
+    thread_keys: dict[str, str] = {}
+    """For each table whose rows go with their thread, the column that holds the thread's key."""
+    has_hooks: bool = False
+
+    @classmethod
+    def of(cls, extension: TableSet) -> "Registration":
+        keys = {table.name: table.thread_key for table in extension.tables if table.thread_key}
+        return cls(extension.version, keys, extension.has_hooks)
+
+
+def registrations_from(rows: Iterable[Sequence[Any]]) -> dict[str, Registration]:
+    """A store's registrations, by their extensions' names."""
+    found = {}
+    for setting, value in rows:
+        try:
+            registration = json.decode(value, type=Registration)
+            for name in (*registration.thread_keys, *registration.thread_keys.values()):
+                check_name(name, "a table or a column")
+        except (DecodeError, TypeError, StoreError):
+            raise StoreError(f"The store's setting {setting!r} is damaged.") from None
+        found[setting.removeprefix(_PREFIX)] = registration
+    return found
+
+
+class Migration:
+    """What the store named `store` lacks, for a process that has `extensions`.
+
+    `found` is the store's format, or 0 if it has no tables yet. `settings` are the rows of
+    `READ_REGISTRATIONS`. Raises `StoreError` if an extension's tables are newer than its code.
+    """
+
+    def __init__(
+        self,
+        store: str,
+        extensions: Sequence[TableSet],
+        found: int = 0,
+        settings: Iterable[Sequence[Any]] = (),
+    ) -> None:
+        self._store, self._found = store, found
+        registered = registrations_from(settings)
+        if found == 1:
+            registered |= {name: Registration(version) for name, version in IN_FORMAT_1.items()}
+        self._outdated: list[tuple[TableSet, int]] = []
+        """Each extension that is not registered as it now is, with its version in the store."""
+        for extension in extensions:
+            stored = registered.get(extension.name, Registration(0))
+            if stored.version > extension.version:
+                raise StoreError(
+                    f"The store {store} has version {stored.version} of the extension "
+                    f"{extension.name!r}, which is newer than this process's version "
+                    f"{extension.version}. Upgrade the extension to open it."
+                )
+            if stored != Registration.of(extension):
+                self._outdated.append((extension, stored.version))
+
+    @property
+    def is_needed(self) -> bool:
+        return self._found < FORMAT or bool(self._outdated)
+
+    def statements(self, dialect: Dialect) -> list[str]:
+        """All that is to be run, apart from storing the format's number."""
+        changes = self._own_changes()
+        for extension, version in self._outdated:
+            changes += [*_changes_since(version, extension), _register(extension)]
+        return statements_for(changes, dialect)
+
+    def _own_changes(self) -> list[TableChange]:
+        if not self._found:
+            return list(tables.CREATION)
+        formats = range(self._found + 1, FORMAT + 1)
+        return [change for number in formats for change in tables.UPGRADES[number]]
+
+    def refusal(self, cause: object, who: str, where: str) -> str:
+        """The message for statements that the database refused.
+
+        `who` begins a sentence, and says who may change the tables. `where` stands for the store
+        on a command line.
+        """
+        if self._found < FORMAT:
+            return (
+                f"The store {self._store} has format {self._found}, and could not be upgraded to "
+                f"format {FORMAT}: {cause}. Nothing was changed. "
+                f"{who}, run: stepstream upgrade --store {where}"
+            )
+        names = ", ".join(repr(extension.name) for extension, _ in self._outdated)
+        return (
+            f"The store {self._store} could not be given the tables of the extension {names}: "
+            f"{cause}. Nothing was changed. {who}, use the store once with that extension."
+        )
+
+
+def _changes_since(version: int, extension: TableSet) -> list[TableChange]:
+    if not version:
+        return [AddTable(table) for table in extension.tables]
+    return [change for upgrade in extension.upgrades[version - 1 :] for change in upgrade]
+
+
+def _register(extension: TableSet) -> str:
+    # These can be literals, because `check_name` has seen all the text in them.
+    value = json.encode(Registration.of(extension)).decode()
+    return (
+        f"INSERT INTO stepstream_settings VALUES ('{_PREFIX}{extension.name}', '{value}') "
+        "ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+    )
+
+
+def too_new(store: str, found: int) -> str:
+    """The message for a store that a later version of stepstream has made or upgraded."""
+    return (
+        f"The store {store} has format {found}, which is newer than this stepstream's format "
+        f"{FORMAT}. Upgrade stepstream to open it."
+    )

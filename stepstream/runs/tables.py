@@ -1,0 +1,125 @@
+"""The tables of runs, as an extension that every store has.
+
+Every store imports this module, whether or not its process serves runs. So it stays small, and
+imports nothing else of this package.
+"""
+
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.definitions import (
+    BYTES,
+    FLOAT,
+    INTEGER,
+    SMALL_INTEGER,
+    TEXT,
+    AddColumn,
+    AddIndex,
+    Column,
+    Sql,
+    Table,
+)
+from stepstream.checkpoint.sql.extensions import StoreExtension, thread_key
+
+RUNS = Table(
+    "stepstream_runs",
+    # All but the id allow nulls, because a run's commits each write only some of the columns.
+    {
+        "id": Column(TEXT, "PRIMARY KEY"),
+        "graph": Column(TEXT, ""),
+        "thread": Column(TEXT, ""),
+        "thread_key": Column(TEXT, ""),
+        "user_id": Column(TEXT, ""),
+        "backend": Column(TEXT, ""),
+        "created": Column(FLOAT, ""),
+        "ended": Column(FLOAT, ""),
+        "status": Column(TEXT, ""),
+        "owner": Column(TEXT, ""),
+        "cancel": Column(SMALL_INTEGER, ""),
+        "began": Column(INTEGER, ""),
+        "position": Column(INTEGER, ""),
+        "request": Column(BYTES, "", is_body=True),
+        "input": Column(BYTES, "", is_body=True),
+        "outcome": Column(BYTES, "", is_body=True),
+        "tries": Column(BYTES, ""),
+    },
+    indexes={
+        "stepstream_runs_by_thread": "(thread_key, created)",
+        "stepstream_runs_unfinished": "(thread_key, created) WHERE ended IS NULL",
+        "stepstream_runs_to_cancel": "(cancel) WHERE ended IS NULL AND cancel = 1",
+        "stepstream_runs_ended": "(ended) WHERE ended IS NOT NULL",
+    },
+)
+"""A row for each run. See `rows.py`."""
+
+PARTS = Table(
+    "stepstream_parts",
+    {
+        "run": Column(TEXT),
+        "number": Column(INTEGER),
+        "seq": Column(INTEGER),
+        "upto": Column(INTEGER),
+        "has_values": Column(SMALL_INTEGER),
+        "body": Column(BYTES, is_body=True),
+    },
+    keys=Sql("UNIQUE (run, number)", "PRIMARY KEY (run, number)"),
+)
+"""The journals: a row for each group of parts. See `journal/`."""
+
+MAILBOXES = Table(
+    "stepstream_tasks",
+    {
+        "id": Column(TEXT, "PRIMARY KEY"),
+        "run": Column(TEXT),
+        "body": Column(BYTES, is_body=True),
+        "tries": Column(BYTES, ""),
+    },
+    indexes={"stepstream_tasks_by_run": "(run)"},
+)
+"""What passes between runs and their queued tasks. See `queues/mailbox.py`."""
+
+
+class RunTables(StoreExtension):
+    """Keeps runs, their journals and their mailboxes in step with their threads."""
+
+    name = "runs"
+    tables = (RUNS, PARTS, MAILBOXES)
+    upgrades = (
+        (
+            AddColumn(RUNS, "tries"),
+            AddColumn(MAILBOXES, "tries"),
+            "DROP INDEX stepstream_runs_by_end",
+            AddIndex(RUNS, "stepstream_runs_unfinished"),
+            AddIndex(RUNS, "stepstream_runs_to_cancel"),
+            AddIndex(RUNS, "stepstream_runs_ended"),
+        ),
+    )
+    # An unfinished run that the owner has accepted, or of which it is trying the whole or a task.
+    lease_query = """
+        SELECT 1 FROM stepstream_runs AS run, convert_to(?, 'UTF8') AS name
+        WHERE ended IS NULL AND (
+            convert_to(owner, 'UTF8') = name OR position(name IN run.tries) > 0 OR EXISTS (
+                SELECT 1 FROM stepstream_tasks AS task
+                WHERE task.run = run.id AND position(name IN task.tries) > 0
+            )
+        ) LIMIT 1
+    """
+
+    def on_delete(self, sql: Transaction, thread: str) -> None:
+        drop_runs(sql, "thread_key = ?", thread_key(thread))
+
+    def on_prune(self, sql: Transaction, thread: str, floor: int) -> None:
+        # A journal holds what its run showed, and may refer to the checkpoint at which it began.
+        ended_before = "thread_key = ? AND began < ? AND ended IS NOT NULL"
+        drop_runs(sql, ended_before, thread_key(thread), floor)
+
+    def is_reserved(self, sql: Transaction, thread: str) -> bool:
+        # A run that was accepted for an id makes the thread its own, even before it begins.
+        statement = "SELECT 1 FROM stepstream_runs WHERE thread_key = ? AND ended IS NULL LIMIT 1"
+        return bool(sql.run(statement, thread_key(thread)))
+
+
+def drop_runs(sql: Transaction, condition: str, *parameters: object) -> None:
+    """Remove the runs that meet the SQL `condition`, with their journals and mailboxes."""
+    runs = f"FROM stepstream_runs WHERE {condition}"
+    for table in (PARTS, MAILBOXES):
+        sql.run(f"DELETE FROM {table.name} WHERE run IN (SELECT id {runs})", *parameters)
+    sql.run(f"DELETE {runs}", *parameters)
