@@ -7,7 +7,7 @@ compared. A test that damages its store on purpose is marked `no_reloading`.
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, wraps
 
 import anyio
 import pytest
@@ -90,6 +90,7 @@ def pytest_runtest_call(item):
         ledger.note(execution, result)
         return result
 
+    @wraps(close)
     async def checked_close(store):
         with anyio.CancelScope(shield=True):
             await ledger.check(store)

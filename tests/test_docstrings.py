@@ -12,7 +12,19 @@ from tools.public_api import SUPPORTING_TYPES, public_names
 PATHS = [f"{module}.{name}" for module, names in public_names().items() for name in names]
 PATHS += SUPPORTING_TYPES
 # The other modules join as their docstrings are written.
-DONE = ("engine.api", "engine.graph", "control", "errors", "modes.parts", "testing")
+DONE = (
+    "checkpoint",
+    "runs.service",
+    "runs.rows",
+    "runs.journal",
+    "runs.errors",
+    "engine.api",
+    "engine.graph",
+    "control",
+    "errors",
+    "modes.parts",
+    "testing",
+)
 DONE += ("channels", "llm", "modes.json", "otel")
 PATHS = [
     path

@@ -15,7 +15,6 @@ _INNER_MODULES = ["stepstream.llm.langchain", "stepstream.runs.temporal"]
 _SINGLE_NAMES = {
     "stepstream.llm.chat": ["observe_models"],
     "stepstream.otel": ["Tracing"],
-    "stepstream.runs.runner": ["Job", "Runner"],
     "stepstream.workflow.unattended": ["compile_workflow"],
 }
 

@@ -1,4 +1,14 @@
-"""The thread log: records, their codec and deltas, stores and replication."""
+"""Stores: each keeps threads as append-only logs of records, in SQLite or PostgreSQL.
+
+store, connect  `Store`, which is what callers hold, and `open_store`
+replication     copies one store's changes to another
+guards          a view of a store that checks each thread as it is used
+bundled         names the extensions that every store has
+format/         the stored bytes, with no I/O
+sql/            the tables, the queries on them, and extensions' tables
+commit/         one writer for each thread, and the group commit
+backends/       what is particular to each database
+"""
 
 from typing import TYPE_CHECKING
 

@@ -23,10 +23,29 @@ _NOT_A_PATH = re.compile(r"://|^\s*postgres(ql)?:|(^|\s)(host|dbname|password)\s
 def open_store(
     where: str | os.PathLike[str] | Any, *, extensions: Iterable[StoreExtension] = ()
 ) -> Store:
-    """A store at a file's path, in ":memory:", at a postgresql:// URL, or on a psycopg pool.
+    """Open a store of threads, on SQLite or PostgreSQL.
 
-    It connects on first use. Close it with `async with`, or leave it open until the process ends.
-    A pool stays the caller's to open and close.
+    It connects on first use, and then creates or upgrades its tables if need be. Close it with
+    `async with`, or leave it open until the process ends.
+
+    Args:
+        where: A SQLite file's path, `":memory:"`, a `postgresql://` URL, or a psycopg pool. A pool
+            stays the caller's to open and close.
+        extensions: Extensions whose tables the store keeps too. See `StoreExtension`.
+
+    Returns:
+        The store.
+
+    Raises:
+        StoreError: If `where` is none of those, or an extension is not well defined.
+        StepstreamError: If `where` names PostgreSQL, and the `postgres` extra is not installed.
+
+    Example:
+        ```python
+        async with open_store("runs.db") as store:
+            app = graph.compile(store=store)
+            await app.invoke({"text": "hi"}, thread="chat-1")
+        ```
     """
     return Store(_database_at(where), extensions=extensions)
 

@@ -10,9 +10,17 @@ T = TypeVar("T")
 
 
 class Listing(Generic[T]):
-    """`async for` reads it in flat memory, and `await` gives all of it as a list.
+    """A sequence that is fetched a page at a time, as it is read.
 
-    It holds no connection between pages, so leaving a loop early needs no clean-up.
+    `async for` reads it in flat memory, and `await` gives all of it as a list. It holds no
+    connection between pages, so leaving a loop early needs no clean-up. It can be read once.
+
+    Args:
+        next_page: Fetches the next items. It gives none at the end.
+        limit: The most items to give, or None for all.
+
+    Raises:
+        GraphError: If `limit` is not a whole number of at least 0, or None.
     """
 
     def __init__(self, next_page: Callable[[], Awaitable[Sequence[T]]], limit: int | None) -> None:

@@ -20,12 +20,16 @@ _BACKFILL_PAGE = 256
 
 
 class Progress(Struct, frozen=True):
-    """How far `replicate` has come."""
+    """How far `replicate` has come.
+
+    Attributes:
+        records: How many changes this call has taken from the source.
+        lag: The age in seconds of the latest one when it was applied. 0 once there is none left.
+        cursor: The place that it has reached in the source's feed, or None before the first change.
+    """
 
     records: int
-    """How many changes this call has taken from the source."""
     lag: float
-    """The age in seconds of the latest one when it was applied. 0 once there is none left."""
     cursor: str | None
 
 
@@ -35,11 +39,30 @@ async def replicate(
     follow: bool = False,
     on_progress: Callable[[Progress], object] | None = None,
 ) -> int:
-    """Apply to `target` the changes in `source` that it lacks, and return their number.
+    """Apply to one store the changes in another that it lacks.
 
-    The cursor is stored in `target` with the records, so a later call goes on from there. With
-    `follow`, this waits for new changes until it is cancelled. If `target` refuses a thread, the
-    others are brought up to date before that is raised, and the next call tries it again.
+    The cursor is stored in `target` with the records, so a later call goes on from there, even
+    after a crash. If `target` refuses a thread, the others are brought up to date before that is
+    raised, and the next call tries it again.
+
+    Args:
+        source: The store to read.
+        target: The store to bring up to date. It needs none of the graphs' code.
+        follow: Whether to keep waiting for new changes, until the call is cancelled.
+        on_progress: Called with a `Progress` after each page of changes, and each empty look.
+
+    Returns:
+        The number of changes that this call took.
+
+    Raises:
+        StoreError: If the two are one store, either fails, or a thread has diverged or is damaged.
+        ThreadConflictError: If a run in `target` holds a thread that has changes.
+
+    Example:
+        ```python
+        async with open_store("runs.db") as primary, open_store(STANDBY_URL) as standby:
+            await replicate(primary, standby, follow=True)
+        ```
     """
     from anyio import sleep
 
@@ -50,19 +73,19 @@ async def replicate(
             )
     if source.queue.database.identity == target.queue.database.identity:
         raise StoreError(f"The store {source.name} cannot be replicated to itself.")
-    follower = _Replicator(source, target)
-    await follower.resume()
+    replicator = _Replicator(source, target)
+    await replicator.resume()
     while True:
-        latest = await follower.step()
-        if latest is None and follower.refusals:
-            raise follower.failure()
+        latest = await replicator.step()
+        if latest is None and replicator.refusals:
+            raise replicator.failure()
         if on_progress is not None:
             lag = 0.0 if latest is None else max(0.0, time.time() - latest.time)
-            cursor = follower.place.cursor if follower.place else None
-            on_progress(Progress(follower.taken, lag, cursor))
+            cursor = replicator.place.cursor if replicator.place else None
+            on_progress(Progress(replicator.taken, lag, cursor))
         if latest is None:
             if not follow:
-                return follower.taken
+                return replicator.taken
             await sleep(_POLL_SECONDS)
 
 
@@ -108,7 +131,8 @@ class _Replicator:
 
     async def resume(self) -> None:
         self._setting = f"cursor:{await self._source.read(partial(_setting, name='id'))}"
-        if stored := await self._target.read(partial(_setting, name=self._setting)):
+        stored = await self._target.read(partial(_setting, name=self._setting))
+        if stored:
             self.place = json.decode(stored, type=_Place)
 
     async def step(self) -> Record | None:
@@ -117,7 +141,7 @@ class _Replicator:
         if not page:
             return None
         left = page
-        while left := [change for change in left if change.record.thread not in self.refusals]:
+        while left := self._without_refused(left):
             removed = removed_from(change.record for change in left)
             done, refusal = await self._target.remove(partial(self._apply_page, left), removed)
             self.taken, left = self.taken + done, left[done:]
@@ -132,7 +156,11 @@ class _Replicator:
         self.place = _Place.of(page[-1])
         return page[-1].record
 
+    def _without_refused(self, changes: list[Change]) -> list[Change]:
+        return [change for change in changes if change.record.thread not in self.refusals]
+
     def failure(self) -> StepstreamError:
+        """The error of the first thread that was refused, with a note on the others."""
         (_, error), *others = self.refusals.items()
         if others:
             names = ", ".join(repr(thread) for thread, _ in others[:10])

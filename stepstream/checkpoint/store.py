@@ -1,9 +1,7 @@
 """A store of threads, on any database."""
 
-import atexit
 import os
 import time
-import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -11,6 +9,7 @@ from typing import Any, Self, TypeVar
 from msgspec import Struct
 
 from stepstream.checkpoint.commit import claims
+from stepstream.checkpoint.commit.closing import close_with
 from stepstream.checkpoint.commit.head_cache import HeadCache
 from stepstream.checkpoint.commit.queue import (
     BatchedJob,
@@ -38,18 +37,44 @@ Item = TypeVar("Item")
 _THREADS_PER_PAGE = 256
 _CHANGES_PER_PAGE = 1000
 _BYTES_PER_PAGE = 4 * 1024 * 1024
-_EXIT_SECONDS = 2.0
 
 
 class Change(Struct, frozen=True, gc=False):
-    """A record from a store's feed. Pass `cursor` as `after=` to go on from it."""
+    """A record from a store's feed of changes.
+
+    Attributes:
+        cursor: Its place in the feed. Pass it to `Store.changes` as `after` to go on from there.
+        record: The record.
+    """
 
     cursor: str
     record: Record
 
 
 class Store:
-    """Threads and their logs. One store serves any number of graphs, event loops and threads."""
+    """Threads and their logs. One store serves any number of graphs, event loops and threads.
+
+    Get one from `open_store`, and give it to `compile(store=)`. Call the class itself only for a
+    database of your own. A store connects on first use, so any of its calls may raise `StoreError`
+    if the database cannot be reached, refuses, or holds damaged data. A write that has begun goes
+    ahead even if its caller is cancelled.
+
+    Args:
+        database: Where the tables are.
+        extensions: The extensions whose tables it keeps too.
+        codec: What each stored body passes through. By default, bodies are stored as they are.
+
+    Raises:
+        StoreError: If an extension is not well defined.
+
+    Example:
+        ```python
+        async with open_store("runs.db") as store:
+            await graph.compile(store=store).invoke({"text": "hi"}, thread="chat-1")
+            async for info in store.threads(where={"status": "completed"}):
+                await store.prune(info.thread, keep=1)
+        ```
+    """
 
     def __init__(
         self,
@@ -61,8 +86,7 @@ class Store:
         self.extensions = ExtensionSet(extensions)
         self.queue = JobQueue(database, self.extensions.table_sets, codec or BodyCodec())
         self.heads = HeadCache()
-        _queues.add(self.queue)
-        weakref.finalize(self, _close_soon, self.queue).atexit = False
+        close_with(self, self.queue)
 
     def __repr__(self) -> str:
         return f"<Store {self.name}>"
@@ -82,9 +106,11 @@ class Store:
         """Finish the writes in flight and disconnect. A later call connects again.
 
         If the database has stopped answering, this returns, and the rest goes on in the background.
+        A store in memory loses its threads, and cannot be used again.
         """
         if self.queue.is_open:
-            self.queue.submit(job := CloseJob(current_loop()))
+            job = CloseJob(current_loop())
+            self.queue.submit(job)
             if await self.queue.wait_unless_stalled(job) and job.error is not None:
                 raise job.error
 
@@ -94,36 +120,85 @@ class Store:
         limit: int | None = None,
         after: str | None = None,
     ) -> Listing[ThreadInfo]:
-        """The threads, newest first. In `where`, "status" is the status and the rest metadata."""
+        """List the threads, newest first by creation.
+
+        Args:
+            where: What a thread must match. `"status"` is its status, and any other key must equal
+                that key of its metadata.
+            limit: The most threads to list. By default, all.
+            after: The `cursor` of a listed thread, to list those that follow it.
+
+        Returns:
+            The threads. Use `async for` to read them in flat memory, or `await` them as a list.
+
+        Raises:
+            GraphError: If `where` is not JSON or names an unknown status, `limit` is negative, or
+                `after` is not a cursor.
+        """
         is_small = type(limit) is int and 0 < limit < _THREADS_PER_PAGE
         search = Search(where or {}, after, limit if limit and is_small else _THREADS_PER_PAGE)
 
         async def next_page() -> list[ThreadInfo]:
             while not search.is_done:
-                if page := await self.read(lambda sql: search.step(sql, self._running(sql))):
+                page = await self.read(lambda sql: search.step(sql, self._running(sql)))
+                if page:
                     return page
             return []
 
         return Listing(next_page, limit)
 
     async def info(self, thread: str) -> ThreadInfo | None:
-        """The line that `threads` gives for one thread, or None if there is no such thread."""
+        """Look up one thread, without loading its state.
+
+        Args:
+            thread: The thread's id.
+
+        Returns:
+            What `threads` gives for it, or None if there is no such thread.
+
+        Raises:
+            GraphError: If `thread` is not text.
+        """
 
         def find(sql: Transaction) -> ThreadInfo | None:
             row = queries.find_row(sql, thread)
-            return info_of(row, self._running(sql)(row)) if row else None
+            return info_of(row, self.is_running(sql, row)) if row else None
 
         await self.settled(thread)
         return await self.read(find)
 
     async def delete(self, thread: str) -> bool:
-        """Remove all of a thread's data. Returns whether there was such a thread."""
+        """Remove all of a thread's data, and what extensions have of it. Its id is then free.
+
+        Only a marker stays, for replicas. It has the thread's id, its last status and the time.
+
+        Args:
+            thread: The thread's id.
+
+        Returns:
+            Whether there was such a thread.
+
+        Raises:
+            ThreadConflictError: If a run holds the thread.
+            StoreError: If the store has an extension with hooks, and this process lacks it.
+        """
         return await self._change(
             thread, lambda sql, row: upkeep.delete(sql, self.extensions, row, time.time())
         )
 
     async def prune(self, thread: str, keep: int = 1) -> None:
-        """Drop all but the last `keep` checkpoints of a thread. It can be continued as before."""
+        """Drop a thread's older checkpoints. It can be continued as before.
+
+        Args:
+            thread: The thread's id.
+            keep: How many of the latest checkpoints stay. They keep their ids.
+
+        Raises:
+            GraphError: If `keep` is not a whole number of at least 1.
+            ResumeError: If there is no such thread.
+            ThreadConflictError: If a run holds the thread.
+            StoreError: If the store has an extension with hooks, and this process lacks it.
+        """
         if type(keep) is not int or keep < 1:
             raise GraphError(f"keep must be a whole number of at least 1, not {keep!r}.")
         if not await self._change(
@@ -132,12 +207,33 @@ class Store:
             raise queries.unknown_thread(thread)
 
     async def fork(self, thread: str, at: int | None = None, to: str | None = None) -> str:
-        """Copy a thread, with its history up to `at`, to a new one. Returns the new thread's id."""
+        """Copy a thread, with its history, to a new one that shares nothing with it.
+
+        Args:
+            thread: The id of the thread to copy.
+            at: The id of the last checkpoint to copy. By default, the whole thread is copied.
+            to: The new thread's id. By default, a random one.
+
+        Returns:
+            The new thread's id.
+
+        Raises:
+            ResumeError: If there is no such thread or checkpoint.
+            ThreadConflictError: If `to` is taken.
+        """
         target, _ = await self.fork_and_load(thread, at, to)
         return target
 
     async def apply(self, record: Record | Change) -> None:
-        """Add a record from another store. One that is here already changes nothing."""
+        """Add a record from another store. One that is here already changes nothing.
+
+        Args:
+            record: The next record of its thread, from a `checkpoints` part or from `changes`.
+
+        Raises:
+            StoreError: If it would leave a gap, is damaged, or does not fit this store's history.
+            ThreadConflictError: If a run holds its thread here.
+        """
         if not isinstance(record, Record | Change):
             raise StoreError(
                 f"apply takes a Record, as checkpoints parts hold, not {type(record).__name__}."
@@ -151,7 +247,19 @@ class Store:
             raise refusal
 
     def changes(self, after: str | None = None, limit: int | None = None) -> Listing[Change]:
-        """Every committed record, pruning and deletion past the cursor `after`, up to now."""
+        """List every committed record, pruning and deletion up to now, in order for each thread.
+
+        Args:
+            after: The `cursor` of a change, to list those that follow it.
+            limit: The most changes to list. By default, all.
+
+        Returns:
+            The changes. Use `async for` to read them in flat memory, or `await` them as a list.
+
+        Raises:
+            GraphError: If `limit` is negative.
+            StoreError: As the list is read, if `after` is not one of this store's cursors.
+        """
 
         async def next_page() -> list[Change]:
             nonlocal after
@@ -161,9 +269,19 @@ class Store:
 
         return Listing(next_page, limit)
 
-    # What follows is for stepstream's own packages.
+    # What follows is for extensions, and for stepstream's own packages.
 
     async def fork_and_load(self, thread: str, at: int | None, to: str | None) -> tuple[str, Head]:
+        """Like `fork`, but also gives where the copy stands, from the same transaction.
+
+        Args:
+            thread: The id of the thread to copy.
+            at: The id of the last checkpoint to copy, or None for all.
+            to: The new thread's id, or None for a random one.
+
+        Returns:
+            The new thread's id, and its records folded together.
+        """
         target = new_thread_id() if to is None else check_thread(to)
         await self.settled(thread)
 
@@ -175,12 +293,42 @@ class Store:
         return target, await self.write(work)
 
     def check(self, sql: Transaction, thread: str, row: ThreadRow | None) -> None:
-        """Raise if the thread may not be used through this object. Only a `GuardedStore` does."""
+        """Raise if a thread may not be used through this object. Only a `GuardedStore` does.
+
+        Args:
+            sql: The transaction that is about to use the thread.
+            thread: The thread's id.
+            row: Its row, or None if it has none.
+        """
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
+        """Call a function in a transaction that sees one snapshot of the database.
+
+        Args:
+            work: A plain function of the transaction, which must not write. It runs in the store's
+                one thread, and may be called more than once.
+
+        Returns:
+            What `work` returned. What it raised is raised here.
+
+        Raises:
+            StoreError: If the database fails.
+        """
         return await self._call(partial(self.queue.transact, work, write=False))
 
     async def write(self, work: Callable[[Transaction], T]) -> T:
+        """Call a function in a transaction, and commit that durably.
+
+        Args:
+            work: A plain function of the transaction. It runs in the store's one thread, and may be
+                called again after a rollback, so it should change nothing but the database.
+
+        Returns:
+            What `work` returned. If it raised, nothing is written, and that is raised here.
+
+        Raises:
+            StoreError: If the database fails.
+        """
         return await self._call(partial(self.queue.transact, work, write=True))
 
     async def write_batched(self, work: BatchWork[Item, T], item: Item) -> T:
@@ -213,10 +361,26 @@ class Store:
         return claims.is_running(sql, self.queue, row)
 
     async def settled(self, thread: str) -> None:
+        """Wait until a run of this process that has been told to stop has let go of its thread.
+
+        Args:
+            thread: The thread's id.
+
+        Raises:
+            GraphError: If `thread` is not text.
+        """
         await claims.settled(self.queue, check_thread(thread), current_loop())
 
     async def remove(self, work: Callable[[Transaction], T], threads: Collection[str]) -> T:
-        """`write`, then drop what memory and files still hold of what it took from `threads`."""
+        """Like `write`, and then drop what memory and files still hold of the removed data.
+
+        Args:
+            work: A function that takes data away from threads.
+            threads: The ids of those threads.
+
+        Returns:
+            What `work` returned.
+        """
 
         def scrub() -> None:
             for thread in threads:
@@ -244,9 +408,10 @@ class Store:
         """Take data away from a thread that no run holds. Returns whether it exists."""
 
         def work(sql: Transaction) -> bool:
-            if (row := queries.find_row(sql, thread)) is None:
+            row = queries.find_row(sql, thread)
+            if row is None:
                 return False
-            if self._running(sql)(row):
+            if self.is_running(sql, row):
                 raise queries.busy_thread(thread)
             change(sql, row)
             return True
@@ -261,6 +426,7 @@ def removed_from(records: Iterable[Record]) -> set[str]:
 
 
 def read_feed(sql: Transaction, after: str | None) -> list[Change]:
+    """The next page of a store's changes, past the cursor `after`."""
     try:
         rows = sql.feed(queries.LOG_COLUMNS, after, _CHANGES_PER_PAGE, _BYTES_PER_PAGE)
     except (TypeError, ValueError, OverflowError):
@@ -269,29 +435,13 @@ def read_feed(sql: Transaction, after: str | None) -> list[Change]:
 
 
 def new_thread_id() -> str:
+    """A random id, for a thread whose caller gave none."""
     return os.urandom(12).hex()
 
 
 def check_thread(thread: object) -> str:
+    """Return a thread's id, or raise `GraphError` if it is not text."""
     if type(thread) is not str:
         way_out = "the id itself, not a config" if isinstance(thread, dict) else "str(id)"
         raise GraphError(f"A thread id must be text, not {type(thread).__name__}. Pass {way_out}.")
     return thread
-
-
-_queues: weakref.WeakSet[JobQueue] = weakref.WeakSet()
-
-
-def _close_soon(queue: JobQueue) -> CloseJob | None:
-    if not queue.is_open:
-        return None
-    queue.submit(job := CloseJob(None))
-    return job
-
-
-@atexit.register
-def _close_all() -> None:
-    """Stores left open get a moment to finish their writes and remove their side files."""
-    deadline = time.monotonic() + _EXIT_SECONDS
-    for job in filter(None, [_close_soon(queue) for queue in list(_queues)]):
-        job.closed.wait(max(0, deadline - time.monotonic()))

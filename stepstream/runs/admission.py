@@ -19,7 +19,7 @@ from stepstream.engine.graph.plan import Plan
 from stepstream.errors import GraphError, ThreadConflictError, UpdateError
 from stepstream.modes.json import to_json
 from stepstream.runs import rows
-from stepstream.runs.capacity import Census, Limits
+from stepstream.runs.capacity import Limits, RunCounts
 from stepstream.runs.crashes import tries
 from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, no_thread
 from stepstream.runs.rows import GRAPH, OWNER, Given, IfBusy, RunRequest, RunRow
@@ -64,6 +64,10 @@ def new_row(
     key: str | None,
     backend: str,
 ) -> RunRow:
+    """Check a request as far as can be done without the store, and make the row for its run.
+
+    The arguments are those of `Runs.start`. Raises `InputError` if one is wrong.
+    """
     _check_given(plan, given, thread)
     for name, text in (("user", user), ("key", key)):
         if text is not None and type(text) is not str:
@@ -103,11 +107,11 @@ def admit_together(
     # requests with one key may each have made up a thread of their own.
     names = {name for each in admissions for name in (each.row.thread, each.row.id)}
     threads = queries.find_rows(sql, names)
-    census = Census(sql)
+    counts = RunCounts(sql)
     answers: list[Admitted | Exception] = []
     for each in admissions:
         try:
-            answers.append(each.admit(sql, threads.get(each.row.thread), census))
+            answers.append(each.admit(sql, threads.get(each.row.thread), counts))
         except (InputError, NotFoundError, ThreadConflictError, TooManyRunsError) as refusal:
             answers.append(refusal)
     return answers
@@ -122,10 +126,11 @@ class Admission:
         self.row, self._store, self._given = row, store, given
         self._limits, self._runs_here = limits, runs_here
 
-    def admit(self, sql: Transaction, thread: ThreadRow | None, census: Census) -> Admitted:
+    def admit(self, sql: Transaction, thread: ThreadRow | None, counts: RunCounts) -> Admitted:
         """Add the run, unless it repeats one. This raises only before it has written anything."""
         row, asked = self.row, self.row.asked
-        if asked.fingerprint and (earlier := rows.find(sql, row.id)):
+        earlier = rows.find(sql, row.id) if asked.fingerprint else None
+        if earlier is not None:
             if earlier.asked.fingerprint != asked.fingerprint:
                 raise InputError(
                     "This idempotency key was used for another request. Use a new one."
@@ -138,7 +143,7 @@ class Admission:
         is_busy = bool(last or (thread and self._store.is_running(sql, thread)))
         if is_busy and asked.if_busy == "reject":
             raise queries.busy_thread(row.thread)
-        census.take_place(self._limits, row.user_id)
+        counts.take_place(self._limits, row.user_id)
         if last is not None:
             if asked.if_busy == "replace":
                 rows.flag_cancel_up_to(sql, last)

@@ -31,7 +31,7 @@ class Limits(Struct, frozen=True):
         return max(int(round(self.user_share * (self.max_runs - others), 6)), 1)
 
 
-class Census:
+class RunCounts:
     """Counts the unfinished runs once, for all the admissions of one transaction."""
 
     def __init__(self, sql: Transaction) -> None:

@@ -1,4 +1,7 @@
-"""The table of runs."""
+"""Reads and writes the rows of runs, and defines what their JSON columns hold.
+
+A run is unfinished until it has `ended`. Those of one thread take turns in the order of `created`.
+"""
 
 from typing import Any, Literal
 
@@ -45,6 +48,8 @@ class Given(Struct, frozen=True):
 
 
 class RunEnding(Struct, frozen=True):
+    """How a run ended. `RunInfo` describes the fields."""
+
     reason: str | None = None
     next: tuple[str, ...] = ()
     interrupts: tuple[Any, ...] = ()
@@ -52,7 +57,23 @@ class RunEnding(Struct, frozen=True):
 
 
 class RunInfo(Struct, frozen=True):
-    """Where a run stands. Times are seconds since 1970, and `interrupts` are JSON objects."""
+    """Where a run stands.
+
+    Attributes:
+        run: The run's id.
+        graph: The name of its graph.
+        thread: The id of its thread.
+        user: Whose run it is, or None if it was started for no user.
+        status: `"queued"`, then `"running"`, and at the end one of the others.
+        modes: The kinds of part that were asked for.
+        created: When it was accepted, in seconds since 1970.
+        ended: When it ended, or None.
+        checkpoint_id: The thread's position after the run's latest commit, if it has made one.
+        reason: Why it stopped short of completing, if it did.
+        next: The nodes that would run next, if it has ended and its thread can go on.
+        interrupts: The questions that it ended on, as JSON objects.
+        error: What it failed with, or None.
+    """
 
     run: str
     graph: str
@@ -85,14 +106,16 @@ class RunRow(Struct):
     """The open store whose process is to run it."""
     cancel: int = 0
     position: int | None = None
-    """That of the thread after the run's latest commit."""
+    """The position of the thread after the run's latest commit."""
     outcome: bytes | None = None
 
     @property
     def asked(self) -> RunRequest:
+        """How the run was asked for."""
         return json.decode(self.request, type=RunRequest)
 
     def info(self) -> RunInfo:
+        """The run as callers see it."""
         end = json.decode(self.outcome, type=RunEnding) if self.outcome else RunEnding()
         return RunInfo(
             run=self.id,
@@ -124,6 +147,7 @@ def select(sql: Transaction, rest: str, *parameters: Any) -> list[RunRow]:
 
 
 def find(sql: Transaction, run: str) -> RunRow | None:
+    """The run with this id, if there is one."""
     return next(iter(select(sql, "id = ?", to_column(run))), None)
 
 
@@ -149,6 +173,7 @@ def graphs_on(sql: Transaction, thread: str) -> list[str]:
 
 
 def count_unfinished(sql: Transaction, user: str | None = None) -> int:
+    """How many unfinished runs `user` has, or with None, the whole store."""
     whose, users = _of_user(user)
     [(count,)] = sql.run(
         f"SELECT count(*) FROM stepstream_runs WHERE ended IS NULL {whose}", *users
@@ -171,17 +196,20 @@ def just_ahead(sql: Transaction, row: RunRow) -> str | None:
 
 
 def latest_on(thread: str, user: str | None, limit: int, sql: Transaction) -> list[RunRow]:
+    """A thread's latest runs, newest first. With a `user`, only that user's."""
     whose, users = _of_user(user)
     rest = f"thread_key = ? {whose} ORDER BY created DESC LIMIT ?"
     return select(sql, rest, thread_key(thread), *users, limit)
 
 
 def to_be_cancelled(sql: Transaction) -> list[str]:
+    """The ids of the unfinished runs that have been asked to stop."""
     found = sql.run("SELECT id FROM stepstream_runs WHERE ended IS NULL AND cancel = 1")
     return [run for (run,) in found]
 
 
 def flag_cancel(run: str, sql: Transaction) -> None:
+    """Ask a run to stop. Whichever process has it looks for this a few times a second."""
     sql.run("UPDATE stepstream_runs SET cancel = 1 WHERE id = ? AND ended IS NULL", run)
 
 
@@ -200,6 +228,7 @@ _ACCEPTED = InsertTarget(RUNS, (*FIXED_COLUMNS, "status", "owner", "cancel", "in
 
 
 def fixed_columns(row: RunRow) -> Row:
+    """The values of `FIXED_COLUMNS` for a run."""
     user = row.user_id and to_column(row.user_id)
     thread = (to_column(row.thread), thread_key(row.thread))
     return (row.id, row.graph, *thread, user, row.backend, row.created, row.request)

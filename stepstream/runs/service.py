@@ -35,37 +35,74 @@ _RUNS_PER_PRUNING = 200
 
 
 class Backend(Protocol):
-    """Decides where and when stored runs are carried out, each as a `Job` of some `Runner`."""
+    """Decides where and when stored runs are carried out, each as a `Job` of some `Runner`.
+
+    It may start several jobs for one run, since only one that is up to date can write.
+
+    Attributes:
+        name: Marks the runs that it has accepted, which other back ends leave alone.
+    """
 
     name: str
-    """Marks the runs that it has accepted, which other back ends leave alone."""
 
     async def open(self, runner: Runner) -> None:
-        """Other calls may come before this returns, so connect on first use and not here."""
+        """Get ready. Other calls may come before this returns, so connect on first use, not here.
+
+        Args:
+            runner: What this process's jobs share: the graphs, the store and the event loop.
+        """
 
     async def launch(self, row: RunRow, given: Given | None) -> None:
         """Have a new run carried out. If this raises, the run is removed.
 
-        `given` is its input if its thread is free, so that it could start at once.
+        Args:
+            row: The run, which is stored already.
+            given: Its input if its thread is free, so that it could start at once. Otherwise None.
         """
 
     async def tend(self, launching: Container[str]) -> None:
-        """Called about once a second, to see to runs that were left, except those `launching`."""
+        """See to the runs that were left unfinished. This is called about once a second.
+
+        Args:
+            launching: The ids of the runs that this process is still starting. Leave those alone.
+        """
 
     async def close(self, grace: float) -> None:
-        """Hand this process's runs over, waiting up to `grace` seconds for their barriers."""
+        """Hand this process's runs over to others.
+
+        Args:
+            grace: How many seconds to wait for their steps in progress to end.
+        """
 
 
 class Runs:
-    """The runs of `graphs` in `store`. Any number of processes may serve one store.
+    """Starts runs that outlive their caller, and finds, follows and cancels them.
 
-    It opens on first use or with `async with`, on one event loop, and then takes up the runs that
-    were left unfinished. A run is kept, with its journal, for `keep` seconds after its end.
-    `context` gives a run's `rt.context`. Every call that takes a `user` treats the runs and threads
-    of others as missing. `None` is no user in particular, and reaches everything.
+    Any number of processes may serve one store. This opens on first use or with `async with`, on
+    one event loop, and then takes up the runs that were left unfinished. Every call that takes a
+    `user` treats the runs and threads of others as missing. None is no user in particular, and
+    reaches everything. Any call that needs the store raises `StoreError` if that fails.
 
-    The store may have `max_runs` unfinished runs. One user may take `user_share` of the places that
-    the others leave free.
+    Args:
+        graphs: The graphs that can be run, by name. They use `store`, whatever their own is.
+        store: Where threads, runs and journals are kept.
+        context: A function, plain or async, that makes `rt.context` from a `RunContext`. It is
+            called wherever a run starts or continues.
+        keep: How many seconds a run and its journal are kept after its end.
+        max_runs: The most unfinished runs that the store may have.
+        user_share: The share that one user may take of the places that the others leave free.
+        backend: Where runs are carried out. By default, in the process that accepts them.
+
+    Raises:
+        GraphError: If `keep`, `max_runs` or `user_share` is out of range.
+
+    Example:
+        ```python
+        async with Runs({"chat": app}, store) as runs:
+            run = await runs.start("chat", {"text": "hi"}, modes=["messages"])
+            async for events in await runs.follow(run.run):
+                print([event.json for event in events])
+        ```
     """
 
     def __init__(
@@ -98,6 +135,11 @@ class Runs:
         await self.close()
 
     async def open(self) -> Runner:
+        """Start to see to the store's runs on this event loop, unless that is under way.
+
+        Returns:
+            What this process's runs share.
+        """
         loop, runner = current_loop(), self._runner
         is_here = runner is not None and runner.loop.token is loop.token
         if runner is None or not is_here or self._tending is None:
@@ -112,9 +154,11 @@ class Runs:
         return runner if runner and runner.loop.token is current_loop().token else await self.open()
 
     async def close(self, grace: float = 20.0) -> None:
-        """Pause this process's runs at their next barrier, for another process to continue.
+        """Pause this process's runs when their steps end, for another process to continue.
 
-        A step that lasts longer than `grace` seconds is cancelled, and its tasks will run again.
+        Args:
+            grace: How many seconds a step may still take. A longer one is cancelled, and its tasks
+                will run again.
         """
         from anyio import CancelScope
 
@@ -127,6 +171,17 @@ class Runs:
             self._tending = None
 
     def graph(self, name: str) -> CompiledGraph[Any]:
+        """Look up a graph.
+
+        Args:
+            name: Its name in `graphs`.
+
+        Returns:
+            The graph, on this store.
+
+        Raises:
+            NotFoundError: If there is no such graph.
+        """
         if name not in self.graphs:
             raise NotFoundError(f"There is no graph {name!r}. {did_you_mean(name, self.graphs)}")
         return self.graphs[name]
@@ -145,11 +200,34 @@ class Runs:
         user: str | None = None,
         key: str | None = None,
     ) -> RunInfo:
-        """Start a run on JSON `input` or the answers in `resume`. With neither, continue `thread`.
+        """Start a run. Once it is accepted, cancelling this call does not stop it.
 
-        If the thread is busy, "reject" raises `ThreadConflictError`, "wait" takes a turn after its
-        runs, and "replace" cancels those. A repeat of an idempotency `key` gives the first run.
-        Once the run is accepted, cancelling this call does not stop it.
+        Args:
+            graph: The graph's name.
+            input: The input, as JSON values. With neither this nor `resume`, the run continues
+                `thread` from where it stopped.
+            resume: Answers to the thread's interrupts, as JSON values, by the interrupts' ids.
+            thread: The thread's id. By default, a new thread.
+            modes: The kinds of part that the journal keeps. Interrupts and errors always are.
+            if_busy: What to do if the thread has an unfinished run. `"reject"` raises, `"wait"`
+                takes a turn after it, and `"replace"` cancels the runs that are ahead.
+            abandon: Whether new input may drop the questions that the thread is waiting on.
+            metadata: JSON values to add to the thread's metadata.
+            user: Whose run it is. A new thread becomes this user's.
+            key: An idempotency key. A repeat of it by the same user gives the first run.
+
+        Returns:
+            The run as it was accepted. It has not ended yet, unless this call is a repeat.
+
+        Raises:
+            InputError: If the input or an option is wrong, or `key` was used for another request.
+            NotFoundError: If the graph is unknown, or the thread is another user's, or is needed
+                and missing.
+            ThreadConflictError: If the thread is busy and `if_busy` is `"reject"`, or it belongs to
+                another graph.
+            ResumeError: If the run starts at once, and the thread cannot go on as was asked.
+            TooManyRunsError: If the store or the user has as many unfinished runs as it may.
+            UnavailableError: If the back end cannot be reached.
         """
         from anyio import CancelScope
 
@@ -159,8 +237,8 @@ class Runs:
             self.graph(graph).plan, graph, given, thread, modes, if_busy, abandon,
             metadata or {}, user, key, self._backend.name,
         )  # fmt: skip
-        while (twin := self._launching.get(row.id)) is not None:
-            await twin.wait()
+        while row.id in self._launching:  # a request with the same idempotency key came first
+            await self._launching[row.id].wait()
         self._launching[row.id] = runner.loop.event()
         try:
             with CancelScope(shield=True):
@@ -191,7 +269,14 @@ class Runs:
         return row.info()
 
     def is_here(self, run: str) -> bool:
-        """Whether this process has the run, queued or running. It reads nothing."""
+        """Whether this process has a run. This reads nothing from the store.
+
+        Args:
+            run: The run's id.
+
+        Returns:
+            True if the run is queued or running here.
+        """
         return self._runner is not None and run in self._runner.jobs
 
     async def _row(self, run: str, user: str | None) -> RunRow:
@@ -201,20 +286,56 @@ class Runs:
         return row
 
     async def get(self, run: str, user: str | None = None) -> RunInfo:
+        """Look up where a run stands now.
+
+        Args:
+            run: The run's id.
+            user: Who is asking.
+
+        Returns:
+            The run.
+
+        Raises:
+            NotFoundError: If there is no such run, it has expired, or it is another user's.
+        """
         await self._reader()
         return (await self._row(run, user)).info()
 
     async def on_thread(
         self, thread: str, user: str | None = None, limit: int = 20
     ) -> list[RunInfo]:
-        """The latest runs of a thread that are still kept, newest first."""
+        """List a thread's latest runs that are still kept.
+
+        Args:
+            thread: The thread's id.
+            user: Whose runs to list.
+            limit: The most runs to list.
+
+        Returns:
+            The runs, newest first. A thread that does not exist has none.
+
+        Raises:
+            GraphError: If `thread` is not text, or `limit` is negative.
+        """
         check_count("limit", limit, least=0)
         await self._reader()
         found = await self.store.read(partial(rows.latest_on, check_thread(thread), user, limit))
         return [row.info() for row in found]
 
     async def follow(self, run: str, after: int = -1, user: str | None = None) -> Follower:
-        """A reader of the run's parts whose `seq` is above `after`."""
+        """Read a run's parts, from any point, in any process.
+
+        Args:
+            run: The run's id.
+            after: The `seq` of the last part that the reader has. By default it gets them all.
+            user: Who is asking.
+
+        Returns:
+            A reader, which stops when the run has ended.
+
+        Raises:
+            NotFoundError: If there is no such run, it has expired, or it is another user's.
+        """
         runner = await self._reader()
         job = runner.jobs.get(run)
         row = job.row if job and user in (None, job.row.user_id) else await self._row(run, user)
@@ -231,7 +352,18 @@ class Runs:
             raise NotFoundError(f"The state on which run {row.id!r} began is gone.") from error
 
     async def wait(self, run: str, user: str | None = None) -> RunInfo:
-        """The run once it has ended."""
+        """Wait for a run to end. Cancelling this call does not stop the run.
+
+        Args:
+            run: The run's id.
+            user: Who is asking.
+
+        Returns:
+            The run as it ended. A failure is in its `error`, and is not raised.
+
+        Raises:
+            NotFoundError: If there is no such run, it has expired, or it is another user's.
+        """
         runner = await self._reader()
         row = await self._row(run, user)
         if row.ended is not None:
@@ -240,7 +372,18 @@ class Runs:
         return await self.get(run)
 
     async def cancel(self, run: str, user: str | None = None) -> RunInfo:
-        """Stop a run, wherever it is, and wait a while for its end. Its thread can go on."""
+        """Stop a run, in whichever process has it. Its thread can be continued.
+
+        Args:
+            run: The run's id.
+            user: Who is asking.
+
+        Returns:
+            The run once it has ended, or as it stands if that takes over 10 seconds.
+
+        Raises:
+            NotFoundError: If there is no such run, it has expired, or it is another user's.
+        """
         from anyio import move_on_after
 
         runner = await self._reader()
@@ -248,7 +391,8 @@ class Runs:
         if row.ended is not None:
             return row.info()
         await self.store.write(partial(rows.flag_cancel, row.id))
-        if (job := runner.jobs.get(row.id)) is not None:
+        job = runner.jobs.get(row.id)
+        if job is not None:
             job.cancel()
         else:
             await runner.end(row, RunEnding("cancelled"))
@@ -257,6 +401,7 @@ class Runs:
         return await self.get(row.id)
 
     async def _tend(self, runner: Runner) -> None:
+        """In the background: take up runs that were left, remove expired ones, and heed cancels."""
         from anyio import sleep
 
         while True:
@@ -280,5 +425,6 @@ class Runs:
         return [run for (run,) in sql.run(statement, time.time() - self._keep, _RUNS_PER_PRUNING)]
 
     def _prune(self, sql: Transaction) -> None:
-        if runs := self._expired(sql):
+        runs = self._expired(sql)
+        if runs:
             drop_runs(sql, f"id IN ({', '.join('?' * len(runs))})", *runs)

@@ -12,7 +12,7 @@ from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.checkpoint.store import Store
 from stepstream.runs import rows
-from stepstream.runs.crashes.tries import Progress
+from stepstream.runs.crashes.tries import WorkProgress
 from stepstream.runs.journal.appender import Bookmark, read_bookmark
 from stepstream.runs.rows import Given, RunRow
 
@@ -26,27 +26,33 @@ class Go(Struct, frozen=True):
     position: int | None = None
     """Where the thread stood at that moment, if that was looked up."""
     paused: frozenset[int] = frozenset()
-    """The root's tasks in which a subgraph had asked an earlier go at this run to pause."""
-    progress: Progress = Progress("", 0)
+    """The root's tasks in which a subgraph had asked an earlier job of this run to pause."""
+    progress: WorkProgress = WorkProgress("", 0)
 
 
 class Wait(Struct, frozen=True):
+    """It is not the run's turn yet."""
+
     ahead: str | None
     """The run just before this one. None if it is next, but the thread is in use."""
 
 
 class Stop(Struct, frozen=True):
+    """The run is not to go on."""
+
     reason: str | None
     """Why the run is to be ended. None if it has ended already, or is gone."""
 
 
 def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
+    """Find out what a job should do with `run` now. This only reads."""
     row = rows.find(sql, run)
     if row is None or row.ended is not None:
         return Stop(None)
     if row.cancel:
         return Stop("cancelled")
-    if ahead := rows.just_ahead(sql, row):
+    ahead = rows.just_ahead(sql, row)
+    if ahead:
         return Wait(ahead)
     thread = queries.find_row(sql, row.thread)
     if thread and store.is_running(sql, thread):
@@ -56,7 +62,7 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
         return Stop("superseded")  # something else wrote to the thread while nobody had the run
     [(given, began)] = sql.run("SELECT input, began FROM stepstream_runs WHERE id = ?", run)
     paused = _paused_since(sql, thread, began) if thread and began else frozenset()
-    progress = Progress(_latest_checkpoint(sql, thread) if thread else "", position)
+    progress = WorkProgress(_latest_checkpoint(sql, thread) if thread else "", position)
     given = json.decode(sql.codec.decode(given), type=Given) if given else Given()
     return Go(row, given, read_bookmark(sql, run), position, paused, progress)
 

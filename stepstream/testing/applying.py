@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from stepstream import StoreError, ThreadConflictError
 from stepstream.checkpoint import Record, Store
 from stepstream.testing.workload import (
+    approval,
     contents,
     counter,
-    errand,
     finish,
     notes_of,
     records_of,
@@ -23,8 +23,10 @@ async def _apply(store: Store, records: list[Record]) -> None:
 
 
 class ApplyTests:
+    """`Store.apply` takes another store's records once each, and refuses those that do not fit."""
+
     async def test_apply_is_idempotent(self, store: Store, peer: Store) -> None:
-        await finish(errand(peer, []), "t")
+        await finish(approval(peer, []), "t")
         records = await records_of(peer)
         for record in records:
             await _apply(store, [record, record, records[0]])
@@ -111,23 +113,23 @@ class ApplyTests:
         assert await contents(store) == await contents(peer)
 
     async def test_live_replication_keeps_up_with_a_run(self, store: Store, peer: Store) -> None:
-        app = errand(peer, [])
+        app = approval(peer, [])
         async for part in app.stream({}, thread="t", modes="checkpoints", subgraphs=False):
             if part.type == "checkpoints":
                 await store.apply(part.data)
         assert await records_of(store) == await records_of(peer)
-        copy, original = await errand(store, []).get_state("t"), await app.get_state("t")
+        copy, original = await approval(store, []).get_state("t"), await app.get_state("t")
         assert (copy.status, copy.interrupts) == ("waiting", original.interrupts)
 
     async def test_a_replica_takes_over_at_any_record(self, store: Store, peer: Store) -> None:
-        await finish(errand(peer, []), "errand")
-        length = len(await records_of(peer, "errand"))
+        await finish(approval(peer, []), "whole")
+        length = len(await records_of(peer, "whole"))
         for cut in range(1, length + 1):
-            thread = await peer.fork("errand", at=cut)
+            thread = await peer.fork("whole", at=cut)
             records = await records_of(peer, thread)
             await _apply(store, records)
             ran: list[str] = []
-            result = await finish(errand(store, ran), thread)
+            result = await finish(approval(store, ran), thread)
             assert result.state.notes == ["a", "b", "pay", "yes", "file"]
             # Each of these records holds one piece of work, which must not be done again.
             kinds = [record.kind for record in records]

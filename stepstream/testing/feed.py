@@ -7,10 +7,12 @@ import pytest
 
 from stepstream import StoreError
 from stepstream.checkpoint import Change, Store
-from stepstream.testing.workload import PATIENCE, counter, records_of, write
+from stepstream.testing.workload import TIMEOUT_SECONDS, counter, records_of, write
 
 
 class FeedTests:
+    """`Store.changes` gives every committed record, and its cursors stay valid."""
+
     async def test_changes_are_the_records_that_were_streamed(self, store: Store) -> None:
         parts = counter(store).stream({"left": 3}, thread="t", modes="checkpoints")
         streamed = [part.data async for part in parts if part.type == "checkpoints"]
@@ -48,7 +50,7 @@ class FeedTests:
             await counter(writer).invoke({"left": 19}, thread=thread)
 
         seen: list[Change] = []
-        with anyio.fail_after(PATIENCE):
+        with anyio.fail_after(TIMEOUT_SECONDS):
             async with anyio.create_task_group() as group:
                 for writer, thread in zip([store, rival] * 3, "abcdef", strict=True):
                     group.start_soon(run, writer, thread)

@@ -8,7 +8,7 @@ import pytest
 
 from stepstream import GraphError
 from stepstream.checkpoint import Store, replicate
-from stepstream.testing.workload import contents, counter, errand, notes_of, running, write
+from stepstream.testing.workload import approval, contents, counter, notes_of, running, write
 
 _LONG = random.Random(0).randbytes(20_000).hex()  # too random to be compressed into an index
 _ODD_IDS = [
@@ -24,6 +24,8 @@ async def _ids(store: Store, **options: Any) -> list[str]:
 
 
 class ListingTests:
+    """Threads can be listed, searched and paged through."""
+
     async def test_an_empty_store_has_nothing(self, store: Store) -> None:
         assert await store.threads() == []
         assert await store.changes() == []
@@ -33,7 +35,7 @@ class ListingTests:
     async def test_threads_by_status(self, store: Store) -> None:
         await write(store, "completed", "a")
         await counter(store).invoke({"left": 2}, thread="paused", steps=1)
-        await errand(store, []).invoke({}, thread="waiting")
+        await approval(store, []).invoke({}, thread="waiting")
         assert await _ids(store) == ["waiting", "paused", "completed"]
         for status in ("waiting", "paused", "completed"):
             assert await _ids(store, where={"status": status}) == [status]

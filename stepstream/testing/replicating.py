@@ -8,11 +8,11 @@ import pytest
 from stepstream import StoreError
 from stepstream.checkpoint import Progress, Store, open_store, replicate
 from stepstream.testing.workload import (
-    PATIENCE,
+    TIMEOUT_SECONDS,
     Pair,
+    approval,
     contents,
     counter,
-    errand,
     finish,
     notes_of,
     write,
@@ -39,6 +39,8 @@ async def _change_something(store: Store, dice: random.Random) -> None:
 
 
 class ReplicationTests:
+    """`replicate` keeps two stores alike, whichever of them is under test."""
+
     async def test_replicate_goes_on_from_its_cursor(self, pair: Pair) -> None:
         await counter(pair.source).invoke({"left": 900}, thread="t", durability="exit")
         await counter(pair.source).invoke({"left": 198}, thread="u", durability="exit")
@@ -51,10 +53,10 @@ class ReplicationTests:
 
     async def test_a_waiting_thread_is_answered_on_the_replica(self, pair: Pair) -> None:
         ran: list[str] = []
-        await errand(pair.source, ran).invoke({}, thread="t", metadata={"user": "ann"})
+        await approval(pair.source, ran).invoke({}, thread="t", metadata={"user": "ann"})
         await pair.source.prune("t")
         await _catch_up(*pair)
-        await finish(errand(pair.target, ran), "t")
+        await finish(approval(pair.target, ran), "t")
         assert sorted(ran) == ["a", "b", "file", "pay"]
         await _catch_up(pair.target, pair.source)
 
@@ -74,7 +76,7 @@ class ReplicationTests:
 
     async def test_follow_waits_for_changes_and_reports_progress(self, pair: Pair) -> None:
         reports: list[Progress] = []
-        with anyio.fail_after(PATIENCE):
+        with anyio.fail_after(TIMEOUT_SECONDS):
             async with anyio.create_task_group() as group:
                 group.start_soon(replicate, *pair, True, reports.append)
                 for taken, note in enumerate("ab", 1):

@@ -5,9 +5,9 @@ import pytest
 from stepstream import GraphError, ResumeError, StoreError, ThreadConflictError
 from stepstream.checkpoint import Store
 from stepstream.testing.workload import (
+    approval,
     contents,
     counter,
-    errand,
     finish,
     notes_of,
     records_of,
@@ -27,6 +27,8 @@ async def _rows_in(store: Store, table: str) -> int:
 
 
 class UpkeepTests:
+    """Threads can be forked, pruned and deleted."""
+
     async def test_history_gives_every_checkpoint_newest_first(self, store: Store) -> None:
         app = counter(store)
         await app.invoke({"left": 300}, thread="t", durability="async")
@@ -76,7 +78,7 @@ class UpkeepTests:
 
     async def test_prune_keeps_work_in_progress(self, store: Store) -> None:
         ran: list[str] = []
-        app = errand(store, ran)
+        app = approval(store, ran)
         waiting = await app.invoke({}, thread="t", metadata={"user": "ann"})
         await app.update_state("t", {"left": 1})
         await store.prune("t")

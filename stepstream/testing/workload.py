@@ -11,16 +11,20 @@ from msgspec import Struct
 from stepstream import END, START, CompiledGraph, Result, Resume, Runtime, Send, StateGraph
 from stepstream.checkpoint import Record, Store
 
-PATIENCE = 60.0
+TIMEOUT_SECONDS = 60.0
 """How many seconds a test waits for something that must happen."""
 
 
 class Pair(NamedTuple):
+    """Two stores, of which one is under test."""
+
     source: Store
     target: Store
 
 
 class Notes(Struct):
+    """The state of the graphs here."""
+
     notes: Annotated[list[str], operator.add] = []
     left: int = 0
 
@@ -59,6 +63,7 @@ async def write(store: Store, thread: str, *notes: str) -> None:
 
 
 async def notes_of(store: Store, thread: str) -> list[str]:
+    """The notes in a thread's latest state."""
     return (await counter(store).get_state(thread)).state.notes
 
 
@@ -67,7 +72,7 @@ async def running(store: Store, thread: str) -> AsyncIterator[None]:
     """Keeps a run inside its node until the block ends. The run then adds the note "1"."""
     gate = Gate()
     async with counter(store).stream({"left": 1}, thread=thread, context=gate) as parts:
-        with anyio.fail_after(PATIENCE):
+        with anyio.fail_after(TIMEOUT_SECONDS):
             await gate.reached.wait()
         yield
         gate.opened.set()
@@ -75,7 +80,7 @@ async def running(store: Store, thread: str) -> AsyncIterator[None]:
             pass
 
 
-def errand(store: Store, ran: list[str]) -> CompiledGraph[Notes]:
+def approval(store: Store, ran: list[str]) -> CompiledGraph[Notes]:
     """A fan-out, then a subgraph that pays once and asks. Each piece of work is added to `ran`."""
 
     def did(work: str) -> str:

@@ -8,10 +8,10 @@ import pytest
 from stepstream import Resume, ResumeError, ThreadConflictError
 from stepstream.checkpoint import Store
 from stepstream.testing.workload import (
-    PATIENCE,
+    TIMEOUT_SECONDS,
     Gate,
+    approval,
     counter,
-    errand,
     notes_of,
     records_of,
     running,
@@ -20,6 +20,8 @@ from stepstream.testing.workload import (
 
 
 class WriterTests:
+    """A thread has one writer at a time."""
+
     async def test_a_second_run_is_refused_before_any_node_runs(
         self, store: Store, rival: Store
     ) -> None:
@@ -56,7 +58,7 @@ class WriterTests:
                 except ThreadConflictError:
                     await anyio.sleep(0.005)
 
-        with anyio.fail_after(PATIENCE):
+        with anyio.fail_after(TIMEOUT_SECONDS):
             async with anyio.create_task_group() as group:
                 for writer, note in zip([store, rival] * 3, "abcdef", strict=True):
                     group.start_soon(contend, writer, note)
@@ -65,12 +67,12 @@ class WriterTests:
 
     async def test_a_double_answer_counts_once(self, store: Store, rival: Store) -> None:
         ran: list[str] = []
-        [question] = (await errand(store, ran).invoke({}, thread="t")).interrupts
+        [question] = (await approval(store, ran).invoke({}, thread="t")).interrupts
         accepted = []
 
         async def answer(writer: Store, text: str) -> None:
             try:
-                await errand(writer, ran).invoke(Resume({question.id: text}), thread="t")
+                await approval(writer, ran).invoke(Resume({question.id: text}), thread="t")
             except (ThreadConflictError, ResumeError):
                 return
             accepted.append(text)

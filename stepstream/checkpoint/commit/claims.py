@@ -47,6 +47,7 @@ class Claim:
         self.queue.claims.add(self)
 
     def let_go(self) -> None:
+        """Stop being this process's writer of the thread, and wake those who wait for that."""
         if _writers.get(self.key) is self:
             self.queue.claims.discard(self)
             del _writers[self.key]
@@ -54,6 +55,7 @@ class Claim:
                 wake()
 
     async def released(self, loop: Loop) -> None:
+        """Wait until this claim has been let go."""
         done = loop.event()
         self.waiters.append(partial(loop.post, done.set))
         if _writers.get(self.key) is self:  # checked second, so that `let_go` is never missed
@@ -72,6 +74,7 @@ async def settled(queue: JobQueue, thread: str, loop: Loop) -> None:
 
 
 def is_running(sql: Transaction, queue: JobQueue, row: ThreadRow) -> bool:
+    """Whether the claim in a thread's row still holds, in this process or in another."""
     if row.owner is None:
         return False
     if row.owner == sql.owner:
@@ -80,6 +83,7 @@ def is_running(sql: Transaction, queue: JobQueue, row: ThreadRow) -> bool:
 
 
 def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
+    """Store several runs' commits with one statement for each table. A refused one is left out."""
     rows = queries.find_rows(sql, {commit.claim.thread for commit in commits})
     records: list[Record] = []
     changed: dict[str, ThreadRow] = {}

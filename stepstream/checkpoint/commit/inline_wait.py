@@ -16,6 +16,8 @@ _MOST_SKIPS = 1024
 
 
 class Awaited(Protocol):
+    """What this needs of a job."""
+
     is_finished: bool
 
     def wake(self) -> None: ...
@@ -27,7 +29,9 @@ class InlineWait:
     def __init__(self) -> None:
         self._held: dict[Awaited, LockType] = {}
         self._skips: dict[type, int] = {}
+        """For each kind of job, how many of the next ones are not waited for on the spot."""
         self._setbacks: dict[type, int] = {}
+        """For each kind of job, a number that doubles with each wait in a row that timed out."""
         self._due = 0.0
         self._owes_turn = False
 
@@ -35,15 +39,18 @@ class InlineWait:
         """Block until `job` has finished, and wake it. If that is no use, return False soon."""
         if self._owes_turn:  # other tasks are at work, and theirs can share a sync with this one
             return False
-        if self._skips.get(kind := type(job)):
+        kind = type(job)
+        if self._skips.get(kind):
             self._skips[kind] -= 1
             return False
-        (lock := allocate_lock()).acquire()
+        lock = allocate_lock()
+        lock.acquire()
         try:
             self._held[job] = lock
             if not job.is_finished:  # checked second, so that `release` is never missed
                 lock.acquire(timeout=SLICE_SECONDS)
-            if is_released := self._held.pop(job, None) is None:
+            is_released = self._held.pop(job, None) is None  # `release` has taken it out
+            if is_released:
                 job.wake()
         except BaseException:  # Ctrl-C, at any point above
             self._held.pop(job, None)
@@ -57,7 +64,8 @@ class InlineWait:
 
     def release(self, job: Awaited) -> bool:
         """From the database's thread: end the hold on a finished job, if there is one."""
-        if (lock := self._held.pop(job, None)) is not None:
+        lock = self._held.pop(job, None)
+        if lock is not None:
             lock.release()
         return lock is not None
 
@@ -67,6 +75,7 @@ class InlineWait:
         return monotonic() > self._due
 
     async def give_turn(self, loop: Loop) -> None:
+        """Let the loop's other tasks run, and start a new slice of time."""
         self._owes_turn = True
         try:
             await loop.checkpoint()

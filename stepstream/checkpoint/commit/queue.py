@@ -102,6 +102,8 @@ class BatchedJob(StoreJob[T]):
 
 
 class CloseJob(StoreJob[None]):
+    """Closes the database, after the jobs before it. A waiter with no loop uses `closed`."""
+
     __slots__ = ("closed",)
 
     def __init__(self, loop: Loop | None) -> None:
@@ -140,7 +142,7 @@ class JobQueue:
         """Whether a sync has ever been quick. A slow one may only have waited for the GIL."""
         self._inline_wait = InlineWait()
         self.claims: set[object] = set()
-        """Those of the runs that are using this queue."""
+        """The claims of the runs that are using this queue."""
         self.database.claims = self.claims
 
     def reset_after_fork(self) -> None:
@@ -157,6 +159,7 @@ class JobQueue:
         return self._process == os.getpid()
 
     def submit(self, job: StoreJob[Any]) -> None:
+        """Add a job, from any thread, and start the database's thread if it is not running."""
         with self._lock:
             if self._process not in (None, os.getpid()):
                 raise StoreError(
@@ -239,6 +242,7 @@ class JobQueue:
         return jobs
 
     def _serve(self) -> None:
+        """In the database's thread: carry out jobs until a close, or none comes for a while."""
         while jobs := self._take():
             for batch in _batches(jobs) if len(jobs) > 1 else (jobs,):
                 if self._outage is not None and self._was_held_up(batch):

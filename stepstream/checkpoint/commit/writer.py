@@ -64,25 +64,39 @@ class Writer:
         self._store = store
         self._loop = loop
         self.claim = Claim(store.queue, thread, next(_epochs))
-        self.digest = self._after = ""
+        self.digest = ""
+        """The digest of the latest record appended."""
+        self._after = ""
+        """The digest of the latest record that has been flushed."""
         self._unflushed: list[Record] = []
-        self._flights: deque[tuple[Commit, int]] = deque()
+        self._pending: deque[tuple[Commit, int]] = deque()
+        """The commits that are not known to be over, each with the position that it reaches."""
         self.is_started = False
-        self.is_claimed = self.is_closed = False
+        """Whether the first commit, which takes the thread's claim, has begun."""
+        self.is_claimed = False
+        """Whether that commit is known to be stored."""
+        self.is_closed = False
         self._is_leaving = False
         """Whether the run was cancelled or lost its store, so that it should not be held up."""
         self.metadata = "{}"
+        """The thread's metadata as it was found, in JSON."""
         self.position = 0
-        """That of the latest record appended."""
+        """The position of the latest record appended."""
         self.committed = 0
-        """That of the latest record known to be stored."""
-        self.size = self.unflushed_size = 0
-        self._carrier: Commit | None = None
+        """The position of the latest record known to be stored."""
+        self.size = 0
+        """About how many bytes it would take to load the thread."""
+        self.unflushed_size = 0
+        self._last_with_rows: Commit | None = None
         self._row_sources: list[Callable[[], ExtraRows | None]] = []
         self.failure: BaseException | None = None
 
     async def open(self, reader: Hashable, is_new: bool, fits: Callable[[Any], bool]) -> Any:
-        """What `reader` cached, if it is current and `fits`. Else the thread's `Head`, or None."""
+        """Become this process's writer of the thread, and read it unless it `is_new`.
+
+        This gives what `reader` last passed to `remember`, if that is still current and `fits`.
+        Otherwise it gives the thread's `Head`, or None if there is no such thread.
+        """
         await self.claim.acquire(self._loop)
         thread, store = self.claim.thread, self._store
         digest, cached = store.heads.take(thread, reader)
@@ -102,13 +116,14 @@ class Writer:
     @property
     def is_idle(self) -> bool:
         """Whether every flush has been waited for."""
-        return not self._flights
+        return not self._pending
 
     def remember(self, reader: Hashable, value: object) -> None:
         """Cache `value` as what the thread stands for after the latest record."""
         self._store.heads.put(self.claim.thread, reader, self.digest, value, self.size)
 
     def append(self, kind: Kind, status: Status, body: bytes) -> Record:
+        """Add a record after the latest. It is stored by the next `flush`."""
         self.position = position = self.position + 1
         now = time.time()
         self.digest = digest = digest_of(self.digest, position, kind, status, now, body)
@@ -135,44 +150,50 @@ class Writer:
         extra_rows = self._collect_rows() if self._row_sources else ()
         if self.is_started and not (self._unflushed or extra_rows or last):
             return
-        first, self.is_started, self.is_closed = not self.is_started, True, last
+        first = not self.is_started
+        self.is_started, self.is_closed = True, last
         commit = Commit(self._loop, self.claim, self._after, self._unflushed, first, last, reason)
         if extra_rows:
-            commit.extra_rows, commit.previous, self._carrier = extra_rows, self._carrier, commit
-            self._collect()
+            commit.extra_rows, commit.previous = extra_rows, self._last_with_rows
+            self._last_with_rows = commit
+            self._note_finished()
         self._after, self._unflushed, self.unflushed_size = self.digest, [], 0
         self.claim.stopping |= last
-        self._flights.append((commit, self.position))
+        self._pending.append((commit, self.position))
         self._store.queue.submit(commit)
 
     async def wait(self, lag: int = 0) -> None:
         """Wait until all but the last `lag` flushes are stored. Raises what the store did."""
-        flights = self._flights
-        if self._is_leaving and flights:
-            await self._wait_to_leave(flights[-1][0])
-        elif lag == 0 and len(flights) == 1:  # behind another, it must not be woken first
-            await self._store.queue.wait(flights[0][0])
-        elif len(flights) > lag:
-            done = flights[-1 - lag][0].done
+        pending = self._pending
+        if self._is_leaving and pending:
+            await self._wait_to_leave(pending[-1][0])
+        elif lag == 0 and len(pending) == 1:  # behind another, it must not be woken first
+            await self._store.queue.wait(pending[0][0])
+        elif len(pending) > lag:
+            done = pending[-1 - lag][0].done
             assert done is not None
             await done.wait()
-        self._collect()
+        self._note_finished()
         if self.failure is not None:
             raise self.failure
 
     async def _wait_to_leave(self, last: Commit) -> None:
         queue = self._store.queue
         if not await queue.wait_unless_stalled(last):
-            self._collect()
+            self._note_finished()
             self.failure = self.failure or StoreError(
                 f"The store {queue.database.name} is not answering, and this run did not wait for "
                 "it. The last write may or may not have been stored."
             )
 
-    def _collect(self) -> None:
-        flights = self._flights
-        while flights and (done := flights[0][0].done) is not None and done.is_set():
-            commit, position = flights.popleft()
+    def _note_finished(self) -> None:
+        """Take in the outcome of each commit that is over, in order."""
+        pending = self._pending
+        while pending:
+            commit, position = pending[0]
+            if commit.done is None or not commit.done.is_set():
+                break
+            pending.popleft()
             self.failure = self.failure or commit.error
             if self.failure is None:
                 self.committed, self.is_claimed = position, True

@@ -65,7 +65,7 @@ class Stamp(Body):
     caller: str = ""
     """The same hash for the graph whose node made the call."""
     updates: int = 0
-    """`Memory.updates`, as it was when the call was made."""
+    """`Replay.updates`, as it was when the call was made."""
     key: str = ""
     """For a call that was made beside others, what stands for its number in the ids below it."""
     has_twin: bool = False
@@ -93,6 +93,8 @@ class Barrier(Body):
 
 
 class Finished(Body):
+    """The result of a task that ended while others of its step were still running."""
+
     path: GraphPath
     result: TaskResult
 
@@ -113,7 +115,7 @@ class Question(Body):
     replaces: str | None = None
     """The id under which the same call asked with another value."""
     updates: int = 0
-    """`Memory.updates`, as it was when the question was asked."""
+    """`Replay.updates`, as it was when the question was asked."""
     changes: int = 0
     """How many times in a row the value has changed after an answer, with no update to cause it."""
 
@@ -126,6 +128,8 @@ class Answer(Body):
 
 
 class Answers(Body):
+    """The answers that one `Resume` gave, by their questions' ids."""
+
     answers: dict[str, Answer]
 
 

@@ -53,6 +53,7 @@ def is_tiny(value: Any) -> bool:
 
 
 def tiny_op(packer: Packer, old: Any, new: Any) -> Op:
+    """The op for a value that `is_tiny`, which needs no `Differ`."""
     is_same = type(old) is type(new) and old == new and same(old, new)
     return _SAME if is_same else Put(packer.pack(new))
 
@@ -177,12 +178,14 @@ class Differ:
     def _pieces(self, old: list[Any], new: list[Any]) -> list[Piece]:
         at = shared_prefix(old, new)
         pieces: list[Piece] = [Span(0, at)] if at else []
-        if at == len(old) and (spans := self._sources_in_turn(new, at)) is not None:
+        spans = self._sources_in_turn(new, at) if at == len(old) else None
+        if spans is not None:
             return pieces + spans
         positions = dict(zip(map(id, old[at:]), count(at)))
         expected = at  # where in `old` the next item is if nothing has moved
         if at < min(len(old), len(new)):
-            if shift := _likely_shift(old, new, at):
+            shift = _likely_shift(old, new, at)
+            if shift:
                 pieces, at, expected = [], 0, shift
             else:
                 expected = _next_alike(old, new, at)

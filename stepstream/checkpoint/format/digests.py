@@ -12,6 +12,7 @@ _encode = msgpack.Encoder().encode
 def digest_of(
     previous: str, position: int, kind: str, status: str, time: float, body: bytes
 ) -> str:
+    """The digest of a record with these fields, after the one whose digest is `previous`."""
     hasher = blake2b(_encode((previous, position, kind, status, time)), digest_size=8)
     hasher.update(body)
     return hasher.hexdigest()

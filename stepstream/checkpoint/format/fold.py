@@ -140,6 +140,7 @@ def _writes_by_field(results: Iterable[TaskResult]) -> dict[str, list[Write]]:
 
 
 def damaged(thread: str, position: int, how: str = "damaged") -> StoreError:
+    """The error for a record that cannot be used. `how` says whether it is damaged or missing."""
     return StoreError(
         f"Record {position} of thread {thread!r} is {how}. Restore the thread from a replica, "
         "or fork it at an earlier checkpoint."
@@ -162,6 +163,7 @@ class Fold:
         return structs.replace(head, root=head.root.copy(), replay=head.replay.copy())
 
     def apply(self, record: Record) -> None:
+        """Move the head on by one record. Raises `StoreError` if that is damaged or not next."""
         head = self.head
         if record.position != head.position + 1:
             raise damaged(record.thread, head.position + 1, "missing")

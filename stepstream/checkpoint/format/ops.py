@@ -131,6 +131,7 @@ def evaluate(op: Op, old: Any, sources: Packed) -> Any:
 
 
 def items_of(pieces: list[Piece], old: Any, sources: Packed) -> list[Any]:
+    """The packed items that `pieces` give, in order."""
     items: list[Any] = []
     for piece in pieces:
         if type(piece) is Span:

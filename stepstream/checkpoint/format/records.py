@@ -25,17 +25,24 @@ REMOVING_KINDS = ("base", "prune", "delete")
 
 
 class Record(Struct, frozen=True, gc=False):
-    """One record of a thread's log. Any store can `apply` it, without the graph's code."""
+    """One record of a thread's log. Any store can `apply` it, without the graph's code.
+
+    Attributes:
+        thread: The thread's id.
+        position: Its place in the log, counting from 1. A checkpoint's id is its record's position.
+        kind: What it records, such as `"step"` or `"interrupt"`.
+        status: The thread's status once this record is added.
+        time: When it was made, in seconds since 1970.
+        origin: Tells this thread from any that had its id before, and from its forks.
+        digest: A hash of this record and all before it.
+        body: What changed, in a form that depends on `kind`.
+    """
 
     thread: str
     position: int
-    """Its place in the log, from 1. A checkpoint's id is its record's position."""
     kind: Kind
     status: Status
-    """The thread's status once this record is added."""
     time: float
     origin: str
-    """Tells this thread from any that had its id before, and from its forks."""
     digest: str
-    """A hash of this record and all before it."""
     body: bytes

@@ -23,6 +23,7 @@ _decode = msgpack.Decoder(tuple[Head, list[Any]]).decode
 
 
 def seal(head: Head) -> bytes:
+    """The bytes of a snapshot of `head`. `unseal` reads them."""
     pool: list[Any] = []
     numbers: dict[int, int] = {}
 

@@ -16,4 +16,5 @@ _FIRST_MODULES = {
 
 
 def stored_name(cls: type) -> str:
+    """The name that a log has for `cls`."""
     return f"{_FIRST_MODULES.get(cls.__module__, cls.__module__)}.{cls.__qualname__}"

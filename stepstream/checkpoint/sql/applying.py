@@ -64,7 +64,8 @@ class Applier:
         self._deleted = upkeep.deletions(self._sql, unknown)
         refusal, done = None, 0
         for record in records:
-            if refusal := self._refusal(record, self._rows.get(record.thread)):
+            refusal = self._refusal(record, self._rows.get(record.thread))
+            if refusal is not None:
                 break
             done += 1
         self._save()
@@ -166,6 +167,7 @@ class Applier:
 
 
 def digest_at(sql: Transaction, origin: str, position: int) -> str | None:
+    """The digest of a thread's record at `position`, or None if the log does not have it."""
     statement = "SELECT digest FROM stepstream_log WHERE origin = ? AND position = ?"
     found = sql.run(statement, origin, position)
     return found[0][0] if found else None

@@ -13,79 +13,144 @@ from stepstream.checkpoint.sql.definitions import TableSet
 
 T = TypeVar("T")
 Row = Sequence[Any]
+"""The values of one row of a table, in the order of the columns that were named."""
 
 
 class Transaction(ABC):
-    """One open transaction. Statements are standard SQL, with `?` for each parameter."""
+    """One open transaction. Statements are standard SQL, with `?` for each parameter.
+
+    `Store.read` and `Store.write` hand one to their function. Do not keep it past that call.
+
+    Attributes:
+        owner: Names this open store in claims. It may change when the database is opened again.
+        codec: What every body passes through. The store sets it, and a database need not use it.
+    """
 
     owner: str
-    """Names this open store in claims. It may change when the database is opened again."""
     codec: BodyCodec
-    """What every body passes through. The store sets this, and a database need not use it."""
 
     @abstractmethod
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
-        """Run one statement, and return its rows."""
+        """Run one statement.
+
+        Args:
+            statement: The SQL.
+            *parameters: A value for each `?` in it.
+
+        Returns:
+            Its rows, if it gives any.
+        """
 
     @abstractmethod
     def insert(
         self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str = ""
     ) -> None:
-        """Insert `rows` in order. With `key`, a row replaces one that has the same value there."""
+        """Insert rows in order, as they are. `InsertTarget` calls this once it has encoded bodies.
+
+        Args:
+            table: The table's name.
+            columns: The columns for which each row has a value.
+            rows: The rows.
+            key: A unique column. A row whose value there is taken updates the row that has it.
+        """
 
     @abstractmethod
     def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
-        """The rows of `threads`.
+        """Fetch rows of `stepstream_threads`. `find_row` calls this.
 
         In a writing transaction this comes first, and must keep every other writer from these
         threads until the end, even from those that have no row yet.
+
+        Args:
+            columns: The columns to fetch.
+            threads: The threads' ids, as the column `thread` holds them.
+
+        Returns:
+            The rows that exist, in any order.
         """
 
     @abstractmethod
     def feed(
         self, columns: Sequence[str], after: str | None, rows: int, size: int
     ) -> Sequence[Row]:
-        """The next committed rows of the log, each with its cursor in front.
+        """Fetch the next committed rows of the log.
 
-        Stops at `rows` rows, or after the one whose body takes the total past `size` bytes. No row
-        may ever be skipped, and a thread's rows come in the order of their insertion. Raises
-        ValueError if `after` is not a cursor.
+        No row may ever be skipped, and a thread's rows come in the order of their insertion.
+
+        Args:
+            columns: The columns to fetch. The last is `body`.
+            after: The cursor of the last row that was read, or None to start at the beginning.
+            rows: The most rows to fetch.
+            size: Stop after the row whose body takes the total past this many bytes.
+
+        Returns:
+            The rows, each with its cursor in front.
+
+        Raises:
+            ValueError: If `after` is not a cursor.
         """
 
     @abstractmethod
     def is_alive(self, owner: str) -> bool:
-        """Whether the store that `owner` names, which is not this one, is still open."""
+        """Whether another store is still open, so that what it has claimed is still its own.
+
+        Args:
+            owner: That store's `owner`.
+
+        Returns:
+            False if it has closed. Soon after its process has died, False too.
+        """
 
     @abstractmethod
     def stay_alive(self) -> None:
         """Make `is_alive(self.owner)` true for other stores, once this transaction commits.
 
-        It must stay true for as long as the store has `Database.claims`, or is named in the `owner`
-        or `tries` of an unfinished run or of its tasks.
+        It must stay true for as long as the store has `Database.claims`, or the rows of one of its
+        extensions name it. It is simplest to keep it true until the store closes.
         """
 
 
 class Database(ABC):
-    """Connects on first use. Its store never calls it from two threads at once."""
+    """A database that can hold a store. Pass an instance of your subclass to `Store`.
+
+    It connects on first use. Its store never calls it from two threads at once.
+
+    Attributes:
+        name: Names the database in messages, so it holds no password.
+        identity: Equal for two objects that stand for the same database.
+        claims: Has an item for each run that is using the database. The store keeps it up to date.
+        extensions: The tables to create and upgrade beside the store's own. The store sets this
+            before it first uses the database.
+    """
 
     name: str
-    """Names the database in messages, so it holds no password."""
     identity: Hashable
-    """Equal for two objects that stand for the same database."""
     claims: Collection[object] = ()
-    """Has an item for each run that is using the database. The store keeps it up to date."""
     extensions: Sequence[TableSet] = ()
-    """The tables to create and upgrade beside the store's own. The store sets this before use."""
 
     @abstractmethod
     def start(self, serve: Callable[[], None], fail: Callable[[BaseException], None]) -> None:
-        """Have `serve` called in a daemon thread that may use the database, or else `fail`."""
+        """Start the daemon thread in which the store uses the database. This must not block.
+
+        Args:
+            serve: Call this in that thread. It returns when the store has been idle for a while,
+                and `start` is then called again for the next piece of work.
+            fail: Call this instead, with the error, if the thread cannot be started.
+        """
 
     @abstractmethod
     def transact(self, work: Callable[[Transaction], T], write: bool) -> T:
-        """Call `work` in a transaction, and commit it durably. A reading one sees one snapshot.
+        """Call a function in a transaction, and commit that durably.
 
-        `work` may be called again after a rollback. The database's errors become `StoreError`s.
+        Args:
+            work: The function. It may be called again after a rollback.
+            write: Whether it may write. A transaction that only reads must see one snapshot.
+
+        Returns:
+            What `work` returned. If it raises, roll back and let the error through.
+
+        Raises:
+            StoreError: In place of any error of the database's.
         """
 
     @abstractmethod
@@ -104,8 +169,11 @@ class Database(ABC):
         """In a forked child: become a new owner that has yet to connect.
 
         The parent's connections, locks and claims must stay as they are. This may not wait for
-        anything, since the parent's other threads are gone and may have been anywhere. Without it,
-        a store that was in use at the fork refuses to work in the child.
+        anything, since the parent's other threads are gone and may have been anywhere.
+
+        Raises:
+            NotImplementedError: By default. A store that was in use at the fork then refuses to
+                work in the child.
         """
         raise NotImplementedError
 

@@ -35,11 +35,26 @@ NUL_ESCAPE, NUL_SUBSTITUTE = r"\u0000", r"\ufffd"
 
 
 def to_column(text: str) -> str:
-    """Any text, in a form that a text column holds: NUL and lone surrogates are escaped."""
+    """Escape what a text column cannot hold: NUL and lone surrogates.
+
+    Args:
+        text: Any text.
+
+    Returns:
+        Text that both databases store. Ordinary text is left as it is.
+    """
     return text if text.isprintable() else _UNSAFE.sub(lambda m: f"\x1b{ord(m[0]):04x}", text)
 
 
 def from_column(text: str) -> str:
+    """Undo `to_column`.
+
+    Args:
+        text: The text from a column.
+
+    Returns:
+        The text that it stands for.
+    """
     return _ESCAPED.sub(lambda m: chr(int(m[1], 16)), text) if "\x1b" in text else text
 
 
@@ -61,7 +76,28 @@ def new_origin() -> str:
 
 
 class ThreadRow(Struct, gc=False):
-    """A thread's row: its latest record, its claim, and the state of its snapshots."""
+    """A thread's row: its latest record, its claim, and the state of its snapshots.
+
+    Attributes:
+        thread: The thread's id.
+        origin: Tells this thread from any that had its id before, and from its forks.
+        created: When it began, in seconds since 1970.
+        updated: The time of its latest record.
+        position: The position of its latest record.
+        digest: The digest of its latest record.
+        status: Its status as of its latest record.
+        reason: Why the last run stopped, if the log does not say: "error" or "cancelled", say.
+        metadata: Its metadata, as JSON.
+        owner: The open store that last claimed it, or None once that has let go. To learn whether
+            the claim still holds, ask `Store.is_running`.
+        epoch: Tells that claim from the same store's others.
+        copied: 1 if the latest record came from another store, so that this one has nothing of its
+            own to lose.
+        floor: The position of the base record if the thread was pruned, and otherwise 0.
+        backlog: The bytes of records since the latest snapshot.
+        snapshot_size: The bytes of the latest snapshot.
+        format: The stored format of the process that last wrote it. Format 1 leaves it out.
+    """
 
     thread: str
     origin: str
@@ -71,21 +107,21 @@ class ThreadRow(Struct, gc=False):
     digest: str = ""
     status: Status = "new"
     reason: str | None = None
-    """Why the last run stopped, if the log does not say: "error" or "cancelled", for instance."""
     metadata: str = "{}"
     owner: str | None = None
     epoch: int = 0
     copied: int = 0
-    """1 if the latest record came from another store, so that this one has nothing of its own."""
     floor: int = 0
-    """The position of the base record, if the thread was pruned."""
     backlog: int = 0
-    """The bytes of records since the latest snapshot."""
     snapshot_size: int = 0
     format: int | None = None
-    """The stored format of the process that last wrote the thread. Format 1 leaves it out."""
 
     def advance(self, record: Record) -> None:
+        """Update this object for a new latest record. It writes nothing.
+
+        Args:
+            record: The record.
+        """
         self.position, self.digest = record.position, record.digest
         self.status, self.updated, self.reason = record.status, record.time, None
         if not self.snapshot_size and len(record.body) > _HUGE_RECORD:
@@ -100,6 +136,7 @@ THREAD_COLUMNS = ThreadRow.__struct_fields__
 
 
 def row_from(columns: Row) -> ThreadRow:
+    """The thread for a row of `stepstream_threads` that has `THREAD_COLUMNS`."""
     row = ThreadRow(*columns)
     row.thread = from_column(row.thread)
     if type(row.metadata) is str and NUL_SUBSTITUTE in row.metadata:  # a damaged one is not text
@@ -120,6 +157,7 @@ def record_from(sql: Transaction, columns: Row) -> Record:
 
 
 def find_rows(sql: Transaction, threads: Iterable[str]) -> dict[str, ThreadRow]:
+    """Like `find_row`, for several threads at once. Those that do not exist are left out."""
     rows = {}
     for row in map(row_from, sql.threads(THREAD_COLUMNS, list(map(to_column, threads)))):
         rows[row.thread] = row
@@ -127,10 +165,23 @@ def find_rows(sql: Transaction, threads: Iterable[str]) -> dict[str, ThreadRow]:
 
 
 def find_row(sql: Transaction, thread: str) -> ThreadRow | None:
+    """Fetch a thread's row. In a writing transaction, this also locks the thread.
+
+    Call it before any write. Until the transaction ends, no other writer can then change, delete or
+    create the thread.
+
+    Args:
+        sql: The transaction.
+        thread: The thread's id.
+
+    Returns:
+        The row, or None if there is no such thread.
+    """
     return find_rows(sql, [thread]).get(thread)
 
 
 def unknown_thread(thread: str) -> ResumeError:
+    """The error for a thread that the store does not have."""
     return ResumeError(f"The store has no thread {thread!r}.")
 
 
@@ -142,6 +193,7 @@ def busy_thread(thread: str) -> ThreadConflictError:
 
 
 def _columns(entry: Record | ThreadRow) -> Row:
+    """The values to store for a record or a thread's row, whose first field is the thread's id."""
     columns = structs.astuple(entry)
     return columns if entry.thread.isprintable() else (to_column(entry.thread), *columns[1:])
 
@@ -211,7 +263,8 @@ def nearest_head(sql: Transaction, row: ThreadRow, at: int) -> Head:
     if not row.floor:
         return Head()
     for base in records_of(sql, row, row.floor - 1, row.floor):
-        if (head := unseal(base.body)) is not None:
+        head = unseal(base.body)
+        if head is not None:
             return head
     raise damaged(row.thread, row.floor)
 

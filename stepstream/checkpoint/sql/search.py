@@ -18,7 +18,18 @@ MAX_METADATA_BYTES = 64 * 1024
 
 
 class ThreadInfo(Struct, frozen=True):
-    """One line of a store's list of threads. Times are seconds since 1970."""
+    """One item of a store's list of threads.
+
+    Attributes:
+        thread: The thread's id.
+        status: Its status as of its latest record.
+        running: Whether a run in a live process holds it.
+        metadata: What its runs have labelled it with.
+        checkpoint_id: The position of its latest record.
+        created: When it began, in seconds since 1970.
+        updated: The time of its latest record.
+        cursor: Pass it to `Store.threads` as `after` to list the threads that follow this one.
+    """
 
     thread: str
     status: Status
@@ -28,7 +39,6 @@ class ThreadInfo(Struct, frozen=True):
     created: float
     updated: float
     cursor: str
-    """Pass it as `after=` to list the threads that follow this one."""
 
 
 def check_metadata(metadata: Mapping[str, Any]) -> None:
@@ -48,7 +58,8 @@ def merged_metadata(stored: str, metadata: Mapping[str, Any]) -> str:
 
 
 def _check_size(text: str, most: int) -> None:
-    if (size := len(text.encode())) > most:
+    size = len(text.encode())
+    if size > most:
         raise GraphError(
             f"The thread's metadata would be {size:,} bytes of JSON, and the limit is {most:,}. "
             "Keep large values in the state. Setting a key to null frees its room."
@@ -67,6 +78,7 @@ def _json_text(metadata: Mapping[str, Any], option: str) -> str:
 
 
 def info_of(row: ThreadRow, running: bool) -> ThreadInfo:
+    """A thread's row, as callers see it."""
     try:
         metadata = msgspec.json.decode(row.metadata, type=dict[str, Any])
     except (msgspec.DecodeError, TypeError):
@@ -102,7 +114,8 @@ class Search:
         self._page = page
         self._conditions, self._parameters = ["(created, origin) < (?, ?)"], list[Any]()
         if "status" in self._wanted:
-            if (status := self._wanted.pop("status")) not in get_args(Status):
+            status = self._wanted.pop("status")
+            if status not in get_args(Status):
                 raise GraphError(
                     f"{status!r} is not a status. {did_you_mean(status, get_args(Status))}"
                 )

@@ -90,7 +90,8 @@ class Isolation:
 
     def _update_latest(self) -> None:
         """A culprit was at every death, so a run that has had fewer is no likely cause."""
-        if latest := self._latest():
+        latest = self._latest()
+        if latest:
             deaths = max(suspect.deaths for suspect in latest)
             others = (each for run in self._inside.values() if run is not latest for each in run)
             has_rival = any(other.deaths >= deaths for other in others)

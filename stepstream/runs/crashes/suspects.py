@@ -20,7 +20,7 @@ from stepstream.concurrency.loops import Loop
 from stepstream.errors import StoreError
 from stepstream.runs.crashes import tries
 from stepstream.runs.crashes.quarantine import Isolation, Suspect
-from stepstream.runs.crashes.tries import Deaths, Note, Progress, Work
+from stepstream.runs.crashes.tries import Deaths, Note, Work, WorkProgress
 from stepstream.runs.ending import log
 from stepstream.runs.errors import RunDiedError
 from stepstream.runs.rows import RunRow
@@ -109,7 +109,8 @@ class Watch:
             self._suspects.isolation.leave(self._suspect)
         if self.has_run_ended:
             return
-        if (fatal := self._fatal(error)) is None:
+        fatal = self._fatal(error)
+        if fatal is None:
             self._tell(None)
         else:
             name = type(fatal).__name__
@@ -121,7 +122,9 @@ class Watch:
             self._tell(None)
             self._is_excused = True
 
-    async def begin(self, at: Progress, has_progressed: Callable[[], bool] = lambda: False) -> None:
+    async def begin(
+        self, at: WorkProgress, has_progressed: Callable[[], bool] = lambda: False
+    ) -> None:
         """Wait until the work may run, and note the try. Raises `RunDiedError` if it may not."""
         while (deaths := await self._review(at)) is not None:
             if deaths.fail_the_run:
@@ -143,7 +146,7 @@ class Watch:
             log.warning("Run %s is taken up after %d deaths", self._row.id, self._suspect.deaths)
         return has_turn
 
-    async def _review(self, at: Progress) -> Deaths | None:
+    async def _review(self, at: WorkProgress) -> Deaths | None:
         """Count the deaths. If they are too many but in doubt, allow some time for that to end."""
         deadline = monotonic() + _DOUBT_SECONDS
         while True:
@@ -172,7 +175,8 @@ class Watch:
 
     def _verdict(self, deaths: Deaths) -> str:
         who = "Run" if self._work.table == tries.RUNS else "A queued task of run"
-        if (error := deaths.last.note.error) is not None:
+        error = deaths.last.note.error
+        if error is not None:
             cause = f"its code raised {error}, which is not an Exception"
         else:
             cause = "its process was lost, as to a crash or a lack of memory"

@@ -40,7 +40,7 @@ class Work(NamedTuple):
     id: str
 
 
-class Progress(NamedTuple):
+class WorkProgress(NamedTuple):
     """How far some work has come."""
 
     step: str
@@ -62,12 +62,14 @@ Changes = Mapping[str, Note | None]
 
 
 class Try(Struct):
+    """One process's try at some work, as the column `tries` holds it."""
+
     id: str
     owner: str
     """The open store of the process that made it."""
     began: float
     note: Note = Note()
-    reached: Progress | None = None
+    reached: WorkProgress | None = None
     """Where it left the work. The process that comes next fills this in."""
 
 
@@ -98,7 +100,13 @@ def first_try(owner: str) -> bytes:
 
 
 def review(
-    run: str, work: Work, at: Progress, id: str, changes: Changes, may_wait: bool, sql: Transaction
+    run: str,
+    work: Work,
+    at: WorkProgress,
+    id: str,
+    changes: Changes,
+    may_wait: bool,
+    sql: Transaction,
 ) -> Deaths | None:
     """Count the deaths of `work`, which is or belongs to `run`, once `changes` are made.
 
@@ -126,7 +134,7 @@ def review(
     return deaths
 
 
-def _deaths(tries: list[Try], at: Progress, sql: Transaction) -> Deaths | None:
+def _deaths(tries: list[Try], at: WorkProgress, sql: Transaction) -> Deaths | None:
     def count(among: list[Try]) -> int:
         stuck = sum(each.reached == at for each in among)
         return max(stuck, len(among) - MOST_DEATHS_IN_A_STEP + MOST_DEATHS)
@@ -138,6 +146,7 @@ def _deaths(tries: list[Try], at: Progress, sql: Transaction) -> Deaths | None:
 
 
 def save(changes: Mapping[Work, Changes], sql: Transaction) -> None:
+    """Store what this process has to say about its own tries."""
     for work in sorted(changes):
         _store(sql, work, _changed(_load(sql, work), changes[work], sql))
 

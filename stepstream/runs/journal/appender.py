@@ -1,11 +1,12 @@
 """Writes a run's parts to the store.
 
-A journal's groups travel as cargo in the commits of the run's own thread. So an `updates` part is
+A journal's groups are extra rows in the commits of the run's own thread. So an `updates` part is
 stored if and only if the result that it tells of is, which is what makes it arrive exactly once
 across a crash, and a writer that has lost its claim can add nothing.
 
-Each go at a run begins by storing a group, even an empty one. Groups have unique numbers, so a go
-that has missed another's, however brief, fails at its first commit and before any node runs.
+Each job that takes a run up begins by storing a group, even an empty one. Groups have unique
+numbers, so a job that has missed another's work, however brief, fails at its first commit and
+before any node runs.
 """
 
 import time
@@ -23,7 +24,7 @@ from stepstream.modes.json import to_json
 from stepstream.modes.open_messages import OpenMessages, discard_of
 from stepstream.modes.parts import MessagesPart, Part
 from stepstream.runs.journal.entries import (
-    Entry,
+    JournalEntry,
     Settled,
     ValuesWriter,
     Whole,
@@ -56,7 +57,7 @@ class Bookmark(Struct):
 
 
 def read_bookmark(sql: Transaction, run: str) -> Bookmark:
-    """Read a run's whole journal, to find where the next go at the run goes on."""
+    """Read a run's whole journal, to find where the next job for the run goes on."""
     mark = Bookmark()
     unsettled = OpenMessages[MessagesPart]()
     while page := sql.run(
@@ -77,10 +78,10 @@ def read_bookmark(sql: Transaction, run: str) -> Bookmark:
 
 
 class Journal:
-    """The outlet of one run. It gathers parts while a commit is in flight, and sends them next."""
+    """The sink for one run's parts. It gathers them while a commit is in flight, for the next."""
 
     def __init__(self, row: RunRow, mark: Bookmark) -> None:
-        self.parts: list[Entry] = []
+        self.parts: list[JournalEntry] = []
         self.capacity = _MOST_PARTS
         self.is_broken = False
         """Whether a commit has failed, so that no later one can succeed."""
@@ -91,7 +92,8 @@ class Journal:
         self._is_fresh, self._position = True, row.position
         self._writer: Writer | None = None
         self._values = ValuesWriter()
-        self._speaking: set[str] = set()
+        self._streaming_tasks: set[str] = set()
+        """The tasks that have streamed messages, and whose results have yet to come."""
         self._ending: Row | None = None
         self._size = self._in_flight = 0
         self._has_values = self._is_due = False
@@ -100,6 +102,7 @@ class Journal:
 
     @property
     def is_full(self) -> bool:
+        """Whether the run should wait for `room` before it puts more parts."""
         return len(self.parts) >= self.capacity
 
     def attach(self, writer: Writer, tail: JournalTail) -> None:
@@ -108,17 +111,19 @@ class Journal:
         writer.add_rows(self._extra_rows)
 
     def put(self, part: Any) -> None:
+        """Number a part and add it to the next group, if the run keeps parts of its kind."""
         kind, writer = part.type, self._writer
         if kind == "messages":
-            self._speaking.add(part.task)
-        elif kind == "updates" and part.task in self._speaking:
-            self._speaking.remove(part.task)
+            self._streaming_tasks.add(part.task)
+        elif kind == "updates" and part.task in self._streaming_tasks:
+            self._streaming_tasks.remove(part.task)
             self.parts.append(Settled(to_json(part.task)))
         if kind not in self._modes:
             return
         force_setattr(part, "seq", self._seq)
         self._seq += 1
-        self.parts.append(entry := self._entry(part))
+        entry = self._entry(part)
+        self.parts.append(entry)
         self._size += size_of(entry)
         if self._size > _MOST_BYTES:
             self.capacity = 0
@@ -140,7 +145,7 @@ class Journal:
         if self._writer is not None and self.parts and not self._in_flight:
             self._writer.flush()
 
-    def _entry(self, part: Any) -> Entry:
+    def _entry(self, part: Any) -> JournalEntry:
         if part.type != "values":
             return Whole(part.type, to_json(part))
         writer, self._has_values = self._writer, True
@@ -148,6 +153,7 @@ class Journal:
         return self._values.entry(part, writer.position if writer and is_large else None)
 
     async def room(self) -> None:
+        """Wait until the parts that have gathered are on their way to the store."""
         assert self._writer is not None
         while self._in_flight:
             await self._writer.wait()
@@ -157,7 +163,7 @@ class Journal:
         await self._writer.wait(lag=1)
 
     def admit(self) -> None:
-        pass
+        """Do nothing, since tasks that wait for room are woken by commits and not by readers."""
 
     def end(self, status: RunStatus, outcome: RunEnding, last: Part[Any] | None) -> None:
         """Have the run's last commit carry its last part and its end."""
@@ -172,6 +178,7 @@ class Journal:
         return self._number
 
     def _take(self) -> tuple[list[tuple[InsertTarget, Row]], PartGroup | None]:
+        """Close the group that is gathering. Gives the rows to store, and the group, if any."""
         rows: list[tuple[InsertTarget, Row]] = []
         group = None
         if self.parts or self._is_fresh:
@@ -186,6 +193,7 @@ class Journal:
         return rows, group
 
     def _extra_rows(self) -> ExtraRows | None:
+        """As a commit begins: the new group, and the changes to the run's own row."""
         assert self._writer is not None
         rows, group = self._take()
         position = self._writer.position
@@ -204,6 +212,7 @@ class Journal:
     def _landed(
         self, group: PartGroup | None, has_ended: bool, error: BaseException | None
     ) -> None:
+        """Once that commit is over: show its group to readers, and send what has gathered since."""
         assert self._writer is not None
         self._in_flight -= 1
         if error is not None:

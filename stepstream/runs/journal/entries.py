@@ -21,16 +21,18 @@ _REMEMBERED_NAMESPACES = 512
 _BYTES_PER_VALUE = 32
 
 
-class _Entry(Struct, array_like=True, gc=False, tag_field="entry"):
+class _JournalEntry(Struct, array_like=True, gc=False, tag_field="entry"):
     pass
 
 
-class Whole(_Entry, tag=0):
+class Whole(_JournalEntry, tag=0):
+    """A part as its JSON."""
+
     type: str
     json: bytes
 
 
-class Changed(_Entry, tag=1):
+class Changed(_JournalEntry, tag=1):
     """A values part less its data, and the op, as JSON, that makes that from the one at `base`."""
 
     shell: bytes
@@ -39,28 +41,28 @@ class Changed(_Entry, tag=1):
     op: bytes
 
 
-class AtCheckpoint(_Entry, tag=2):
+class AtCheckpoint(_JournalEntry, tag=2):
     """The root's values part without its data, which is the thread's state at `position`."""
 
     shell: bytes
     position: int
 
 
-class Settled(_Entry, tag=3):
+class Settled(_JournalEntry, tag=3):
     """Not a part: the result of this task is stored, so its messages stand."""
 
     task: bytes
 
 
-Entry = Whole | Changed | AtCheckpoint | Settled
+JournalEntry = Whole | Changed | AtCheckpoint | Settled
 
 encode_entries = msgpack.Encoder().encode
-decode_entries = msgpack.Decoder(list[Entry]).decode
+decode_entries = msgpack.Decoder(list[JournalEntry]).decode
 _decode_op = json.Decoder(Op).decode
 ROOT = to_json(())
 
 
-def size_of(entry: Entry) -> int:
+def size_of(entry: JournalEntry) -> int:
     """The bytes of an entry that can be many."""
     if isinstance(entry, Whole):
         return len(entry.json)
@@ -121,11 +123,13 @@ class _JsonDelta(Differ):
 
 
 class ValuesWriter:
+    """Turns one run's values parts into entries, each as its difference from an earlier one."""
+
     def __init__(self) -> None:
         self._latest = _Latest()
 
-    def entry(self, part: ValuesPart[Any], checkpoint: int | None) -> Entry:
-        """`checkpoint` may stand for the root's first state."""
+    def entry(self, part: ValuesPart[Any], checkpoint: int | None) -> JournalEntry:
+        """The entry for `part`. The root's first only names `checkpoint`, if there is one."""
         shell, namespace = to_json(replace(part, data=None)), to_json(part.namespace)
         base = next((key for key in (namespace, ROOT) if key in self._latest), None)
         old = NOTHING if base is None else self._latest[base]
@@ -166,4 +170,5 @@ def parsed_size(text: bytes) -> int:
 
 
 def with_data(shell: bytes, state: Any) -> bytes:
+    """The JSON of a values part, from that of the part without its data and from its state."""
     return shell.replace(b'"data":null', b'"data":' + json.encode(state), 1)

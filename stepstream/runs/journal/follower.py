@@ -32,7 +32,13 @@ _BYTES_PER_PAGE = 1024 * 1024
 
 
 class Event(Struct, frozen=True, gc=False):
-    """One part of a run, as JSON."""
+    """One part of a run, as JSON.
+
+    Attributes:
+        seq: Its place among the run's parts, counting from 0.
+        type: The kind of part, such as `"updates"`.
+        json: The whole part, in UTF-8.
+    """
 
     seq: int
     type: str
@@ -42,9 +48,19 @@ class Event(Struct, frozen=True, gc=False):
 class Follower:
     """Gives a run's parts, as many at a time as there are, and stops when the run has ended.
 
-    It holds nothing that needs closing. A cancelled read loses nothing, and a reader that is slow
-    holds back neither the run nor other readers. Large parts are fetched and rebuilt in one of
-    `user`'s slots for heavy reads, and off the event loop.
+    Get one from `Runs.follow`, and read it with `async for`, which gives lists of `Event`s. It
+    holds nothing that needs closing. A cancelled read loses nothing, and a reader that is slow
+    holds back neither the run nor other readers. If the run is removed meanwhile, reading raises
+    `NotFoundError`.
+
+    Args:
+        store: The store that has the journal.
+        notifier: Tells this process's readers when a journal has grown.
+        run: The run's id.
+        after: The `seq` of the last part that is not wanted.
+        state_at: Loads the thread's state at a checkpoint, for a `values` part that only names one.
+        user: The run's user. Large parts are fetched and rebuilt off the event loop, and only a few
+            at a time for each user.
     """
 
     def __init__(
@@ -64,7 +80,7 @@ class Follower:
         """The parts that were fetched and not yet read, each with its `seq`."""
         self._events: list[Event] = []
         self._number: int | None = None
-        """That of the last group that was fetched or passed over."""
+        """The number of the last group that was fetched or passed over."""
         self.on_size: Callable[[int], None] = lambda _: None
         """Is told about how many bytes this reader holds, the batch that it gives next included."""
 
@@ -165,7 +181,8 @@ class Follower:
 
         Without a slot, it gives None if they are large.
         """
-        if (end := ends_of([self._run], sql).get(self._run)) is None:
+        end = ends_of([self._run], sql).get(self._run)
+        if end is None:
             raise NotFoundError(f"Run {self._run!r} was removed while it was being read.")
         last, has_ended = end
         # Earlier values parts are needed even by a reader that joins later: each builds on them.
@@ -180,7 +197,8 @@ class Follower:
         )
         upto, total = last if len(sizes) < _GROUPS_PER_PAGE else sizes[-1][0], 0
         for number, size in sizes:
-            if (total := total + size) > _BYTES_PER_PAGE:
+            total += size
+            if total > _BYTES_PER_PAGE:
                 upto = number
                 break
         if total > LARGE_BYTES and not has_slot:

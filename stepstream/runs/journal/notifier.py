@@ -16,7 +16,7 @@ from stepstream.checkpoint.store import Store
 from stepstream.concurrency.background import Background
 from stepstream.concurrency.loops import Loop, LoopEvent
 from stepstream.errors import StoreError
-from stepstream.runs.journal.entries import Entry
+from stepstream.runs.journal.entries import JournalEntry
 
 _RECENT_GROUPS = 8
 _LARGEST_RECENT = 256 * 1024  # bytes
@@ -32,8 +32,8 @@ class PartGroup(Struct, frozen=True, gc=False):
 
     number: int
     seq: int
-    """That of its first part."""
-    entries: Sequence[Entry]
+    """The `seq` of its first part."""
+    entries: Sequence[JournalEntry]
     size: int = 0
     """The bytes of its entries, if this process wrote them."""
 
@@ -66,9 +66,11 @@ class JournalTail:
 
     @property
     def needs_polling(self) -> bool:
+        """Whether someone is waiting for a journal that another process writes."""
         return self._changed is not None and not self.is_local
 
     def add(self, group: PartGroup) -> None:
+        """Keep a group that was just stored, so that readers who keep up need not fetch it."""
         if group.size > _LARGEST_RECENT:
             return  # any reader that stalls would keep it in memory
         if self.recent and self.recent[-1].number != group.number - 1:
@@ -76,6 +78,7 @@ class JournalTail:
         self.recent.append(group)
 
     def advance(self, number: int, has_ended: bool) -> None:
+        """Note that the journal has reached the group `number`, or its end, and wake readers."""
         if number > self.number or has_ended > self.has_ended:
             self.number, self.has_ended = max(number, self.number), has_ended or self.has_ended
             self.wake()
@@ -86,6 +89,7 @@ class JournalTail:
             self._changed = None
 
     def changed(self) -> LoopEvent:
+        """An event that is set at the next `wake`."""
         if self._changed is None:
             self._changed = self._loop.event()
         return self._changed
@@ -102,7 +106,9 @@ class Notifier:
         self._due: list[Callable[[], None]] = []
 
     def tail(self, run: str) -> JournalTail:
-        if (tail := self._tails.get(run)) is None:
+        """The one tail of a run in this process. It lasts as long as someone holds it."""
+        tail = self._tails.get(run)
+        if tail is None:
             tail = self._tails[run] = JournalTail(self._loop, self._pace)
         return tail
 
@@ -125,7 +131,8 @@ class Notifier:
 
     def forget(self, run: str) -> None:
         """A new run has this id, as happens when an idempotency key outlives its first run."""
-        if (tail := self._tails.pop(run, None)) is not None:
+        tail = self._tails.pop(run, None)
+        if tail is not None:
             tail.advance(tail.number, has_ended=True)
 
     def change_of(self, tail: JournalTail) -> Awaitable[None]:
@@ -135,6 +142,7 @@ class Notifier:
         return tail.changed().wait()
 
     async def end_of(self, run: str) -> None:
+        """Wait until a run has ended, or is removed."""
         tail = self.tail(run)
         while not tail.has_ended:
             await self.change_of(tail)
@@ -153,6 +161,7 @@ class Notifier:
                     await self.refresh(runs[start : start + _RUNS_PER_QUERY])
 
     async def refresh(self, runs: list[str]) -> None:
+        """Bring the tails of `runs` up to date from the store."""
         tails = {run: self.tail(run) for run in runs}
         ends = await self._store.read(partial(ends_of, runs))
         for run, tail in tails.items():

@@ -101,7 +101,7 @@ class TaskExecutor:
         records = await self._store.read(partial(mailbox.count_records, order.box))
         with Watch(self._runner.suspects, row, ticket.order) as watch:
             try:
-                await watch.begin(tries.Progress(order.box, records))
+                await watch.begin(tries.WorkProgress(order.box, records))
             except RunDiedError as error:
                 return Died(str(error))
             return await self._attempt(queue, row, order, outbox)

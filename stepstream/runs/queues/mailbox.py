@@ -76,10 +76,14 @@ class Recorded(_Entry, tag=2):
 
 
 class Returned(_Entry, tag=3):
+    """The task has finished, with this result."""
+
     result: TaskResult
 
 
 class Failed(_Entry, tag=4):
+    """The task has raised an error."""
+
     error: Raised
     where: Any
     """Packed: the namespace, node, task, attempt and step that it came from, or None."""
@@ -107,11 +111,13 @@ _decode_group = msgpack.Decoder(list[Entry]).decode
 
 
 def group_id(box: str, number: int) -> str:
+    """The id of the row that holds a box's group with this number."""
     return f"{box}/{number}"
 
 
-def order_row(ticket: TaskRef, order: Order) -> Row:
-    return (ticket.order, ticket.run, msgpack.encode(order))
+def order_row(task: TaskRef, order: Order) -> Row:
+    """The values that store `order`, for the target `TASKS`."""
+    return (task.order, task.run, msgpack.encode(order))
 
 
 def find_order(run: str, order: str, sql: Transaction) -> Order | None:
@@ -124,8 +130,9 @@ def find_order(run: str, order: str, sql: Transaction) -> Order | None:
     return msgpack.decode(sql.codec.decode(found[0][0]), type=Order) if found else None
 
 
-def add_group(ticket: TaskRef, number: int, entries: Sequence[Entry], sql: Transaction) -> None:
-    row = (group_id(ticket.box, number), ticket.run, msgpack.encode(entries))
+def add_group(task: TaskRef, number: int, entries: Sequence[Entry], sql: Transaction) -> None:
+    """Store a task's next group. The database refuses it if another worker has used the number."""
+    row = (group_id(task.box, number), task.run, msgpack.encode(entries))
     _GROUPS.insert(sql, [row])
 
 
@@ -146,6 +153,7 @@ def count_records(box: str, sql: Transaction) -> int:
 
 
 def existing(ids: Sequence[str], sql: Transaction) -> list[str]:
+    """Those of `ids` that have a row."""
     pages = (ids[start : start + _IDS_PER_QUERY] for start in range(0, len(ids), _IDS_PER_QUERY))
     return [id for page in pages for (id,) in _select(sql, "id", page)]
 

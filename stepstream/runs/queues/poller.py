@@ -18,6 +18,8 @@ _PAUSE_SECONDS = 1.0
 
 
 class MailboxPoller:
+    """Waits for the groups of queued tasks. It polls only while someone is waiting."""
+
     def __init__(self, store: Store, loop: Loop) -> None:
         self._store, self._loop = store, loop
         self._waiting: dict[str, list[LoopEvent]] = {}
@@ -27,7 +29,8 @@ class MailboxPoller:
         """The box's next groups, as soon as it has the one with the number `first`."""
         while True:
             with suppress(StoreError):
-                if groups := await self._store.read(partial(mailbox.read_groups, box, first)):
+                groups = await self._store.read(partial(mailbox.read_groups, box, first))
+                if groups:
                     return groups
             await self.wait_for(box, first)
 
@@ -35,7 +38,8 @@ class MailboxPoller:
         """A store that is away is not a node's failure, so this outlasts it."""
         id = mailbox.group_id(box, number)
         waiters = self._waiting.setdefault(id, [])
-        waiters.append(found := self._loop.event())
+        found = self._loop.event()
+        waiters.append(found)
         if self._task is None:
             self._task = Background(self._loop, self._poll, self._on_end, Context())
         try:

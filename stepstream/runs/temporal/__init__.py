@@ -8,7 +8,7 @@
     checks      what a server can refuse at once, without running a node
     worker      the workers' side: the activity that continues a run from the store
     heartbeat   keeps an activity alive while its work is on another event loop
-    queues      runs the tasks of a node that has a queue on that queue's workers
+    broker      the activities that have a queue's worker look at a task: see `runs.queues`
 
 The store alone says how a run stands, and a thread's claim alone says who may write. Temporal only
 decides when some worker looks. So an attempt too many is harmless, and no state is in its history.

@@ -79,7 +79,7 @@ async def test_a_long_outage_is_an_error_and_the_thread_continues_after_it(
     async with open_store(postgres_url) as store:
         app = notebook(store, noting("before"), stop_once)
         with monkeypatch.context() as patch:
-            patch.setattr(database, "PATIENCE_SECONDS", 0.2)
+            patch.setattr(database, "RETRY_SECONDS", 0.2)
             with pytest.raises(StoreError, match="cannot be reached"):
                 await app.invoke({}, thread="t")
         postgres_server.start()

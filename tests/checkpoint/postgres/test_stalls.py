@@ -91,7 +91,7 @@ async def test_a_blocked_loop_is_not_taken_for_a_stalled_server(
         async with open_store(pool) as store, anyio.create_task_group() as group:
             await store.threads()
             monkeypatch.setattr(pools, "CONNECT_SECONDS", 0.1)
-            monkeypatch.setattr(database, "PATIENCE_SECONDS", 0)
+            monkeypatch.setattr(database, "RETRY_SECONDS", 0)
             group.start_soon(block)
             assert await store.info("t") is None
 

@@ -78,7 +78,7 @@ async def test_a_pool_is_rid_of_its_connections_to_a_standby(servers):
 
 
 async def test_a_standby_alone_can_be_read_and_refuses_writes(servers, monkeypatch):
-    monkeypatch.setattr(database, "_SHORT_PATIENCE", 0)
+    monkeypatch.setattr(database, "_SHORT_RETRY_SECONDS", 0)
     async with open_store(servers[1].url()) as store:
         assert await notes_of(store, "seed") == ["seen"]
         with pytest.raises(StoreError, match="takes no writes: it is a standby"):

@@ -30,6 +30,7 @@ def parse(url: str) -> ConnectionParameters:
 
 
 def name_of(parameters: ConnectionParameters) -> str:
+    """Names a database in messages, without its password."""
     user = f"{parameters['user']}@" if "user" in parameters else ""
     port = f":{parameters['port']}" if "port" in parameters else ""
     return f"postgresql://{user}{parameters.get('host', '')}{port}/{parameters.get('dbname', '')}"

@@ -27,10 +27,11 @@ from stepstream.errors import StoreError
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 20.0
+RETRY_SECONDS = 20.0
 """How long after the server last answered a transaction fails, however many attempts it made."""
 _SHORTEST_TRY = 2.0  # psycopg has no shorter timeout for connecting
-_SHORT_PATIENCE = _SHORTEST_TRY + 1.0  # a second of attempts, to get past a pool's bad connections
+# A second of attempts, which is enough to get past a pool's bad connections.
+_SHORT_RETRY_SECONDS = _SHORTEST_TRY + 1.0
 _STALL_SECONDS = 2.0
 _LONGEST_PAUSE = 0.5
 _receipts = itertools.count(1)
@@ -107,7 +108,7 @@ class PostgresDatabase(Database):
         """Make attempts until one succeeds, or until the server has been out of reach too long."""
         self._began = time.monotonic()
         trouble_began, pause = None, 0.0
-        seconds = PATIENCE_SECONDS if self._has_connected else math.inf
+        seconds = RETRY_SECONDS if self._has_connected else math.inf
         while True:
             try:
                 return self._attempt(attempts, max(seconds, _SHORTEST_TRY))
@@ -116,7 +117,7 @@ class PostgresDatabase(Database):
             except (Dropped, Blocked) as error:
                 trouble_began = trouble_began or self._last_active()
                 self._began, self._wire = trouble_began, None
-                seconds = trouble_began + self._patience(error) - time.monotonic() - pause
+                seconds = trouble_began + self._retry_seconds(error) - time.monotonic() - pause
                 if seconds < _SHORTEST_TRY:
                     self._has_given_up = self._has_connected
                     raise self._unavailable(error, attempts.is_in_doubt) from None
@@ -130,16 +131,16 @@ class PostgresDatabase(Database):
             return time.monotonic()
         return max(began, wire.last_active) if wire else began
 
-    def _patience(self, error: Dropped | Blocked) -> float:
+    def _retry_seconds(self, error: Dropped | Blocked) -> float:
         """How long to keep trying. An address that has never worked may simply be wrong."""
         if not self._has_connected:
             return 0.0
         if self._has_given_up or (isinstance(error, ReadOnly) and not self._has_seen_primary):
-            return min(PATIENCE_SECONDS, _SHORT_PATIENCE)
-        return PATIENCE_SECONDS
+            return min(RETRY_SECONDS, _SHORT_RETRY_SECONDS)
+        return RETRY_SECONDS
 
     def _attempt(self, attempts: "_Attempts[T]", seconds: float) -> T:
-        with self._source.lend(seconds) as wire:
+        with self._source.connection(seconds) as wire:
             self._wire, self._has_connected = wire, True
             if not wire.is_standby:
                 self._has_seen_primary = True

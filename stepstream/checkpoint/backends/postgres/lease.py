@@ -50,7 +50,7 @@ class Lease:
         self.renewal = Statement(_RENEW, [self.owner])
         self._source = source
         self._database = database
-        self._connection = OwnConnection({})
+        self._own = OwnConnection({})
         self._setup: list[Statement] = []
         self._renewed = float("-inf")
         self._is_failing = False
@@ -90,7 +90,7 @@ class Lease:
 
     def disown(self) -> None:
         """In a forked child: leave the lease, and the session that renews it, to the parent."""
-        self._connection.reset_after_fork()
+        self._own.reset_after_fork()
 
     def _serve(self) -> None:
         while self._wanted.wait() and not self._ended.wait(_RENEW_SECONDS):
@@ -101,7 +101,7 @@ class Lease:
         receipts = Statement(_SWEEP.format("stepstream_receipts", "time"), [self.owner])
         with suppress(Dropped, Refused):
             self._exchange(leases, receipts, COMMIT)
-        self._connection.close()
+        self._own.close()
 
     def _renew_if_needed(self) -> bool:
         """Returns False once the store is known to hold nothing."""
@@ -136,8 +136,8 @@ class Lease:
         """Run `statements` in a transaction, which is rolled back unless they commit it."""
 
         def attempt() -> Sequence[Row]:
-            self._connection.parameters = self._source.parameters
-            with self._connection.lend(_SILENCE_SECONDS) as wire:
+            self._own.parameters = self._source.parameters
+            with self._own.connection(_SILENCE_SECONDS) as wire:
                 return wire.exchange([*self._setup, *statements])
 
         with suppress(Dropped):  # the first try may only find that the connection has dropped

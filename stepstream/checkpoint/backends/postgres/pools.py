@@ -49,8 +49,10 @@ class UsersPool(ConnectionSource):
         self._borrowed: Wire | None = None
         self._substitute = _Substitute(pool, self) if _is_inherited(pool) else None
 
-    def lend(self, seconds: float = math.inf) -> AbstractContextManager[Wire]:
-        return self._substitute.lend(seconds) if self._substitute else self._lend(seconds)
+    def connection(self, seconds: float = math.inf) -> AbstractContextManager[Wire]:
+        return (
+            self._substitute.connection(seconds) if self._substitute else self._from_pool(seconds)
+        )
 
     def close(self) -> None:
         if self._substitute is not None:
@@ -67,7 +69,7 @@ class UsersPool(ConnectionSource):
             self._substitute = _Substitute(self._pool, self)
 
     @contextmanager
-    def _lend(self, seconds: float) -> Iterator[Wire]:
+    def _from_pool(self, seconds: float) -> Iterator[Wire]:
         connection = self._borrow(min(seconds, CONNECT_SECONDS))
         try:
             wire = self._borrowed = self._wires.get(connection) or self._adopt(connection)
@@ -132,8 +134,9 @@ class UsersPool(ConnectionSource):
         """The result of a call to the pool, which is a coroutine if the pool is async."""
         if not isinstance(self._pool, AsyncConnectionPool):
             return outcome
-        if (task := self._pool._sched_runner) is not None:
-            self._loop = task.get_loop()
+        scheduler = self._pool._sched_runner
+        if scheduler is not None:
+            self._loop = scheduler.get_loop()
         return _await_on(self._loop, outcome)
 
 
@@ -165,7 +168,8 @@ def _is_inherited(pool: PgPool) -> bool:
     """Whether `pool` was opened by a process from which this one was forked."""
     if pool.closed:
         return False
-    if isinstance(scheduler := pool._sched_runner, threading.Thread):
+    scheduler = pool._sched_runner
+    if isinstance(scheduler, threading.Thread):
         return not scheduler.is_alive()
     sockets = [idle.pgconn.socket for idle in list(pool._pool) if not idle.closed]
     return pool in _inherited_pools or any(inherited_descriptor(s) is not None for s in sockets)

@@ -27,13 +27,13 @@ _DEFAULTS = {
 
 
 class ConnectionSource(ABC):
-    """Lends one connection at a time."""
+    """Provides one connection at a time."""
 
     parameters: ConnectionParameters
-    """How to make another connection to the same database, once one has been lent."""
+    """How to make another connection to the same database, once one has been provided."""
 
     @abstractmethod
-    def lend(self, seconds: float = math.inf) -> AbstractContextManager[Wire]:
+    def connection(self, seconds: float = math.inf) -> AbstractContextManager[Wire]:
         """A connection, for one transaction. Raises `Dropped` if there is none to be had.
 
         No wait for the server, here or on the connection, takes much longer than `seconds`.
@@ -63,7 +63,7 @@ class OwnConnection(ConnectionSource):
         self._connected = 0.0
 
     @contextmanager
-    def lend(self, seconds: float = math.inf) -> Iterator[Wire]:
+    def connection(self, seconds: float = math.inf) -> Iterator[Wire]:
         wire = self._wire
         if wire is None or not wire.is_usable or self._has_outstayed(wire):
             self.close()

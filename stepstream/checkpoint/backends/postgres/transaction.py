@@ -112,7 +112,8 @@ class PostgresTransaction(Transaction):
         if self._receipt is not None:
             self._waiting.append(lock_threads(keys))  # before any write: see `feed`
             self._sign()
-            if (rows := self._claimed.recall(threads)) is not None:
+            rows = self._claimed.recall(threads)
+            if rows is not None:
                 stamps = [" ".join(map(str, _stamp_of(row))) for row in rows]
                 self._waiting.append(_among(_CHECK, [len(set(keys))], keys, stamps))
                 self._is_unchecked = True

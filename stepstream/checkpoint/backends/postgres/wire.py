@@ -41,6 +41,8 @@ _Request = tuple[_Shape, Sequence[Any], Sequence[int], bool]
 
 
 class Statement(NamedTuple):
+    """One statement to send, with what the wire needs to know of it."""
+
     text: str
     """SQL, with `?` for each parameter."""
     parameters: Sequence[Any] = ()
@@ -98,7 +100,8 @@ class Wire:
     @property
     def is_standby(self) -> bool:
         # From version 14, the server reports this by itself, and again when it is promoted.
-        if (reported := self._connection.parameter_status(b"in_hot_standby")) is not None:
+        reported = self._connection.parameter_status(b"in_hot_standby")
+        if reported is not None:
             return reported == b"on"
         if self._was_in_recovery is None:
             self._was_in_recovery = self.run("SELECT pg_is_in_recovery()") == [(True,)]
@@ -191,7 +194,8 @@ class Wire:
         while self.is_usable:
             while connection.is_busy():
                 self._wait(selectors.EVENT_READ, silence)
-            if (result := connection.get_result()) is None:
+            result = connection.get_result()
+            if result is None:
                 continue  # between the results of two statements
             if result.status == ExecStatus.PIPELINE_SYNC:
                 connection.exit_pipeline_mode()

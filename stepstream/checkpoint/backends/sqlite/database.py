@@ -54,10 +54,12 @@ class SqliteDatabase(Database):
         self, serve: Callable[[], None], fail: Callable[[BaseException], None]
     ) -> None:
         try:
-            if (client := self._client) is None:
+            client = self._client
+            if client is None:
                 from stepstream.checkpoint.backends.sqlite.client import Client
 
-                await (client := Client(self._connection))
+                client = Client(self._connection)
+                await client
                 self._client = client
         except Exception as error:
             fail(error)

@@ -24,7 +24,8 @@ _INDEX_IN_USE = (1, 128)  # and this one keeps the WAL's index, the file `-shm`,
 def take_locks(path: Path) -> None:
     """Call this before connecting. It does nothing unless the file was open at a fork."""
     for file, span in ((path, _FILE_IN_USE), (beside(path, "shm"), _INDEX_IN_USE)):
-        if (descriptor := inherited_descriptor(file)) is not None:
+        descriptor = inherited_descriptor(file)
+        if descriptor is not None:
             fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB, *span)
 
 

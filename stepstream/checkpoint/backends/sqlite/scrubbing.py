@@ -30,6 +30,7 @@ def ask(path: Path) -> None:
 
 
 def is_asked(path: Path) -> bool:
+    """Whether some process has left a request to scrub this store."""
     return files.beside(path, "scrub").exists()
 
 

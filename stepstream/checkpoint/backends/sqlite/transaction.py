@@ -45,7 +45,8 @@ class SqliteTransaction(Transaction):
             self._sqlite.execute(statement, list(chain.from_iterable(chunk)))
 
     def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
-        if (claimed := self.claimed.recall(threads)) is not None:
+        claimed = self.claimed.recall(threads)
+        if claimed is not None:
             # This changes whenever another connection has committed.
             version = self._sqlite.execute("PRAGMA data_version").fetchall()
             if version == self._version:
@@ -67,7 +68,9 @@ class SqliteTransaction(Transaction):
         with closing(self._sqlite.execute(statement, (int(after or 0), rows))) as found:
             for row in found:
                 page.append(row)
-                if (size := size - (len(row[-1]) if type(row[-1]) is bytes else 0)) < 0:
+                body = row[-1]
+                size -= len(body) if type(body) is bytes else 0  # a damaged one may be of any type
+                if size < 0:
                     break
         return page
 
