@@ -30,14 +30,15 @@ nav:
       - storage.md
       - postgres.md
       - replication.md
-      - store-extensions.md
   - Workflows:
       - workflows.md
       - workflow-agents.md
       - workflow-run.md
-  - Project:
+  - Extending:
       - architecture.md
+      - store-extensions.md
       - type-plugins.md
+  - Project:
       - contributing.md
       - benchmarks.md
       - changelog.md
