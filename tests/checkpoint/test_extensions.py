@@ -9,6 +9,7 @@ import pytest
 from stepstream import StoreError, ThreadConflictError, open_store
 from stepstream.checkpoint import replicate
 from stepstream.extend import (
+    BYTES,
     INTEGER,
     TEXT,
     AddColumn,
@@ -182,9 +183,23 @@ async def test_the_last_row_with_a_key_counts(where):
     async with open_store(where, extensions=[later_version()]) as store:
         await store.write(lambda sql: target.insert(sql, [("a", "red")]))
         await store.write(lambda sql: target.insert(sql, [("a", "tan"), ("b", None), ("a", "ash")]))
-        with pytest.raises(StoreError, match="has 1 values"):
-            await store.write(lambda sql: target.insert(sql, [("c",)]))
     assert execute(where, "SELECT * FROM colours ORDER BY tag") == [("a", "ash"), ("b", None)]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ((thread_key("t"),), "has 1 values"),
+        (("t", b"text"), r"notes.thread takes thread_key\(thread\)"),
+        ((thread_key("t"), "text"), "notes.text takes bytes, not str"),
+    ],
+)
+async def test_a_faulty_row_is_refused(row, message):
+    columns = {"thread": Column(TEXT), "text": Column(BYTES, is_body=True)}
+    notes = Table("notes", columns, thread_key="thread")
+    async with open_store(":memory:", extensions=[extension(tables=[notes])]) as store:
+        with pytest.raises(StoreError, match=message):
+            await store.write(lambda sql: InsertTarget(notes).insert(sql, [row]))
 
 
 async def test_a_batch_shares_a_transaction_and_refuses_only_the_item_at_fault(where):

@@ -27,6 +27,8 @@ class InsertTarget:
         self.columns = tuple(table.columns if columns is None else columns)
         self.key = key
         self._bodies = [at for at, name in enumerate(self.columns) if table.column(name).is_body]
+        has_thread = table.thread_key in self.columns
+        self._thread = self.columns.index(str(table.thread_key)) if has_thread else None
         if key and key not in self.columns:
             raise StoreError(f"The key {key!r} is not among the columns {self.columns}.")
 
@@ -38,7 +40,8 @@ class InsertTarget:
             rows: For each row, a value for each of `columns`.
 
         Raises:
-            StoreError: If a row has too many or too few values.
+            StoreError: If a row has too many or too few values, a body is not bytes, or the
+                table's `thread_key` column is given anything but a thread's key.
         """
         encoded = [self._encoded(sql, row) for row in rows]
         if self.key:  # PostgreSQL does not let one statement change a row twice
@@ -53,10 +56,24 @@ class InsertTarget:
                 f"A row for {self.table.name} has {len(values)} values, "
                 f"and needs one for each of {self.columns}."
             )
+        # A row under the thread's id, in place of its key, would silently outlive its thread.
+        thread = None if self._thread is None else values[self._thread]
+        if thread is not None and not _is_thread_key(thread):
+            raise StoreError(
+                f"{self.table.name}.{self.table.thread_key} takes thread_key(thread), "
+                "not the thread's id itself."
+            )
         for at in self._bodies:
-            if values[at] is not None:
+            if isinstance(values[at], bytes):
                 values[at] = sql.codec.encode(values[at])
+            elif values[at] is not None:
+                given = type(values[at]).__name__
+                raise StoreError(f"{self.table.name}.{self.columns[at]} takes bytes, not {given}.")
         return values
+
+
+def _is_thread_key(value: object) -> bool:
+    return isinstance(value, str) and len(value) == 32 and not value.strip("0123456789abcdef")
 
 
 class ExtraRows(NamedTuple):

@@ -142,7 +142,7 @@ def view_maker(
 
 def _same_command(flags: dict[str, Any], app: CompiledGraph[Any]) -> list[str] | None:
     """This command, without what says where to start. None if the thread ends with the process."""
-    if app.store is None or app.store.queue.database.name == MEMORY:
+    if app.store is None or app.store.name == MEMORY:
         return None
     words = ["stepstream", "run", flags["target"]]
     if click.get_current_context().get_parameter_source("store") is ParameterSource.COMMANDLINE:
