@@ -11,6 +11,7 @@ from stepstream.server import create_app
 from stepstream.server.http import limits
 from tests.server import heavy
 from tests.server.support import calling, finish, serving
+from tests.servers import postgres_url as postgres_url
 
 LIMIT = 64 * 1024
 
@@ -24,6 +25,11 @@ def app():
 def client(app):
     with serving(app) as client:
         yield client
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request):
+    return request.getfixturevalue("postgres_url") if request.param == "postgres" else ":memory:"
 
 
 def pages(client, url, name, parameter, key, **query):
@@ -67,15 +73,15 @@ def test_pages_of_threads_and_of_runs_are_limited_too(client, monkeypatch):
 
 
 @pytest.mark.parametrize("is_clock_stuck", [False, True])
-async def test_every_run_is_reached_once_while_runs_start_and_expire(store, is_clock_stuck):
-    app = create_app({"data": heavy.data}, store=store)
+async def test_every_run_is_reached_once_while_runs_start_and_expire(location, is_clock_stuck):
+    app = create_app({"data": heavy.data}, store=location)
 
     async def run():
         started = await app.runs.start("data", {}, thread="t")
         return (await app.runs.wait(started.run)).run
 
     async def execute(statement, *parameters):
-        await store.write(lambda sql: sql.run(statement, *parameters))
+        await app.runs.store.write(lambda sql: sql.run(statement, *parameters))
 
     async with calling(app) as client:
         made = [await run() for _ in range(5)]
