@@ -151,6 +151,25 @@ async def test_dense_bodies_are_worked_on_one_at_a_time_whoever_sends_them(monke
         assert [(await post.ended()).status for post in posts] == [200] * 3
 
 
+async def test_a_dense_body_counts_until_its_run_ends(monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "DENSE_BODY_BYTES", 10_000)
+    monkeypatch.setattr(limits, "DENSE_RUNS_BYTES", 220_000)  # for three of these
+    dense = heavy.compact({"input": {"points": [{}] * 1000, "gate": str(tmp_path / "gate")}})
+    app = create_app(heavy.ALL, store=":memory:", auth=heavy.user, grace=0)
+    async with hosting(app) as call:
+
+        async def post(user, content=dense):
+            return await call("POST", RUNS, user).write(content).ended()
+
+        posts = [await post(user) for user in ("ada", "ada", "ada", "bob", "cy")]
+        assert [each.status for each in posts] == [200, 200, 429, 200, 429]
+        assert (await post("cy", b'{"input": {}}')).status == 200
+        (tmp_path / "gate").touch()
+        runs = [json.loads(each.body)["run"] for each in posts if each.status == 200]
+        await until(lambda: not any(map(app.runs.is_here, runs)))
+        assert (await post("cy")).status == 200
+
+
 @pytest.mark.parametrize("url", ["stream", "/threads/{}", "/threads/{}/history?limit=1"])
 async def test_unread_replies_are_dropped_from_the_user_who_has_the_most(monkeypatch, url):
     monkeypatch.setattr(limits, "UNREAD_BYTES", 2_000_000)

@@ -150,13 +150,15 @@ def test_many_costly_bodies_at_once(server):
     assert max(waits) < STALL_SECONDS
 
 
-@pytest.mark.parametrize(("count", "status"), [(999_000, 200), (3_000_000, 413)])
-def test_many_users_send_a_body_full_of_objects_at_once(server, count, status):
-    content = compact({"input": {"anything": [{}] * count}, "stream": True})
+@pytest.mark.parametrize(("count", "statuses"), [(999_000, {200, 429}), (3_000_000, {413})])
+def test_many_users_send_a_body_full_of_objects_at_once(server, tmp_path, count, statuses):
+    """The runs never end, so each that is taken keeps its state."""
+    content = compact({"input": {"anything": [{}] * count, "gate": str(tmp_path / "gate")}})
 
     def post(user):
         return server.client.post(RUNS, content=content, headers={"x-user": user}, timeout=300)
 
-    with ThreadPoolExecutor(6) as pool:
-        assert {response.status_code for response in pool.map(post, "abcdef")} == {status}
-    assert server.megabytes() < 1500
+    with ThreadPoolExecutor(16) as pool:
+        assert {each.status_code for each in pool.map(post, map(str, range(16)))} == statuses
+    assert serves_bob(server)
+    assert server.megabytes() < 1800

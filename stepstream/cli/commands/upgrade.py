@@ -20,6 +20,6 @@ def command(store: str) -> None:
     async def open_once() -> str:
         async with existing_store(store) as opened:
             await opened.threads(limit=1)
-            return opened.queue.database.name
+            return opened.name
 
     StandardOutput().lines([f"The store {anyio.run(open_once)} has format {FORMAT}."])

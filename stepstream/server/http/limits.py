@@ -6,6 +6,8 @@ BODY_CONTAINERS = 1_000_000
 """The objects and arrays in a body. Each takes hundreds of bytes in a state, and three in JSON."""
 DENSE_BODY_BYTES = 20_000_000
 """A body that would take more memory than this once parsed is worked on alone."""
+DENSE_RUNS_BYTES = 400_000_000
+"""All such bodies, once parsed, whose runs are unfinished."""
 HEAD_BYTES = 64 * 1024
 """A request's line and headers. The longest thread id takes 12,000 bytes in a URL."""
 PIPELINED_REQUESTS = 100

@@ -51,7 +51,7 @@ async def body_of(request: Request, kind: type[T]) -> AsyncIterator[T]:
                 await stack.enter_async_context(_heavy_bodies.slot(reservation.user))
             is_large = len(data) > LARGE_BYTES
             request.scope[PARSED_SIZE] = await off_loop_if(is_large, _measure, data)
-            if request.scope[PARSED_SIZE] > limits.DENSE_BODY_BYTES:
+            if has_dense_body(request):
                 await stack.enter_async_context(_dense_bodies.slot(None))
         if reservation.scope.cancelled_caught and reservation.is_evicted:
             raise HTTPException(429, "Too many of your requests are under way. Try again shortly.")
@@ -63,6 +63,11 @@ async def body_of(request: Request, kind: type[T]) -> AsyncIterator[T]:
 def has_large_body(request: Request) -> bool:
     """Whether work on all of the body, which has been read, should be done off the event loop."""
     return bool(request.scope[PARSED_SIZE] > _HEAVY_BYTES)
+
+
+def has_dense_body(request: Request) -> bool:
+    """Whether the body, which has been read, has so many values that its memory is rationed."""
+    return bool(request.scope[PARSED_SIZE] > limits.DENSE_BODY_BYTES)
 
 
 def too_slow() -> str:

@@ -30,7 +30,8 @@ from stepstream.server.http.event_stream import EventStream, OpenStreams
 from stepstream.server.http.memory_budget import USER
 from stepstream.server.http.problems import HIDDEN, redacted
 from stepstream.server.http.replies import REPLY, ReplyWriter
-from stepstream.server.http.request_bodies import PARSED_SIZE
+from stepstream.server.http.request_bodies import PARSED_SIZE, has_dense_body
+from stepstream.server.routes.dense_runs import DenseRuns
 from stepstream.server.routes.models import Graph
 
 INSPECT_MODES = frozenset({"checkpoints", "debug"})
@@ -66,6 +67,7 @@ class Api:
         self.has_token = has_token
         self.streams = OpenStreams()
         self.is_stopping = False
+        self._dense_runs = DenseRuns(runs.is_here)
         self._first_readers: WeakValueDictionary[str, Follower] = WeakValueDictionary()
 
     @cached_property
@@ -110,15 +112,21 @@ class Api:
         if self.is_stopping:  # a start would take back the runs that were handed over
             raise HTTPException(503, STOPPING)
         options.setdefault("key", request.headers.get("idempotency-key") or None)
-        return await self.runs.start(
+        user, is_dense = user_of(request), has_dense_body(request)
+        if is_dense:
+            self._dense_runs.check_room(user, request.scope[PARSED_SIZE])
+        run = await self.runs.start(
             graph,
             input,
             thread=thread,
             modes=modes,
             metadata={**(metadata or {}), GRAPH: graph},
-            user=user_of(request),
+            user=user,
             **options,
         )
+        if is_dense:
+            self._dense_runs.add(run.run, user, request.scope[PARSED_SIZE])
+        return run
 
     async def follow(
         self, request: Request, run: str, after: int = -1, is_translated: bool = False
