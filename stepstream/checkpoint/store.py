@@ -360,6 +360,14 @@ class Store:
         """
         return claims.is_running(sql, self.queue, row)
 
+    def uncache(self, thread: str) -> None:
+        """Free the state that is cached for a thread's next run, which will then load it.
+
+        Args:
+            thread: The thread's id.
+        """
+        self.heads.take(thread)
+
     async def settled(self, thread: str) -> None:
         """Wait until a run of this process that has been told to stop has let go of its thread.
 

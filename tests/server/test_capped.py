@@ -162,3 +162,17 @@ def test_many_users_send_a_body_full_of_objects_at_once(server, tmp_path, count,
         assert {each.status_code for each in pool.map(post, map(str, range(16)))} == statuses
     assert serves_bob(server)
     assert server.megabytes() < 1800
+
+
+@pytest.mark.parametrize("method", ["POST", "PATCH"])
+def test_bodies_full_of_objects_leave_no_memory_behind(server, method):
+    dense, peaks = {"anything": [{}] * 400_000}, []
+    for number in range(12):
+        if method == "POST":
+            response = server.client.post(RUNS, json={"input": dense, "stream": True})
+        else:
+            finish(server.client, "data", input={}, thread=str(number))
+            response = server.client.patch(f"/threads/{number}", json={"update": dense})
+        assert response.status_code == 200
+        peaks.append(server.megabytes())
+    assert peaks[-1] - peaks[2] < 200  # each state that stayed would add about 50

@@ -67,7 +67,7 @@ class Api:
         self.has_token = has_token
         self.streams = OpenStreams()
         self.is_stopping = False
-        self._dense_runs = DenseRuns(runs.is_here)
+        self._dense_runs = DenseRuns(runs)
         self._first_readers: WeakValueDictionary[str, Follower] = WeakValueDictionary()
 
     @cached_property
@@ -125,7 +125,7 @@ class Api:
             **options,
         )
         if is_dense:
-            self._dense_runs.add(run.run, user, request.scope[PARSED_SIZE])
+            self._dense_runs.add(run, request.scope[PARSED_SIZE])
         return run
 
     async def follow(

@@ -4,25 +4,29 @@ A run holds its input, as a state, long after its request has been answered. `ma
 and not their size, and a dense body grows to many times its size. So these runs have a budget.
 """
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
 
+from stepstream.runs import RunInfo, Runs
 from stepstream.server.http import limits
 
 
+class _DenseRun(NamedTuple):
+    thread: str
+    user: str | None
+    size: int
+
+
 class DenseRuns:
-    """The unfinished runs in this process that began on a dense body, with their parsed sizes.
+    """The runs in this process that began on a dense body, with the bodies' parsed sizes.
 
     Only one dense body is worked on at a time, so nothing comes between `check_room` and `add`.
-
-    Args:
-        is_here: Tells whether this process still has a run.
     """
 
-    def __init__(self, is_here: Callable[[str], bool]) -> None:
-        self._is_here = is_here
-        self._runs: dict[str, tuple[str | None, int]] = {}
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self._counted: dict[str, _DenseRun] = {}
 
     def check_room(self, user: str | None, size: int) -> None:
         """Raise a 429 unless `user` may start a run on a body that takes `size` bytes parsed.
@@ -30,14 +34,19 @@ class DenseRuns:
         A user's first such run may take all the room that is free. A further one must leave as
         much again, so that one user cannot keep the others out. A lone run is never refused.
         """
-        self._runs = {run: held for run, held in self._runs.items() if self._is_here(run)}
-        free = limits.DENSE_RUNS_BYTES - sum(held for _, held in self._runs.values())
-        has_one = any(owner == user for owner, _ in self._runs.values())
-        if self._runs and free < (2 * size if has_one else size):
+        self._release_ended()
+        free = limits.DENSE_RUNS_BYTES - sum(run.size for run in self._counted.values())
+        has_one = any(run.user == user for run in self._counted.values())
+        if self._counted and free < (2 * size if has_one else size):
             raise HTTPException(
                 429, "Too many runs on very large inputs are under way. Try again shortly."
             )
 
-    def add(self, run: str, user: str | None, size: int) -> None:
+    def add(self, run: RunInfo, size: int) -> None:
         """Count a run until it ends, or leaves this process."""
-        self._runs[run] = (user, size)
+        self._counted[run.run] = _DenseRun(run.thread, run.user, size)
+
+    def _release_ended(self) -> None:
+        for run in [run for run in self._counted if not self._runs.is_here(run)]:
+            # The store's cache goes by stored size, which is far less than such a state takes.
+            self._runs.store.uncache(self._counted.pop(run).thread)

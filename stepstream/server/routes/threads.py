@@ -23,6 +23,7 @@ from stepstream.runs.rows import GRAPH
 from stepstream.server.http import limits
 from stepstream.server.http.pages import Page
 from stepstream.server.http.problems import JsonResponse
+from stepstream.server.http.request_bodies import has_dense_body
 from stepstream.server.routes import models
 from stepstream.server.routes.api import Api, check_writable, user_of
 from stepstream.server.routes.table import Operation, RouteTable
@@ -68,6 +69,8 @@ async def edit_thread(api: Api, request: Request, body: models.Edit) -> Response
         await graph.update_state(info.thread, control.Json(body.update), body.goto)
     except GraphError as error:
         raise InputError(f"`goto` is wrong: {error}") from None
+    if has_dense_body(request):  # the cache would keep far more memory than it counts
+        api.runs.store.uncache(info.thread)
     return await _thread_response(api, request, await _thread_in_path(api, request))
 
 
