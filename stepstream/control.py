@@ -11,6 +11,10 @@ END: Final = "__end__"
 """The target that ends a branch. A run ends when none of its branches has anything left to run."""
 
 Status = Literal["new", "paused", "waiting", "completed"]
+PauseReason = Literal[
+    "pause_before", "pause_after", "steps", "command", "requested", "error", "cancelled", "updated"
+]
+"""Why a run has left work to do on its thread. `Result.reason` explains each."""
 """Where a thread stands. `Result` explains each."""
 
 T = TypeVar("T")
@@ -41,6 +45,10 @@ class Send(Struct, frozen=True):
     node: str
     arg: Any = None
     key: str | int | None = None
+
+
+Goto = str | Send | Sequence[str | Send]
+"""Where a run is to go next: a node's name, `END`, a `Send`, or several."""
 
 
 class Command(Struct, Generic[Target_co], frozen=True, kw_only=True):

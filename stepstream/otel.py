@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stepstream.engine.api.result import Result
-from stepstream.engine.scheduler.attempt import ParentCommand
-from stepstream.engine.scheduler.frame import Suspended
 from stepstream.engine.scheduler.runtime import Runtime
+from stepstream.engine.scheduler.signals import ParentCommand, Suspended
 from stepstream.errors import missing_extra
 from stepstream.llm.chat import ChatModel, Request, observe_models
 from stepstream.llm.reply import Reply

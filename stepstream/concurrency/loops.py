@@ -40,7 +40,9 @@ class LoopEvent(Protocol):
 
 
 class Sleeper(Protocol):
-    has_waited: bool
+    """Is told each time that its coroutine has waited, and so has let other tasks run."""
+
+    def note_wait(self) -> None: ...
 
 
 class Loop(ABC):
@@ -104,37 +106,6 @@ def _yield_to_asyncio() -> Generator[None, None, None]:
     yield
 
 
-class _Flag:
-    """`asyncio.Event` for hot paths: no deque, no search for the loop, and no coroutine."""
-
-    __slots__ = ("_is_set", "_new_future", "_waiters")
-
-    def __init__(self, new_future: "Callable[[], asyncio.Future[None]]") -> None:
-        self._new_future = new_future
-        self._is_set = False
-        self._waiters: list[asyncio.Future[None]] = []
-
-    def is_set(self) -> bool:
-        return self._is_set
-
-    def set(self) -> None:
-        self._is_set = True
-        for waiter in self._waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-        self._waiters.clear()
-
-    def wait(self) -> Awaitable[None]:
-        waiter = self._new_future()
-        if self._is_set:
-            waiter.set_result(None)
-            return waiter
-        while self._waiters and self._waiters[-1].done():  # waits that were cancelled
-            self._waiters.pop()
-        self._waiters.append(waiter)
-        return waiter
-
-
 def _anyio_task_group() -> "TaskGroup":
     from anyio import create_task_group
 
@@ -146,7 +117,7 @@ class AsyncioLoop(Loop):
 
     def __init__(self, module: Any, loop: "asyncio.AbstractEventLoop") -> None:
         self.token = loop
-        self.event = partial(_Flag, loop.create_future)
+        self.event = module.Event
         self.checkpoint = _yield_to_asyncio
         self.cancelled = module.CancelledError
         self.current_task = partial(module.current_task, loop)
@@ -261,7 +232,7 @@ def finish_in(
         step: Callable[[Any], Any]
         try:
             step, value = coroutine.send, (yield awaited)
-            sleeper.has_waited = True
+            sleeper.note_wait()
         except BaseException as error:
             step, value = coroutine.throw, error
         try:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 from msgspec import Struct
 
-from stepstream.engine.api.sync import block
+from stepstream.engine.scheduler.blocking import block
 from stepstream.errors import add_note
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message, MessageLike, to_messages

@@ -1,12 +1,10 @@
 """`Reply`: turns a model's deltas into chunks for the stream, and then into a `Message`."""
 
 from collections.abc import Hashable
-from functools import partial
 
 from msgspec import Struct
 
-from stepstream.engine.scheduler.attempt import current_attempt
-from stepstream.engine.scheduler.runtime import emit
+from stepstream.engine.scheduler.task_handle import current_task
 from stepstream.llm.messages import Message, ToolCall, Usage, new_id
 from stepstream.modes.parts import MessageChunk
 
@@ -41,11 +39,8 @@ class Reply:
         self._reasoning: list[str] = []
         self._calls: list[_OpenCall] = []
         self._calls_by_index: dict[Hashable, _OpenCall] = {}
-        attempt = None if quiet else current_attempt.get()
-        if attempt is not None and attempt.is_over and not attempt.is_abandoned:
-            attempt = None  # work that a finished node left running has no stream
-        self._attempt = attempt
-        self._emit = None if attempt is None else partial(emit, attempt)
+        self._task = None if quiet else current_task()
+        self._emit = None if self._task is None else self._task.emit
 
     @property
     def is_empty(self) -> bool:
@@ -131,6 +126,5 @@ class Reply:
 
     def discard(self) -> None:
         """Withdraw the chunks that were sent. It never waits, so it works under cancellation."""
-        attempt = self._attempt
-        if attempt is not None and self.id in (attempt.messages or ()):
-            attempt.put_chunk(MessageChunk(self.id, "", "discard"))
+        if self._task is not None:
+            self._task.discard(self.id)

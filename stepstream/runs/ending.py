@@ -1,15 +1,16 @@
-"""Ties a run's journal to its execution, and writes the run's end."""
+"""Ties a run's journal to its handle, and writes the run's end."""
 
 import logging
 from typing import Any
 
 from msgspec import json
 
-from stepstream.checkpoint.commit.writer import Writer
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.store import Store
-from stepstream.engine.api.execution import Execution
+from stepstream.engine.api.run_handle import RunHandle
+from stepstream.engine.durable.run_log import RunLog
+from stepstream.engine.scheduler.run import RunState
 from stepstream.modes.parts import ErrorPart, InterruptPart, Part
 from stepstream.runs import rows
 from stepstream.runs.errors import no_thread
@@ -21,15 +22,14 @@ from stepstream.runs.turns import Go
 log = logging.getLogger("stepstream.runs")
 
 
-class RunKeeper:
-    """The engine's `Keeper` for one go at a run."""
+class JournalListener:
+    """The `RunListener` of one job. It has the run's parts, and its end, stored in its journal."""
 
-    def __init__(self, go: Go, execution: Execution[Any], tail: JournalTail) -> None:
+    def __init__(self, go: Go, tail: JournalTail) -> None:
         self.sink = Journal(go.row, go.mark)
-        self._row, self._position = go.row, go.position
-        self._execution, self._tail = execution, tail
+        self._row, self._position, self._tail = go.row, go.position, tail
 
-    def attach(self, writer: Writer) -> None:
+    def opened(self, writer: RunLog) -> None:
         row = self._row
         if self._position not in (None, writer.position):
             raise queries.busy_thread(row.thread)  # the look that gave this turn is out of date
@@ -37,25 +37,24 @@ class RunKeeper:
             raise no_thread(row.thread)
         self.sink.attach(writer, self._tail)
 
-    def conclude(self, error: BaseException | None) -> None:
+    def stopped(self, run: RunHandle[Any], error: BaseException | None) -> None:
         """End the run, unless only this go is over: it is handed over, or has lost the store."""
         if self.sink.is_broken:
             return
-        execution, journal = self._execution, self.sink
-        run, result = execution.frame.run, execution.result()
+        journal, result = self.sink, run.result()
         if isinstance(error, Exception | SystemExit):
             log_failure(self._row, error)
-            last = execution.last_part(result, error)
+            last = run.last_part(error)
             assert isinstance(last, ErrorPart)
             journal.end("failed", RunEnding("error", error=last.data), last)
         elif result.status == "completed":
             journal.end("completed", RunEnding(), None)
-        elif run.is_stopping:
+        elif run.state is RunState.STOPPING:
             last = InterruptPart((), step=result.step, next=result.next, reason="cancelled")
             journal.end("cancelled", RunEnding("cancelled", result.next), last)
-        elif error is None and run.reason != "requested" and result.status != "new":
+        elif error is None and not run.was_paused_on_request and result.status != "new":
             outcome = RunEnding(result.reason, result.next, result.interrupts)
-            journal.end(result.status, outcome, execution.last_part(result, None))
+            journal.end(result.status, outcome, run.last_part(None))
 
 
 def log_failure(row: RunRow, error: BaseException) -> None:

@@ -13,14 +13,13 @@ from stepstream.checkpoint.guards import GuardedStore
 from stepstream.checkpoint.store import Store
 from stepstream.concurrency.loops import Loop, LoopEvent
 from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.api.execution import Execution
-from stepstream.engine.scheduler.frame import Run
+from stepstream.engine.api.run_handle import RunHandle
 from stepstream.errors import StoreError, ThreadConflictError
 from stepstream.modes.parts import Failure
 from stepstream.runs import rows
 from stepstream.runs.crashes import tries
 from stepstream.runs.crashes.suspects import Suspects, Watch
-from stepstream.runs.ending import RunKeeper, end_unclaimed, log_failure
+from stepstream.runs.ending import JournalListener, end_unclaimed, log_failure
 from stepstream.runs.journal.appender import Bookmark
 from stepstream.runs.journal.notifier import Notifier
 from stepstream.runs.ownership import owned_by
@@ -29,8 +28,8 @@ from stepstream.runs.turns import Go, Stop, Wait, look
 
 _BUSY_SECONDS = 0.05
 
-Escort = Callable[[RunRow, Run], AbstractAsyncContextManager[None]]
-"""What a back end wraps around each go at a run."""
+AroundJob = Callable[[RunRow, RunHandle[Any]], AbstractAsyncContextManager[None]]
+"""What a back end wraps around the running of each job."""
 
 
 class RunContext(Struct, frozen=True):
@@ -57,7 +56,7 @@ class Runner:
         self.jobs: dict[str, Job] = {}
         self.latest_jobs: dict[str, Job] = {}
         """For each thread that has jobs here, the one that was made last."""
-        self.escort: Escort = lambda row, run: nullcontext()
+        self.around_job: AroundJob = lambda row, handle: nullcontext()
         self._heeding = Lock()
         self._has_unheeded_cancels = False
 
@@ -108,7 +107,7 @@ class Job:
         self._runner, self._store, self.row = runner, runner.store, row
         self._scope = CancelScope()
         self._tail = runner.notifier.tail(row.id)
-        self._execution: Execution[Any] | None = None
+        self._handle: RunHandle[Any] | None = None
         self._is_cancelled = self._is_handing_over = self._has_started = False
         self._failure: Exception | None = None
         self._waits = waits
@@ -125,17 +124,17 @@ class Job:
     def cancel(self) -> None:
         """End the run as cancelled."""
         self._is_cancelled = True
-        if self._execution is not None:
-            self._execution.frame.run.stop()
+        if self._handle is not None:
+            self._handle.stop()
         self._scope.cancel()
 
     def hand_over(self) -> None:
         """Stop at the next barrier, and leave the run for another process."""
         self._is_handing_over = True
-        if self._execution is None:
+        if self._handle is None:
             self._scope.cancel()
         else:
-            self._execution.frame.run.is_pausing = True
+            self._handle.pause()
 
     def abandon(self) -> None:
         """Stop now, and leave the run for another process. Unfinished tasks will run again."""
@@ -217,8 +216,7 @@ class Job:
                 watch.has_run_ended = self._tail.has_ended
 
     def _is_past(self, position: int) -> bool:
-        recorder = self._execution.frame.run.recorder if self._execution else None
-        return recorder is not None and recorder.writer.committed > position
+        return self._handle is not None and self._handle.log.committed > position
 
     async def _try(self, go: Go) -> bool:
         """Returns False if the turn was lost to another writer."""
@@ -240,24 +238,23 @@ class Job:
         return True
 
     async def _execute(self, go: Go) -> None:
-        plan = self._runner.graphs[go.row.graph].plan
+        graph = self._runner.graphs[go.row.graph]
         options = _options_of(go.row) | {"context": await self._runner.context_for(self.row)}
-        execution = Execution[Any](plan, self._store, go.given.for_engine(), options)
-        execution.keeper = RunKeeper(go, execution, self._tail)
-        execution.prepare(self._runner.loop)
-        self._execution = execution
-        execution.frame.run.is_pausing = self._is_handing_over
-        execution.frame.run.paused = go.paused
+        listener = JournalListener(go, self._tail)
+        handle = RunHandle(graph, go.given.for_engine(), listener, go.paused, **options)
+        self._handle = handle
+        if self._is_handing_over:
+            handle.pause()
         try:
-            async with self._runner.escort(go.row, execution.frame.run):
-                await execution.execute(self._on_start)
+            async with self._runner.around_job(go.row, handle):
+                await handle.run(self._on_start)
         except (Exception, SystemExit) as error:
             if not self._has_started:
                 raise
             if not self._tail.has_ended:  # or else the journal has the error
                 raise StoreError(f"The end of run {go.row.id} was not stored.") from error
         finally:
-            self._execution = execution.keeper = None
+            self._handle = None
             self._tail.is_local = False
             self._tail.wake()
 

@@ -1,16 +1,13 @@
 """Finds out whether a stored run may have its thread now, and from where it goes on."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct, json
 
-from stepstream.checkpoint.format.bodies import Address
-from stepstream.checkpoint.format.fold import StoredGraph
 from stepstream.checkpoint.format.records import CHECKPOINT_KINDS
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.checkpoint.store import Store
+from stepstream.engine.durable.preflight import pauses_since
 from stepstream.runs import rows
 from stepstream.runs.crashes.tries import WorkProgress
 from stepstream.runs.journal.appender import Bookmark, read_bookmark
@@ -61,8 +58,8 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
     if row.status == "running" and position != row.position:
         return Stop("superseded")  # something else wrote to the thread while nobody had the run
     [(given, began)] = sql.run("SELECT input, began FROM stepstream_runs WHERE id = ?", run)
-    paused = _paused_since(sql, thread, began) if thread and began else frozenset()
-    progress = WorkProgress(_latest_checkpoint(sql, thread) if thread else "", position)
+    paused = pauses_since(sql, thread, began) if thread and began else frozenset()
+    progress = Progress(_latest_checkpoint(sql, thread) if thread else "", position)
     given = json.decode(sql.codec.decode(given), type=Given) if given else Given()
     return Go(row, given, read_bookmark(sql, run), position, paused, progress)
 
@@ -74,20 +71,3 @@ def _latest_checkpoint(sql: Transaction, thread: ThreadRow) -> str:
         *(thread.origin, *CHECKPOINT_KINDS),
     )
     return found[0][0] if found else ""
-
-
-def _paused_since(sql: Transaction, thread: ThreadRow, began: int) -> frozenset[int]:
-    """A pause from before the run began is one that the run was started to pass."""
-    pauses = set(_pauses_in(queries.load_head(sql, thread).root))
-    if pauses:
-        pauses -= set(_pauses_in(queries.load_head(sql, thread, max(began, thread.floor)).root))
-    return frozenset(address[1] for address in pauses)
-
-
-def _pauses_in(scope: StoredGraph, above: Address = ()) -> Iterator[Address]:
-    """The place and step of each subgraph that is paused, at any depth."""
-    if above and scope.reason and scope.tasks:
-        yield (*above, scope.step)
-    for task, calls in scope.children.items():
-        for call, child in calls.items():
-            yield from _pauses_in(child, (*above, scope.step, task, call))

@@ -18,7 +18,7 @@ import anyio
 from hypothesis import strategies as st
 
 from stepstream import START, Resume, Retry, StateGraph, StepstreamError, UpdateError, open_store
-from stepstream.engine.scheduler.frame import Suspended
+from stepstream.engine.scheduler.signals import Suspended
 
 from .harness import for_all
 

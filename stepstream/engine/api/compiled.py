@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 from stepstream.concurrency.loops import current_loop
-from stepstream.control import Send
+from stepstream.control import Goto
 from stepstream.engine.api.execution import Execution, update_state
 from stepstream.engine.api.options import RunOptions, needs_store
 from stepstream.engine.api.result import Result
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from stepstream.engine.durable.thread_reader import ThreadReader
 
 StateT = TypeVar("StateT")
-Goto = str | Send | Sequence[str | Send]
 
 
 class CompiledGraph(Generic[StateT]):

@@ -1,6 +1,6 @@
 """One call of `invoke` or `stream`, from its options to its result."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -20,15 +20,18 @@ from stepstream.engine.graph.step import Checkpoint, GraphProgress, restart, wri
 from stepstream.engine.scheduler.attempt import calling_attempt
 from stepstream.engine.scheduler.called_graph import frame_for_call, run_call
 from stepstream.engine.scheduler.driver import ask_router, drive
-from stepstream.engine.scheduler.frame import NO_MODES, Frame, Run, Suspended
+from stepstream.engine.scheduler.frame import NO_MODES, Frame
 from stepstream.engine.scheduler.in_place import undo_changes
+from stepstream.engine.scheduler.run import Run
+from stepstream.engine.scheduler.signals import Suspended
 from stepstream.errors import GraphError, ResumeError, StepstreamError, add_note
-from stepstream.modes.buffer import PartBuffer
+from stepstream.modes.buffer import PartBuffer, PartSink
 from stepstream.modes.parts import ErrorPart, Failure, InterruptPart, Part
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.store import Store
-    from stepstream.engine.durable.recorder import Keeper, Recorder
+    from stepstream.engine.durable.recorder import Recorder
+    from stepstream.engine.durable.run_log import RunLog
 
 StateT = TypeVar("StateT")
 
@@ -37,7 +40,7 @@ class Execution(Generic[StateT]):
     """A run, or, if a node made the call and named no thread, a subgraph of that node's run."""
 
     frame: Frame
-    keeper: "Keeper | None" = None
+    _on_stop: Callable[[BaseException | None], object] | None = None
     has_started = False
     _is_new = False
 
@@ -64,7 +67,8 @@ class Execution(Generic[StateT]):
             )
 
     def _refuse_thread_options(self, has_options: bool) -> None:
-        if has_options and (option := self.options.needing_thread()):
+        option = self.options.needing_thread() if has_options else None
+        if option is not None:
             if self.caller is None:
                 raise needs_store(option)
             raise GraphError(
@@ -74,14 +78,9 @@ class Execution(Generic[StateT]):
 
     def prepare(self, loop: Loop, buffer: PartBuffer | None = None) -> None:
         """Make the frame. With `buffer`, the parts of the modes that were asked for go there."""
-        options, caller = self.options, self.caller
+        caller = self.caller
         if caller is None:
-            sink = self.keeper.sink if self.keeper else buffer
-            modes = NO_MODES if sink is None else options.modes
-            self.frame = Frame(
-                Run(loop, options), self._plan, sink, modes, options.context, self._plan.around
-            )
-            self.frame.inner_modes = modes if options.subgraphs else NO_MODES
+            self.prepare_root(loop, buffer)
         elif caller.is_over:
             raise caller.over()
         elif caller.frame.run.loop.token is not loop.token:
@@ -91,11 +90,39 @@ class Execution(Generic[StateT]):
             )
         else:
             self.frame, self._given = frame_for_call(
-                caller, self._plan, self._given, options, buffer
+                caller, self._plan, self._given, self.options, buffer
             )
 
-    def execute(self, on_start: Callable[[], object] | None = None) -> Awaitable[None]:
-        """Run to the end, a pause or a question. `on_start` is called once the input is taken."""
+    def prepare_root(
+        self,
+        loop: Loop,
+        sink: PartSink | None,
+        on_open: "Callable[[RunLog], object] | None" = None,
+        held_tasks: Collection[int] = (),
+    ) -> None:
+        """Make a run and its root frame. `on_open` and `held_tasks` are a `RunHandle`'s."""
+        plan, options, recorder, packer = self._plan, self.options, None, None
+        if self._store is not None:
+            from stepstream.engine.durable.recorder import Recorder
+
+            recorder = Recorder(self._store, plan, loop, options, sink, on_open)
+            packer = recorder.packer
+        modes = NO_MODES if sink is None else options.modes
+        inner_modes = modes if options.subgraphs else NO_MODES
+        run = Run(loop, options, recorder, held_tasks)
+        self.frame = Frame(run, plan, sink, modes, inner_modes, options.context, packer)
+
+    def execute(
+        self,
+        on_start: Callable[[], object] | None = None,
+        on_stop: Callable[[BaseException | None], object] | None = None,
+    ) -> Awaitable[None]:
+        """Run to the end, a pause or a question.
+
+        `on_start` is called once the input is taken. If it was, and the run has a thread, `on_stop`
+        is called before the last commit, with the error if there is one.
+        """
+        self._on_stop = on_stop
         is_wrapped = self._plan.around and self.caller is None
         return self._execute_wrapped(on_start) if is_wrapped else self._execute(on_start)
 
@@ -103,30 +130,35 @@ class Execution(Generic[StateT]):
         """An entry of `around` may wrap the whole run too, with `around_run(thread, result)`."""
         with ExitStack() as stack:
             for around in self._plan.around:
-                if (around_run := getattr(around, "around_run", None)) is not None:
-                    stack.enter_context(around_run(self.options.thread, self.result))
+                if hasattr(around, "around_run"):
+                    stack.enter_context(around.around_run(self.options.thread, self.result))
             await self._execute(on_start)
 
     @protected
     async def _execute(self, on_start: Callable[[], object] | None) -> None:
         frame, given, self._given = self.frame, self._given, None
-        run = frame.run
         if self.caller is not None:
-            await run_call(frame, given, partial(self._start, on_start))
-            return
-        if self._store is None:
+            await run_call(frame, self.caller, given, partial(self._start, on_start))
+        elif frame.run.recorder is not None:
+            await self._execute_on_thread(frame.run.recorder, given, on_start)
+        else:
             values = self._plan.schema.with_defaults({})
-            frame.progress = progress = GraphProgress(Checkpoint(0, values))
+            progress = frame.start_from(GraphProgress(Checkpoint(0, values)))
             values = written(self._plan, values, input_of(self._plan, given, values), "The input")
             progress.move_to(restart(self._plan, progress.at, values, partial(ask_router, frame)))
             self._start(on_start)
             await drive(frame)
-            return
+
+    @protected
+    async def _execute_on_thread(
+        self, recorder: "Recorder", given: Any, on_start: Callable[[], object] | None
+    ) -> None:
+        """Claim the thread, run, and give the thread up again, however the run ends."""
         from stepstream.engine.durable.opening import open_thread
 
-        recorder = self.attach_recorder()
+        frame, run = self.frame, self.frame.run
         try:
-            run.reason = await open_thread(frame, recorder, given, self._is_new)
+            run.end_for(await open_thread(frame, recorder, given, self._is_new))
             self._start(on_start)
             if run.reason is None:
                 try:
@@ -136,28 +168,19 @@ class Execution(Generic[StateT]):
         except BaseException as error:
             if self.has_started:
                 undo_changes(frame.progress.at.values)
-            run.reason = "error" if isinstance(error, Exception) else "cancelled"
-            self._conclude(error)
+            run.end_for("error" if isinstance(error, Exception) else "cancelled")
+            self._tell_stopped(error)
             await _close_after(error, recorder, frame)
             raise
-        self._conclude(recorder.refusal)
+        self._tell_stopped(recorder.refusal)
         await recorder.close(frame, run.reason)
         if recorder.refusal is not None:
             raise recorder.refusal
 
-    def _conclude(self, error: BaseException | None) -> None:
-        if self.keeper is not None and self.has_started:
-            self.keeper.conclude(error)
-
-    def attach_recorder(self) -> "Recorder":
-        from stepstream.engine.durable.recorder import Recorder
-
-        assert self._store is not None
-        assert self.options.thread is not None
-        run = self.frame.run
-        run.recorder = Recorder(self._store, self.frame, self.options.thread, self.keeper)
-        run.recorder.writer.claim.stopping = run.is_stopping
-        return run.recorder
+    def _tell_stopped(self, error: BaseException | None) -> None:
+        on_stop, self._on_stop = self._on_stop, None
+        if on_stop is not None and self.has_started:
+            on_stop(error)
 
     def _start(self, on_start: Callable[[], object] | None) -> None:
         self.has_started = True
@@ -221,12 +244,13 @@ async def update_state(
     from stepstream.engine.durable.opening import update_thread
 
     execution.prepare(loop)
-    recorder, frame = execution.attach_recorder(), execution.frame
+    frame, recorder = execution.frame, execution.frame.run.recorder
+    assert recorder is not None
     try:
         await update_thread(frame, recorder, update, goto)
     except BaseException as error:
         await _close_after(error, recorder, frame)
         raise
-    frame.run.reason = "updated"
+    frame.run.end_for("updated")
     await recorder.close(frame, None)
     return execution.result()

@@ -43,7 +43,7 @@ class StreamProducer(Generic[StateT]):
         execution.prepare(loop, self.buffer)
         self._task = Background(loop, self._execute, self._end, copy_context())
         if execution.caller is not None:
-            execution.caller.owned_tasks().add(self._task)
+            execution.caller.loose_ends().to_stop.add(self._task)
 
     def _execute(self) -> Any:
         return self.execution.execute(self.started.set)
@@ -51,7 +51,7 @@ class StreamProducer(Generic[StateT]):
     def _end(self, error: BaseException | None) -> None:
         execution = self.execution
         if execution.caller is not None:
-            execution.caller.owned_tasks().discard(self._task)
+            execution.caller.loose_ends().to_stop.discard(self._task)
             if error is None and self._task.was_cut_short and not self.is_stopped:
                 error = execution.caller.left("a graph that it had called")
         if isinstance(error, self.loop.cancelled):
@@ -206,7 +206,7 @@ class Stream(Generic[StateT]):
             raise needs_store("pause()")
         self._is_pausing = True
         if self.producer is not None:
-            self._execution.frame.run.is_pausing = True
+            self._execution.frame.run.pause()
 
     @protected
     def _start(self) -> StreamProducer[StateT]:

@@ -5,37 +5,40 @@ calling thread has a loop running, as a notebook's has. Inside a plain `def` nod
 own loop, which makes the called graph a subgraph.
 """
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from threading import get_ident
-from typing import Any, Generic, Self, TypeVar, Unpack, cast
+from typing import Any, Generic, Protocol, Self, TypeVar, Unpack, cast
 
 from stepstream.concurrency.background import block_on
-from stepstream.concurrency.workers import BackgroundLoop, Wakeup
-from stepstream.engine.api.compiled import CompiledGraph, Goto
+from stepstream.concurrency.workers import Wakeup
+from stepstream.control import Goto
 from stepstream.engine.api.options import RunOptions
 from stepstream.engine.api.result import Result
 from stepstream.engine.api.stream import Stream, StreamProducer, read_twice
 from stepstream.engine.scheduler.attempt import calling_attempt
-from stepstream.engine.scheduler.runtime import block_in
-from stepstream.errors import StepstreamError
+from stepstream.engine.scheduler.blocking import block
 from stepstream.modes.parts import StreamPart
 
 T = TypeVar("T")
 StateT = TypeVar("StateT")
 
-_runner = BackgroundLoop("stepstream-sync")
 
+class AsyncGraph(Protocol[StateT]):
+    """The calls of a `CompiledGraph` that have a blocking form."""
 
-def block(work: Callable[[], Awaitable[T]], name: str) -> T:
-    """Wait for `work`, the async form of the call `name`. Ctrl-C stops it first."""
-    attempt = calling_attempt()
-    if attempt is not None:
-        return block_in(attempt, work, name)
-    loop = _runner.loop
-    if loop.is_current():
-        raise StepstreamError(f"This code runs on an event loop. Use `await {name}(...)`.")
-    return block_on(loop, work)
+    @property
+    def stream(self) -> Callable[..., Stream[StateT]]: ...
+    @property
+    def invoke(self) -> Callable[..., Awaitable[Result[StateT]]]: ...
+    @property
+    def get_state(self) -> Callable[..., Awaitable[Result[StateT]]]: ...
+    @property
+    def history(self) -> Callable[..., AsyncIterator[Result[StateT]]]: ...
+    @property
+    def update_state(self) -> Callable[..., Awaitable[Result[StateT]]]: ...
+    @property
+    def fork(self) -> Callable[..., Awaitable[Result[StateT]]]: ...
 
 
 class BlockingStream(Generic[StateT]):
@@ -151,7 +154,7 @@ class BlockingGraph(Generic[StateT]):
         ```
     """
 
-    def __init__(self, app: CompiledGraph[StateT]) -> None:
+    def __init__(self, app: AsyncGraph[StateT]) -> None:
         self._app = app
 
     def stream(self, input: Any, **options: Unpack[RunOptions]) -> BlockingStream[StateT]:

@@ -32,11 +32,12 @@ def find_earlier_call(
     if recorder is None and is_in_order:
         return None, None  # with no store, only a retry comes back, and its order is the same
     updates = recorder.replay.updates if recorder else 0
-    if attempt.call_matcher is None:
+    calls = attempt.calls()
+    if calls.matcher is None:
         earlier = attempt.frame.progress.children.get(attempt.index, {})
         answered = partial(_answered_calls, attempt)
-        attempt.call_matcher = CallMatcher(earlier, attempt.call_numbers(), updates, answered)
-    matcher = attempt.call_matcher
+        calls.matcher = CallMatcher(earlier, calls.taken, updates, answered)
+    matcher = calls.matcher
     kind = _hash(json.encode([current_once.get(), plan.schema.cls.__name__]), size=4)
     stamp = Stamp(
         kind,

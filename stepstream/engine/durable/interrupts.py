@@ -35,7 +35,8 @@ _CHANGED = "The value has changed since interrupt {} was asked, so no answer to 
 async def interrupt(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
     """The answer to the question, if it has one. Otherwise store it, and suspend the task."""
     frame, node = attempt.frame, attempt.task.node
-    if (recorder := frame.run.recorder) is None:
+    recorder = frame.run.recorder
+    if recorder is None:
         raise needs_store(f"The interrupt in node {node.name!r}")
     if isinstance(hint, str | int | float | list | dict):
         raise GraphError(f"{node.who} must give answer= the type of the answer, such as bool.")
@@ -51,7 +52,8 @@ async def interrupt(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
         question = _next_version(replay, question)
         if question.changes >= _MOST_CHANGES:
             refusal = _never_settles(node.who, key)
-    if (answer := replay.answers.get(question.id)) is not None:
+    answer = replay.answers.get(question.id)
+    if answer is not None:
         try:
             is_large = has_many_items(answer.value)
             return await off_loop_if(is_large, _read_answer, answer, hint, frame.packer)
@@ -146,12 +148,10 @@ def check_answers(given: Any, replay: "Replay", packer: Packer, thread: str) -> 
             packed = pack_value(packer.extended(open_ended=type(value) not in ATOMS), value, "it")
         except UpdateError as error:
             raise _refused(question_id, interrupt.key, str(error)) from None
-        if (
-            interrupt.schema
-            and _is_json(packed)
-            and (reason := _violation(interrupt.schema, value))
-        ):
-            raise _refused(question_id, interrupt.key, reason)
+        if interrupt.schema and _is_json(packed):
+            reason = _violation(interrupt.schema, value)
+            if reason:
+                raise _refused(question_id, interrupt.key, reason)
         answers[question_id] = Answer(packed, is_json)
     return answers
 

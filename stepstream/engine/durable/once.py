@@ -3,20 +3,58 @@
 import inspect
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Self
 
 from stepstream.channels.types.hints import innermost, reachable_classes, resolve
 from stepstream.channels.values.freezing import freeze, thaw, too_large
 from stepstream.checkpoint.format.bodies import Once
 from stepstream.checkpoint.format.codec import Packer, Unpacker, Unstorable
+from stepstream.concurrency.ctrl_c import interruptibly, protected
+from stepstream.concurrency.workers import to_thread
 from stepstream.engine.durable.replay_ids import identify, pack_value
+from stepstream.engine.graph.signatures import is_async
 from stepstream.engine.scheduler.attempt import Attempt, current_once
+from stepstream.engine.scheduler.blocking import block_in, refuse_on_loop
 from stepstream.errors import GraphError, ResumeError, UpdateError
 
 _MOST_UNCLAIMED = 1024
 _unstored: dict[tuple[object, str], Future[Any]] = {}
 """Plain functions that are running, or have returned to a task that was cancelled. A thread cannot
 be stopped, so when the task runs again in this process, it takes the call up and makes no other."""
+
+
+@protected
+async def once(
+    attempt: Attempt, key: str, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """`rt.once`, on the run's event loop."""
+    with OnceCall(attempt, key, fn) as once_call:
+        if not once_call.is_done:
+            call = partial(fn, *args, **kwargs)
+            with attempt.while_it_lasts(f"rt.once({key!r})"):
+                if is_async(fn):
+                    result = call()
+                else:
+                    result = await to_thread(attempt.frame.run.loop, once_call.call_in_thread, call)
+                if inspect.isawaitable(result):
+                    result = await interruptibly(result)
+                await once_call.store(result)
+    return once_call.result()
+
+
+def once_from_thread(
+    attempt: Attempt, key: str, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """`rt.sync.once`. A plain `fn` runs in this thread, whose connections and locks it may use."""
+    if is_async(fn):
+        return block_in(attempt, partial(once, attempt, key, fn, args, kwargs), "rt.once")
+    refuse_on_loop(attempt, "rt.once")
+    with OnceCall(attempt, key, fn) as once_call:
+        if not once_call.is_done:
+            result = once_call.call_in_thread(partial(fn, *args, **kwargs))
+            block_in(attempt, partial(once_call.store, result), "rt.once")
+    return once_call.result()
 
 
 class OnceCall:
@@ -32,9 +70,8 @@ class OnceCall:
         self._id, self._counted, self._before = identify(attempt, "once", key)
         self._what = f"The result of once({key!r}) in node {attempt.task.node.name!r}"
         self._run = run = attempt.frame.run
-        self.loop = run.loop
         self._flight = (run.recorder.thread if run.recorder else run, self._id)
-        self._done: dict[str, Any] = vars(run).setdefault("done", {})
+        self._done: dict[str, Any] = run.once_results()
         stored = run.recorder and run.recorder.replay.done.get(self._id)
         if stored and self._id not in self._done:
             try:
@@ -43,8 +80,8 @@ class OnceCall:
                 refusal = ResumeError(f"{self._what} no longer fits: {error}.")
                 raise attempt.suspend(refusal) from None
         self.is_done = self._id in self._done
-        if attempt.is_suspended and not self.is_done:
-            raise attempt.suspend()  # the node has caught an interrupt, and must not act unanswered
+        if not self.is_done:
+            attempt.check_not_interrupted()
 
     def _packer(self) -> Packer:
         function = self._function
@@ -57,7 +94,7 @@ class OnceCall:
         self._outer = current_once.get()
         current_once.set(self._id)
         self._ended: Future[None] = Future()
-        self._in_progress: set[Future[None]] = vars(self._attempt).setdefault("effects", set())
+        self._in_progress = self._attempt.loose_ends().once_calls
         self._in_progress.add(self._ended)
         return self
 
@@ -72,7 +109,8 @@ class OnceCall:
     def call_in_thread(self, call: Callable[[], Any]) -> Any:
         """Make a blocking call, unless an abandoned attempt has made it already."""
         mine: Future[Any] = Future()
-        if (earlier := _unstored.setdefault(self._flight, mine)) is not mine:
+        earlier = _unstored.setdefault(self._flight, mine)
+        if earlier is not mine:
             return earlier.result()
         if len(_unstored) > _MOST_UNCLAIMED:
             _unstored.pop(next(iter(_unstored.copy())), None)
@@ -95,7 +133,8 @@ class OnceCall:
             frozen = freeze(result)
         except RecursionError as error:
             raise UpdateError(f"{self._what} {too_large(error)}.") from None
-        if (recorder := self._run.recorder) is not None:
+        recorder = self._run.recorder
+        if recorder is not None:
             packed = pack_value(self._packer(), frozen, self._what)
             recorder.remember(self._attempt.frame, Once(self._id, packed))
         self._done[self._id] = frozen

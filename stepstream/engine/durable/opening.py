@@ -9,7 +9,7 @@ from stepstream.channels.updates import admit
 from stepstream.checkpoint.format.fold import Head
 from stepstream.checkpoint.sql.search import check_metadata
 from stepstream.concurrency.offload import LARGE_BYTES, has_many_items, off_loop_if
-from stepstream.control import Json, Resume
+from stepstream.control import Json, PauseReason, Resume
 from stepstream.engine.durable.interrupts import check_answers
 from stepstream.engine.durable.recorder import Recorder
 from stepstream.engine.durable.restore import Restorer
@@ -29,12 +29,16 @@ from stepstream.errors import ResumeError
 Found = Head | GraphProgress | None
 
 
-async def open_thread(frame: Frame, recorder: Recorder, given: Any, is_new: bool) -> str | None:
+async def open_thread(
+    frame: Frame, recorder: Recorder, given: Any, is_new: bool
+) -> PauseReason | None:
     """Bring `frame` to its first barrier, and claim the thread. Returns a reason to pause there."""
     options = frame.run.options
     if options.metadata is not None:
         check_metadata(options.metadata)
-    found = await recorder.open(is_new, go_on := given is None or type(given) is Resume)
+    go_on = given is None or type(given) is Resume
+    found = await recorder.open(is_new, go_on)
+    reason: PauseReason | None
     if options.metadata:  # first, so that every checkpoint of a new thread, and its forks, have it
         recorder.describe(frame, options.metadata)
     if go_on:
@@ -56,13 +60,13 @@ async def _progress(
     return found or GraphProgress(Checkpoint(0, frame.plan.schema.with_defaults({})))
 
 
-async def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> str | None:
+async def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> PauseReason | None:
     if recorder.replay.open and not frame.run.options.abandon:
         raise ResumeError(
             f"Thread {recorder.thread!r} is waiting for an answer. Send Resume({{id: answer}}), "
             "or pass abandon=True to drop the question and start afresh."
         )
-    frame.progress = progress = await _progress(frame, recorder, found, go_on=False)
+    progress = frame.start_from(await _progress(frame, recorder, found, go_on=False))
     values, void = salvage(frame.plan, progress)
     is_large = type(given) is Json and has_many_items(given)  # as a server's client may send
     update = await off_loop_if(is_large, input_of, frame.plan, given, values)
@@ -80,7 +84,7 @@ async def _go_on(frame: Frame, recorder: Recorder, found: Found, resume: Resume 
             f"The store has no thread {recorder.thread!r} to continue. Check the thread id, "
             "or start it with an input such as {}."
         )
-    frame.progress = await _progress(frame, recorder, found, go_on=True)
+    frame.start_from(await _progress(frame, recorder, found, go_on=True))
     Restorer(recorder.thread, frame.packer).complete(frame.plan, frame.progress.at.values)
     answers = {}
     if resume is not None:
@@ -89,7 +93,7 @@ async def _go_on(frame: Frame, recorder: Recorder, found: Found, resume: Resume 
         )
         answers = await off_loop_if(has_many_items(resume), check)
         recorder.answer(frame, answers)
-    frame.run.blocked = recorder.blocked(answers)
+    frame.run.leave_waiting(recorder.waiting_tasks(answers))
 
 
 async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any) -> None:
@@ -104,7 +108,7 @@ async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any)
         for name, value in (given.items() if isinstance(given, Mapping) else ())
         if name not in plan.schema.reducers or type(value) is Overwrite
     ]
-    frame.progress = progress = await _progress(frame, recorder, found, goto is None, replaced)
+    progress = frame.start_from(await _progress(frame, recorder, found, goto is None, replaced))
     values, void = (progress.at.values, []) if goto is None else salvage(plan, progress)
     update = await off_loop_if(is_large, admit, plan.schema, given, values, who)
     values = await off_loop_if(is_large, written, plan, values, update, who)

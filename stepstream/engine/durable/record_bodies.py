@@ -1,12 +1,12 @@
 """Describes a barrier or a task's outcome as an entry for the log.
 
-`checkpoint.head` folds these entries, and must see the same sources that they were made with.
+`checkpoint.format.fold` folds these entries, and must see the sources that they were made with.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, Protocol
 
 from stepstream.channels.merge import MergeError
 from stepstream.channels.reducers import Overwrite, each_write
@@ -14,18 +14,32 @@ from stepstream.channels.schema import Values
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.values.freezing import TOO_DEEP, traits_of
 from stepstream.channels.values.frozen import OPAQUE, FrozenList, shared_prefix
-from stepstream.checkpoint.format.bodies import Barrier, Target, TaskResult, Write
+from stepstream.checkpoint.format.bodies import Barrier, GraphPath, Stamp, Target, TaskResult, Write
 from stepstream.checkpoint.format.codec import Packer, Unstorable
 from stepstream.checkpoint.format.diff import Differ, is_tiny, tiny_op
 from stepstream.checkpoint.format.ops import Edit, Op, Same, Splice
-from stepstream.engine.graph.plan import Outcome, Task
+from stepstream.engine.graph.plan import Outcome, Plan, Task
 from stepstream.engine.graph.step import Checkpoint, GraphProgress
-from stepstream.engine.scheduler.frame import Frame
 from stepstream.errors import UpdateError
 
 _RECENT = 32  # how far back a new version of an item is compared with the old one
 _own_id = attrgetter("id")
 _NO_SOURCES: Mapping[Any, Any] = {}
+
+
+class RecordedFrame(Protocol):
+    """What the log needs to know of a running graph. The scheduler's `Frame` explains each."""
+
+    plan: Plan
+    progress: GraphProgress
+    packer: Any
+    path: GraphPath
+    address: tuple[int, ...]
+    namespace: tuple[str, ...]
+    modes: frozenset[str]
+    stamp: Stamp | None
+
+    def collected_fields(self) -> Collection[str]: ...
 
 
 def _bare(write: Any) -> Any:
@@ -45,7 +59,7 @@ def _between(
         ) from error.__cause__
 
 
-def result_entry(frame: Frame, index: int, outcome: Outcome, with_goto: bool) -> TaskResult:
+def result_entry(frame: RecordedFrame, index: int, outcome: Outcome, with_goto: bool) -> TaskResult:
     progress, packer = frame.progress, frame.packer
     child = progress.children.get(index, _NO_SOURCES).get(0)
     writes = []
@@ -127,7 +141,10 @@ def _targets(packer: Packer, tasks: Sequence[Task], sources: Mapping[Any, Any]) 
 
 
 def changes_of(
-    frame: Frame, values: Values, outcomes: Sequence[Outcome], also_written: Iterable[str] = ()
+    frame: RecordedFrame,
+    values: Values,
+    outcomes: Sequence[Outcome],
+    also_written: Iterable[str] = (),
 ) -> dict[str, Op]:
     """How `values` differs from what is stored, where it can in terms of the outcomes' writes."""
     progress = frame.progress
@@ -156,7 +173,7 @@ def changes_of(
 
 
 def barrier_entry(
-    frame: Frame,
+    frame: RecordedFrame,
     reached: Checkpoint,
     changes: dict[str, Op],
     reason: str | None = None,
@@ -172,13 +189,19 @@ def barrier_entry(
     return Barrier(frame.path, reached.step, changes, tasks, None, joins, reason)
 
 
-def entering_entry(frame: Frame, reached: Checkpoint) -> Barrier:
-    """A subgraph's first barrier, in terms of its parent's state and its `Send`'s argument."""
-    assert frame.owner is not None
-    # A node may call a graph for each item of a long list, and those calls share one index of it.
-    differs: dict[Packer, Differ] = vars(frame.owner).setdefault("differs", {})
+def entering_entry(
+    frame: RecordedFrame,
+    reached: Checkpoint,
+    outer: GraphProgress,
+    arg: Any,
+    differs: dict[Packer, Differ],
+) -> Barrier:
+    """A subgraph's first barrier, in terms of its parent's state and its `Send`'s argument.
+
+    A node may call a graph for each item of a long list. Those calls share one index of that list,
+    through `differs`.
+    """
     if frame.packer not in differs:
-        outer, arg = frame.owner.frame.progress, frame.owner.task.arg
         sources: dict[Any, Any] = _unchanging(outer.stored)
         if arg is not NOTHING and outer.exact:
             sources[0] = arg
@@ -190,5 +213,5 @@ def entering_entry(frame: Frame, reached: Checkpoint) -> Barrier:
         n: _between(differ.between, NOTHING, value, n, ()) for n, value in reached.values.items()
     }
     barrier = barrier_entry(frame, reached, changes)
-    barrier.collect, barrier.stamp = sorted(frame.collect), frame.stamp
+    barrier.collect, barrier.stamp = sorted(frame.collected_fields()), frame.stamp
     return barrier

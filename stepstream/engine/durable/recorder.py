@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import Struct, msgpack
 
@@ -22,18 +22,22 @@ from stepstream.checkpoint.format.bodies import (
     Void,
 )
 from stepstream.checkpoint.format.codec import Packer
+from stepstream.checkpoint.format.diff import Differ
 from stepstream.checkpoint.format.fold import NO_REPLAY, Head, Replay, StoredGraph
 from stepstream.checkpoint.format.records import Kind
 from stepstream.checkpoint.sql.search import merged_metadata
 from stepstream.checkpoint.store import Store
+from stepstream.concurrency.loops import Loop
 from stepstream.concurrency.offload import off_loop_if
 from stepstream.control import Status
+from stepstream.engine.api.options import Options
 from stepstream.engine.durable import record_bodies
+from stepstream.engine.durable.record_bodies import RecordedFrame
 from stepstream.engine.durable.restore import Restorer, packer_of
-from stepstream.engine.graph.plan import Outcome
+from stepstream.engine.durable.run_log import RunLog
+from stepstream.engine.graph.plan import Outcome, Plan
 from stepstream.engine.graph.status import status_of
 from stepstream.engine.graph.step import Checkpoint, GraphProgress
-from stepstream.engine.scheduler.frame import Frame
 from stepstream.engine.scheduler.in_place import undo_changes
 from stepstream.errors import ResumeError, StepstreamError
 from stepstream.modes.buffer import PartSink
@@ -50,7 +54,7 @@ def _tasks_over(address: Address) -> Iterable[Address]:
     return (address[:end] for end in range(2, len(address) + 1, 3))
 
 
-class _Left(Struct):
+class _LeftThread(Struct):
     """A thread as a run left it, kept so that the next run need not load it."""
 
     progress: GraphProgress
@@ -60,39 +64,39 @@ class _Left(Struct):
     """If so, a reader may still hold parts that share the state's containers."""
 
 
-class Keeper(Protocol):
-    """Stores a run's parts in the commits of its records, so that none has to wait for those."""
-
-    @property
-    def sink(self) -> PartSink: ...
-
-    def attach(self, writer: Writer) -> None:
-        """The thread is loaded, and nothing is written yet. May raise, to refuse the run."""
-
-    def conclude(self, error: BaseException | None) -> None:
-        """The run has stopped, and its last commit comes next."""
-
-
 class Recorder:
-    """Each method that adds a record changes nothing if it raises. Call `settle` afterwards."""
+    """Writes one run of `plan` to the thread that `options` name.
 
-    refusal: ResumeError | None = None
-    """An answer that a node found not to fit. The run raises it once it has stopped."""
+    Each method that adds a record changes nothing if it raises. Call `settle` afterwards. `sink`
+    takes the run's parts, if it is streamed. `on_open` is for a sink that stores them in the run's
+    own commits, so that none need be held back for it. See `RunListener`.
+    """
 
-    def __init__(self, store: Store, root: Frame, thread: str, keeper: Keeper | None) -> None:
-        self._keeper = keeper
-        self.thread = thread
-        self.writer = Writer(store, thread, root.run.loop)
-        self.packer = root.packer = packer_of(root.plan)
-        root.may_run_again = True
+    def __init__(
+        self,
+        store: Store,
+        plan: Plan,
+        loop: Loop,
+        options: Options,
+        sink: PartSink | None = None,
+        on_open: Callable[[RunLog], object] | None = None,
+    ) -> None:
+        assert options.thread is not None
+        self._on_open = on_open
+        self._sink_stores_parts = on_open is not None
+        self.thread = options.thread
+        self.writer = Writer(store, self.thread, loop)
+        self.packer = packer_of(plan)
+        self.refusal: ResumeError | None = None
+        """Why a task could not go on from its past. The run raises it once it has stopped."""
         self.replay = Replay()
         self.salt = ""
         """The digest of the record that began the root's step. It sets threads' ids apart."""
-        self._root_plan, self._sink, self._modes = root.plan, root.sink, root.modes
-        self._durability = root.run.options.durability
+        self._root_plan, self._sink, self._modes = plan, sink, options.modes
+        self._durability = options.durability
         self._has_tasks = self._is_blank = False
         self._asked: dict[Address, set[str]] = {}
-        self._outbox: deque[tuple[int, PartSink, Part[Any]]] = deque()
+        self._held_parts: deque[tuple[int, PartSink, Part[Any]]] = deque()
 
     @property
     def status(self) -> Status:
@@ -102,15 +106,15 @@ class Recorder:
 
     async def open(self, is_new: bool, go_on: bool) -> Head | GraphProgress | None:
         """Become the thread's writer. Returns its head, or the progress that its last run left."""
-        found: Head | _Left | None = await self.writer.open(
+        found: Head | _LeftThread | None = await self.writer.open(
             self._root_plan, is_new, lambda left: go_on or not left.progress.at.tasks
         )
-        if self._keeper is not None:
-            self._keeper.attach(self.writer)
+        if self._on_open is not None:
+            self._on_open(self.writer)
         if found is None:
             self._is_blank = True
             return None
-        if isinstance(found, _Left) and found.was_streamed:
+        if isinstance(found, _LeftThread) and found.was_streamed:
             undo_changes(found.progress.at.values)
         self.replay, self.salt = found.replay, found.began
         for question in self.replay.open.values():
@@ -120,18 +124,24 @@ class Recorder:
         )
         return found if isinstance(found, Head) else found.progress
 
-    def packer_below(self, frame: Frame) -> Packer:
-        return packer_of(frame.plan, frame.packer)
+    def refuse(self, refusal: ResumeError) -> None:
+        self.refusal = self.refusal or refusal
 
-    def restore_child(self, frame: Frame, scope: StoredGraph) -> GraphProgress:
+    def packer_below(self, plan: Plan, outer: Packer) -> Packer:
+        """The packer for a graph that a node calls, whose own graph has the packer `outer`."""
+        return packer_of(plan, outer)
+
+    def restore_child(
+        self, frame: RecordedFrame, stored: StoredGraph, parent: Plan
+    ) -> GraphProgress:
         restorer = Restorer(self.thread, frame.packer)
-        progress = restorer.progress(frame.plan, scope, frame.above and frame.above[0])
+        progress = restorer.progress(frame.plan, stored, parent)
         restorer.complete(frame.plan, progress.at.values)
         return progress
 
     async def restart(
         self,
-        frame: Frame,
+        frame: RecordedFrame,
         kind: Kind,
         reached: Checkpoint,
         void: list[int],
@@ -151,7 +161,7 @@ class Recorder:
         self._barrier(frame, kind, barrier, reached)
 
     async def amend(
-        self, frame: Frame, values: Values, written: Iterable[str], is_large: bool
+        self, frame: RecordedFrame, values: Values, written: Iterable[str], is_large: bool
     ) -> None:
         """Record a change to the state that leaves the step in progress as it is."""
         changes = await off_loop_if(is_large, record_bodies.changes_of, frame, values, (), written)
@@ -160,12 +170,21 @@ class Recorder:
         self._append(frame, "update", Barrier((), frame.progress.at.step, changes, None))
         frame.progress.stored = values
 
-    def enter(self, frame: Frame, reached: Checkpoint) -> None:
-        self._barrier(frame, "enter", record_bodies.entering_entry(frame, reached), reached)
+    def enter(
+        self,
+        frame: RecordedFrame,
+        reached: Checkpoint,
+        outer: GraphProgress,
+        arg: Any,
+        differs: dict[Packer, Differ],
+    ) -> None:
+        """Record a subgraph's first barrier. See `entering_entry`."""
+        barrier = record_bodies.entering_entry(frame, reached, outer, arg, differs)
+        self._barrier(frame, "enter", barrier, reached)
 
     def step(
         self,
-        frame: Frame,
+        frame: RecordedFrame,
         reached: Checkpoint,
         outcomes: Sequence[Outcome],
         is_lone: bool,
@@ -182,7 +201,9 @@ class Recorder:
             barrier.result, result.withdrawn = result, self._withdraw(frame, 0)
         self._barrier(frame, "substep" if frame.path else "step", barrier, reached)
 
-    def _barrier(self, frame: Frame, kind: Kind, barrier: Barrier, reached: Checkpoint) -> None:
+    def _barrier(
+        self, frame: RecordedFrame, kind: Kind, barrier: Barrier, reached: Checkpoint
+    ) -> None:
         if not frame.path:
             self._has_tasks, self._is_blank = bool(reached.tasks), False
             if self.replay != NO_REPLAY:
@@ -192,40 +213,42 @@ class Recorder:
             self.salt = self.writer.digest
         frame.progress.stored = reached.values
 
-    def finished(self, frame: Frame, index: int, outcome: Outcome) -> None:
+    def finished(self, frame: RecordedFrame, index: int, outcome: Outcome) -> None:
         result = record_bodies.result_entry(frame, index, outcome, with_goto=True)
         result.withdrawn = self._withdraw(frame, index)
         self._append(frame, "result", Finished(frame.path, result))
 
-    def void(self, frame: Frame, tasks: list[int]) -> None:
+    def void(self, frame: RecordedFrame, tasks: list[int]) -> None:
         self._append(frame, "void", Void(frame.path, tasks))
 
-    def ask(self, frame: Frame, question: Question) -> None:
+    def ask(self, frame: RecordedFrame, question: Question) -> None:
         self.replay.ask(question)
         self._index(question)
         self._append(frame, "interrupt", question)
 
-    def answer(self, frame: Frame, answers: dict[str, Answer]) -> None:
+    def answer(self, frame: RecordedFrame, answers: dict[str, Answer]) -> None:
         self.replay.answer(answers)
         self._append(frame, "answer", Answers(answers))
 
-    def remember(self, frame: Frame, once: Once) -> None:
+    def remember(self, frame: RecordedFrame, once: Once) -> None:
         self.replay.done[once.id] = once
         self._append(frame, "once", once)
 
-    def adopt(self, frame: Frame, kind: Kind, body: bytes, withdrawn: Iterable[str]) -> None:
+    def adopt(
+        self, frame: RecordedFrame, kind: Kind, body: bytes, withdrawn: Iterable[str]
+    ) -> None:
         """Add a record that a subgraph of one of the frame's tasks has made in another process."""
         for question in withdrawn:
             self.replay.open.pop(question, None)
         self._append(frame, kind, body)
 
-    def describe(self, frame: Frame, metadata: Mapping[str, Any]) -> None:
+    def describe(self, frame: RecordedFrame, metadata: Mapping[str, Any]) -> None:
         """Add `metadata` to the thread's."""
         text = merged_metadata(self.writer.metadata, metadata)
         if text != self.writer.metadata:
             self._append(frame, "metadata", text.encode(), step=0)
 
-    def blocked(self, answered: Iterable[str]) -> set[Address]:
+    def waiting_tasks(self, answered: Iterable[str]) -> set[Address]:
         """The tasks that have a question open, and none among those just `answered`."""
         open_ids, answered = self.replay.open.keys(), set(answered)
         return {
@@ -238,14 +261,16 @@ class Recorder:
         for task in _tasks_over(question.address):
             self._asked.setdefault(task, set()).add(question.id)
 
-    def _withdraw(self, frame: Frame, index: int) -> list[str]:
+    def _withdraw(self, frame: RecordedFrame, index: int) -> list[str]:
         """Close the questions of a task that has finished without their answers."""
         if not self._asked:
             return []
         asked = self._asked.pop((*frame.address, frame.progress.at.step + 1, index), ())
         return sorted(id for id in asked if self.replay.open.pop(id, None))
 
-    def _append(self, frame: Frame, kind: Kind, entry: Any, step: int | None = None) -> None:
+    def _append(
+        self, frame: RecordedFrame, kind: Kind, entry: Any, step: int | None = None
+    ) -> None:
         if self.writer.is_closed:
             raise StepstreamError(f"The run on thread {self.thread!r} has ended.")
         body = entry if type(entry) is bytes else _encode(entry)
@@ -267,15 +292,15 @@ class Recorder:
         writer = self.writer
         waits = self._durability == "sync" or not writer.is_claimed
         is_early = waits and (writer.committed < writer.position or not writer.is_claimed)
-        if self._keeper is None and (self._outbox or is_early):
-            self._outbox.append((writer.position, sink, part))
+        if not self._sink_stores_parts and (self._held_parts or is_early):
+            self._held_parts.append((writer.position, sink, part))
         else:
             sink.put(part)
 
     async def settle(self, on_block: Callable[[], None] | None = None, last: bool = False) -> None:
         """Wait for as much of the log as the durability asks. The `last` time, for all."""
-        if last and self._keeper is not None:
-            return  # the closing commit comes next, and has the keeper's last word too
+        if last and self._sink_stores_parts:
+            return  # the closing commit comes next, and has the sink's last parts too
         if last or self._durability == "sync" or self.writer.unflushed_size > _EXIT_BACKLOG:
             if on_block is not None:
                 on_block()
@@ -286,16 +311,16 @@ class Recorder:
 
     async def commit(self, last: bool = False) -> None:
         """Store all that was recorded. If this is cancelled, the write still goes ahead."""
-        writer, outbox = self.writer, self._outbox
+        writer, held = self.writer, self._held_parts
         writer.flush(last)
         try:
             await writer.wait()
         finally:
-            while outbox and outbox[0][0] <= writer.committed and writer.is_claimed:
-                _, sink, part = outbox.popleft()
+            while held and held[0][0] <= writer.committed and writer.is_claimed:
+                _, sink, part = held.popleft()
                 sink.put(part)
 
-    async def close(self, root: Frame, reason: str | None) -> None:
+    async def close(self, root: RecordedFrame, reason: str | None) -> None:
         """Store the rest, and give up the thread. Waits for that even in a cancelled scope."""
         self.writer.close(reason)
         if not self.writer.is_idle:
@@ -308,8 +333,8 @@ class Recorder:
             writer.is_claimed and writer.failure is None and reason not in ("error", "cancelled")
         )
         if is_clean and _stands_for_log(root.progress):
-            was_streamed = self._sink is not None and self._keeper is None
-            left = _Left(root.progress, self.replay, self.salt, was_streamed)
+            was_streamed = self._sink is not None and not self._sink_stores_parts
+            left = _LeftThread(root.progress, self.replay, self.salt, was_streamed)
             writer.remember(self._root_plan, left)
 
 

@@ -96,6 +96,18 @@ class Restorer:
                     )
         return values
 
+    def share(self, scope: StoredGraph, values: Values) -> None:
+        """Take `values`, which another restorer has made of `scope`, as if this one had."""
+        for name in scope.values.keys() & values.keys():
+            packed = scope.values[name]
+            if type(packed) in (list, dict):
+                self._unpacker.known[id(packed)] = (packed, values[name])
+
+    @property
+    def is_exact(self) -> bool:
+        """False once a model has needed a default, so that the log holds something else."""
+        return self._unpacker.exact
+
     def complete(self, plan: Plan, values: Values) -> Values:
         for name in plan.schema.missing(values):
             raise self._error(
@@ -116,7 +128,7 @@ class Restorer:
         stored = self.values(plan, scope, replaced)
         values = plan.schema.with_defaults(stored)
         if go_on:
-            tasks = in_order(self._tasks(plan, scope.tasks))
+            tasks = in_order(self.tasks(plan, scope.tasks))
             progress = GraphProgress(
                 Checkpoint(scope.step, values, tasks, self._joins(plan, scope))
             )
@@ -158,7 +170,7 @@ class Restorer:
                 self.complete(subgraph, children[0].at.values)
             progress.children[index] = children
 
-    def _tasks(self, plan: Plan, targets: Iterable[Target]) -> list[Task]:
+    def tasks(self, plan: Plan, targets: Iterable[Target]) -> list[Task]:
         tasks = []
         for target in targets:
             if (node := plan.nodes.get(target.node)) is None:
@@ -204,5 +216,5 @@ class Restorer:
         }
 
     def outcome(self, plan: Plan, result: TaskResult) -> Outcome:
-        update, goto = self._update(plan, result.writes), tuple(self._tasks(plan, result.goto))
+        update, goto = self._update(plan, result.writes), tuple(self.tasks(plan, result.goto))
         return Outcome(update, goto, result.follow_edges, result.pause, result.parent)

@@ -15,7 +15,9 @@ from stepstream.engine.graph.link import GraphSpec, RouterSpec
 from stepstream.engine.graph.plan import Around, Join, Node, Plan
 from stepstream.engine.graph.retry import Retry, is_seconds
 from stepstream.engine.graph.signatures import is_async, literal_choices, read_signature
-from stepstream.engine.scheduler.node_calls import node_from, on_queue
+from stepstream.engine.remote.placement import check_placement, place
+from stepstream.engine.scheduler.middleware import Middleware, check_middleware, compose
+from stepstream.engine.scheduler.node_calls import node_from
 from stepstream.errors import GraphError, did_you_mean
 
 if TYPE_CHECKING:
@@ -96,6 +98,7 @@ class StateGraph(Generic[StateT]):
         on_failure: Callable[..., Any] | None = None,
         goes_to: str | Iterable[str] | None = None,
         queue: str | None = None,
+        middleware: Middleware | Iterable[Middleware] = (),
     ) -> Self:
         """Add a function, or a compiled graph, as a node.
 
@@ -118,6 +121,8 @@ class StateGraph(Generic[StateT]):
                 may jump anywhere.
             queue: The queue whose workers run the node's tasks when the run is on Temporal.
                 Anywhere else, the node runs in place.
+            middleware: One function or several, each `async def f(call, proceed)`, through which
+                each attempt of this node passes, inside those of `compile`.
 
         Returns:
             This graph.
@@ -156,7 +161,8 @@ class StateGraph(Generic[StateT]):
         node, hints = node_from(name, body, on_failure, _callers_names())
         node.retry, node.timeout = retry, timeout
         if queue is not None:
-            on_queue(node, queue)
+            node.placement = check_placement(node, queue)
+        node.middleware = check_middleware(middleware)
         if goes_to is not None:
             node.goes_to = frozenset(_names(goes_to, "goes_to"))
         self._spec.nodes[name] = node
@@ -259,6 +265,7 @@ class StateGraph(Generic[StateT]):
         check_types: bool = True,
         types: Iterable[type | Codec[Any]] = (),
         around: Around | Iterable[Around] = (),
+        middleware: Middleware | Iterable[Middleware] = (),
     ) -> CompiledGraph[StateT]:
         """Check the graph and make it ready to run.
 
@@ -283,6 +290,9 @@ class StateGraph(Generic[StateT]):
             around: One function or several, each of which takes the `Runtime` and gives a context
                 manager, plain or async. They wrap every attempt of every node, in subgraphs too,
                 and the first is outermost.
+            middleware: One function or several, each `async def f(call, proceed)`, through which
+                each attempt of each of this graph's nodes passes. The first is outermost. See
+                `stepstream.extend.Middleware`.
 
         Returns:
             A graph that never changes. What is added to this builder later does not reach it.
@@ -320,6 +330,7 @@ class StateGraph(Generic[StateT]):
                 )
         schema = Schema(self._state, check_types)
         entry, nodes, tasks = self._spec.link(retry, timeout)
+        _compose_middleware(nodes.values(), check_middleware(middleware))
         subgraphs = _subgraphs(schema, nodes.values())
         plan = Plan(
             schema=schema,
@@ -354,6 +365,13 @@ def _check_policy(retry: object, timeout: object) -> None:
         raise GraphError(f"retry must be a Retry, such as Retry(attempts=3), not {retry!r}.")
     if timeout is not None and not (is_seconds(timeout) and timeout):
         raise GraphError(f"timeout must be a number of seconds above 0, or None, not {timeout!r}.")
+
+
+def _compose_middleware(nodes: Iterable[Node], shared: tuple[Middleware, ...]) -> None:
+    """Placement comes first, so that all other middleware runs where the node does."""
+    for node in nodes:
+        outermost = () if node.placement is None else (place,)
+        node.through_middleware = compose((*outermost, *shared, *node.middleware))
 
 
 def _subgraphs(schema: Schema[Any], nodes: Iterable[Node]) -> list[Plan]:

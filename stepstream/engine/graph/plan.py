@@ -61,7 +61,12 @@ class Node(Struct, eq=False):
     in_thread: bool = False
     retry: Retry | None = None
     timeout: float | None = None
-    queue: str | None = None
+    placement: str | None = None
+    """Names the workers that are to run its tasks, if the run can send tasks elsewhere."""
+    middleware: tuple[Any, ...] = ()
+    """Its own. See `stepstream.engine.scheduler.middleware`."""
+    through_middleware: NodeFunction | None = None
+    """Takes the place of `call` if the node or its graph has middleware."""
     on_failure: NodeFunction | None = None
     """Takes the input, the attempt and the error."""
     goes_to: frozenset[str] | None = None

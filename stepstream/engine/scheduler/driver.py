@@ -12,14 +12,17 @@ from stepstream.channels.schema import Values
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.values.tampering import TamperedError
 from stepstream.concurrency.ctrl_c import interruptible, protected
+from stepstream.control import PauseReason
 from stepstream.engine.graph.outcome import tasks_for
 from stepstream.engine.graph.plan import Node, Outcome, Router, Task
 from stepstream.engine.graph.step import Checkpoint, ClashError, advance
-from stepstream.engine.scheduler.attempt import Attempt, discard_finished
+from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.debug import explain_barrier
-from stepstream.engine.scheduler.frame import Frame, Suspended
+from stepstream.engine.scheduler.frame import Frame
 from stepstream.engine.scheduler.pool import Pool, finish
+from stepstream.engine.scheduler.run import PAUSING
 from stepstream.engine.scheduler.runtime import Runtime
+from stepstream.engine.scheduler.signals import Suspended
 from stepstream.engine.scheduler.task import run_task
 from stepstream.errors import StepLimitError
 from stepstream.modes.parts import Part
@@ -34,17 +37,18 @@ async def drive(frame: Frame) -> None:
     recorder, options, ask = run.recorder, run.options, partial(ask_router, frame)
     updates, values, debug = (mode in frame.modes for mode in ("updates", "values", "debug"))
     is_root = frame.owner is None
+    collected = () if is_root else frame.collected_fields()
     may_pause = is_root and bool(options.pause_before or options.pause_after or options.steps)
-    while (at := progress.at).tasks:
+    while progress.at.tasks:
+        at = progress.at
         if sink is not None and len(sink.parts) >= sink.capacity:
             await frame.drain()
         if monotonic() > run.due:
-            await run.breathe()
-        if run.is_pausing and frame.can_pause:
+            await run.share_loop()
+        if run.state is PAUSING and frame.can_pause:
             raise _paused(frame, "requested")
-        if frame.taken == plan.max_steps:
+        if not frame.begin_step():
             raise _too_many_steps(frame)
-        frame.taken += 1
         if debug:
             frame.debug("plan", at.step + 1, tasks=[task.label for task in at.tasks])
 
@@ -73,11 +77,11 @@ async def drive(frame: Frame) -> None:
             explain_barrier(frame, reached, outcomes)
         progress.move_to(reached, reason)
         if not is_root:
-            progress.hand_up(outcomes, frame.collect)
-        elif run.done:
-            run.done.clear()
+            progress.hand_up(outcomes, collected)
+        else:
+            run.end_root_step()
         if updates and lone is not None:
-            frame.report_update(lone, outcomes[0])
+            lone.report(outcomes[0])
         if values:
             frame.report_values()
         if recorder is not None:
@@ -93,7 +97,7 @@ def ask_router(frame: Frame, node: Node, router: Router, values: Values) -> tupl
         state = plan.schema.with_copies(values) if values.copied else plan.schema.make(values)
         if router.takes_runtime:
             attempt = Attempt(frame, Task(node, node.name), 0, 1)
-            attempt.is_over = True  # a router only reads
+            attempt.finish()  # a router only reads
             choice = router.function(state, Runtime(attempt))
         else:
             choice = router.function(state)
@@ -115,7 +119,9 @@ def _step_ending(frame: Frame, node: Node) -> int:
     return frame.progress.at.step + (node is not frame.plan.entry)
 
 
-def pause_reason(frame: Frame, ran: Sequence[Task], reached: Checkpoint, asked: bool) -> str | None:
+def pause_reason(
+    frame: Frame, ran: Sequence[Task], reached: Checkpoint, asked: bool
+) -> PauseReason | None:
     """Why the frame is to pause at the barrier `reached`, if it is."""
     options = frame.run.options
     if frame.owner is not None:
@@ -126,11 +132,13 @@ def pause_reason(frame: Frame, ran: Sequence[Task], reached: Checkpoint, asked: 
         return "pause_before"
     if any(task.node.name in options.pause_after for task in ran):
         return "pause_after"
-    return "command" if asked else "steps" if frame.taken == options.steps else None
+    if asked:
+        return "command"
+    return "steps" if frame.steps_taken == options.steps else None
 
 
-def _paused(frame: Frame, reason: str) -> Suspended:
-    frame.run.reason = frame.run.reason or reason
+def _paused(frame: Frame, reason: PauseReason) -> Suspended:
+    frame.run.pause_for(reason)
     return Suspended()
 
 
@@ -138,7 +146,7 @@ def _too_many_steps(frame: Frame) -> StepLimitError:
     names = ", ".join(sorted({repr(task.node.name) for task in frame.progress.at.tasks}))
     graph = f"Subgraph {'/'.join(frame.namespace)!r}" if frame.namespace else "The run"
     return StepLimitError(
-        f"{graph} has taken {frame.taken} steps and still has {names} to run. "
+        f"{graph} has taken {frame.steps_taken} steps and still has {names} to run. "
         "If that is no endless loop, compile the graph with a higher max_steps."
     )
 
@@ -158,7 +166,7 @@ def _keep_what_stands(
     blamed = progress.at.tasks[at_fault[0]]
     where = Part(None, frame.namespace, blamed.node.name, step=progress.at.step + 1)
     frame.accuse(error, where, f"the update of node {blamed.label!r}")
-    discard_finished(frame, at_fault)
+    frame.discard_messages(at_fault)
     void = [i for i in at_fault if i in progress.results or i in progress.children]
     for index in void:
         progress.results.pop(index, None)

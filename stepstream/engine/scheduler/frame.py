@@ -1,135 +1,79 @@
-"""A run, and the frame in which each of its graphs executes."""
+"""A frame: one graph as it executes in a run, be it the root or a subgraph."""
 
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
-from threading import get_ident
-from time import monotonic
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Collection, Iterable
+from typing import TYPE_CHECKING, Any, Protocol
 
 from stepstream.concurrency.deadlines import Deadline, while_held
-from stepstream.concurrency.loops import SLICE_SECONDS, Loop
-from stepstream.engine.api.options import Options
 from stepstream.engine.graph.outcome import ParentGraph
-from stepstream.engine.graph.plan import Around, NodeFunction, Outcome, Plan
+from stepstream.engine.graph.plan import Outcome, Plan, Task
 from stepstream.engine.graph.step import GraphProgress
-from stepstream.engine.scheduler.in_place import Inspector
+from stepstream.engine.scheduler.messages import TaskMessages
+from stepstream.engine.scheduler.run import Run
 from stepstream.errors import add_note
 from stepstream.modes.buffer import PartSink
 from stepstream.modes.parts import DebugEvent, DebugPart, Part, UpdatesPart, ValuesPart
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.format.bodies import Stamp
-    from stepstream.engine.durable.recorder import Recorder
-    from stepstream.engine.scheduler.attempt import Attempt
 
 NO_MODES: frozenset[str] = frozenset()
 
+Blame = dict[int, tuple[BaseException, Part[None]]]
+"""For each exception, by its id, an empty part that says which task it came from."""
 
-class Suspended(BaseException):
-    """Unwinds a task that has to wait for an answer or a pause. Not an `Exception`, on purpose."""
 
+class FrameOwner(Protocol):
+    """What a frame needs of the attempt that it is a subgraph of. `Attempt` explains each."""
 
-class Run:
-    """What all the graphs of one run share."""
-
-    recorder: "Recorder | None" = None
-    is_stopping = False
-    is_pausing = False
-    reason: str | None = None
-    """Why the run paused, if it did."""
-    blocked: frozenset[tuple[int, ...]] | set[tuple[int, ...]] = frozenset()
-    """The addresses of the tasks that still wait for an answer, and need not run to ask again."""
-    paused: frozenset[int] = frozenset()
-    """The root's tasks that had paused this run before it was taken up again."""
-    done: dict[str, Any] | None = None
-    """What `rt.once` has returned in this run, during the root's step in progress."""
-    dispatch: NodeFunction | None = None
-    """Takes the place of a node that has a queue, and is given its call, input and attempt."""
-    queue: str | None = None
-    """On a queue's worker, the queue whose task this is."""
-
-    _inspector: Inspector | None = None
-
-    inbox: "deque[Callable[[], None]] | None" = None
-    """Parts on their way from a worker thread. Most runs have none, and need no deque."""
-    _is_posted = False
-
-    def __init__(self, loop: Loop, options: Options) -> None:
-        self.thread_id = get_ident()
-        self.loop = loop
-        self.options = options
-        self.due = monotonic() + SLICE_SECONDS
-        """Once the clock passes this, the run must `breathe`."""
+    frame: "Frame"
+    task: Task
+    index: int
+    id: str
+    deadlines: tuple[Deadline, ...]
 
     @property
-    def inspector(self) -> Inspector:
-        if self._inspector is None:
-            self._inspector = Inspector(is_stored=self.recorder is not None)
-        return self._inspector
-
-    async def breathe(self) -> None:
-        """Let other tasks run, and be cancelled if that is due."""
-        due = self.due
-        await self.loop.checkpoint()
-        if self.is_stopping:
-            from anyio import sleep
-
-            await sleep(SLICE_SECONDS)  # the cancellation is on its way, unless this is shielded
-        elif self.due == due:  # the run's tasks share one slice for each turn of the loop
-            self.due = monotonic() + SLICE_SECONDS
-
-    def post(self, put: Callable[[], None]) -> None:
-        """From the run's one writer, have `put` called on the loop. One wake-up serves a burst."""
-        if self.inbox is None:
-            self.inbox = deque()
-        self.inbox.append(put)
-        if not self._is_posted:
-            self._is_posted = True
-            self.loop.post(self.empty_inbox)
-
-    def empty_inbox(self) -> None:
-        self._is_posted = False
-        inbox = self.inbox
-        while inbox:
-            inbox[0]()  # it counts against the buffer until it is in it
-            inbox.popleft()
-
-    def stop(self) -> None:
-        """Start nothing more, and let the next run on the thread wait for this one's end."""
-        self.is_stopping, self.due = True, float("-inf")
-        if self.recorder is not None:
-            self.recorder.writer.claim.stopping = True
+    def address(self) -> tuple[int, ...]: ...
+    @property
+    def identity(self) -> tuple[int | str, ...]: ...
+    @property
+    def may_run_again(self) -> bool: ...
+    def messages(self) -> TaskMessages: ...
+    def inner_blame(self) -> Blame: ...
 
 
 class Frame:
-    """One graph as it executes in a run: the root, or a subgraph of the attempt `owner`."""
+    """A graph's place in a run, where its parts go, and how far it has come.
+
+    The parts of `modes` go to `sink`, and its subgraphs emit those of `inner_modes`. A subgraph has
+    an `owner`, and a `call` number: 0 if it is the owner's node, and from 1 if that node called it.
+    """
+
+    __slots__ = (
+        "_finished_messages", "above", "address", "around", "blame", "can_pause", "context",
+        "deadlines", "identity", "inner_modes", "may_run_again", "modes", "namespace", "owner",
+        "packer", "path", "plan", "prefix", "progress", "run", "sink", "stamp", "steps_taken",
+    )  # fmt: skip
 
     progress: GraphProgress
-    owner: "Attempt | None" = None
-    above: ParentGraph | None = None
-    namespace: tuple[str, ...] = ()
-    prefix = ""
-    """Starts the ids of its tasks."""
-    path: tuple[tuple[int, int], ...] = ()
-    address: tuple[int, ...] = ()
-    identity: tuple[int | str, ...] = ()
+    """Its state and its tasks. Set by `start_from`, since a stored graph has to be loaded first."""
+    above: ParentGraph | None
+    namespace: tuple[str, ...]
+    prefix: str
+    """What the ids of its tasks begin with."""
+    path: tuple[tuple[int, int], ...]
+    """Its place in the log: a task's index and a call number for each level below the root."""
+    address: tuple[int, ...]
+    """Like `path`, but with the step of each level too, so it is unique within the thread."""
+    identity: tuple[int | str, ...]
     """Its address, but with a key for each call that may get another number after a retry."""
-    may_run_again = False
-    """Whether the run has a store, or a task above has a retry."""
-    collect: Iterable[str] = ()
-    """The fields whose every write goes back to the parent."""
-    deadlines: tuple[Deadline, ...] = ()
-    """Those of the attempts above."""
-    inner_modes = NO_MODES
-    """The modes that its subgraphs emit."""
-    can_pause = True
-    """False inside a node's own code, which would have to run again."""
-    taken = 0
-    """How many steps it has begun in this run."""
-    packer: Any = None
-    stamp: "Stamp | None" = None
-    speakers: "dict[int, Attempt] | None" = None
-    """By task index, the latest finished attempt that streamed messages."""
+    deadlines: tuple[Deadline, ...]
+    """The timeouts of the attempts that it runs inside."""
+    may_run_again: bool
+    """Whether the run has a store, or a task above this graph has a retry."""
+    can_pause: bool
+    """False inside a node's own code, which would have to run again from its top."""
+    blame: Blame
+    """Where each exception that has left the frame came from."""
 
     def __init__(
         self,
@@ -137,17 +81,60 @@ class Frame:
         plan: Plan,
         sink: PartSink | None,
         modes: frozenset[str],
+        inner_modes: frozenset[str],
         context: Any,
-        around: tuple[Around, ...],
+        packer: Any = None,
+        owner: FrameOwner | None = None,
+        call: int = 0,
+        stamp: "Stamp | None" = None,
     ) -> None:
-        self.run = run
-        self.plan = plan
-        self.sink = sink
-        self.modes = modes
-        self.context = context
-        self.around = around
-        self.blame: dict[int, tuple[BaseException, Part[None]]] = {}
-        """For each exception that has left the frame, by id, where it came from."""
+        self.run, self.plan, self.context = run, plan, context
+        self.sink, self.modes, self.inner_modes = sink, modes, inner_modes
+        self.packer = packer
+        """The `Packer` for its values, if the run has a store."""
+        self.owner, self.stamp = owner, stamp
+        self.steps_taken = 0
+        """How many steps it has begun in this run."""
+        self._finished_messages: dict[int, tuple[int, TaskMessages]] | None = None
+        if owner is not None:
+            self._place_below(owner, call)
+            return
+        self.above, self.around, self.prefix, self.blame = None, plan.around, "", {}
+        self.namespace = self.path = self.address = self.identity = self.deadlines = ()
+        self.may_run_again, self.can_pause = run.recorder is not None, True
+
+    def _place_below(self, owner: FrameOwner, call: int) -> None:
+        parent, suffix = owner.frame, f"#{call}" if call > 1 else ""
+        self.above = (parent.plan, owner.task.node, parent.progress.at.values)
+        self.around = parent.around + tuple(a for a in self.plan.around if a not in parent.around)
+        self.namespace = (*parent.namespace, owner.task.label + suffix)
+        self.prefix = f"{owner.id}{suffix}/"
+        self.path = (*parent.path, (owner.index, call))
+        self.address = (*owner.address, call)
+        self.identity = (*owner.identity, (self.stamp and self.stamp.key) or call)
+        self.deadlines = owner.deadlines
+        self.may_run_again = owner.may_run_again
+        self.can_pause = parent.can_pause and not call
+        self.blame = owner.inner_blame()
+
+    def start_from(self, progress: GraphProgress, steps_taken: int = 0) -> GraphProgress:
+        """Take `progress`, which is new or was restored, as the graph's own. Returns it."""
+        self.progress, self.steps_taken = progress, steps_taken
+        return progress
+
+    def collected_fields(self) -> Collection[str]:
+        """The fields whose every write goes up to the parent: both graphs have their reducers."""
+        if self.above is None or self.path[-1][1]:
+            return ()
+        ours, theirs = self.plan.schema, self.above[0].schema
+        return (ours.reducers.keys() & theirs.reducers.keys()) - ours.private.keys()
+
+    def begin_step(self) -> bool:
+        """Count a step that is about to begin. False, instead, if `max_steps` allows no more."""
+        if self.steps_taken == self.plan.max_steps:
+            return False
+        self.steps_taken += 1
+        return True
 
     def put(self, part: Part[Any]) -> None:
         """Emit a part of a mode in `modes`, now. Whoever calls this must soon `drain`."""
@@ -157,7 +144,8 @@ class Frame:
     def report(self, part: Part[Any]) -> None:
         """Emit a part that tells of the latest record, once that is as durable as the run asks."""
         assert self.sink is not None
-        if (recorder := self.run.recorder) is None:
+        recorder = self.run.recorder
+        if recorder is None:
             self.sink.put(part)
         else:
             recorder.report(self.sink, part)
@@ -166,25 +154,40 @@ class Frame:
         at = self.progress.at
         self.report(ValuesPart(self.plan.schema.show(at.values), self.namespace, step=at.step))
 
-    def report_update(self, attempt: "Attempt", outcome: Outcome) -> None:
-        plan = self.above[0] if outcome.parent and self.above else self.plan
-        name = attempt.task.node.name
-        data = {name: plan.schema.show_update(outcome.update)}
-        self.report(
-            UpdatesPart(data, self.namespace, name, attempt.id, attempt.number, attempt.step)
-        )
+    def report_update(self, node: str, task: str, attempt: int, step: int, done: Outcome) -> None:
+        plan = self.above[0] if done.parent and self.above else self.plan
+        data = {node: plan.schema.show_update(done.update)}
+        self.report(UpdatesPart(data, self.namespace, node, task, attempt, step))
 
     def debug(self, event: Any, step: int, node: str | None = None, **detail: Any) -> None:
         self.put(DebugPart(DebugEvent(event, detail), self.namespace, node, step=step))
 
     def accuse(self, error: BaseException, where: Part[None], what: str) -> None:
-        """Note on `error`, and for the error part, where it came from."""
+        """Note on `error`, and for the error part, that it was raised by `what` at `where`."""
         inside = f" of subgraph {'/'.join(where.namespace)!r}" if where.namespace else ""
         add_note(error, f"Raised by {what} in step {where.step}{inside}.")
+        self.pass_blame(error, where)
+
+    def pass_blame(self, error: BaseException, where: Part[None]) -> None:
         self.blame[id(error)] = (error, where)
 
+    def keep_messages(self, index: int, step: int, messages: TaskMessages) -> None:
+        """The messages of a task stand, unless it or the attempt above it has to run again."""
+        if self.owner is not None:
+            self.owner.messages().adopt(messages)
+        if self._finished_messages is None:
+            self._finished_messages = {}
+        self._finished_messages[index] = (step, messages)
+
+    def discard_messages(self, indexes: Iterable[int]) -> None:
+        """Withdraw the messages of tasks of this step that finished, and yet must run again."""
+        for index in indexes:
+            step, messages = (self._finished_messages or {}).get(index, (None, None))
+            if messages is not None and step == self.progress.at.step + 1:
+                messages.discard_all()
+
     def room(self, deadlines: tuple[Deadline, ...]) -> Awaitable[None]:
-        """Wait for a place in the outlet, with the clocks of `deadlines` stopped."""
+        """Wait for a place in the sink, with the clocks of `deadlines` stopped."""
         assert self.sink is not None
         return while_held(deadlines, self.sink.room) if deadlines else self.sink.room()
 

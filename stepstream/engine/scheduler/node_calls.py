@@ -1,10 +1,8 @@
 """Gives every kind of node one way to be called: with its input and its attempt."""
 
 import inspect
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from threading import get_ident
 from typing import Any
 
 from stepstream.channels.types.hints import LocalNames, reachable_classes
@@ -15,7 +13,6 @@ from stepstream.engine.graph.signatures import command_targets, is_async, read_s
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.runtime import Runtime
 from stepstream.engine.scheduler.subgraph import run_as_node
-from stepstream.errors import GraphError
 
 
 def node_from(name: str, body: Any, on_failure: Any, scope: LocalNames) -> tuple[Node, list[Any]]:
@@ -29,7 +26,8 @@ def node_from(name: str, body: Any, on_failure: Any, scope: LocalNames) -> tuple
         in_thread = not is_async(body)
         call = _as_call(body, signature.takes_runtime, in_thread)
         node = Node(name, who, call, body, in_thread=in_thread)
-        if (targets := command_targets(signature.returns)) is not None:
+        targets = command_targets(signature.returns)
+        if targets is not None:
             node.goes_to = frozenset(targets)
         if signature.input is not Any:
             hints = reachable_classes([signature.input], scope)
@@ -37,36 +35,6 @@ def node_from(name: str, body: Any, on_failure: Any, scope: LocalNames) -> tuple
         signature = read_signature(on_failure, f"The on_failure of {name!r}", scope, "state, error")
         node.on_failure = partial(_recover, on_failure, signature.takes_runtime)
     return node, hints
-
-
-def on_queue(node: Node, queue: object) -> None:
-    """Let a run that has queues carry out the node's attempts elsewhere."""
-    if not isinstance(queue, str) or not re.fullmatch(r"[\w.-]{1,100}", queue, re.ASCII):
-        raise GraphError(
-            f"The queue of node {node.name!r} must be a name of up to 100 letters, digits, dots, "
-            f"dashes and underscores, not {queue!r}."
-        )
-    for inner in queued_nodes(node.subgraph) if node.subgraph else ():
-        if inner.queue != queue:
-            raise GraphError(
-                f"{node.who} has the queue {queue!r}, so node {inner.name!r} inside it cannot "
-                f"have the queue {inner.queue!r}. Give a queue to only one of them."
-            )
-    node.queue, node.call = queue, partial(_dispatched, node.call)
-
-
-def queued_nodes(plan: Plan) -> Iterator[Node]:
-    """The nodes that have a queue, at any depth."""
-    for node in plan.nodes.values():
-        if node.queue is not None:
-            yield node
-        elif node.subgraph is not None:
-            yield from queued_nodes(node.subgraph)
-
-
-def _dispatched(call: NodeFunction, state: Any, attempt: Attempt) -> Any:
-    dispatch = attempt.frame.run.dispatch
-    return call(state, attempt) if dispatch is None else dispatch(call, state, attempt)
 
 
 def _as_call(function: Callable[..., Any], takes_runtime: bool, in_thread: bool) -> NodeFunction:
@@ -87,8 +55,8 @@ async def _in_thread(
     attempt: Attempt, timing: CallTiming | None, function: Callable[..., Any], *args: Any
 ) -> Any:
     run = attempt.frame.run
-    if attempt.host is not None:
-        function = partial(_as_host, attempt, function)
+    if attempt.may_run_again:
+        function = partial(attempt.run_as_host, function)
     try:
         returned = await to_thread(run.loop, function, *args, timing=timing)
     finally:
@@ -97,11 +65,6 @@ async def _in_thread(
     is_wrapper = type(returned) is not dict and inspect.isawaitable(returned)
     # A lambda around an async function gives a coroutine.
     return await interruptibly(returned) if is_wrapper else returned
-
-
-def _as_host(attempt: Attempt, function: Callable[..., Any], *args: Any) -> Any:
-    attempt.host_thread = get_ident()
-    return function(*args)
 
 
 async def _recover(

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from stepstream.concurrency.ctrl_c import protected
 from stepstream.engine.graph.plan import Outcome
-from stepstream.engine.scheduler.attempt import Attempt, discard_finished
-from stepstream.engine.scheduler.frame import Frame, Suspended
+from stepstream.engine.scheduler.attempt import Attempt
+from stepstream.engine.scheduler.frame import Frame
+from stepstream.engine.scheduler.signals import Suspended
 from stepstream.engine.scheduler.task import run_task
 from stepstream.errors import UpdateError, add_note, message_of
 from stepstream.modes.parts import Part
@@ -26,7 +27,7 @@ def finish(attempt: Attempt, outcome: Outcome) -> None:
         try:
             frame.run.recorder.finished(frame, attempt.index, outcome)
         except UpdateError as error:
-            discard_finished(frame, [attempt.index])
+            frame.discard_messages([attempt.index])
             frame.accuse(error, attempt.part(Part, None), f"node {attempt.task.label!r}")
             raise
     progress = frame.progress
@@ -34,7 +35,7 @@ def finish(attempt: Attempt, outcome: Outcome) -> None:
     if progress.children:
         progress.children.pop(attempt.index, None)
     if "updates" in frame.modes:
-        frame.report_update(attempt, outcome)
+        attempt.report(outcome)
 
 
 class Pool:
@@ -57,7 +58,8 @@ class Pool:
             async with self._frame.run.loop.task_group() as self._group:
                 await self._work()
         except BaseExceptionGroup as group:
-            if (interrupts := group.subgroup(KeyboardInterrupt)) is None:
+            interrupts = group.subgroup(KeyboardInterrupt)
+            if interrupts is None:
                 raise
             raise interrupts.exceptions[0] from None  # trio gave it to this task as it waited
         if self._errors:
@@ -82,7 +84,7 @@ class Pool:
         run, sink = frame.run, frame.sink
         while pending:
             if monotonic() > run.due:
-                await run.breathe()
+                await run.share_loop()
             if sink is not None and len(sink.parts) >= sink.capacity:
                 await frame.drain()
             if not pending:

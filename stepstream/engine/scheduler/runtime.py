@@ -1,22 +1,14 @@
-"""What a node can ask of the run that it is in."""
+"""`Runtime`: what a node can ask of the run that it is in."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import partial
-from threading import get_ident
-from time import monotonic
-from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
 
-from stepstream.channels.values.freezing import thaw
-from stepstream.channels.values.frozen import ATOMS
-from stepstream.concurrency.background import block_on
-from stepstream.concurrency.ctrl_c import interruptibly, protected
-from stepstream.concurrency.workers import Wakeup, to_thread
-from stepstream.engine.graph.signatures import is_async
-from stepstream.engine.scheduler.attempt import Attempt, current_attempt
-from stepstream.errors import GraphError, StepstreamError, did_you_mean
-from stepstream.modes.buffer import PartBuffer
-from stepstream.modes.parts import CustomPart, MessageChunk
+from stepstream.engine.scheduler.attempt import RUNNING, Attempt, current_attempt
+from stepstream.engine.scheduler.blocking import block_in
+from stepstream.engine.scheduler.emitting import EmitMode, emit, emit_from_thread
+from stepstream.engine.scheduler.loose_ends import LooseEnds
+from stepstream.errors import GraphError, StepstreamError
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -26,11 +18,22 @@ else:
     ContextT = TypeVar("ContextT")
 
 T = TypeVar("T")
-EmitMode = Literal["custom", "messages"]
 
 
 class Runtime(Generic[ContextT]):
-    """A task's handle on its run. It is a node's second parameter, or from `get_runtime`."""
+    """A task's view of its run. It is a node's second parameter, or comes from `get_runtime`.
+
+    `Runtime[MyContext]` gives `context` a type. `emit`, `interrupt` and `once` must be awaited, and
+    a node that leaves one unawaited fails. In a plain `def` node, use those of `sync`.
+
+    Example:
+        ```python
+        async def refund(state: Order, rt: Runtime) -> dict:
+            await rt.emit({"checking": state.id})
+            if await rt.interrupt("approve", f"Refund {state.amount}?", answer=bool):
+                return {"receipt": await rt.once("pay", pay, state.amount)}
+        ```
+    """
 
     __slots__ = ("_attempt",)
 
@@ -44,71 +47,95 @@ class Runtime(Generic[ContextT]):
 
     @property
     def thread(self) -> str | None:
+        """The id of the run's thread, or None if the graph has no store."""
         return self._attempt.frame.run.options.thread
 
     @property
     def node(self) -> str:
+        """The name of the task's node."""
         return self._attempt.task.node.name
 
     @property
     def namespace(self) -> tuple[str, ...]:
+        """The tasks that lead to this task's subgraph, from the root down. The root's is empty."""
         return self._attempt.frame.namespace
 
     @property
     def step(self) -> int:
+        """The number of the task's step in its own graph. The first is 1."""
         return self._attempt.step
 
     @property
     def task_id(self) -> str:
-        """Unique in the thread, and the same when the task is retried or resumed."""
+        """An id that is unique in the thread, and the same when the task is retried or resumed."""
         return self._attempt.id
 
     @property
     def attempt(self) -> int:
-        """From 1."""
+        """Which try at the task this is: 1 for the first, and one more for each retry."""
         return self._attempt.number
 
     @property
     def steps_left(self) -> int:
         """How many more steps `max_steps` allows after this one."""
         frame = self._attempt.frame
-        return frame.plan.max_steps - frame.taken
+        return frame.plan.max_steps - frame.steps_taken
 
     @property
     def sync(self) -> "BlockingRuntime":
-        """The same calls in blocking form, for a plain `def` node."""
+        """`emit`, `interrupt` and `once` in blocking form, for a plain `def` node."""
         return BlockingRuntime(self._attempt)
 
     def emit(self, data: Any, mode: EmitMode | None = None) -> Coroutine[Any, Any, None]:
-        """Send `data` to the reader, and wait if the stream's buffer is full. It must be awaited.
+        """Send a part to the reader, and wait if the stream's buffer is full.
 
-        A `MessageChunk` goes to the messages mode, and anything else to custom. If this is
-        cancelled while it waits for room, nothing is sent.
+        If this is cancelled while it waits for room, nothing is sent.
+
+        Args:
+            data: What the part holds. Lists, dicts and models are copied as they are now.
+            mode: `"custom"` or `"messages"`. By default a `MessageChunk` goes to messages, and
+                anything else to custom. If the reader has not asked for the mode, nothing is sent.
+
+        Raises:
+            GraphError: If the mode is unknown, or is messages and `data` is no `MessageChunk`.
+            StepstreamError: If the task has ended or was abandoned.
         """
         attempt = self._attempt
-        if attempt.is_over:
-            raise attempt.over()
-        last, coroutine = attempt.last_coroutine, emit(attempt, data, mode)
-        if last is not None and last.cr_frame is not None:
-            return attempt.expect_await(coroutine)
-        attempt.last_coroutine = coroutine  # the same for the usual case, with one call less
-        return coroutine
+        ends = attempt.ends
+        if ends is not None and attempt.state is RUNNING:
+            last = ends.last_coroutine
+            if last is not None and last.cr_frame is None:
+                # Part after part comes this way. It is the line below, less two calls for each.
+                ends.last_coroutine = coroutine = emit(attempt, data, mode)
+                return coroutine
+        return self._loose_ends().expect_await(emit(attempt, data, mode))
 
     @overload
     def interrupt(self, key: str, value: Any = None, *, answer: type[T]) -> Awaitable[T]: ...
     @overload
     def interrupt(self, key: str, value: Any = None, *, answer: Any = ...) -> Awaitable[Any]: ...
     def interrupt(self, key: str, value: Any = None, *, answer: Any = Any) -> Awaitable[Any]:
-        """Ask the caller a question, and stop the run until it is answered with `Resume`.
+        """Ask the run's caller a question, and stop the task until `Resume` answers it.
 
-        The node then runs again from its top, and this call gives the answer, of type `answer`.
+        The node then runs again from its top, and this call gives the answer.
+
+        Args:
+            key: Names the question among the task's others.
+            value: What the caller is shown. An answer holds only while this stays the same.
+            answer: The type of the answer. One that does not fit is refused.
+
+        Returns:
+            The answer.
+
+        Raises:
+            GraphError: If the graph has no store, `key` is not text, or `answer` is not a type.
+            UpdateError: If `value` cannot be stored.
+            StepstreamError: If the task has ended or was abandoned.
         """
         from stepstream.engine.durable.interrupts import interrupt
 
-        attempt = self._attempt
-        if attempt.is_over:
-            raise attempt.over()
-        return _AwaitedAnswer(attempt.expect_await(interrupt(attempt, key, value, answer)))
+        ends = self._loose_ends()
+        return _AwaitedAnswer(ends.expect_await(interrupt(self._attempt, key, value, answer)))
 
     @overload
     def once(
@@ -119,108 +146,33 @@ class Runtime(Generic[ContextT]):
         self, key: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any
     ) -> Coroutine[Any, Any, T]: ...
     def once(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call `fn` and store its result. When the task runs again, give that result instead.
+        """Call a function and store its result. When the task runs again, give that instead.
 
-        It must be awaited. A plain function runs in a worker thread. If this is cancelled before
-        `fn` has returned, nothing is stored, but a plain function runs on, and this process will
-        not call it again.
+        If this is cancelled before the function has returned, nothing is stored. But a plain
+        function runs on, and this process will not call it again.
+
+        Args:
+            key: Names the call among the task's others.
+            fn: An async function, or a plain one, which runs in a worker thread.
+            *args: Passed to `fn`. They play no part in finding the stored result.
+            **kwargs: Likewise.
+
+        Returns:
+            A copy of what `fn` returned.
+
+        Raises:
+            GraphError: If `key` is not text, or `fn` cannot be called.
+            UpdateError: If the result cannot be stored.
+            StepstreamError: If the task has ended or was abandoned.
         """
-        attempt = self._attempt
-        if attempt.is_over:
-            raise attempt.over()
-        return attempt.expect_await(_once(attempt, key, fn, args, kwargs))
+        from stepstream.engine.durable.once import once
 
+        return self._loose_ends().expect_await(once(self._attempt, key, fn, args, kwargs))
 
-@protected
-async def emit(attempt: Attempt, data: Any, mode: EmitMode | None = None) -> None:
-    """`Runtime.emit`, for code that is sure to await it."""
-    frame = attempt.frame
-    if monotonic() > frame.run.due:
-        if not attempt.has_waited or frame.run.is_stopping:
-            await frame.run.breathe()
-        attempt.has_waited = False
-    if mode is None and not attempt.is_over:
-        mode = "messages" if type(data) is MessageChunk else "custom"
-    else:
-        mode = _checked_mode(attempt, data, mode)
-    if mode not in frame.modes or (sink := frame.sink) is None:
-        return
-    if len(sink.parts) >= sink.capacity:
-        await frame.room(attempt.deadlines or frame.deadlines)
-        if attempt.is_over:
-            sink.admit()
-            raise attempt.over()
-    if mode == "messages":
-        attempt.put_chunk(data)
-        return
-    if type(data) not in ATOMS:
-        data = _snapshot(data)
-    node = attempt.task.node.name
-    sink.put(CustomPart(data, frame.namespace, node, attempt.id, attempt.number, attempt.step))
-
-
-@protected
-async def _once(
-    attempt: Attempt, key: str, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]
-) -> Any:
-    from stepstream.engine.durable.once import OnceCall
-
-    with OnceCall(attempt, key, fn) as effect:
-        if not effect.is_done:
-            call = partial(fn, *args, **kwargs)
-            with attempt.while_it_lasts(f"rt.once({key!r})"):
-                if is_async(fn):
-                    result = call()
-                else:
-                    result = await to_thread(effect.loop, effect.call_in_thread, call)
-                await effect.store(
-                    await interruptibly(result) if inspect.isawaitable(result) else result
-                )
-    return effect.result()
-
-
-def _checked_mode(attempt: Attempt, data: Any, mode: EmitMode | None) -> EmitMode:
-    if attempt.is_over:
-        raise attempt.over()
-    if mode is None:
-        return "messages" if type(data) is MessageChunk else "custom"
-    who = attempt.task.node.who
-    if mode == "messages" and type(data) is not MessageChunk:
-        raise GraphError(f"{who} must emit a MessageChunk to the messages mode.")
-    if mode not in ("custom", "messages"):
-        choices = did_you_mean(mode, ("custom", "messages"))
-        raise GraphError(f"{who} cannot emit to the mode {mode!r}. {choices}")
-    return mode
-
-
-def _snapshot(data: Any) -> Any:
-    """A copy of `data`, which the node may go on to change."""
-    try:
-        return thaw(data)
-    except RecursionError:
-        return data  # it refers to itself
-
-
-def _wait_alone(attempt: Attempt) -> bool:
-    """As the run's only writer, wait in this thread for room. False if that takes a task."""
-    frame, wakeup = attempt.frame, Wakeup()
-    if type(frame.sink) is not PartBuffer or attempt.deadlines or frame.deadlines:
-        return False
-    frame.run.post(partial(frame.sink.ring_for_room, wakeup))
-    while not wakeup.wait() and not attempt.is_over:
-        pass
-    if attempt.is_over:
-        raise attempt.over()
-    return attempt.writes_alone() and not frame.run.is_stopping
-
-
-def _put(attempt: Attempt, data: Any, mode: EmitMode) -> None:
-    if attempt.is_abandoned:
-        return
-    if mode == "messages":
-        attempt.put_chunk(data)
-    else:
-        attempt.frame.put(attempt.part(CustomPart, data))
+    def _loose_ends(self) -> LooseEnds:
+        if self._attempt.is_over:
+            raise self._attempt.over()
+        return self._attempt.loose_ends()
 
 
 class _AwaitedAnswer(Generic[T]):
@@ -239,7 +191,10 @@ class _AwaitedAnswer(Generic[T]):
 
 
 class BlockingRuntime:
-    """`Runtime`'s calls for code in a worker thread. Once its task is abandoned, each raises."""
+    """`rt.sync`: the calls of a `Runtime` for code in a worker thread.
+
+    Each raises what its async form does, and `StepstreamError` if it is made on the event loop.
+    """
 
     __slots__ = ("_attempt",)
 
@@ -247,26 +202,26 @@ class BlockingRuntime:
         self._attempt = attempt
 
     def emit(self, data: Any, mode: EmitMode | None = None) -> None:
-        attempt = self._attempt
-        frame = attempt.frame
-        run, sink = frame.run, frame.sink
-        _refuse_on_loop(attempt, "rt.emit")
-        mode = _checked_mode(attempt, data, mode)
-        if mode not in frame.modes or sink is None:
-            return
-        # The inbox is counted first, since parts only move from it to the outlet.
-        if attempt.writes_alone() and (
-            len(run.inbox or ()) + len(sink.parts) < sink.capacity or _wait_alone(attempt)
-        ):  # there is room that nobody else can take, so no need to wait for the loop
-            run.post(partial(_put, attempt, data if type(data) in ATOMS else _snapshot(data), mode))
-        else:
-            block_in(attempt, partial(emit, attempt, data, mode), "rt.emit")
+        """`Runtime.emit`. It blocks while the stream's buffer is full.
+
+        Args:
+            data: What the part holds.
+            mode: `"custom"` or `"messages"`. By default it follows from `data`.
+        """
+        emit_from_thread(self._attempt, data, mode)
 
     @overload
     def interrupt(self, key: str, value: Any = None, *, answer: type[T]) -> T: ...
     @overload
     def interrupt(self, key: str, value: Any = None, *, answer: Any = ...) -> Any: ...
     def interrupt(self, key: str, value: Any = None, *, answer: Any = Any) -> Any:
+        """`Runtime.interrupt`.
+
+        Args:
+            key: Names the question among the task's others.
+            value: What the caller is shown.
+            answer: The type of the answer.
+        """
         ask = partial(Runtime(self._attempt).interrupt, key, value, answer=answer)
         return block_in(self._attempt, ask, "rt.interrupt")
 
@@ -277,48 +232,25 @@ class BlockingRuntime:
     @overload
     def once(self, key: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
     def once(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        from stepstream.engine.durable.once import OnceCall
+        """`Runtime.once`.
 
-        attempt = self._attempt
-        if is_async(fn):
-            return block_in(attempt, partial(_once, attempt, key, fn, args, kwargs), "rt.once")
-        _refuse_on_loop(attempt, "rt.once")
-        with OnceCall(attempt, key, fn) as effect:
-            if not effect.is_done:  # in this thread, whose connections and locks `fn` may use
-                result = effect.call_in_thread(partial(fn, *args, **kwargs))
-                block_in(attempt, partial(effect.store, result), "rt.once")
-        return effect.result()
+        Args:
+            key: Names the call among the task's others.
+            fn: The function. A plain one runs in this thread, whose connections it may use.
+            *args: Passed to `fn`.
+            **kwargs: Likewise.
+        """
+        from stepstream.engine.durable.once import once_from_thread
 
-
-def _refuse_on_loop(attempt: Attempt, name: str) -> None:
-    if get_ident() == attempt.frame.run.thread_id:
-        raise StepstreamError(
-            f"{attempt.task.node.who} made a blocking call on the event loop, which would "
-            f"stop it. Use `await {name}(...)` instead of its sync form."
-        )
-
-
-def block_in(attempt: Attempt, work: Callable[[], Awaitable[T]], name: str) -> T:
-    """From one of an attempt's threads, run `work` on the run's loop while the attempt lasts."""
-    _refuse_on_loop(attempt, name)
-    if attempt.is_over:
-        raise attempt.over()
-    if get_ident() == attempt.host_thread:
-        work = partial(_for_host, attempt, work)
-    return block_on(attempt.frame.run.loop, work, attempt.owned_tasks())
-
-
-async def _for_host(attempt: Attempt, work: Callable[[], Awaitable[T]]) -> T:
-    """Do what a plain node's own thread is waiting for, in a task that counts as the node's own."""
-    host, attempt.host = attempt.host, attempt.frame.run.loop.current_task()
-    try:
-        return await work()
-    finally:
-        attempt.host = host
+        return once_from_thread(self._attempt, key, fn, args, kwargs)
 
 
 def get_runtime() -> Runtime:
-    """The Runtime of the task that is running the calling code, however deep in its calls."""
+    """The `Runtime` of the task that is running the calling code, however deep in its calls.
+
+    Raises:
+        StepstreamError: If no node has called this code.
+    """
     attempt = current_attempt.get()
     if attempt is None:
         raise StepstreamError("get_runtime() works only in code that a node has called.")

@@ -25,63 +25,56 @@ def shared_fields(parent: Plan, child: Plan) -> list[str]:
     return [name for name in fields if name in parent.schema.fields and name not in private]
 
 
-def frame_below(attempt: Attempt, plan: Plan, call: int) -> Frame:
-    parent, task = attempt.frame, attempt.task
-    around = parent.around + tuple(a for a in plan.around if a not in parent.around)
-    sink = parent.sink
-    frame = Frame(parent.run, plan, sink, parent.inner_modes, parent.context, around)
-    suffix = f"#{call}" if call > 1 else ""
-    frame.owner, frame.above = attempt, (parent.plan, task.node, parent.progress.at.values)
-    frame.namespace, frame.prefix = (
-        (*parent.namespace, task.label + suffix),
-        f"{attempt.id}{suffix}/",
+def frame_below(attempt: Attempt, plan: Plan) -> Frame:
+    """The frame of `plan`, which is the attempt's node."""
+    parent = attempt.frame
+    modes = parent.inner_modes
+    return Frame(
+        parent.run, plan, parent.sink, modes, modes, parent.context, parent.packer, attempt
     )
-    frame.path, frame.address = (*parent.path, (attempt.index, call)), (*attempt.address, call)
-    frame.identity, frame.may_run_again = (*attempt.identity, call), attempt.may_run_again
-    frame.deadlines = attempt.deadlines or parent.deadlines
-    frame.inner_modes = parent.inner_modes
-    frame.can_pause = parent.can_pause and not call
-    frame.packer = parent.packer
-    frame.blame = attempt.blame = frame.blame if attempt.blame is None else attempt.blame
-    return frame
 
 
-async def enter(frame: Frame, starting_values: Callable[[], Values]) -> None:
+async def enter(frame: Frame, owner: Attempt, starting_values: Callable[[], Values]) -> None:
     """Give a subgraph's frame the progress that it had made, or else its first barrier."""
-    assert frame.owner is not None
     (index, call), recorder = frame.path[-1], frame.run.recorder
-    children = frame.owner.frame.progress.children
+    children = owner.frame.progress.children
     progress = children.get(index, {}).get(call)
     if progress is None:
-        values = starting_values()
-        frame.progress = progress = GraphProgress(Checkpoint(0, values))
-        reached = restart(frame.plan, progress.at, values, partial(ask_router, frame))
-        if recorder is not None:
-            recorder.enter(frame, reached)
-        progress.move_to(reached)
-        progress.inherited = values
+        progress = _begin(frame, owner, starting_values())
     elif not isinstance(progress, GraphProgress):
         assert recorder is not None
         try:
-            progress = recorder.restore_child(frame, progress)
+            progress = recorder.restore_child(frame, progress, owner.frame.plan)
         except ResumeError as error:  # not the node's failure, so no retry or fallback may hide it
-            raise frame.owner.suspend(error) from None
+            raise owner.suspend(error) from None
     progress.stamp = progress.stamp or frame.stamp
-    frame.progress = children.setdefault(index, {})[call] = progress
+    children.setdefault(index, {})[call] = frame.start_from(progress)
     if "values" in frame.modes:
         frame.report_values()
     if recorder is not None:
         await recorder.settle()
 
 
+def _begin(frame: Frame, owner: Attempt, values: Values) -> GraphProgress:
+    """Bring a subgraph that has no past from `values` to its first barrier."""
+    progress = frame.start_from(GraphProgress(Checkpoint(0, values)))
+    reached = restart(frame.plan, progress.at, values, partial(ask_router, frame))
+    if frame.run.recorder is not None:
+        frame.run.recorder.enter(
+            frame, reached, owner.frame.progress, owner.task.arg, owner.calls().differs
+        )
+    progress.move_to(reached)
+    progress.inherited = values
+    return progress
+
+
 @protected
 async def run_as_node(plan: Plan, _: Any, attempt: Attempt) -> Outcome:
     """Run `plan` on the fields that it shares with its parent, and hand back what it wrote."""
     parent = attempt.frame
-    frame = frame_below(attempt, plan, 0)
+    frame = frame_below(attempt, plan)
     shared = shared_fields(parent.plan, plan)
-    frame.collect = plan.schema.reducers.keys() & parent.plan.schema.reducers.keys() & set(shared)
-    await enter(frame, partial(_inherited, frame))
+    await enter(frame, attempt, partial(_inherited, frame))
     await drive(frame)
     progress = frame.progress
     writes = {

@@ -6,12 +6,11 @@ from typing import Any
 from msgspec import DecodeError, Struct, json, structs
 
 from stepstream.channels.reducers import Overwrite
-from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.types.hints import describe_value
-from stepstream.control import Command, Send
-from stepstream.engine.graph.plan import Outcome
-from stepstream.engine.scheduler.attempt import ParentCommand, current_attempt
+from stepstream.control import Command
 from stepstream.engine.scheduler.runtime import Runtime
+from stepstream.engine.scheduler.signals import ParentCommand
+from stepstream.engine.scheduler.task_handle import current_task
 from stepstream.errors import (
     GraphError,
     NodeTimeoutError,
@@ -96,7 +95,7 @@ class ToolNode:
         try:
             return await self._find(call).call(_parse(call))
         except ParentCommand as handoff:  # which would end this task with its call unanswered
-            return _as_command(handoff.outcome)
+            return handoff.command
 
     def _find(self, call: ToolCall) -> Tool:
         if call.name not in self._tools:
@@ -116,17 +115,6 @@ def _parse(call: ToolCall) -> dict[str, Any]:
     if not isinstance(arguments, dict):
         raise ToolError(f"Bad arguments for {call.name}: they must be one JSON object")
     return arguments
-
-
-def _as_command(outcome: Outcome) -> Command[str]:
-    """What a graph that the tool called has sent up with `Command(parent=True)`."""
-    goto = [
-        task.node.name if task.arg is NOTHING else Send(task.node.name, task.arg, task.key)
-        for task in outcome.goto
-    ]
-    return Command(
-        update=outcome.update, goto=goto, follow_edges=outcome.follow_edges, pause=outcome.pause
-    )
 
 
 def _stops_the_run(error: BaseException) -> bool:
@@ -184,8 +172,5 @@ def _messages_in(update: Mapping[str, Any], call: ToolCall) -> list[Message | Re
 
 
 def _parent_shares_messages() -> bool:
-    attempt = current_attempt.get()
-    if attempt is None or attempt.frame.above is None:
-        return False
-    plan, node, _ = attempt.frame.above
-    return node.subgraph is not None and "messages" in plan.schema.fields
+    task = current_task()
+    return task is not None and task.hands_up("messages")

@@ -16,7 +16,7 @@ from langchain_core.tracers.context import register_configure_hook
 
 from stepstream.concurrency.loops import current_loop, running_loop
 from stepstream.concurrency.workers import to_thread
-from stepstream.engine.scheduler.attempt import Attempt, current_attempt
+from stepstream.engine.scheduler.task_handle import TaskHandle, current_task
 from stepstream.llm.langchain.convert import deltas_of, from_langchain
 from stepstream.llm.langchain.streaming import Relay
 from stepstream.llm.messages import Message
@@ -85,8 +85,8 @@ class _Handler(BaseCallbackHandler):
     raise_error = True
     ignore_agent = ignore_chain = ignore_custom_event = ignore_retriever = ignore_retry = True
 
-    def __init__(self, attempt: Attempt | None) -> None:
-        self._attempt = attempt
+    def __init__(self, task: TaskHandle | None) -> None:
+        self._task = task
         self._calls: dict[UUID, _Call] = {}
         self._is_awaited = False
 
@@ -124,8 +124,8 @@ class _Handler(BaseCallbackHandler):
             tools = (details.get("invocation_params") or {}).get("tools") or ()
             schemas = [tool if isinstance(tool, dict) else {"tool": tool} for tool in tools]
             meter = Meter(messages[0], schemas, metadata.get("ls_model_name"))
-        if self._attempt is not None and _QUIET_TAGS.isdisjoint(tags or ()):
-            relay = Relay(self._attempt)
+        if self._task is not None and _QUIET_TAGS.isdisjoint(tags or ()):
+            relay = Relay(self._task)
         self._calls[run_id] = _Call(meter, relay)
 
     def _token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
@@ -186,9 +186,9 @@ class _Hook:
     """Stands in for the context variable that LangChain reads, so that no task has to set one."""
 
     def get(self) -> _Handler | None:
-        attempt = current_attempt.get()
-        if attempt is not None and "messages" in attempt.frame.modes:
-            return _StreamingHandler(attempt)
+        task = current_task()
+        if task is not None and task.streams("messages"):
+            return _StreamingHandler(task)
         return _Handler(None) if active_budgets() else None
 
 

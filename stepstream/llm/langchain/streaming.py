@@ -1,25 +1,20 @@
 """Carries one reply of a LangChain model to the run, from whichever thread or loop it is on."""
 
 from collections.abc import Hashable, Iterable
-from contextlib import suppress
-from functools import partial
 
 from langchain_core.messages import BaseMessage
 
-from stepstream.concurrency.loops import current_loop, running_loop
-from stepstream.concurrency.workers import to_thread
-from stepstream.engine.scheduler.attempt import Attempt
-from stepstream.engine.scheduler.runtime import Runtime, block_in
+from stepstream.engine.scheduler.task_handle import TaskHandle
 from stepstream.llm.langchain.convert import Delta, deltas_of
 from stepstream.llm.messages import new_id
 from stepstream.modes.parts import MessageChunk
 
 
 class Relay:
-    """Turns a reply's LangChain chunks into ours, and sends them as `attempt`'s."""
+    """Turns a reply's LangChain chunks into ours, and sends them as `task`'s."""
 
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
+    def __init__(self, task: TaskHandle) -> None:
+        self._task = task
         self._id: str | None = None
         self._has_spoken = False
         self._calls: dict[Hashable, tuple[str, str | None]] = {}
@@ -54,34 +49,19 @@ class Relay:
 
     async def send(self, chunks: Iterable[MessageChunk]) -> None:
         """Send `chunks` from any event loop, waiting for room."""
-        if self._is_on_loop():
-            for chunk in chunks:
-                await Runtime(self._attempt).emit(chunk)
-        else:
-            await to_thread(current_loop(), self.send_blocking, chunks)
+        for chunk in chunks:
+            await self._task.emit(chunk)
 
     def send_blocking(self, chunks: Iterable[MessageChunk]) -> None:
         """Send `chunks` from plain code, waiting for room unless that would stop the reader."""
-        attempt = self._attempt
-        if not self._is_on_loop():
-            block_in(attempt, partial(self.send, chunks), "model.ainvoke")
-        elif not attempt.is_over:
-            for chunk in chunks:
-                attempt.put_chunk(chunk)
+        self._task.send_chunks(chunks)
 
     def discard(self) -> None:
         """Withdraw what was sent, without waiting."""
-        if not self._is_on_loop():
-            with suppress(RuntimeError):  # the run's loop has closed
-                self._attempt.frame.run.loop.post(self.discard)
-        elif not self._attempt.is_over and self._id and self._id in (self._attempt.messages or ()):
-            self._attempt.put_chunk(MessageChunk(self._id, "", "discard"))
+        if self._id is not None:
+            self._task.discard(self._id)
 
     @property
     def is_orphan(self) -> bool:
         """Whether the node has finished and left this call running, with no stream to go to."""
-        return self._attempt.is_over and not self._attempt.is_abandoned
-
-    def _is_on_loop(self) -> bool:
-        here = running_loop()
-        return here is not None and here.token is self._attempt.frame.run.loop.token
+        return self._task.has_finished

@@ -17,9 +17,9 @@ from typing import Any
 from msgspec import Struct, json
 from msgspec.structs import force_setattr
 
-from stepstream.checkpoint.commit.writer import Writer
 from stepstream.checkpoint.sql.database import Row, Transaction
 from stepstream.checkpoint.sql.inserts import ExtraRows, InsertTarget
+from stepstream.engine.durable.run_log import RunLog
 from stepstream.modes.json import to_json
 from stepstream.modes.open_messages import OpenMessages, discard_of
 from stepstream.modes.parts import MessagesPart, Part
@@ -90,7 +90,7 @@ class Journal:
         self._modes = {*row.asked.modes, "interrupt", "error"}
         self._number, self._first, self._seq = mark.number, mark.seq, mark.seq
         self._is_fresh, self._position = True, row.position
-        self._writer: Writer | None = None
+        self._writer: RunLog | None = None
         self._values = ValuesWriter()
         self._streaming_tasks: set[str] = set()
         """The tasks that have streamed messages, and whose results have yet to come."""
@@ -105,7 +105,7 @@ class Journal:
         """Whether the run should wait for `room` before it puts more parts."""
         return len(self.parts) >= self.capacity
 
-    def attach(self, writer: Writer, tail: JournalTail) -> None:
+    def attach(self, writer: RunLog, tail: JournalTail) -> None:
         """Store groups in the commits of the run's log, and announce each on `tail`."""
         self._writer, self._tail = writer, tail
         writer.add_rows(self._extra_rows)

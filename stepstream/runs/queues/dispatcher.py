@@ -6,51 +6,62 @@ from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from functools import partial
 from hashlib import blake2b
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from anyio import CancelScope, move_on_after, sleep, sleep_forever
+from msgspec.structs import asdict
 
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.inserts import ExtraRows
-from stepstream.checkpoint.sql.queries import to_column
 from stepstream.concurrency.background import Background
-from stepstream.concurrency.deadlines import held
-from stepstream.engine.graph.plan import NodeFunction, Outcome
-from stepstream.engine.scheduler.attempt import Attempt
-from stepstream.engine.scheduler.frame import Run
-from stepstream.errors import GraphError, StoreError
+from stepstream.concurrency.loops import current_loop
+from stepstream.engine.api.run_handle import RunHandle
+from stepstream.engine.graph.plan import Outcome
+from stepstream.engine.remote.reports import Recorded
+from stepstream.engine.remote.task import RemoteTask
+from stepstream.errors import StoreError
 from stepstream.runs.errors import RunDiedError
 from stepstream.runs.queues import mailbox
-from stepstream.runs.queues.mailbox import TASKS, Died, End, Entry, Order, Recorded, TaskRef
+from stepstream.runs.queues.mailbox import TASKS, Died, End, Entry, Order, TaskRef
 from stepstream.runs.queues.poller import MailboxPoller
-from stepstream.runs.queues.relay import Relay
 from stepstream.runs.rows import RunRow
 from stepstream.runs.runner import Runner
-from stepstream.runs.temporal.broker import Broker
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 5.0
+_WARNING_SECONDS = 5.0
 _PAUSE_SECONDS = 1.0
 _TIDYING_SECONDS = 2.0
 
 
-class Dispatcher:
-    """What all the runs of one worker share."""
+class TaskBroker(Protocol):
+    """Has some worker of a queue look at an order, and again if that worker is lost."""
 
-    def __init__(self, runner: Runner, broker: Broker) -> None:
+    async def see_through(self, queue: str, ticket: TaskRef) -> None:
+        """Offer the task to the queue's workers, and wait until one has finished with it."""
+
+    async def cancel(self, ticket: TaskRef) -> None:
+        """Offer it no longer."""
+
+    async def warn_if_unserved(self, queue: str, task: str, run: str) -> None:
+        """Log a warning if the queue has no worker."""
+
+
+class Dispatcher:
+    """Sends out the queued tasks of all the runs of one worker."""
+
+    def __init__(self, runner: Runner, broker: TaskBroker) -> None:
         self.store, self.jobs, self.broker = runner.store, runner.jobs, broker
         self.poller = MailboxPoller(runner.store, runner.loop)
 
     @asynccontextmanager
-    async def escort(self, row: RunRow, run: Run) -> AsyncIterator[None]:
-        """Dispatch the queued tasks of one go at a run, and clear up if the run has ended."""
-        orders = _Orders(self, row, run)
-        run.dispatch = orders.dispatch
+    async def around_job(self, row: RunRow, handle: RunHandle[Any]) -> AsyncIterator[None]:
+        """Dispatch the queued tasks of one job, and clear up if its run has ended."""
+        orders = _Orders(self, row, handle)
         try:
-            yield
+            with handle.dispatching(orders.dispatch):
+                yield
         finally:
-            run.dispatch = None
             if orders.given:  # what is left goes when the run does
                 with move_on_after(_TIDYING_SECONDS, shield=True), suppress(StoreError):
                     await self.store.write(partial(mailbox.clear, row.id))
@@ -64,54 +75,31 @@ class Dispatcher:
 
 
 class _Orders:
-    """The orders of one go at a run. They ride in its commits, and so its claim guards them."""
+    """The orders of one job. They are stored in its run's commits, so its claim guards them."""
 
-    def __init__(self, dispatcher: Dispatcher, row: RunRow, run: Run) -> None:
-        self._dispatcher, self._row, self._run = dispatcher, row, run
+    def __init__(self, dispatcher: Dispatcher, row: RunRow, handle: RunHandle[Any]) -> None:
+        self._dispatcher, self._row, self._handle = dispatcher, row, handle
         self._changed: dict[str, tuple[TaskRef, Order]] = {}
         self.given: set[str] = set()
 
-    async def dispatch(self, call: NodeFunction, state: Any, attempt: Attempt) -> Outcome:
-        recorder, route = self._run.recorder, _route_to(attempt)
-        assert recorder is not None
+    async def dispatch(self, task: RemoteTask) -> Outcome:
         if not self.given:
-            recorder.writer.add_rows(self._extra_rows)
-        place = ascii((self._row.id, recorder.salt, attempt.address)).encode()
-        id = blake2b(place, digest_size=16).hexdigest()
+            self._handle.log.add_rows(self._extra_rows)
+        id = blake2b(ascii((self._row.id, *task.key)).encode(), digest_size=16).hexdigest()
         may_exist = self._row.status != "queued" and id not in self.given
         self.given.add(id)
         find = partial(mailbox.find_order, self._row.id, id)
         order = await self._dispatcher.read(find) if may_exist else None
         if order is None or order.is_dropped:
-            order = _order_for(attempt, route)
-        attempt.number = order.attempt  # an earlier go may have come further
+            order = Order(secrets.token_hex(12), **asdict(task.assignment()))
         ticket = TaskRef(self._row.id, id, order.box)
         note = partial(self._changed.__setitem__, id, (ticket, order))
-        return await _QueuedAttempt(self._dispatcher, attempt, ticket, order, note).run()
+        return await _QueuedAttempt(self._dispatcher, task, ticket, order, note).run()
 
     def _extra_rows(self) -> ExtraRows | None:
         rows = [(TASKS, mailbox.order_row(*pair)) for pair in self._changed.values()]
         self._changed.clear()
         return ExtraRows(rows) if rows else None
-
-
-def _route_to(attempt: Attempt) -> list[tuple[int, str]]:
-    if any(call for _, call in attempt.frame.path):
-        raise GraphError(
-            f"{attempt.task.node.who} has a queue, but its graph was called from a node's code, "
-            "where the queue's worker cannot find it. Add that graph as a node, or give the queue "
-            "to the node that calls it."
-        )
-    owner = attempt.frame.owner
-    return [*(_route_to(owner) if owner else ()), (attempt.index, to_column(attempt.task.label))]
-
-
-def _order_for(attempt: Attempt, route: list[tuple[int, str]]) -> Order:
-    frame, address = attempt.frame, attempt.address
-    is_graph = attempt.task.node.subgraph is not None or attempt.index in frame.progress.children
-    blocked = [a for a in frame.run.blocked if a[: len(address)] == address] if is_graph else []
-    box = secrets.token_hex(12)
-    return Order(box, route, attempt.number, frame.modes, frame.inner_modes, frame.taken, blocked)
 
 
 class _QueuedAttempt:
@@ -120,17 +108,13 @@ class _QueuedAttempt:
     def __init__(
         self,
         dispatcher: Dispatcher,
-        attempt: Attempt,
+        task: RemoteTask,
         ticket: TaskRef,
         order: Order,
         note: Callable[[], None],
     ) -> None:
-        assert attempt.frame.run.recorder is not None
-        assert attempt.task.node.queue is not None
-        self._dispatcher, self._attempt, self._frame = dispatcher, attempt, attempt.frame
+        self._dispatcher, self._task = dispatcher, task
         self._ticket, self._order, self._note = ticket, order, note
-        self._recorder, self._queue = attempt.frame.run.recorder, attempt.task.node.queue
-        self._relay = Relay(attempt)
 
     async def run(self) -> Outcome:
         try:
@@ -141,9 +125,9 @@ class _QueuedAttempt:
                 raise
             if isinstance(end, Died):
                 await self._fail_run(RunDiedError(end.message))
-            return self._relay.conclude(end)
+            return self._task.conclude(end)
         finally:
-            self._relay.discard_unfinished()
+            self._task.discard_unfinished()
 
     async def _fail_run(self, error: Exception) -> NoReturn:
         """Raising `error` would only fail the node, whose `retry` would kill more workers."""
@@ -162,7 +146,7 @@ class _QueuedAttempt:
 
         with CancelScope() as scope:
             await self._save()
-            watch = Background(self._frame.run.loop, self._watch, on_end, Context())
+            watch = Background(current_loop(), self._watch, on_end, Context())
             try:
                 return await self._follow()
             finally:
@@ -171,26 +155,27 @@ class _QueuedAttempt:
 
     async def _save(self) -> None:
         self._note()
-        await self._recorder.commit()
+        await self._task.commit()
 
     async def _watch(self) -> None:
-        await self._dispatcher.broker.see_through(self._queue, self._ticket)
+        await self._dispatcher.broker.see_through(self._task.placement, self._ticket)
         while True:  # its end is in the box, unless another worker has taken this whole run over
             await sleep(_PAUSE_SECONDS)
             await self._save()
 
     async def _follow(self) -> End:
-        if self._order.cursor > (1, 0):
-            self._relay.repeat_messages(await self._dispatcher.read(self._taken_in))
-        else:
+        has_begun = self._order.cursor > (1, 0)
+        earlier = await self._dispatcher.read(self._taken_in) if has_begun else []
+        self._task.take_over(self._order.attempt, earlier)
+        if not has_begun:
             await self._wait_for_worker()
         while True:
             for group in await self._dispatcher.poller.groups(self._order.box, self._number):
-                while self._frame.sink is not None and self._frame.sink.is_full:
-                    await self._frame.room(self._attempt.deadlines or self._frame.deadlines)
-                if (end := self._take_in(group)) is not None:
+                await self._task.room()
+                end = self._take_in(group)
+                if end is not None:
                     return end
-            await self._recorder.commit()  # which also tells the task that it may send more
+            await self._task.commit()  # which also tells the worker that it may send more
 
     @property
     def _number(self) -> int:
@@ -198,12 +183,12 @@ class _QueuedAttempt:
 
     async def _wait_for_worker(self) -> None:
         """The time in the queue does not count toward the node's own timeout."""
-        attempt, dispatcher = self._attempt, self._dispatcher
-        with held(attempt.deadlines[len(self._frame.deadlines) :]):
+        task, dispatcher = self._task, self._dispatcher
+        with task.clock_stopped():
             while True:
-                with move_on_after(_PATIENCE_SECONDS):
+                with move_on_after(_WARNING_SECONDS):
                     return await dispatcher.poller.wait_for(self._order.box, 1)
-                await dispatcher.broker.warn_if_unserved(self._queue, attempt.id, self._ticket.run)
+                await dispatcher.broker.warn_if_unserved(task.placement, task.id, self._ticket.run)
 
     def _take_in(self, group: list[Entry]) -> End | None:
         """Any part may set off a commit, so the cursor moves first. It never passes the end."""
@@ -214,7 +199,7 @@ class _QueuedAttempt:
             is_last = index + 1 == len(group)
             self._order.cursor = (number + 1, 0) if is_last else (number, index + 1)
             self._note()
-            self._relay.take(entry)
+            self._task.take(entry)
         return None
 
     def _taken_in(self, sql: Transaction) -> list[Entry]:
@@ -226,9 +211,7 @@ class _QueuedAttempt:
 
     async def _drop(self) -> None:
         """Stop the task, unless the run is only moving to another worker, which takes it up."""
-        run, writer = self._frame.run, self._recorder.writer
-        is_late = any(deadline.scope.cancel_called for deadline in self._attempt.deadlines)
-        if writer.failure or (run.is_pausing and not run.is_stopping and not is_late):
+        if self._task.is_handed_over:
             return
         self._order.is_dropped = True
         with move_on_after(_TIDYING_SECONDS, shield=True), suppress(Exception):
@@ -243,6 +226,6 @@ class _QueuedAttempt:
         while groups := await self._dispatcher.store.read(partial(read, number)):
             for entry in [entry for group in groups for entry in group][start:]:
                 if isinstance(entry, Recorded) and entry.kind == "once":
-                    self._relay.take(entry)
+                    self._task.take(entry)
             number, start = number + len(groups), 0
-        await self._recorder.commit()
+        await self._task.commit()

@@ -9,13 +9,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, convert, msgpack
 
-from stepstream.checkpoint.format.bodies import Address, TaskResult
-from stepstream.checkpoint.format.records import Kind
 from stepstream.checkpoint.sql.database import Row, Transaction
 from stepstream.checkpoint.sql.inserts import InsertTarget
-from stepstream.engine.remote.exceptions import Raised
+from stepstream.engine.remote.reports import (
+    Assignment,
+    Begun,
+    Emitted,
+    Failed,
+    Recorded,
+    Report,
+    Returned,
+    Stopped,
+)
 from stepstream.runs.tables import MAILBOXES
 
 TASKS = InsertTarget(MAILBOXES, ("id", "run", "body"), "id")
@@ -37,75 +44,32 @@ class TaskRef:
 
 
 class Order(Struct, array_like=True):
-    """One attempt of a task. Its input is not here, since the thread's log has that."""
+    """An `Assignment`, field for field, with the box for its reports and how far that is read."""
 
     box: str
     route: list[tuple[int, str]]
-    """The index and label of each task from the root down to this one, as `to_column` gives it."""
     attempt: int
     modes: frozenset[str]
     inner_modes: frozenset[str]
-    taken: int
-    blocked: list[Address]
+    steps_taken: int
+    waiting_tasks: list[tuple[int, ...]]
     cursor: tuple[int, int] = (1, 0)
     """The group, and the entry in it, that the run will take in next."""
     is_dropped: bool = False
 
-
-class _Entry(Struct, array_like=True, tag_field="entry"):
-    pass
-
-
-class Begun(_Entry, tag=0):
-    """A worker has taken the task. If another had it before, that one is lost."""
+    @property
+    def assignment(self) -> Assignment:
+        return convert(self, Assignment, from_attributes=True)
 
 
-class Said(_Entry, tag=1):
-    """A part."""
-
-    json: bytes
-
-
-class Recorded(_Entry, tag=2):
-    """A record for the thread's log. `call` numbers the graph under the task that it is from."""
-
-    kind: Kind
-    body: bytes
-    call: int | None
-    withdrawn: list[str]
-
-
-class Returned(_Entry, tag=3):
-    """The task has finished, with this result."""
-
-    result: TaskResult
-
-
-class Failed(_Entry, tag=4):
-    """The task has raised an error."""
-
-    error: Raised
-    where: Any
-    """Packed: the namespace, node, task, attempt and step that it came from, or None."""
-    occurrences: Any
-    """Packed: how often the node used each key of `rt.once`, from where `on_failure` counts on."""
-
-
-class Stopped(_Entry, tag=5):
-    """The task waits for an answer, or one of its graphs has paused."""
-
-    reason: str | None
-    refusal: str | None
-
-
-class Died(_Entry, tag=6):
+class Died(Report, tag=6):
     """The task has died too often to be tried again, so its run fails with this message."""
 
     message: str
 
 
 End = Returned | Failed | Stopped | Died
-Entry = Begun | Said | Recorded | End
+Entry = Begun | Emitted | Recorded | End
 
 _decode_group = msgpack.Decoder(list[Entry]).decode
 

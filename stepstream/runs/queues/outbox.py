@@ -1,24 +1,17 @@
-"""On a queue's worker, what stands in for the run's stream and for its log."""
+"""On a queue's worker: sends a task's reports to its run, through the mailbox."""
 
 from functools import partial
 from typing import Any
 
 from anyio import Event, move_on_after, sleep
-from msgspec import msgpack
 
-from stepstream.checkpoint.format.bodies import Address, Once
-from stepstream.checkpoint.format.fold import Head, Replay
-from stepstream.checkpoint.format.records import Kind
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.store import Store
-from stepstream.engine.durable.recorder import Recorder
-from stepstream.engine.scheduler.frame import Frame
+from stepstream.engine.remote.reports import Begun, Emitted
 from stepstream.errors import StoreError
-from stepstream.modes.buffer import PartSink
 from stepstream.modes.json import to_json
-from stepstream.modes.parts import Part
 from stepstream.runs.queues import mailbox
-from stepstream.runs.queues.mailbox import Begun, End, Entry, Order, Recorded, Said, TaskRef
+from stepstream.runs.queues.mailbox import End, Entry, Order, TaskRef
 
 _MOST_PARTS = 256
 _MOST_BYTES = 256 * 1024
@@ -31,7 +24,7 @@ class Unwanted(Exception):
 
 
 class Outbox:
-    """An `PartSink` that gathers entries while one group is being stored, and sends them next."""
+    """A `ReportSink` that gathers entries while one group is being stored, and sends them next."""
 
     def __init__(self, store: Store, ticket: TaskRef) -> None:
         self.parts: list[Entry] = []
@@ -99,7 +92,7 @@ class Outbox:
             mailbox.add_group(self._ticket, number, entries, sql)
         return order
 
-    def add(self, entry: Entry, size: int = 0) -> None:
+    def add(self, entry: Any, size: int = 0) -> None:
         if self.parts and isinstance(self.parts[-1], End):
             return  # from a thread that the node has left behind
         self.parts.append(entry)
@@ -116,7 +109,8 @@ class Outbox:
             await self._has_sent.wait()
 
     def put(self, part: Any) -> None:
-        self.add(Said(json := to_json(part)), len(json))
+        json = to_json(part)
+        self.add(Emitted(json), len(json))
 
     @property
     def is_full(self) -> bool:
@@ -128,41 +122,3 @@ class Outbox:
 
     def admit(self) -> None:
         pass
-
-
-class OutboxRecorder(Recorder):
-    """Makes a task's records as the run would, and leaves it to the run to write them."""
-
-    def __init__(self, store: Store, root: Frame, thread: str, outbox: Outbox) -> None:
-        super().__init__(store, root, thread, None)
-        self._entries, self._depth = outbox, 0
-
-    def recall(self, head: Head, task: Address) -> None:
-        """Know what the task has asked, been answered and done once."""
-        known, self.salt, self._depth = head.replay, head.began, len(task) // 3
-        asked = {id: q for id, q in known.open.items() if q.address[: len(task)] == task}
-        self.replay = Replay(
-            asked, dict(known.answers), known.done, dict(known.closed), known.updates
-        )
-        for question in asked.values():
-            self._index(question)
-
-    def remember(self, frame: Frame, once: Once) -> None:
-        self._append(frame, "once", once)  # `memory.done` is the mirror's, and only read
-
-    def _append(self, frame: Frame, kind: Kind, entry: Any, step: int | None = None) -> None:
-        call = frame.path[self._depth][1] if len(frame.path) > self._depth else None
-        result = getattr(entry, "result", None)
-        body = msgpack.encode(entry)
-        self._entries.add(Recorded(kind, body, call, result.withdrawn if result else []), len(body))
-
-    def report(self, sink: PartSink, part: Part[Any]) -> None:
-        sink.put(part)
-
-    async def settle(self, on_block: Any = None, last: bool = False) -> None:
-        if on_block is not None:
-            on_block()
-        await self.commit()
-
-    async def commit(self, last: bool = False) -> None:
-        await self._entries.flush()

@@ -38,7 +38,7 @@ class TemporalBackend:
 
     async def launch(self, row: RunRow, given: Given | None) -> None:
         if given is not None:
-            await check_start(self._runner.graphs[row.graph].plan, self._runner.store, row, given)
+            await check_start(self._runner.graphs[row.graph], self._runner.store, row, given)
         await self._start(row)
 
     async def _start(self, row: RunRow) -> None:

@@ -18,7 +18,7 @@ from stepstream.concurrency.background import Background
 from stepstream.concurrency.loops import current_loop
 from stepstream.engine.api.compiled import CompiledGraph
 from stepstream.engine.api.options import check_count
-from stepstream.engine.scheduler.node_calls import queued_nodes
+from stepstream.engine.remote.worker import placements
 from stepstream.errors import GraphError, StoreError, did_you_mean
 from stepstream.runs import rows
 from stepstream.runs.ending import log
@@ -102,7 +102,7 @@ class Worker:
 def _check_queues(
     given: str | Iterable[str], graphs: Mapping[str, CompiledGraph[Any]]
 ) -> tuple[str, ...]:
-    known = {str(node.queue) for graph in graphs.values() for node in queued_nodes(graph.plan)}
+    known = {queue for graph in graphs.values() for queue in placements(graph)}
     queues = (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
     for queue in queues:
         if queue not in known:
@@ -122,7 +122,7 @@ class _Shift:
         self._is_ending = False
         self._broker, self._executor = Broker(temporal), TaskExecutor(runner)
         self._dispatcher = Dispatcher(runner, self._broker)
-        runner.escort = self._dispatcher.escort
+        runner.around_job = self._dispatcher.around_job
         self._stop_polling = asyncio.Event()
         self._ticking: Background
         self.polling: Future[None]

@@ -1,0 +1,38 @@
+"""What an attempt keeps about the subgraphs below it."""
+
+from collections.abc import Container, Iterable
+from itertools import count
+from typing import TYPE_CHECKING
+
+from stepstream.engine.scheduler.frame import Blame
+
+if TYPE_CHECKING:
+    from stepstream.checkpoint.format.codec import Packer
+    from stepstream.checkpoint.format.diff import Differ
+    from stepstream.engine.durable.call_matching import CallMatcher
+
+
+class CallLog:
+    """The graphs that one attempt has called, each of which goes by a number from 1."""
+
+    __slots__ = ("_last_new", "blame", "differs", "matcher", "taken")
+
+    def __init__(self, taken: Iterable[int] = ()) -> None:
+        self.taken = set(taken)
+        """The numbers that it has used."""
+        self.blame: Blame = {}
+        """Where the exceptions of its subgraphs came from."""
+        self.matcher: CallMatcher | None = None
+        """What matches its calls with those of the task's earlier attempts, once that is needed."""
+        self.differs: dict[Packer, Differ] = {}
+        """What describes its subgraphs' first states in terms of its own graph's state."""
+        self._last_new = 0
+
+    def take(self, number: int | None, earlier: Container[int]) -> int:
+        """Mark `number` as used, or else the lowest that is neither used nor among `earlier`."""
+        if number is None:
+            following = count(self._last_new + 1)
+            unused = (n for n in following if n not in self.taken and n not in earlier)
+            number = self._last_new = next(unused)
+        self.taken.add(number)
+        return number

@@ -1,0 +1,120 @@
+"""A task's handle, for libraries that stream on a node's behalf, as model adapters do."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from threading import get_ident
+from typing import Any
+
+from stepstream.concurrency.loops import current_loop
+from stepstream.concurrency.workers import to_thread
+from stepstream.engine.scheduler.attempt import Attempt, AttemptState, calling_attempt
+from stepstream.engine.scheduler.blocking import block_in
+from stepstream.engine.scheduler.emitting import emit
+from stepstream.modes.parts import MessageChunk
+
+
+class TaskHandle:
+    """Streams in a task's name, from any thread or event loop. Get one from `current_task`.
+
+    Unlike a `Runtime`, it works wherever a library happens to call back, and can withdraw a message
+    while its task is being cancelled.
+    """
+
+    __slots__ = ("_attempt",)
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the task's node is still running."""
+        return not self._attempt.is_over
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether its node has returned. What that left running should then stream nothing."""
+        return self._attempt.state is AttemptState.FINISHED
+
+    def streams(self, mode: str) -> bool:
+        """Whether anybody reads this task's parts of a mode.
+
+        Args:
+            mode: The mode, such as `"messages"`.
+        """
+        return mode in self._attempt.frame.modes
+
+    def hands_up(self, field: str) -> bool:
+        """Whether the task's graph is a node of a graph whose state has a field.
+
+        Args:
+            field: The field's name.
+        """
+        if self._attempt.frame.above is None:
+            return False
+        parent, node, _ = self._attempt.frame.above
+        return node.subgraph is not None and field in parent.schema.fields
+
+    def emit(self, data: Any) -> Awaitable[None]:
+        """Send a part from async code, on any event loop. It waits while the buffer is full.
+
+        Args:
+            data: A `MessageChunk` for the messages mode, or anything else for the custom mode.
+
+        Raises:
+            StepstreamError: If the task is no longer live.
+        """
+        if self._is_on_loop():
+            return emit(self._attempt, data)
+        return to_thread(current_loop(), self._block_for, partial(emit, self._attempt, data))
+
+    def send_chunks(self, chunks: Iterable[MessageChunk]) -> None:
+        """Send pieces of messages from plain code.
+
+        This waits while the buffer is full, except on the run's own event loop, where waiting would
+        stop the reader. There the chunks go past the buffer's size, or nowhere if the task is over.
+
+        Args:
+            chunks: The pieces, in order.
+
+        Raises:
+            StepstreamError: In another thread, if the task is no longer live.
+        """
+        if not self._is_on_loop():
+            self._block_for(partial(self._emit_all, chunks))
+        elif self.is_live and self.streams("messages"):
+            for chunk in chunks:
+                self._attempt.put_chunk(chunk)
+
+    def discard(self, message_id: str) -> None:
+        """Withdraw a message, if the task has streamed any of it and its node is still running.
+
+        It never waits, so it works under cancellation.
+
+        Args:
+            message_id: The `message_id` of the message's chunks.
+        """
+        attempt = self._attempt
+        if not self._is_on_loop():
+            attempt.frame.run.loop.post(partial(self.discard, message_id))
+        elif self.is_live and message_id in attempt.messages():
+            attempt.put_chunk(MessageChunk(message_id, "", "discard"))
+
+    def _is_on_loop(self) -> bool:
+        return get_ident() == self._attempt.frame.run.thread_id
+
+    def _block_for(self, work: Callable[[], Awaitable[None]]) -> None:
+        block_in(self._attempt, work, "task.emit")
+
+    async def _emit_all(self, chunks: Iterable[MessageChunk]) -> None:
+        for chunk in chunks:
+            await emit(self._attempt, chunk)
+
+
+def current_task() -> TaskHandle | None:
+    """The task whose node has called the running code.
+
+    Returns:
+        Its handle, or None outside a node and in what a finished node has left running.
+    """
+    attempt = calling_attempt()
+    return None if attempt is None else TaskHandle(attempt)
