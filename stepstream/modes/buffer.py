@@ -165,10 +165,15 @@ class PartBuffer:
                 self._loop.post(self.admit)
             wakeup.wait()
 
+    def lift_limit(self) -> None:
+        """From now on, let no writer wait. The parts are kept for the reader."""
+        self.capacity = sys.maxsize
+        self.admit()
+
     def abandon(self) -> None:
         """Note that the reader has left. From now on no writer waits, and every part is dropped."""
-        self.parts, self.capacity = deque(maxlen=0), sys.maxsize
-        self.admit()
+        self.parts = deque(maxlen=0)
+        self.lift_limit()
 
     def end(self) -> None:
         """Tell the reader that there will be no more parts."""
@@ -202,20 +207,20 @@ class Tee:
         outer: PartSink | None,
         outer_modes: frozenset[str],
     ) -> None:
-        self._buffer, self._modes, self._depth, self._subgraphs = buffer, modes, depth, subgraphs
+        self.buffer, self._modes, self._depth, self._subgraphs = buffer, modes, depth, subgraphs
         self._outer, self._outer_modes = outer, outer_modes
 
     def put(self, part: Any) -> None:
         namespace = part.namespace[self._depth :]
         if part.type in self._modes and (self._subgraphs or not namespace):
-            self._buffer.put(replace(part, namespace=namespace))
+            self.buffer.put(replace(part, namespace=namespace))
         if self._outer is not None and part.type in self._outer_modes:
             self._outer.put(part)
         self.admit()  # a place that was held for this part may have gone unused
 
     async def room(self) -> None:
         """Wait until both sinks have a free place at the same moment."""
-        sinks: list[PartSink] = [self._buffer]
+        sinks: list[PartSink] = [self.buffer]
         if self._outer is not None:
             sinks.append(self._outer)
         reserved: PartSink | None = None
@@ -229,10 +234,10 @@ class Tee:
             await reserved.room()
 
     def admit(self) -> None:
-        self._buffer.admit()
+        self.buffer.admit()
         if self._outer is not None:
             self._outer.admit()
 
     @property
     def is_full(self) -> bool:
-        return self._buffer.is_full or (self._outer is not None and self._outer.is_full)
+        return self.buffer.is_full or (self._outer is not None and self._outer.is_full)

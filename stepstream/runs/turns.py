@@ -59,7 +59,7 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
         return Stop("superseded")  # something else wrote to the thread while nobody had the run
     [(given, began)] = sql.run("SELECT input, began FROM stepstream_runs WHERE id = ?", run)
     paused = pauses_since(sql, thread, began) if thread and began else frozenset()
-    progress = Progress(_latest_checkpoint(sql, thread) if thread else "", position)
+    progress = WorkProgress(_latest_checkpoint(sql, thread) if thread else "", position)
     given = json.decode(sql.codec.decode(given), type=Given) if given else Given()
     return Go(row, given, read_bookmark(sql, run), position, paused, progress)
 

@@ -63,7 +63,7 @@ class Stamp(Body):
     """A hash of the graph's nodes and their settings."""
     nodes: tuple[str, ...] = ()
     caller: str = ""
-    """The same hash for the graph whose node made the call."""
+    """The first half of that hash, for the graph whose node made the call."""
     updates: int = 0
     """`Replay.updates`, as it was when the call was made."""
     key: str = ""

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from stepstream.channels.values.comparing import same
 from stepstream.checkpoint.format.bodies import Stamp
-from stepstream.engine.graph.identity import is_compiled_here
+from stepstream.engine.graph.identity import family_of, is_compiled_here
 from stepstream.engine.graph.plan import Plan
 
 _Graph = tuple[str, tuple[str, ...]]
@@ -69,7 +69,7 @@ class CallMatcher:
         self._called: set[str] = set()
         """The identities of the graphs that this attempt has called."""
         self._recalled: set[str] = set()
-        """Likenesses and identities for which this attempt has found an earlier call."""
+        """Likenesses and families for which this attempt has found an earlier call."""
         self._given_away: set[str] = set()
         """The likenesses of earlier calls that were matched by rule 2 or 3."""
         self._misses: dict[str, int] = {}
@@ -82,7 +82,7 @@ class CallMatcher:
 
         `old_input` is the hash that format 1 had for the input. Raises `Indistinct`.
         """
-        likeness = _likeness(stamp)
+        likeness, family = _likeness(stamp), family_of(stamp.graph)
         first_plan, first_context = self._callees.setdefault(likeness, (plan, context))
         has_twin = not is_in_order and not (first_plan is plan and same(first_context, context))
         self._called.add(stamp.graph)
@@ -92,10 +92,10 @@ class CallMatcher:
         if number is None:
             number = self._changed(stamp, is_in_order)
         if number is not None:
-            self._recalled.update((likeness, stamp.graph))
+            self._recalled.update((likeness, family))
             return number, self._earlier[number].stamp
-        key = "" if is_in_order else self._new_key(likeness)
-        misses = 0 if stamp.graph in self._recalled else self._count_misses(stamp.graph)
+        key = "" if is_in_order else self._new_key(stamp)
+        misses = 0 if family in self._recalled else self._count_misses(family)
         return None, replace(stamp, key=key, has_twin=has_twin, misses=misses)
 
     def _exact(self, stamp: Stamp, is_in_order: bool, has_twin: bool) -> int | None:
@@ -132,6 +132,8 @@ class CallMatcher:
         choices = self._versions(stamp, self._by_input[stamp.kind, stamp.input], is_in_order)
         if is_in_order and not choices:
             choices = self._versions(stamp, self._in_order[stamp.kind], is_in_order)
+        family = family_of(stamp.graph)
+        choices = {g: n for g, n in choices.items() if family_of(g) == family} or choices
         if len(choices) > 1 and not is_in_order:
             raise Indistinct(
                 "it called several graphs side by side with the same input, and none of them is "
@@ -167,20 +169,24 @@ class CallMatcher:
             queue.popleft()
         return queue
 
-    def _new_key(self, likeness: str) -> str:
+    def _new_key(self, stamp: Stamp) -> str:
+        likeness = stamp.kind + family_of(stamp.graph) + stamp.input
         while True:
             self._key_counts[likeness] += 1
             key = f"{likeness}{self._key_counts[likeness]}"
             if key not in self._keys:
                 return key
 
-    def _count_misses(self, graph: str) -> int:
+    def _count_misses(self, family: str) -> int:
         """How many attempts in a row have started this graph afresh, and left an answer unread."""
-        if graph not in self._misses:
-            unread = self._unread() if self._earlier else []
-            before = [s.misses for s in unread if (s.graph, s.updates) == (graph, self._updates)]
-            self._misses[graph] = max(before, default=-1) + 1
-        return self._misses[graph]
+        if family not in self._misses:
+            before = [
+                stamp.misses
+                for stamp in (self._unread() if self._earlier else [])
+                if family_of(stamp.graph) == family and stamp.updates == self._updates
+            ]
+            self._misses[family] = max(before, default=-1) + 1
+        return self._misses[family]
 
     def _unread(self) -> list[Stamp]:
         """The earlier calls that were given an answer, and have been neither repeated nor ended."""

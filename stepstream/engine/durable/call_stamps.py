@@ -13,8 +13,9 @@ from stepstream.checkpoint.format.bodies import Stamp
 from stepstream.checkpoint.format.codec import Unstorable
 from stepstream.checkpoint.format.fingerprint import fingerprint
 from stepstream.engine.durable.call_matching import CallMatcher, Indistinct
+from stepstream.engine.durable.failed_calls import cancelled_calls
 from stepstream.engine.durable.restore import packer_of
-from stepstream.engine.graph.identity import identity_of
+from stepstream.engine.graph.identity import family_of, identity_of
 from stepstream.engine.graph.plan import Plan
 from stepstream.engine.scheduler.attempt import Attempt, current_once
 from stepstream.errors import ResumeError
@@ -36,6 +37,8 @@ def find_earlier_call(
     if calls.matcher is None:
         earlier = attempt.frame.progress.children.get(attempt.index, {})
         answered = partial(_answered_calls, attempt)
+        if recorder is not None:
+            calls.taken.update(cancelled_calls(recorder, attempt.identity, earlier))
         calls.matcher = CallMatcher(earlier, calls.taken, updates, answered)
     matcher = calls.matcher
     kind = _hash(json.encode([current_once.get(), plan.schema.cls.__name__]), size=4)
@@ -44,7 +47,7 @@ def find_earlier_call(
         input=_input_hash(attempt, plan, inputs),
         graph=identity_of(plan),
         nodes=tuple(sorted(plan.nodes)),
-        caller=identity_of(attempt.frame.plan),
+        caller=family_of(identity_of(attempt.frame.plan)),
         updates=updates,
     )
     old_input = _hash(to_json(given), size=8) if matcher.has_format_1_calls else ""

@@ -23,12 +23,16 @@ from stepstream.control import Interrupt, Json
 from stepstream.engine.api.options import needs_store
 from stepstream.engine.durable.replay_ids import identify, pack_value
 from stepstream.engine.scheduler.attempt import Attempt
-from stepstream.errors import GraphError, ResumeError, UpdateError
+from stepstream.errors import GraphError, ResumeError, UpdateError, add_note
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.format.fold import Replay
 
 _MOST_CHANGES = 3
+_IF_CALLED_FROM_A_POOL = (
+    "If a node has called this graph from a thread pool, the graph needs no store of its own. Give "
+    "the call the node's context, with asyncio.to_thread or contextvars.copy_context().run."
+)
 _CHANGED = "The value has changed since interrupt {} was asked, so no answer to that one holds."
 
 
@@ -37,7 +41,9 @@ async def interrupt(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
     frame, node = attempt.frame, attempt.task.node
     recorder = frame.run.recorder
     if recorder is None:
-        raise needs_store(f"The interrupt in node {node.name!r}")
+        error = needs_store(f"The interrupt in node {node.name!r}")
+        add_note(error, _IF_CALLED_FROM_A_POOL)
+        raise error
     if isinstance(hint, str | int | float | list | dict):
         raise GraphError(f"{node.who} must give answer= the type of the answer, such as bool.")
     replay, packer = recorder.replay, _knowing(frame.packer, hint)
@@ -63,7 +69,9 @@ async def interrupt(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
         schema = None if hint is Any else json_schema(hint)
         about = pack_value(packer, [key, node.name, list(frame.namespace), schema], what)
         recorder.ask(frame, replace(question, address=attempt.address, about=[*about, shown]))
-    raise attempt.suspend(refusal)  # whoever catches this commits the question
+    # A graph that the node streams is not waited for: the question may be whether it is to go on.
+    # Whoever catches this commits the question.
+    raise await attempt.suspend_after(("once", "invoke"), refusal)
 
 
 def _latest_version(replay: "Replay", question_id: str) -> Question | None:

@@ -93,9 +93,8 @@ class OnceCall:
     def __enter__(self) -> Self:
         self._outer = current_once.get()
         current_once.set(self._id)
-        self._ended: Future[None] = Future()
-        self._in_progress = self._attempt.loose_ends().once_calls
-        self._in_progress.add(self._ended)
+        self._work = self._attempt.loose_ends().work.doing("once")
+        self._work.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -103,8 +102,7 @@ class OnceCall:
         count = self._attempt.count
         if self._id not in self._done and count(self._counted, 0) == self._before + 1:
             count(self._counted, -1)
-        self._in_progress.discard(self._ended)
-        self._ended.set_result(None)
+        self._work.__exit__(None, None, None)
 
     def call_in_thread(self, call: Callable[[], Any]) -> Any:
         """Make a blocking call, unless an abandoned attempt has made it already."""

@@ -4,6 +4,11 @@ A graph has no name, and two may well share their state class and the names of t
 agent does. What sets those apart is the functions of their nodes, and the settings that a factory
 has closed those over. So a graph is known by a hash of these. The functions' bodies are left out,
 so that mending one does not make it another graph.
+
+An identity has two halves. The first, its *family*, covers only what cannot change as the graph
+runs: numbers, text and names. The second also looks into dicts, and at the text and tools that
+objects hold. That tells more graphs apart, but a counter or a session id may make it differ for
+one graph in two processes.
 """
 
 import inspect
@@ -11,20 +16,32 @@ from contextlib import suppress
 from enum import Enum
 from functools import partial
 from hashlib import blake2b
+from itertools import islice
 from typing import Any
 
 from stepstream.channels.values.frozen import ATOMS
 from stepstream.engine.graph.plan import Plan, compiled_plans
 
-_DEPTH = 6
+_HASH_BYTES = 4
+_DEPTH, _DETAILED_DEPTH = 6, 9
+_MOST_ITEMS = 32
+"""How many items of one dict or list are looked at."""
+_MOST_DETAILS = 1000
+"""How many dicts, lists and objects are opened for the details of one node."""
 
 
 def identity_of(plan: Plan) -> str:
     if identity_of not in plan.cache:
-        outline = ascii(_outline(plan, _DEPTH)).encode()
-        plan.cache[identity_of] = blake2b(outline, digest_size=4).hexdigest()
+        outlines = (_Outliner().outline(plan, _DEPTH), _Detailer().outline(plan, _DETAILED_DEPTH))
+        plan.cache[identity_of] = "".join(
+            blake2b(ascii(each).encode(), digest_size=_HASH_BYTES).hexdigest() for each in outlines
+        )
     identity: str = plan.cache[identity_of]
     return identity
+
+
+def family_of(identity: str) -> str:
+    return identity[: 2 * _HASH_BYTES]
 
 
 def is_compiled_here(identity: str) -> bool:
@@ -32,47 +49,69 @@ def is_compiled_here(identity: str) -> bool:
     return identity in map(identity_of, list(compiled_plans))
 
 
-def _outline(value: Any, depth: int) -> Any:
-    """What is constant about `value`. Lists, dicts and other objects may change as it runs."""
-    if type(value) in ATOMS:
-        return value
-    if isinstance(value, Enum):
-        return value.name
-    if not depth:
-        return None
-    if isinstance(value, Plan):
-        nodes = sorted(value.nodes.items())
-        return [(name, _outline(node.body, depth - 1)) for name, node in nodes]
-    name = getattr(value, "__qualname__", None) if callable(value) else None
-    parts = [_outline(part, depth - 1) for part in _settings(value)]
-    return name if type(name) is str else type(value).__qualname__, parts
+class _Outliner:
+    """Describes what is constant about a value. Lists, dicts and objects may change as it runs."""
+
+    def outline(self, value: Any, depth: int) -> Any:
+        if type(value) in ATOMS:
+            return value
+        if isinstance(value, Enum):
+            return value.name
+        if not depth:
+            return None
+        if isinstance(value, Plan):
+            nodes = sorted(value.nodes.items())
+            return [(name, type(self)().outline(node.body, depth - 1)) for name, node in nodes]
+        name = getattr(value, "__qualname__", None) if callable(value) else None
+        parts = [self.outline(part, depth - 1) for part in self.settings(value)]
+        return name if type(name) is str else type(value).__qualname__, parts
+
+    def settings(self, value: Any) -> list[Any]:
+        if isinstance(value, tuple):
+            return list(value)
+        if isinstance(value, partial):
+            return [value.func, *value.args, *value.keywords.values()]
+        if inspect.ismethod(value):
+            return [value.__func__, *_attributes(value.__self__).values()]
+        if inspect.isfunction(value):
+            settings = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+            for cell in value.__closure__ or ():
+                with suppress(ValueError):  # its variable has no value yet
+                    settings.append(cell.cell_contents)
+            return settings
+        if callable(value) and not isinstance(value, type):
+            return list(_attributes(value).values())
+        return self.settings_in_data(value)
+
+    def settings_in_data(self, value: Any) -> list[Any]:
+        """A model or a tool has a name, and a compiled graph that the node calls has a plan."""
+        held = _attributes(value)
+        return [held.get("name"), held.get("_plan")]
 
 
-def _settings(value: Any) -> list[Any]:
-    if isinstance(value, tuple):
-        return list(value)
-    if isinstance(value, partial):
-        return [value.func, *value.args, *value.keywords.values()]
-    if inspect.ismethod(value):
-        return [value.__func__, *_attributes(value.__self__)]
-    if inspect.isfunction(value):
-        settings = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-        for cell in value.__closure__ or ():
-            with suppress(ValueError):  # its variable has no value yet
-                settings.append(cell.cell_contents)
-        return settings
-    if callable(value) and not isinstance(value, type):
-        return _attributes(value)
-    # A model or a tool has a name, and a compiled graph that the node calls has a plan.
-    held = _attributes_by_name(value)
-    return [held.get("name"), held.get("_plan")]
+class _Detailer(_Outliner):
+    """Also describes what is usually constant, such as a dict of settings."""
+
+    def __init__(self) -> None:
+        self._opened = 0
+
+    def settings(self, value: Any) -> list[Any]:
+        self._opened += 1
+        return super().settings(value) if self._opened <= _MOST_DETAILS else []
+
+    def settings_in_data(self, value: Any) -> list[Any]:
+        if isinstance(value, dict):
+            return list(islice(dict.items(value), _MOST_ITEMS))
+        if isinstance(value, list):  # of tools, say. A list of plain values is as likely a log
+            return [item for item in value[:_MOST_ITEMS] if type(item) not in ATOMS]
+        if isinstance(value, type) or inspect.ismodule(value):
+            return []
+        held = _attributes(value).values()
+        kept = [each for each in held if isinstance(each, str | Enum | Plan) or callable(each)]
+        return kept[:_MOST_ITEMS]
 
 
-def _attributes(value: Any) -> list[Any]:
-    return list(_attributes_by_name(value).values())
-
-
-def _attributes_by_name(value: Any) -> dict[str, Any]:
+def _attributes(value: Any) -> dict[str, Any]:
     """What an object holds. None of its properties is run."""
     cls = type(value)
     slots = getattr(cls, "__struct_fields__", None) or getattr(cls, "__slots__", ())

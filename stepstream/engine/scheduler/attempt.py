@@ -6,7 +6,7 @@ An attempt may skip a state, and never goes back. Once it is FINISHED or ABANDON
 nothing more is emitted or stored in its name, whatever tasks and threads its node has left behind.
 """
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextvars import ContextVar
 from enum import Enum
 from functools import partial
@@ -23,6 +23,7 @@ from stepstream.engine.scheduler.frame import Blame, Frame, FrameOwner
 from stepstream.engine.scheduler.loose_ends import LooseEnds
 from stepstream.engine.scheduler.messages import TaskMessages
 from stepstream.engine.scheduler.signals import Suspended
+from stepstream.engine.scheduler.work_in_progress import WorkKind
 from stepstream.errors import ResumeError, StepstreamError
 from stepstream.modes.parts import MessageChunk, MessagesPart
 
@@ -119,9 +120,26 @@ class Attempt:
         """What to raise to stop the task here. The run raises `refusal` once it has stopped."""
         if self.state is RUNNING:
             self.state = _INTERRUPTED
+            if refusal is None and self._calls is not None:
+                for failed in self._calls.failures:
+                    failed.store()
         if refusal is not None and self.frame.run.recorder is not None:
             self.frame.run.recorder.refuse(refusal)
         return Suspended()
+
+    async def suspend_after(
+        self, kinds: Collection[WorkKind], refusal: ResumeError | None = None
+    ) -> Suspended:
+        """`suspend`, once the node's other work of these kinds has ended or has asked too."""
+        try:
+            if self.ends is not None and self.state is RUNNING:
+                self.ends.work.step_aside()
+                if self.ends.work.has(kinds):
+                    with self.while_it_lasts("a question"):
+                        await self.ends.work.wait(kinds)
+        finally:
+            signal = self.suspend(refusal)  # the question stands, even if this wait is cancelled
+        return signal
 
     def check_not_interrupted(self) -> None:
         """Raise `Suspended` if the node has caught one, since it must not act unanswered."""
@@ -164,7 +182,7 @@ class Attempt:
 
     def loose_ends(self) -> LooseEnds:
         if self.ends is None:
-            fresh = LooseEnds()
+            fresh = LooseEnds(self.frame.run.loop)
             if self.ends is None:  # no call comes between this and the store: one thread wins
                 self.ends = fresh
         return self.ends
@@ -183,9 +201,16 @@ class Attempt:
         )
 
     async def wait_for_once_calls(self) -> None:
-        if self.ends is not None and self.ends.once_calls:
+        """Wait, within the node's timeout, for the `rt.once` calls that it has left running.
+
+        Stopping one would cut an effect off halfway, and leaving it would lose its result.
+        """
+        if self.ends is not None and self.ends.work.has(["once"]):
+            from anyio import CancelScope
+
             deadline = self.deadlines[-1].scope.deadline if self.deadlines else float("inf")
-            await self.ends.wait_for_once_calls(self.frame.run.loop, deadline)
+            with CancelScope(deadline=deadline):
+                await self.ends.work.wait(["once"])
 
     # The order of its node's calls, by which they are known when it runs again.
 

@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from stepstream.checkpoint.format.codec import Packer
     from stepstream.checkpoint.format.diff import Differ
     from stepstream.engine.durable.call_matching import CallMatcher
+    from stepstream.engine.durable.failed_calls import FailedCall
 
 
 class CallLog:
     """The graphs that one attempt has called, each of which goes by a number from 1."""
 
-    __slots__ = ("_last_new", "blame", "differs", "matcher", "taken")
+    __slots__ = ("_last_new", "blame", "differs", "failures", "matcher", "taken")
 
     def __init__(self, taken: Iterable[int] = ()) -> None:
         self.taken = set(taken)
@@ -26,6 +27,8 @@ class CallLog:
         """What matches its calls with those of the task's earlier attempts, once that is needed."""
         self.differs: dict[Packer, Differ] = {}
         """What describes its subgraphs' first states in terms of its own graph's state."""
+        self.failures: list[FailedCall] = []
+        """The calls that have raised or were cancelled, if the run has a store."""
         self._last_new = 0
 
     def take(self, number: int | None, earlier: Container[int]) -> int:

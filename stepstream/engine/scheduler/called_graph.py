@@ -61,22 +61,49 @@ async def run_call(
     frame: Frame, caller: Attempt, values: Values, on_start: Callable[[], object]
 ) -> None:
     """Run a called graph. If it waits, or ends its parent's node, that unwinds the node's code."""
-    is_new = frame.path[-1][1] not in caller.frame.progress.children.get(caller.index, ())
     with caller.while_it_lasts("a graph that it had called"):
         try:
-            await enter(frame, caller, lambda: values)
-            on_start()
-            await drive(frame)
+            if frame.run.recorder is None:
+                await enter(frame, caller, lambda: values)
+                on_start()
+                await drive(frame)
+            else:
+                await _run_stored(frame, caller, values, on_start)
         except InPlaceError as error:
             caller.loose_ends().note_refusal(None, error)
             raise
-        except Suspended:
-            is_endless = is_new and frame.stamp is not None and frame.stamp.misses >= _MOST_MISSES
-            raise caller.suspend(_endless(caller) if is_endless else None) from None
     if frame.progress.reason is not None:
         caller.ask_for_pause()
     if frame.progress.exits:
         raise ParentCommand(outcome_above(frame, {}))
+
+
+async def _run_stored(
+    frame: Frame, caller: Attempt, values: Values, on_start: Callable[[], object]
+) -> None:
+    """With a store, the call may have a past, and it or the calls beside it may ask."""
+    from stepstream.engine.durable.failed_calls import FailedCall
+
+    is_new = frame.path[-1][1] not in caller.frame.progress.children.get(caller.index, ())
+    is_streamed = frame.sink is not caller.frame.sink
+    buffer = frame.sink.buffer if is_streamed and isinstance(frame.sink, Tee) else None
+    failures, failed = caller.calls().failures, FailedCall.recall(frame)
+    try:
+        with caller.loose_ends().work.doing("stream" if is_streamed else "invoke", buffer):
+            await enter(frame, caller, lambda: values)
+            on_start()
+            if failed is not None and failed.error is not None:
+                raise failed.error
+            await drive(frame)
+    except Suspended:
+        is_endless = is_new and frame.stamp is not None and frame.stamp.misses >= _MOST_MISSES
+        refusal = _endless(caller) if is_endless else None
+        raise await caller.suspend_after(("once", "invoke", "stream"), refusal) from None
+    except BaseException as error:
+        failures.append(
+            failed or FailedCall(frame, error if isinstance(error, Exception) else None)
+        )
+        raise
 
 
 def _endless(caller: Attempt) -> ResumeError:

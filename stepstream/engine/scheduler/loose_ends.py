@@ -1,16 +1,15 @@
 """What a node's code has begun, or has been refused, that must be seen to when the node ends."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from inspect import CORO_CREATED, getcoroutinestate
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from stepstream.channels.values.frozen import InPlaceError
 from stepstream.concurrency.background import Stoppable, stop_all
 from stepstream.concurrency.loops import Loop
 from stepstream.engine.scheduler.in_place import holds
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
+from stepstream.engine.scheduler.work_in_progress import WorkInProgress
+from stepstream.errors import add_note
 
 T = TypeVar("T")
 
@@ -18,13 +17,12 @@ T = TypeVar("T")
 class LooseEnds:
     """Those of one attempt. The node's own tasks and threads add to them too."""
 
-    __slots__ = ("_coroutines", "_refusals", "last_coroutine", "once_calls", "to_stop")
+    __slots__ = ("_coroutines", "_refusals", "last_coroutine", "to_stop", "work")
 
-    def __init__(self) -> None:
+    def __init__(self, loop: Loop) -> None:
         self.to_stop: set[Stoppable] = set()
         """The graphs that the node is calling, and the calls that its threads are waiting for."""
-        self.once_calls: set[Future[None]] = set()
-        """A future for the end of each `rt.once` call that is in progress."""
+        self.work = WorkInProgress(loop)
         self.last_coroutine: Any = None
         """What the latest call of `rt.emit`, `rt.once` or `rt.interrupt` returned."""
         self._coroutines: list[Any] = []
@@ -56,24 +54,21 @@ class LooseEnds:
         """
         self._refusals.append((container, error))
 
-    def refusal_among(self, inputs: Iterable[Any]) -> InPlaceError | None:
-        """The first refused change to the node's `inputs`, and not to a part that it has read."""
+    def refusal_among(
+        self, values: Mapping[str, Any], inputs: Iterable[Any]
+    ) -> InPlaceError | None:
+        """The first refused change to the node's own data, and not to a part that it has read.
+
+        `values` are the state's fields, and `inputs` whatever else the node was given.
+        """
         for container, error in self._refusals:
+            for name, value in values.items():
+                if container is not None and holds([value], container):
+                    add_note(error, f"It is in the field {name!r}.")
+                    return error
             if container is None or holds(inputs, container):
                 return error
         return None
-
-    async def wait_for_once_calls(self, loop: Loop, deadline: float) -> None:
-        """Wait, until `deadline`, for the `rt.once` calls that the node has left running.
-
-        Stopping one would cut an effect off halfway, and leaving it would lose its result.
-        """
-        from anyio import CancelScope
-
-        with CancelScope(deadline=deadline):
-            while self.once_calls:
-                for ended in list(self.once_calls):
-                    await loop.wait(ended)
 
     async def stop(self) -> None:
         """Cancel all that the node has left running, and wait for its end."""

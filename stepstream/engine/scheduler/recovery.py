@@ -39,10 +39,14 @@ class Recovery:
             await attempt.ends.stop()
             attempt.ends.close_unawaited()
             if isinstance(error, Exception | Suspended | ParentCommand):
-                error = attempt.ends.refusal_among(inputs) or error
+                error = (
+                    attempt.ends.refusal_among(attempt.frame.progress.at.values, inputs) or error
+                )
         if isinstance(error, ParentCommand) and not had_asked:
             return error.outcome
-        if isinstance(error, Suspended | ParentCommand):
+        if isinstance(error, Suspended | ParentCommand) or (
+            had_asked and _is_fallout(attempt, error)
+        ):
             attempt.keep_messages()
             self._tell(attempt, "interrupt")
             raise Suspended from None
@@ -54,6 +58,10 @@ class Recovery:
 
     async def _after_error(self, attempt: Attempt, error: Exception) -> Attempt:
         frame, node = attempt.frame, attempt.task.node
+        for failed in attempt.calls().failures:
+            failed.reconsider(error)
+        if node.retry or node.on_failure:
+            error = _tampering_by(attempt) or error
         if self._may_recover(attempt, error):
             wait = node.retry.wait_after(attempt.number, error) if node.retry else None
             if wait is not None:
@@ -100,6 +108,28 @@ class Recovery:
     def _tell(self, attempt: Attempt, event: EventName, error: Exception | None = None) -> None:
         if self._events is not None:
             self._events.tell(attempt, event, error)
+
+
+def _is_fallout(attempt: Attempt, error: BaseException) -> bool:
+    """Whether `error` may come of the node's having swallowed its question, and gone on unanswered.
+
+    `asyncio.gather(return_exceptions=True)` does that, and hands the node a `Suspended` in place of
+    a result. The node will run again after the answer, so a real fault still comes to light.
+    """
+    if not isinstance(error, Exception) or isinstance(error, InPlaceError | ExceptionGroup):
+        return False
+    if isinstance(error.__context__, Suspended):  # its clean-up failed as it was being unwound
+        return False
+    return all(failed.error is not error for failed in attempt.calls().failures)
+
+
+def _tampering_by(attempt: Attempt) -> InPlaceError | None:
+    """Look for a change that code in C has made to the state, which a retry would otherwise see."""
+    try:
+        attempt.frame.run.inspector.after_step(attempt.frame.progress.at.values, [attempt.task])
+    except InPlaceError as error:
+        return error
+    return None
 
 
 def _essence(error: BaseException, loop: Loop, who: str) -> BaseException:

@@ -57,7 +57,7 @@ async def run_task(
                 state = frame.plan.schema.make(values)
             context = copy_context()
             context.run(_set_attempt, attempt)
-            coroutine = call(state, attempt)
+            coroutine = nodes_own = call(state, attempt)
             if run.loop.raises_ctrl_c_anywhere and not node.in_thread:
                 coroutine = interruptibly(coroutine)
             try:
@@ -65,6 +65,9 @@ async def run_task(
                 awaited = context.run(coroutine.send, None)
             except StopIteration as end:
                 returned = end.value
+            except KeyboardInterrupt:
+                nodes_own.close()  # it may not have begun, and would warn that nobody awaited it
+                raise
             else:
                 if on_block is not None:
                     on_block()
@@ -122,8 +125,8 @@ def _copy_arg(arg: Any) -> Any:
 
 
 def _inputs(attempt: Attempt, state: Any, copies: Copies | None) -> Sequence[Any]:
-    """Everything through which the node could reach a container of the state."""
-    return attempt.frame.progress.at.values, attempt.task.arg, state, copies and copies.by_field
+    """What the node was given, beside the state's own values."""
+    return attempt.task.arg, state, copies and copies.by_field
 
 
 async def _finish_tidily(attempt: Attempt, inputs: Sequence[Any]) -> None:
@@ -134,7 +137,8 @@ async def _finish_tidily(attempt: Attempt, inputs: Sequence[Any]) -> None:
     await ends.stop()
     if not counts:
         raise Suspended
-    if refusal := ends.refusal_among(inputs):
+    refusal = ends.refusal_among(attempt.frame.progress.at.values, inputs)
+    if refusal is not None:
         raise refusal
     call = ends.close_unawaited()
     if call is not None and node.in_thread:

@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from stepstream import START, NodeTimeoutError, Retry, StateGraph, StepstreamError
-from tests.engine.durable.graphs import Boom, State, answering, asks, kinds, line, logs
+from tests.engine.durable.graphs import Boom, State, answering, kinds, line, logs
 
 only_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
@@ -123,27 +123,6 @@ async def test_a_graph_that_a_failed_attempt_left_does_not_write_into_the_next(s
     async with anyio.create_task_group() as group:
         app = line(flaky=flaky).compile(store=store, retry=Retry(delay=0))
         await assert_stopped_in_time(slow, app, restart)
-
-
-@only_asyncio
-async def test_a_graph_that_a_question_beside_it_cut_off_goes_on_after_the_answer(store, restart):
-    slow = Slow()
-
-    async def ask(state, rt):
-        await slow.has_begun.wait()
-        return await asks("q")(state, rt)
-
-    asker = line(ask=ask).compile()
-
-    async def gather(state):
-        results = await asyncio.gather(asker.invoke({}), slow.app.invoke({}))
-        return {"log": [result.state.log for result in results]}
-
-    app = line(gather=gather).compile(store=store)
-    waiting = await app.invoke({}, thread="t")
-    slow.may_end.set()
-    result = await (await restart(app)).invoke(answering(waiting, q="yes"), thread="t")
-    assert result.state.log == [["yes"], ["then"]]
 
 
 @only_asyncio

@@ -251,7 +251,7 @@ async def test_a_failure_fails_the_run_once_and_stops_its_siblings(fleet):
 async def test_a_timeout_counts_from_the_tasks_start_and_no_worker_is_logged(
     fleet, monkeypatch, caplog
 ):
-    monkeypatch.setattr(dispatcher, "_PATIENCE_SECONDS", 0.6)
+    monkeypatch.setattr(dispatcher, "_WARNING_SECONDS", 0.6)
 
     async def work(state, rt):
         await anyio.sleep_forever()
