@@ -62,3 +62,20 @@ async def test_threads_takes_flat_memory(store):
                 group.start_soon(app.invoke, {})
         peaks.append(await peak_of(store.threads(), stop))
     assert peaks[1] < 1.5 * peaks[0]
+
+
+@pytest.mark.no_reloading
+async def test_finished_runs_are_cached_by_the_memory_that_their_states_take(monkeypatch):
+    monkeypatch.setattr(head_cache, "_MOST_BYTES", 1_000_000)
+    async with open_store(":memory:") as store:
+        app = line(count=count).compile(store=store)
+        await app.invoke({})
+        tracemalloc.start()
+        try:
+            for _ in range(20):  # each is 3 kB in the store, and 100 times that in memory
+                await app.invoke({"value": [{} for _ in range(3000)]})
+            gc.collect()
+            held, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert held < 3_000_000

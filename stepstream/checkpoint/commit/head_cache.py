@@ -7,7 +7,7 @@ from typing import Any
 from stepstream.concurrency.forking import reset_in_children
 
 _MOST_THREADS = 1024
-_MOST_BYTES = 64 * 1024 * 1024  # as stored
+_MOST_BYTES = 64 * 1024 * 1024
 
 
 class HeadCache:

@@ -118,9 +118,12 @@ class Writer:
         """Whether every flush has been waited for."""
         return not self._pending
 
-    def remember(self, reader: Hashable, value: object) -> None:
-        """Cache `value` as what the thread stands for after the latest record."""
-        self._store.heads.put(self.claim.thread, reader, self.digest, value, self.size)
+    def remember(self, reader: Hashable, value: object, overhead: int) -> None:
+        """Cache `value` as what the thread stands for after the latest record.
+
+        It takes about `overhead` more bytes in memory than the thread does in the store.
+        """
+        self._store.heads.put(self.claim.thread, reader, self.digest, value, self.size + overhead)
 
     def append(self, kind: Kind, status: Status, body: bytes) -> Record:
         """Add a record after the latest. It is stored by the next `flush`."""

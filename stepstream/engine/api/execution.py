@@ -173,7 +173,7 @@ class Execution(Generic[StateT]):
             await _close_after(error, recorder, frame)
             raise
         self._tell_stopped(recorder.refusal)
-        await recorder.close(frame, run.reason)
+        await recorder.close(frame, run.reason, run.inspector.overhead)
         if recorder.refusal is not None:
             raise recorder.refusal
 

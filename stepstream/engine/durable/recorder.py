@@ -320,8 +320,11 @@ class Recorder:
                 _, sink, part = held.popleft()
                 sink.put(part)
 
-    async def close(self, root: RecordedFrame, reason: str | None) -> None:
-        """Store the rest, and give up the thread. Waits for that even in a cancelled scope."""
+    async def close(self, root: RecordedFrame, reason: str | None, overhead: int = 0) -> None:
+        """Store the rest, and give up the thread. Waits for that even in a cancelled scope.
+
+        The state is cached for the next run. It counts as its stored bytes plus `overhead`.
+        """
         self.writer.close(reason)
         if not self.writer.is_idle:
             from anyio import CancelScope
@@ -335,7 +338,7 @@ class Recorder:
         if is_clean and _stands_for_log(root.progress):
             was_streamed = self._sink is not None and not self._sink_stores_parts
             left = _LeftThread(root.progress, self.replay, self.salt, was_streamed)
-            writer.remember(self._root_plan, left)
+            writer.remember(self._root_plan, left, overhead)
 
 
 def _stands_for_log(progress: GraphProgress) -> bool:

@@ -11,6 +11,8 @@ from stepstream.engine.graph.plan import Task
 
 _ALLOWANCE, _STORED_ALLOWANCE = 256, 4096
 """What inspections may cost for each step, on average. Both are a fraction of what a step does."""
+_BYTES_PER_COST = 40
+"""An inspection costs 3 or more for each container, and the smallest takes some 120 bytes."""
 
 
 class Inspector:
@@ -22,11 +24,13 @@ class Inspector:
     never ends without an inspection.
     """
 
-    __slots__ = ("_allowance", "_credit")
+    __slots__ = ("_allowance", "_credit", "overhead")
 
     def __init__(self, is_stored: bool) -> None:
         self._allowance = _STORED_ALLOWANCE if is_stored else _ALLOWANCE
         self._credit = 0
+        self.overhead = 0
+        """About how many bytes the containers took that the latest inspection went through."""
 
     def after_step(self, values: Values, tasks: Sequence[Task]) -> None:
         """Check the state that `tasks` have run on, and their arguments, if that is due."""
@@ -45,6 +49,7 @@ class Inspector:
         if tasks and not tasks[-1].takes_state and inspection.undo_all([t.arg for t in tasks]):
             changed.append("the argument of a Send")
         self._credit -= inspection.cost
+        self.overhead = _BYTES_PER_COST * inspection.cost
         if changed:
             raise tampered(changed[0])
 
