@@ -36,6 +36,7 @@ nav:
       - workflow-run.md
   - Extending:
       - architecture.md
+      - extending.md
       - store-extensions.md
       - type-plugins.md
   - Project:

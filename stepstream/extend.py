@@ -1,4 +1,13 @@
-"""What a library needs in order to extend stepstream."""
+"""The five seams on which features are built. This module only exports them.
+
+| Seam | Start with |
+|---|---|
+| A task's handle | `current_task`, `TaskHandle` |
+| Node middleware | `Middleware`, `NodeCall` |
+| A run's handle | `RunHandle`, `RunListener` |
+| Store extensions | `StoreExtension`, `Table` |
+| Type plugins | `TypePlugin`, `Shape`, `register_plugin` |
+"""
 
 from typing import TYPE_CHECKING
 
@@ -10,13 +19,14 @@ if TYPE_CHECKING:
     from stepstream.channels.types.annotation import Annotation
     from stepstream.channels.types.hints import LocalNames, describe_value, innermost
     from stepstream.channels.types.plugin import TypePlugin
-    from stepstream.channels.types.registry import load_plugins, plugin_of, register_plugin
+    from stepstream.channels.types.registry import adapted, load_plugins, plugin_of, register_plugin
     from stepstream.channels.types.shape import Shape
     from stepstream.checkpoint.format.body_codec import BodyCodec
     from stepstream.checkpoint.sql.definitions import (
         BYTES,
         FLOAT,
         INTEGER,
+        SMALL_INTEGER,
         TEXT,
         AddColumn,
         AddIndex,
@@ -28,11 +38,22 @@ if TYPE_CHECKING:
     from stepstream.checkpoint.sql.extensions import StoreExtension, thread_key
     from stepstream.checkpoint.sql.inserts import ExtraRows, InsertTarget
     from stepstream.checkpoint.sql.queries import ThreadRow, find_row, from_column, to_column
+    from stepstream.engine.api.run_handle import RunHandle, RunListener
+    from stepstream.engine.durable.run_log import RunLog
+    from stepstream.engine.remote.task import RemoteTask
+    from stepstream.engine.scheduler.blocking import block
+    from stepstream.engine.scheduler.middleware import Middleware, NodeCall, Proceed
+    from stepstream.engine.scheduler.run import RunState
+    from stepstream.engine.scheduler.signals import ParentCommand, Suspended
+    from stepstream.engine.scheduler.task_handle import TaskHandle, current_task
+    from stepstream.modes.buffer import PartSink
+    from stepstream.modes.open_messages import OpenMessages
 
 __all__ = [
     "BYTES",
     "FLOAT",
     "INTEGER",
+    "SMALL_INTEGER",
     "TEXT",
     "AddColumn",
     "AddIndex",
@@ -44,13 +65,29 @@ __all__ = [
     "InsertTarget",
     "ListReducer",
     "LocalNames",
+    "Middleware",
+    "NodeCall",
+    "OpenMessages",
+    "ParentCommand",
+    "PartSink",
+    "Proceed",
     "RefusedWrite",
+    "RemoteTask",
+    "RunHandle",
+    "RunListener",
+    "RunLog",
+    "RunState",
     "Shape",
     "Sql",
     "StoreExtension",
+    "Suspended",
     "Table",
+    "TaskHandle",
     "ThreadRow",
     "TypePlugin",
+    "adapted",
+    "block",
+    "current_task",
     "describe_value",
     "find_row",
     "from_column",
@@ -72,14 +109,25 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.channels.types.annotation": "Annotation",
             "stepstream.channels.types.hints": "LocalNames describe_value innermost",
             "stepstream.channels.types.plugin": "TypePlugin",
-            "stepstream.channels.types.registry": "load_plugins plugin_of register_plugin",
+            "stepstream.channels.types.registry": "adapted load_plugins plugin_of register_plugin",
             "stepstream.channels.types.shape": "Shape",
             "stepstream.checkpoint.format.body_codec": "BodyCodec",
             "stepstream.checkpoint.sql.definitions": (
-                "BYTES FLOAT INTEGER TEXT AddColumn AddIndex AddTable Column Sql Table"
+                "AddColumn AddIndex AddTable BYTES Column FLOAT INTEGER SMALL_INTEGER Sql TEXT "
+                "Table"
             ),
             "stepstream.checkpoint.sql.extensions": "StoreExtension thread_key",
             "stepstream.checkpoint.sql.inserts": "ExtraRows InsertTarget",
             "stepstream.checkpoint.sql.queries": "ThreadRow find_row from_column to_column",
+            "stepstream.engine.api.run_handle": "RunHandle RunListener",
+            "stepstream.engine.durable.run_log": "RunLog",
+            "stepstream.engine.remote.task": "RemoteTask",
+            "stepstream.engine.scheduler.blocking": "block",
+            "stepstream.engine.scheduler.middleware": "Middleware NodeCall Proceed",
+            "stepstream.engine.scheduler.run": "RunState",
+            "stepstream.engine.scheduler.signals": "ParentCommand Suspended",
+            "stepstream.engine.scheduler.task_handle": "TaskHandle current_task",
+            "stepstream.modes.buffer": "PartSink",
+            "stepstream.modes.open_messages": "OpenMessages",
         },
     )

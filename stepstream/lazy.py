@@ -1,4 +1,8 @@
-"""Lets a package offer names without importing their modules at start-up."""
+"""Lets a package offer names without importing their modules at start-up.
+
+Such a package imports the same names under `TYPE_CHECKING`, for editors and type checkers. Those in
+its `__all__` are public. The others are for stepstream's own packages above it, and may change.
+"""
 
 import sys
 from collections.abc import Callable, Mapping

@@ -10,13 +10,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepstream.engine.api.result import Result
-from stepstream.engine.scheduler.runtime import Runtime
-from stepstream.engine.scheduler.signals import ParentCommand, Suspended
+from stepstream import Failure, Result, Runtime
 from stepstream.errors import missing_extra
-from stepstream.llm.chat import ChatModel, Request, observe_models
-from stepstream.llm.reply import Reply
-from stepstream.modes.parts import Failure
+from stepstream.extend import ParentCommand, Suspended
+from stepstream.llm import ChatModel, Reply, Request, observe_models
 
 try:
     from opentelemetry import trace

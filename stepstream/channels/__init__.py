@@ -1,1 +1,16 @@
 """State fields: their schema, frozen values, type checks, reducers and the merge."""
+
+from typing import TYPE_CHECKING
+
+from stepstream.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from stepstream.channels.types.checks import NOTHING as NOTHING
+
+if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "stepstream.channels.types.checks": "NOTHING",
+        },
+    )

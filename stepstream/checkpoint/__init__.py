@@ -15,12 +15,37 @@ from typing import TYPE_CHECKING
 from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from stepstream.checkpoint.backends.sqlite import MEMORY as MEMORY
     from stepstream.checkpoint.connect import open_store
-    from stepstream.checkpoint.format.records import Record
+    from stepstream.checkpoint.format.codec import Packer as Packer, is_clean as is_clean
+    from stepstream.checkpoint.format.diff import Differ as Differ
+    from stepstream.checkpoint.format.ops import (
+        Op as Op,
+        Put as Put,
+        Same as Same,
+        evaluate as evaluate,
+    )
+    from stepstream.checkpoint.format.records import (
+        CHECKPOINT_KINDS as CHECKPOINT_KINDS,
+        FORMAT as FORMAT,
+        Record,
+    )
+    from stepstream.checkpoint.guards import Guard as Guard, GuardedStore as GuardedStore
     from stepstream.checkpoint.replication import Progress, replicate
-    from stepstream.checkpoint.sql.database import Database, Transaction
-    from stepstream.checkpoint.sql.search import ThreadInfo
-    from stepstream.checkpoint.store import Change, Store
+    from stepstream.checkpoint.sql.database import Database, Row as Row, Transaction
+    from stepstream.checkpoint.sql.queries import busy_thread as busy_thread, find_rows as find_rows
+    from stepstream.checkpoint.sql.search import (
+        ThreadInfo,
+        check_metadata as check_metadata,
+        cursor_of as cursor_of,
+        merged_metadata as merged_metadata,
+    )
+    from stepstream.checkpoint.store import (
+        Change,
+        Store,
+        check_thread as check_thread,
+        new_thread_id as new_thread_id,
+    )
     from stepstream.control import Codec
 
 __all__ = [
@@ -36,16 +61,24 @@ __all__ = [
     "replicate",
 ]
 
-if not TYPE_CHECKING:
+if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.control": "Codec",
-            "stepstream.checkpoint.sql.database": "Database Transaction",
+            "stepstream.checkpoint.backends.sqlite": "MEMORY",
             "stepstream.checkpoint.connect": "open_store",
-            "stepstream.checkpoint.format.records": "Record",
+            "stepstream.checkpoint.format.codec": "Packer is_clean",
+            "stepstream.checkpoint.format.diff": "Differ",
+            "stepstream.checkpoint.format.ops": "Op Put Same evaluate",
+            "stepstream.checkpoint.format.records": "CHECKPOINT_KINDS FORMAT Record",
+            "stepstream.checkpoint.guards": "Guard GuardedStore",
             "stepstream.checkpoint.replication": "Progress replicate",
-            "stepstream.checkpoint.store": "Change Store",
-            "stepstream.checkpoint.sql.search": "ThreadInfo",
+            "stepstream.checkpoint.sql.database": "Database Row Transaction",
+            "stepstream.checkpoint.sql.queries": "busy_thread find_rows",
+            "stepstream.checkpoint.sql.search": (
+                "ThreadInfo check_metadata cursor_of merged_metadata"
+            ),
+            "stepstream.checkpoint.store": "Change Store check_thread new_thread_id",
+            "stepstream.control": "Codec",
         },
     )

@@ -12,8 +12,7 @@ from typing import Any
 
 from click import UsageError
 
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.graph.builder import StateGraph
+from stepstream import CompiledGraph, StateGraph
 from stepstream.errors import StepstreamError, did_you_mean
 
 

@@ -9,7 +9,7 @@ import click
 
 from stepstream.cli.display.text import clipped
 from stepstream.errors import did_you_mean
-from stepstream.modes.parts import MODES
+from stepstream.modes import MODES
 
 loop_option = click.option(
     "--loop",

@@ -7,14 +7,13 @@ from typing import Any
 
 import click
 
+from stepstream import CompiledGraph, Result
 from stepstream.cli.asking import ask, question
 from stepstream.cli.display.text import one_line, shell_command
 from stepstream.cli.display.views import View
 from stepstream.cli.exits import Exit, report
 from stepstream.control import Json, Resume
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.api.options import RunOptions
-from stepstream.engine.api.result import Result
+from stepstream.engine import RunOptions
 from stepstream.errors import ResumeError
 
 

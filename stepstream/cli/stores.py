@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
-from stepstream.checkpoint.backends.sqlite import MEMORY
-from stepstream.checkpoint.connect import open_store
-from stepstream.checkpoint.store import Store
+from stepstream import Store, open_store
+from stepstream.checkpoint import MEMORY
 from stepstream.cli.exits import STORE_VARIABLE
 from stepstream.errors import StoreError
 

@@ -7,15 +7,20 @@ from stepstream.lazy import lazy_exports
 if TYPE_CHECKING:
     from stepstream.llm.agents.agent import AgentState, ModelCall, agent
     from stepstream.llm.agents.approvals import APPROVAL_KEY, Decision
-    from stepstream.llm.chat import ChatModel, Request
-    from stepstream.llm.conversation import Messages, Remove
+    from stepstream.llm.chat import ChatModel, Request, observe_models as observe_models
+    from stepstream.llm.conversation import AddMessages as AddMessages, Messages, Remove
     from stepstream.llm.errors import ContextOverflowError, ModelError
     from stepstream.llm.fake import FakeModel
-    from stepstream.llm.messages import Message, ToolCall, Usage
+    from stepstream.llm.messages import Message, ToolCall, Usage, new_id as new_id
     from stepstream.llm.model import Model
     from stepstream.llm.reply import Reply
     from stepstream.llm.tokens.budget import Budget
     from stepstream.llm.tokens.counting import BudgetError, count_tokens, fit
+    from stepstream.llm.tools.results import (
+        as_text as as_text,
+        failure_of as failure_of,
+        result_of as result_of,
+    )
     from stepstream.llm.tools.tool import Tool, ToolError, as_tool
     from stepstream.llm.transcript import Transcript
 
@@ -51,18 +56,18 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
+            "stepstream.llm.agents.agent": "AgentState ModelCall agent",
             "stepstream.llm.agents.approvals": "APPROVAL_KEY Decision",
-            "stepstream.llm.tokens.budget": "Budget",
-            "stepstream.llm.chat": "ChatModel Request",
-            "stepstream.llm.conversation": "Messages Remove",
+            "stepstream.llm.chat": "ChatModel Request observe_models",
+            "stepstream.llm.conversation": "AddMessages Messages Remove",
             "stepstream.llm.errors": "ContextOverflowError ModelError",
             "stepstream.llm.fake": "FakeModel",
-            # Not agent.py: importing a module of that name would hide the function.
-            "stepstream.llm.agents.agent": "AgentState ModelCall agent",
-            "stepstream.llm.messages": "Message ToolCall Usage",
+            "stepstream.llm.messages": "Message ToolCall Usage new_id",
             "stepstream.llm.model": "Model",
             "stepstream.llm.reply": "Reply",
+            "stepstream.llm.tokens.budget": "Budget",
             "stepstream.llm.tokens.counting": "BudgetError count_tokens fit",
+            "stepstream.llm.tools.results": "as_text failure_of result_of",
             "stepstream.llm.tools.tool": "Tool ToolError as_tool",
             "stepstream.llm.transcript": "Transcript",
         },

@@ -9,8 +9,8 @@ from typing import Any, TypeVar, overload
 
 from msgspec import Struct
 
-from stepstream.engine.scheduler.blocking import block
 from stepstream.errors import add_note
+from stepstream.extend import block
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message, MessageLike, to_messages
 from stepstream.llm.output import Output

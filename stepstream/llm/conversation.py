@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Struct
 
-from stepstream.channels.reducers import ListReducer, RefusedWrite
+from stepstream.extend import ListReducer, RefusedWrite
 from stepstream.llm.messages import Message, one_or_many, to_message
 
 

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeGuard, get_args
 
 from msgspec import Struct, ValidationError, convert, field, json
 
-from stepstream.channels.types.hints import describe_value
-from stepstream.channels.types.plugin import TypePlugin
-from stepstream.channels.types.registry import register_plugin
 from stepstream.errors import did_you_mean
+from stepstream.extend import TypePlugin, adapted, describe_value, register_plugin
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
@@ -132,10 +130,9 @@ def to_message(given: MessageLike) -> Message:
         return _from_dict({"role": given[0], "content": given[1]})
     if isinstance(given, Mapping):
         return _from_dict(given)
-    if is_langchain_message(given):
-        from stepstream.llm.langchain import from_langchain
-
-        return from_langchain(given)
+    message = adapted(given, Message)
+    if message is not None:
+        return message
     raise TypeError(
         f"a message must be a Message, a string or a dict, not {describe_value(given)}."
     )

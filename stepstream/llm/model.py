@@ -7,9 +7,9 @@ from math import inf
 from types import ModuleType
 from typing import Any, Literal
 
-from stepstream.channels.types.hints import describe_value
-from stepstream.engine.graph.retry import is_seconds
+from stepstream.engine import is_seconds
 from stepstream.errors import did_you_mean, missing_extra
+from stepstream.extend import describe_value
 from stepstream.llm.chat import ChatModel, Request
 from stepstream.llm.providers.endpoint import DIRECT_PREFIXES, Endpoint
 from stepstream.llm.providers.events import Completion

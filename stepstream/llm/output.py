@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from stepstream.channels.types.annotation import Annotation
+from stepstream.extend import Annotation
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message
 

@@ -4,9 +4,9 @@ from collections.abc import Hashable
 
 from msgspec import Struct
 
-from stepstream.engine.scheduler.task_handle import current_task
+from stepstream import MessageChunk
+from stepstream.extend import current_task
 from stepstream.llm.messages import Message, ToolCall, Usage, new_id
-from stepstream.modes.parts import MessageChunk
 
 
 class _OpenCall(Struct):

@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec import structs
 
-from stepstream.channels.types.hints import describe_value
+from stepstream import MessageChunk, MessagesPart
+from stepstream.extend import OpenMessages, describe_value
 from stepstream.llm.messages import Message, ToolCall
-from stepstream.modes.open_messages import OpenMessages
-from stepstream.modes.parts import MessageChunk, MessagesPart, Part
+from stepstream.modes import Part
 
 
 class _PartialMessage:

@@ -18,9 +18,29 @@ from typing import TYPE_CHECKING
 from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, UnavailableError
+    from stepstream.runs.errors import (
+        InputError,
+        NotFoundError,
+        TooManyRunsError,
+        UnavailableError,
+        no_thread as no_thread,
+    )
+    from stepstream.runs.fairness import PerUser as PerUser, heavy_reads as heavy_reads
+    from stepstream.runs.journal.entries import parsed_size as parsed_size
     from stepstream.runs.journal.follower import Event, Follower
-    from stepstream.runs.rows import OWNER, RunInfo
+    from stepstream.runs.ownership import (
+        owned_by as owned_by,
+        run_exists as run_exists,
+        same_thread as same_thread,
+    )
+    from stepstream.runs.paging import page_of_runs as page_of_runs
+    from stepstream.runs.rows import (
+        GRAPH as GRAPH,
+        OWNER,
+        Given as Given,
+        IfBusy as IfBusy,
+        RunInfo,
+    )
     from stepstream.runs.runner import Job, RunContext, Runner
     from stepstream.runs.service import Backend, Runs
 
@@ -40,13 +60,19 @@ __all__ = [
     "UnavailableError",
 ]
 
-if not TYPE_CHECKING:
+if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.runs.errors": "InputError NotFoundError TooManyRunsError UnavailableError",
+            "stepstream.runs.errors": (
+                "InputError NotFoundError TooManyRunsError UnavailableError no_thread"
+            ),
+            "stepstream.runs.fairness": "PerUser heavy_reads",
+            "stepstream.runs.journal.entries": "parsed_size",
             "stepstream.runs.journal.follower": "Event Follower",
-            "stepstream.runs.rows": "OWNER RunInfo",
+            "stepstream.runs.ownership": "owned_by run_exists same_thread",
+            "stepstream.runs.paging": "page_of_runs",
+            "stepstream.runs.rows": "GRAPH Given IfBusy OWNER RunInfo",
             "stepstream.runs.runner": "Job RunContext Runner",
             "stepstream.runs.service": "Backend Runs",
         },

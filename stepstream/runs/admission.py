@@ -8,16 +8,19 @@ from typing import Any, NamedTuple, get_args
 
 from msgspec import json
 
-from stepstream.checkpoint.sql import queries
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.sql.queries import ThreadRow
-from stepstream.checkpoint.sql.search import check_metadata, merged_metadata
-from stepstream.checkpoint.store import Store, check_thread, new_thread_id
-from stepstream.engine.api.options import check_choice, check_options
-from stepstream.engine.graph.outcome import check_client_input
-from stepstream.engine.graph.plan import Plan
+from stepstream import Store, to_json
+from stepstream.checkpoint import (
+    Transaction,
+    busy_thread,
+    check_metadata,
+    check_thread,
+    find_rows,
+    merged_metadata,
+    new_thread_id,
+)
+from stepstream.engine import Plan, check_choice, check_client_input, check_options
 from stepstream.errors import GraphError, ThreadConflictError, UpdateError
-from stepstream.modes.json import to_json
+from stepstream.extend import ThreadRow
 from stepstream.runs import rows
 from stepstream.runs.capacity import Limits, RunCounts
 from stepstream.runs.crashes import tries
@@ -106,7 +109,7 @@ def admit_together(
     # First, as that keeps other writers away. A run's id stands in for a thread here, because two
     # requests with one key may each have made up a thread of their own.
     names = {name for each in admissions for name in (each.row.thread, each.row.id)}
-    threads = queries.find_rows(sql, names)
+    threads = find_rows(sql, names)
     counts = RunCounts(sql)
     answers: list[Admitted | Exception] = []
     for each in admissions:
@@ -142,7 +145,7 @@ class Admission:
         _check_merged_metadata(thread, asked)
         is_busy = bool(last or (thread and self._store.is_running(sql, thread)))
         if is_busy and asked.if_busy == "reject":
-            raise queries.busy_thread(row.thread)
+            raise busy_thread(row.thread)
         counts.take_place(self._limits, row.user_id)
         if last is not None:
             if asked.if_busy == "replace":

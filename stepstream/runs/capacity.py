@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.engine.api.options import check_count
+from stepstream.checkpoint import Transaction
+from stepstream.engine import check_count
 from stepstream.errors import GraphError
 from stepstream.runs import rows
 from stepstream.runs.errors import TooManyRunsError

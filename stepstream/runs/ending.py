@@ -5,13 +5,10 @@ from typing import Any
 
 from msgspec import json
 
-from stepstream.checkpoint.sql import queries
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.store import Store
-from stepstream.engine.api.run_handle import RunHandle
-from stepstream.engine.durable.run_log import RunLog
-from stepstream.engine.scheduler.run import RunState
-from stepstream.modes.parts import ErrorPart, InterruptPart, Part
+from stepstream import ErrorPart, InterruptPart, Store
+from stepstream.checkpoint import Transaction, busy_thread
+from stepstream.extend import RunHandle, RunLog, RunState, find_row
+from stepstream.modes import Part
 from stepstream.runs import rows
 from stepstream.runs.errors import no_thread
 from stepstream.runs.journal.appender import Journal, read_bookmark
@@ -32,7 +29,7 @@ class JournalListener:
     def opened(self, writer: RunLog) -> None:
         row = self._row
         if self._position not in (None, writer.position):
-            raise queries.busy_thread(row.thread)  # the look that gave this turn is out of date
+            raise busy_thread(row.thread)  # the look that gave this turn is out of date
         if writer.position and row.user_id not in (None, json.decode(writer.metadata).get(OWNER)):
             raise no_thread(row.thread)
         self.sink.attach(writer, self._tail)
@@ -66,7 +63,7 @@ def end_unclaimed(store: Store, row: RunRow, outcome: RunEnding, sql: Transactio
 
     Returns its journal's last number. Returns None, and changes nothing, if it holds its thread.
     """
-    thread = queries.find_row(sql, row.thread)  # first, as that keeps other writers from the thread
+    thread = find_row(sql, row.thread)  # first, as that keeps other writers from the thread
     now = rows.find(sql, row.id)
     is_running = now and now.status == "running" and thread and thread.position == now.position
     if is_running and thread and store.is_running(sql, thread):

@@ -7,7 +7,7 @@ asks for more of it waits behind their own requests, and nobody else does.
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from stepstream.concurrency.loops import current_loop
+from stepstream.concurrency import current_loop
 
 if TYPE_CHECKING:
     from anyio import Semaphore

@@ -5,8 +5,8 @@ from contextlib import suppress
 from contextvars import Context
 from functools import cache, partial
 
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.concurrency.background import Background, stop_all
+from stepstream.checkpoint import Transaction
+from stepstream.concurrency import Background, stop_all
 from stepstream.errors import StoreError
 from stepstream.runs import rows
 from stepstream.runs.ending import log

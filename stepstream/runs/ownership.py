@@ -4,10 +4,8 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from stepstream.checkpoint.guards import Guard
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.sql.queries import ThreadRow
-from stepstream.checkpoint.sql.search import ThreadInfo, cursor_of
+from stepstream.checkpoint import Guard, ThreadInfo, Transaction, cursor_of
+from stepstream.extend import ThreadRow
 from stepstream.runs.errors import NotFoundError, no_thread
 
 

@@ -7,10 +7,9 @@ works once that run has expired, and runs that start meanwhile do not shift the 
 import re
 from itertools import accumulate
 
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.sql.extensions import thread_key
-from stepstream.checkpoint.sql.queries import to_column
-from stepstream.checkpoint.store import Store
+from stepstream import Store
+from stepstream.checkpoint import Transaction
+from stepstream.extend import thread_key, to_column
 from stepstream.runs import rows
 from stepstream.runs.errors import InputError
 from stepstream.runs.rows import RunInfo

@@ -7,12 +7,10 @@ from typing import Any, Literal
 
 from msgspec import Struct, json, structs
 
-from stepstream.checkpoint.sql.database import Row, Transaction
-from stepstream.checkpoint.sql.extensions import thread_key
-from stepstream.checkpoint.sql.inserts import InsertTarget
-from stepstream.checkpoint.sql.queries import from_column, to_column
+from stepstream import Failure
+from stepstream.checkpoint import Row, Transaction
 from stepstream.control import Json, Resume
-from stepstream.modes.parts import Failure
+from stepstream.extend import InsertTarget, from_column, thread_key, to_column
 from stepstream.runs.tables import RUNS
 
 RunStatus = Literal["queued", "running", "completed", "waiting", "paused", "failed", "cancelled"]

@@ -9,13 +9,11 @@ from typing import Any
 from anyio import CancelScope, Lock, sleep
 from msgspec import Struct
 
-from stepstream.checkpoint.guards import GuardedStore
-from stepstream.checkpoint.store import Store
-from stepstream.concurrency.loops import Loop, LoopEvent
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.api.run_handle import RunHandle
+from stepstream import CompiledGraph, Failure, Store
+from stepstream.checkpoint import GuardedStore
+from stepstream.concurrency import Loop, LoopEvent
 from stepstream.errors import StoreError, ThreadConflictError
-from stepstream.modes.parts import Failure
+from stepstream.extend import RunHandle
 from stepstream.runs import rows
 from stepstream.runs.crashes import tries
 from stepstream.runs.crashes.suspects import Suspects, Watch

@@ -7,15 +7,10 @@ from contextvars import Context
 from functools import partial
 from typing import Any, Protocol, Self
 
-from stepstream.checkpoint.guards import GuardedStore
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.store import Store, check_thread
-from stepstream.concurrency.background import Background
-from stepstream.concurrency.loops import LoopEvent, current_loop
-from stepstream.concurrency.offload import has_many_items, off_loop_if
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.api.options import check_count
-from stepstream.engine.graph.retry import is_seconds
+from stepstream import CompiledGraph, Store
+from stepstream.checkpoint import GuardedStore, Transaction, check_thread
+from stepstream.concurrency import Background, LoopEvent, current_loop, has_many_items, off_loop_if
+from stepstream.engine import check_count, is_seconds
 from stepstream.errors import GraphError, ResumeError, StoreError, did_you_mean
 from stepstream.runs import admission, rows
 from stepstream.runs.capacity import Limits

@@ -4,8 +4,8 @@ Every store imports this module, whether or not its process serves runs. So it s
 imports nothing else of this package.
 """
 
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.sql.definitions import (
+from stepstream.checkpoint import Transaction
+from stepstream.extend import (
     BYTES,
     FLOAT,
     INTEGER,
@@ -15,9 +15,10 @@ from stepstream.checkpoint.sql.definitions import (
     AddIndex,
     Column,
     Sql,
+    StoreExtension,
     Table,
+    thread_key,
 )
-from stepstream.checkpoint.sql.extensions import StoreExtension, thread_key
 
 RUNS = Table(
     "stepstream_runs",

@@ -2,12 +2,10 @@
 
 from msgspec import Struct, json
 
-from stepstream.checkpoint.format.records import CHECKPOINT_KINDS
-from stepstream.checkpoint.sql import queries
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.sql.queries import ThreadRow
-from stepstream.checkpoint.store import Store
-from stepstream.engine.durable.preflight import pauses_since
+from stepstream import Store
+from stepstream.checkpoint import CHECKPOINT_KINDS, Transaction
+from stepstream.engine import pauses_since
+from stepstream.extend import ThreadRow, find_row
 from stepstream.runs import rows
 from stepstream.runs.crashes.tries import WorkProgress
 from stepstream.runs.journal.appender import Bookmark, read_bookmark
@@ -51,7 +49,7 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
     ahead = rows.just_ahead(sql, row)
     if ahead:
         return Wait(ahead)
-    thread = queries.find_row(sql, row.thread)
+    thread = find_row(sql, row.thread)
     if thread and store.is_running(sql, thread):
         return Wait(None)
     position = thread.position if thread else 0

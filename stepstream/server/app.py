@@ -15,12 +15,9 @@ from starlette.responses import Response
 from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stepstream.checkpoint.connect import open_store
-from stepstream.checkpoint.store import Store
-from stepstream.concurrency.background import Background
-from stepstream.concurrency.loops import LoopEvent, current_loop
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.graph.retry import is_seconds
+from stepstream import CompiledGraph, Store, open_store
+from stepstream.concurrency import Background, LoopEvent, current_loop
+from stepstream.engine import is_seconds
 from stepstream.errors import GraphError
 from stepstream.runs import Backend, RunContext, Runs
 from stepstream.server.endpoints import all_endpoints

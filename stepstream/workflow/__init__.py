@@ -1,15 +1,22 @@
 """JSON workflows: hold a coding agent to a process, or run the same file unattended."""
 
-# `check` runs before each of an agent's tool calls, and pays for every import on its path. So this
-# package uses `json` and named tuples where the rest of stepstream uses msgspec.
-
 from typing import TYPE_CHECKING
 
 from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from stepstream.workflow.errors import Refusal, WorkflowError
+    from stepstream.workflow.guard.agent_tools import (
+        CommandFailed as CommandFailed,
+        call_tool as call_tool,
+        run_node as run_node,
+    )
     from stepstream.workflow.guard.conversation import Conversation, Reply
+    from stepstream.workflow.hosts.claude import (
+        find_project as find_project,
+        read_call as read_call,
+    )
+    from stepstream.workflow.hosts.mcp import serve as serve
 
 __all__ = ["Conversation", "Refusal", "Reply", "WorkflowError"]
 
@@ -17,7 +24,10 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.workflow.guard.conversation": "Conversation Reply",
             "stepstream.workflow.errors": "Refusal WorkflowError",
+            "stepstream.workflow.guard.agent_tools": "CommandFailed call_tool run_node",
+            "stepstream.workflow.guard.conversation": "Conversation Reply",
+            "stepstream.workflow.hosts.claude": "find_project read_call",
+            "stepstream.workflow.hosts.mcp": "serve",
         },
     )

@@ -18,11 +18,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from stepstream.checkpoint.store import Store
+from stepstream import CompiledGraph, Runtime, StateGraph, Store
 from stepstream.control import START, Command, Send
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.graph.builder import StateGraph
-from stepstream.engine.scheduler.runtime import Runtime
 from stepstream.workflow.choices import Move, decide, evident_join, evident_template
 from stepstream.workflow.errors import Refusal, WorkflowError, listed
 from stepstream.workflow.files.definition import FANOUT_TOOL, RUN_NODE_TOOL, Workflow, load_workflow

@@ -1,12 +1,15 @@
 """Listings hold a page at a time: reading several times as much takes no more memory."""
 
+import gc
 import tracemalloc
 
 import anyio
 import pytest
 
 from stepstream import END, START, StateGraph, open_store
+from stepstream.checkpoint.commit import head_cache
 from stepstream.testing.workload import Notes, counter
+from tests.engine.durable.graphs import count, line
 
 
 @pytest.fixture

@@ -2,8 +2,7 @@
 
 import anyio
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from stepstream import GraphError, Json, Resume, ResumeError, Runtime, StepstreamError, open_store
 from stepstream.llm import APPROVAL_KEY, Decision, FakeModel, Message, ToolCall, agent

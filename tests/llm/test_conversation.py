@@ -6,8 +6,7 @@ from typing import Annotated
 
 import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from stepstream import START, Json, Overwrite, StateGraph, UpdateError, keep_last, open_store
 from stepstream.llm import Message, Messages, Remove, ToolCall, Usage

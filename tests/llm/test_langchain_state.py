@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, TypedDict
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from langchain_core import messages as lc
 from langgraph.graph import MessagesState, add_messages
 from langgraph.graph.message import REMOVE_ALL_MESSAGES

@@ -12,9 +12,7 @@ import pydantic
 import pytest
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
-from langgraph import errors as lg_errors
-from langgraph import graph as lg
-from langgraph import types as lg_types
+from langgraph import errors as lg_errors, graph as lg, types as lg_types
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.managed import RemainingSteps
 from langgraph.prebuilt import ToolNode

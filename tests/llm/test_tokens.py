@@ -5,8 +5,7 @@ import sys
 
 import pytest
 import tiktoken
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from stepstream import StepstreamError
 from stepstream.llm import BudgetError, Message, ToolCall, count_tokens, fit

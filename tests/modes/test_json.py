@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 import pydantic
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from stepstream import CustomPart, MessageChunk, to_json
 from tests.engine.streams.graphs import ALL_MODES, chain, collect, collect_failing, raises

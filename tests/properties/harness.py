@@ -14,8 +14,7 @@ from tempfile import TemporaryDirectory
 import anyio
 import msgspec
 import pydantic
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 loops = st.sampled_from(["asyncio", "trio"])
 

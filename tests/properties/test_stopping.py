@@ -3,8 +3,7 @@
 from contextlib import suppress
 
 import anyio
-from hypothesis import reject
-from hypothesis import strategies as st
+from hypothesis import reject, strategies as st
 
 from stepstream import Resume, open_store
 

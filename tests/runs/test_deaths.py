@@ -12,8 +12,7 @@ from stepstream.checkpoint.backends.sqlite import SqliteDatabase
 from stepstream.checkpoint.store import Store
 from stepstream.runs import Runs
 from tests import ROOT
-from tests.servers import postgres_url as postgres_url
-from tests.servers import query
+from tests.servers import postgres_url as postgres_url, query
 
 from . import deadly
 from .kit import Script, play, read, until

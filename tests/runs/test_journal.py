@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import anyio
 import msgspec
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from stepstream import END, START, MessageChunk, Private, StateGraph, open_store, to_json
 from stepstream.runs import InputError, NotFoundError, Runs

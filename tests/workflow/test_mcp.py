@@ -8,8 +8,7 @@ from mcp import Client, StdioServerParameters
 
 from stepstream.workflow import Conversation
 from stepstream.workflow.hosts.mcp import create_server
-from tests.workflow.running import LINGER, TOOLS, lifeline, node, save
-from tests.workflow.running import workflow as workflow
+from tests.workflow.running import LINGER, TOOLS, lifeline, node, save, workflow as workflow
 
 NODES = {
     "list": node("slow", tools=["workflow_fanout", *TOOLS]),

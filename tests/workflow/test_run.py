@@ -9,10 +9,17 @@ import pytest
 
 from stepstream.workflow import WorkflowError
 from stepstream.workflow.unattended import compile_workflow
-from tests.cli.conftest import spawn as spawn
-from tests.cli.conftest import terminal as terminal
-from tests.workflow.running import AWKWARD, LINGER, lifeline, node, save, sh, writes
-from tests.workflow.running import workflow as workflow
+from tests.cli.conftest import spawn as spawn, terminal as terminal
+from tests.workflow.running import (
+    AWKWARD,
+    LINGER,
+    lifeline,
+    node,
+    save,
+    sh,
+    workflow as workflow,
+    writes,
+)
 
 LOG = 'printf "%s\\n" "$1" >> log'
 LOG_NODE = sh(LOG, "{node}")

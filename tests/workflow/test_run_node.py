@@ -9,8 +9,7 @@ import pytest
 from stepstream.workflow import Conversation, process
 from stepstream.workflow.guard.agent_tools import CommandFailed, run_node
 from tests.cli.conftest import spawn as spawn
-from tests.workflow.running import AWKWARD, LINGER, lifeline, node, save, sh
-from tests.workflow.running import workflow as workflow
+from tests.workflow.running import AWKWARD, LINGER, lifeline, node, save, sh, workflow as workflow
 
 
 def started(project, script=None, **more):

@@ -4,13 +4,8 @@ from typing import Annotated
 
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.config import get_stream_writer
-from langgraph.graph import END as END
-from langgraph.graph import START as START
-from langgraph.graph import StateGraph as StateGraph
-from langgraph.graph import add_messages
-from langgraph.types import Command as Command
-from langgraph.types import RetryPolicy, interrupt
-from langgraph.types import Send as Send
+from langgraph.graph import END as END, START as START, StateGraph as StateGraph, add_messages
+from langgraph.types import Command as Command, RetryPolicy, Send as Send, interrupt
 
 TAKES_STRUCTS = False
 RETRY_AT_ONCE = {"retry_policy": RetryPolicy(max_attempts=2, initial_interval=0, jitter=False)}

@@ -2,12 +2,17 @@
 
 from contextlib import contextmanager
 
-from stepstream import END as END
-from stepstream import START as START
-from stepstream import Command as Command
-from stepstream import Resume, Retry, get_runtime, open_store
-from stepstream import Send as Send
-from stepstream import StateGraph as StateGraph
+from stepstream import (
+    END as END,
+    START as START,
+    Command as Command,
+    Resume,
+    Retry,
+    Send as Send,
+    StateGraph as StateGraph,
+    get_runtime,
+    open_store,
+)
 from stepstream.checkpoint import replicate as replicate
 
 COUNTER = "benchmarks.wide.programs.counter:graph"

@@ -177,6 +177,18 @@ class TypePlugin:
         """
         return None
 
+    def adapt(self, value: Any, cls: type) -> Any:
+        """Turn one of the library's objects into stepstream's own class for the same thing.
+
+        Args:
+            value: Anything that was given where a `cls` is wanted.
+            cls: `stepstream.llm.Message`, `Tool` or `ChatModel`.
+
+        Returns:
+            An instance of `cls`, or None if `value` is not the library's.
+        """
+        return None
+
     def advice(self, cls: type) -> str | None:
         """Explain a class that is easily used by mistake.
 

@@ -107,6 +107,20 @@ def plugin_of(cls: type) -> TypePlugin:
     return next((plugin for plugin in load_plugins() if plugin.owns(cls)), _NO_PLUGIN)
 
 
+def adapted(value: object, cls: type[T]) -> T | None:
+    """Ask the plugins for stepstream's counterpart of another library's object.
+
+    Args:
+        value: The object.
+        cls: The class that is wanted.
+
+    Returns:
+        What the first plugin that knows `value` makes of it, or None.
+    """
+    offers = (plugin.adapt(value, cls) for plugin in load_plugins())
+    return next((offer for offer in offers if offer is not None), None)
+
+
 def advice_on(cls: type) -> str | None:
     """What a plugin has to say about a class that is easily used by mistake, if anything."""
     return next(filter(None, (plugin.advice(cls) for plugin in load_plugins())), None)

@@ -7,7 +7,7 @@ inside it: those are handed out as copies (see `copies`), and the originals neve
 from collections.abc import Iterable
 from contextlib import suppress
 from operator import is_
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from stepstream.channels.values.columns import MANY, Groups, contents_with, inner_columns, rebuilt
 from stepstream.channels.values.frozen import (
@@ -29,9 +29,6 @@ from stepstream.channels.values.frozen import (
 )
 from stepstream.channels.values.shapes import shape_of
 
-if TYPE_CHECKING:
-    from stepstream.channels.values.copies import Copies
-
 MAX_DEPTH = 100
 TOO_DEEP = f"refers to itself, or is nested more than {MAX_DEPTH} deep"
 
@@ -50,7 +47,15 @@ def too_large(error: RecursionError) -> str:
     return str(error) if isinstance(error, TooRepetitive) else TOO_DEEP
 
 
-def freeze(value: Any, old: Any = None, copies: "Copies | None" = None) -> Any:
+class HandedOut(Protocol):
+    """Knows the copies of mutable models that were handed out. `copies.Copies` is one."""
+
+    @property
+    def has_originals(self) -> bool: ...
+    def original_of(self, value: Any) -> Any: ...
+
+
+def freeze(value: Any, old: Any = None, copies: HandedOut | None = None) -> Any:
     """A version of `value` that nobody else can change.
 
     What `value` shares with the frozen value `old` is not looked at again. Raises RecursionError
@@ -72,7 +77,7 @@ class _Freezer:
 
     __slots__ = ("_copies", "_done", "_repeated", "_visited")
 
-    def __init__(self, copies: "Copies | None") -> None:
+    def __init__(self, copies: HandedOut | None) -> None:
         self._copies = copies
         self._done: dict[int, tuple[Any, Any, int]] = {}
         """By id: each part, its frozen version, and how many parts it stands for."""

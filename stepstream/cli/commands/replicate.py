@@ -8,8 +8,8 @@ from time import monotonic
 import anyio
 import click
 
-from stepstream.checkpoint.connect import open_store
-from stepstream.checkpoint.replication import Progress, replicate
+from stepstream import open_store
+from stepstream.checkpoint import Progress, replicate
 from stepstream.cli.display.output import StandardOutput
 from stepstream.cli.display.text import count, duration
 from stepstream.cli.stores import existing_store

@@ -10,8 +10,8 @@ import anyio
 import click
 from click.core import ParameterSource
 
-from stepstream.checkpoint.backends.sqlite import MEMORY
-from stepstream.checkpoint.connect import open_store
+from stepstream import CompiledGraph, open_store
+from stepstream.checkpoint import MEMORY
 from stepstream.cli import params
 from stepstream.cli.display.output import StandardOutput
 from stepstream.cli.display.text import without_password
@@ -21,8 +21,7 @@ from stepstream.cli.loading import load_graph
 from stepstream.cli.session import Session
 from stepstream.cli.stores import existing_store, store_option
 from stepstream.control import Json, Resume
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.api.options import RunOptions
+from stepstream.engine import RunOptions
 from stepstream.errors import StepstreamError
 
 # The library's messages give the way out in Python. These add the flags that do the same.

@@ -104,10 +104,7 @@ def command(
         raise missing_extra("stepstream serve", "server")
     from starlette.middleware.cors import CORSMiddleware
 
-    from stepstream.server import create_app
-    from stepstream.server.http.access import is_loopback
-    from stepstream.server.routes.runs import ID_HEADERS
-    from stepstream.server.serving import serve
+    from stepstream.server import ID_HEADERS, create_app, is_loopback, serve
 
     if not is_loopback(host) and options["token"] is None and options["auth"] is None:
         raise click.UsageError(

@@ -9,16 +9,15 @@ from typing import Any, get_args
 import anyio
 import click
 
-from stepstream.checkpoint.sql.search import ThreadInfo
-from stepstream.checkpoint.store import Store
+from stepstream import Result, Store
+from stepstream.checkpoint import ThreadInfo
 from stepstream.cli import params
 from stepstream.cli.asking import question
 from stepstream.cli.display.output import StandardOutput, json_lines, json_text
 from stepstream.cli.display.text import clipped, count, one_line
 from stepstream.cli.stores import existing_store, store_option
 from stepstream.control import Status
-from stepstream.engine.api.result import Result
-from stepstream.engine.api.stored_threads import stored_history, stored_state
+from stepstream.engine import stored_history, stored_state
 from stepstream.errors import StepstreamError
 
 # Columns have a fixed width, so that a row can be printed before the next is read.

@@ -3,7 +3,7 @@
 import anyio
 import click
 
-from stepstream.checkpoint.format.records import FORMAT
+from stepstream.checkpoint import FORMAT
 from stepstream.cli.display.output import StandardOutput
 from stepstream.cli.stores import existing_store, store_option
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import click
 
-from stepstream.checkpoint.connect import open_store
+from stepstream import open_store
 from stepstream.cli.commands.serve import context_option, grace_option
 from stepstream.cli.loading import load_graphs
 from stepstream.cli.stores import store_option

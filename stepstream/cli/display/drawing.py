@@ -13,10 +13,10 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from stepstream import to_json
 from stepstream.cli.display.live_model import ProgressRow, RunningTask, StreamedMessage
 from stepstream.cli.display.output import json_text
 from stepstream.cli.display.text import clipped, count, duration, one_line, visible
-from stepstream.modes.json import to_json
 
 _SPINNER = Spinner("dots")
 _MARKS = {

@@ -18,12 +18,12 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.text import Text
 
+from stepstream import StreamPart
 from stepstream.cli.display import drawing
 from stepstream.cli.display.live_model import StreamedMessage, StreamingMessages, TaskTracker
 from stepstream.cli.display.text import duration
 from stepstream.cli.display.views import READABLE_MODES, View, describe
 from stepstream.errors import ungrouped
-from stepstream.modes.parts import StreamPart
 
 _FRAME_SECONDS = 0.1
 _MOST_TASKS = 6

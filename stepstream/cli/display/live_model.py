@@ -4,8 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepstream.modes.open_messages import OpenMessages
-from stepstream.modes.parts import MessageChunk, MessagesPart, Part, TasksPart
+from stepstream import MessageChunk, MessagesPart, TasksPart
+from stepstream.extend import OpenMessages
+from stepstream.modes import Part
 
 Namespace = tuple[str, ...]
 

@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 
 import msgspec
 
+from stepstream import to_json
 from stepstream.cli.display.text import one_line
 from stepstream.cli.exits import OutputClosed
-from stepstream.modes.json import to_json
 
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")  # JSON allows these, and some terminals obey them
 

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from typing import Any, Protocol
 
+from stepstream import StreamPart
 from stepstream.cli.display.live_model import StreamedMessage, StreamingMessages, origin
 from stepstream.cli.display.output import StandardOutput, json_text, plain_text
 from stepstream.cli.display.text import one_line, visible
-from stepstream.modes.parts import StreamPart
 
 READABLE_MODES = ("custom", "messages")
 

@@ -13,7 +13,7 @@ from stepstream.cli.exits import report
 from stepstream.cli.lazy_group import LazyGroup
 from stepstream.cli.workflow.quick import REFUSED
 from stepstream.errors import StepstreamError
-from stepstream.workflow.guard.conversation import Conversation, Reply
+from stepstream.workflow import Conversation, Reply
 
 SUBCOMMANDS = {
     "start": ("workflow.guard:start", "Start a workflow afresh."),
@@ -26,7 +26,7 @@ SUBCOMMANDS = {
     "fanout": ("workflow.guard:fanout", "Open a branch for each item."),
     "check": ("workflow.guard:check", "Say whether a tool call is allowed."),
     "hook": ("workflow.guard:hook", "Check a tool call as Claude Code's PreToolUse hook."),
-    "run-node": ("workflow.tools:run_node", "Run the current node's command."),
+    "run-node": ("workflow.tools:run_node_command", "Run the current node's command."),
     "run": ("workflow.run:run", "Run a workflow with no agent."),
     "mcp": ("workflow.tools:mcp", "Serve the workflow tools over MCP."),
     "pi-path": ("workflow.pi:pi_path", "Print the folder that `pi install` takes."),

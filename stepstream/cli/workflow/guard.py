@@ -4,7 +4,7 @@ import click
 
 from stepstream.cli.workflow import quick
 from stepstream.cli.workflow.group import SharedOptions, subcommand
-from stepstream.workflow.guard.conversation import Reply
+from stepstream.workflow import Reply
 
 _name = click.argument("name", default="default")
 

@@ -11,8 +11,7 @@ import click
 import stepstream.workflow
 from stepstream.cli.workflow.group import SharedOptions, subcommand
 from stepstream.errors import did_you_mean
-from stepstream.workflow.errors import Refusal, WorkflowError
-from stepstream.workflow.guard.conversation import Conversation, Reply
+from stepstream.workflow import Conversation, Refusal, Reply, WorkflowError
 
 _VERBS = ("start", "status", "graph", "goto", "reset")
 _ALREADY_IN_TEXT = ("stdout", "stderr", "prompt")  # Pi would store them twice in its session
@@ -54,7 +53,7 @@ def _answer(conversation: Conversation, request: dict[str, Any]) -> Reply:
         case {"type": "tool", "name": str(name), "input": dict(given)}:
             # Imported here, because a check comes before every tool call and needs no event loop.
             from stepstream.cli.signals import run_until_signalled
-            from stepstream.workflow.guard.agent_tools import call_tool
+            from stepstream.workflow import call_tool
 
             return run_until_signalled(partial(call_tool, conversation, name, given))
     raise Refusal("stepstream does not know this request. Install the extension that came with it.")

@@ -11,8 +11,7 @@ from collections.abc import Sequence
 
 from stepstream.cli.display.text import visible
 from stepstream.errors import StepstreamError
-from stepstream.workflow.errors import Refusal
-from stepstream.workflow.guard.conversation import Conversation, Reply
+from stepstream.workflow import Conversation, Refusal, Reply
 
 REFUSED = 2  # also for every failure: to Claude Code, any other status lets a call through
 
@@ -59,7 +58,7 @@ def check(conversation: Conversation, tool: str, text: str) -> Reply:
 
 
 def hook(project: str | None, id_: str) -> None:
-    from stepstream.workflow.hosts.claude import find_project, read_call
+    from stepstream.workflow import find_project, read_call
 
     try:
         tool, tool_input, cwd = read_call(sys.stdin.buffer.read())

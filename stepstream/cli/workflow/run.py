@@ -12,9 +12,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from stepstream import Overwrite
-from stepstream.checkpoint.backends.sqlite import MEMORY
-from stepstream.checkpoint.connect import open_store
+from stepstream import Overwrite, open_store
+from stepstream.checkpoint import MEMORY
 from stepstream.cli import params
 from stepstream.cli.commands.run import view_maker
 from stepstream.cli.display.text import without_password
@@ -26,8 +25,8 @@ from stepstream.cli.workflow.group import SharedOptions, subcommand
 from stepstream.cli.workflow.quick import REFUSED
 from stepstream.cli.workflow.tools import timeout_option
 from stepstream.control import Json, Resume
-from stepstream.engine.api.options import RunOptions
-from stepstream.workflow.errors import Refusal, WorkflowError
+from stepstream.engine import RunOptions
+from stepstream.workflow import Refusal, WorkflowError
 from stepstream.workflow.unattended import DEFAULT_JOBS, compile_workflow
 
 _RUNS = ".pi/runs"

@@ -11,8 +11,7 @@ import click
 from stepstream.cli.signals import run_until_signalled
 from stepstream.cli.workflow.group import SharedOptions, subcommand
 from stepstream.cli.workflow.quick import REFUSED
-from stepstream.workflow.guard import agent_tools
-from stepstream.workflow.guard.conversation import Reply
+from stepstream.workflow import CommandFailed, Reply, run_node
 
 
 def _seconds(_: click.Context, __: click.Parameter, given: float | None) -> float | None:
@@ -34,12 +33,12 @@ timeout_option = click.option(
 @click.argument("node")
 @click.option("--run-dir", metavar="DIR", required=True, help="What {runDir} expands to.")
 @timeout_option
-def run_node(call: SharedOptions, node: str, run_dir: str, timeout: float | None) -> Reply:
+def run_node_command(call: SharedOptions, node: str, run_dir: str, timeout: float | None) -> Reply:
     """Run the command of NODE, which must be the current node. That does not complete it."""
-    work = partial(agent_tools.run_node, call.conversation, node, run_dir, timeout=timeout)
+    work = partial(run_node, call.conversation, node, run_dir, timeout=timeout)
     try:
         return run_until_signalled(work)
-    except agent_tools.CommandFailed as failure:
+    except CommandFailed as failure:
         if not call.as_json:
             raise
         click.echo(json.dumps({"ok": False, "error": str(failure), **failure.data}))
@@ -49,7 +48,7 @@ def run_node(call: SharedOptions, node: str, run_dir: str, timeout: float | None
 @subcommand("mcp")
 def mcp(call: SharedOptions) -> None:
     """Serve the three workflow tools over MCP, on standard input and output."""
-    from stepstream.workflow.hosts.mcp import serve
+    from stepstream.workflow import serve
 
     # The SDK's read of standard input cannot be cancelled. So Ctrl-C ends us at once, as SIGTERM
     # does, and the watchdog ends our commands.

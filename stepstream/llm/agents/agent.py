@@ -12,14 +12,11 @@ from typing import Any, TypeVar, overload
 
 from msgspec import Struct, structs
 
-from stepstream.channels.schema import reducer_of
-from stepstream.channels.types.annotation import Annotation
-from stepstream.channels.types.hints import LocalNames, describe_value
+from stepstream import Retry, StateGraph
 from stepstream.control import END, START, Command, Send
-from stepstream.engine.graph.builder import StateGraph
-from stepstream.engine.graph.retry import Retry
-from stepstream.engine.graph.signatures import is_async
+from stepstream.engine import is_async
 from stepstream.errors import GraphError, did_you_mean
+from stepstream.extend import Annotation, LocalNames, adapted, describe_value, reducer_of
 from stepstream.llm.agents.tool_node import AroundTool, ToolNode
 from stepstream.llm.chat import ChatModel
 from stepstream.llm.conversation import AddMessages, Messages
@@ -218,10 +215,9 @@ class _ModelNode(Struct, frozen=True, eq=False):
 def _as_model(model: Any) -> ChatModel:
     if isinstance(model, ChatModel):
         return model
-    if is_from_langchain(model):
-        from stepstream.llm.langchain import as_model
-
-        return as_model(model)
+    ours = adapted(model, ChatModel)  # type: ignore[type-abstract]
+    if ours is not None:
+        return ours
     example = f"Model({model!r})" if isinstance(model, str) else "Model('openai/gpt-4o-mini')"
     raise GraphError(f"An agent needs a model such as {example}, not {describe_value(model)}.")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from stepstream.engine.scheduler.runtime import Runtime
+from stepstream import Runtime
 from stepstream.llm.messages import ToolCall
 from stepstream.llm.tools.tool import Tool, ToolError
 

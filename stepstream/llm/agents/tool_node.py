@@ -5,12 +5,8 @@ from typing import Any
 
 from msgspec import DecodeError, Struct, json, structs
 
-from stepstream.channels.reducers import Overwrite
-from stepstream.channels.types.hints import describe_value
+from stepstream import Overwrite, Runtime
 from stepstream.control import Command
-from stepstream.engine.scheduler.runtime import Runtime
-from stepstream.engine.scheduler.signals import ParentCommand
-from stepstream.engine.scheduler.task_handle import current_task
 from stepstream.errors import (
     GraphError,
     NodeTimeoutError,
@@ -19,6 +15,7 @@ from stepstream.errors import (
     UpdateError,
     did_you_mean,
 )
+from stepstream.extend import ParentCommand, current_task, describe_value
 from stepstream.llm.agents.approvals import Decision, ask_approval
 from stepstream.llm.conversation import Remove
 from stepstream.llm.errors import ModelError

@@ -14,14 +14,13 @@ from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
-from stepstream.concurrency.loops import current_loop, running_loop
-from stepstream.concurrency.workers import to_thread
-from stepstream.engine.scheduler.task_handle import TaskHandle, current_task
+from stepstream import MessageChunk
+from stepstream.concurrency import current_loop, running_loop, to_thread
+from stepstream.extend import TaskHandle, current_task
 from stepstream.llm.langchain.convert import deltas_of, from_langchain
-from stepstream.llm.langchain.streaming import Relay
+from stepstream.llm.langchain.streaming import ReplyStreamer
 from stepstream.llm.messages import Message
 from stepstream.llm.tokens.budget import Meter, active_budgets
-from stepstream.modes.parts import MessageChunk
 
 T = TypeVar("T")
 
@@ -33,9 +32,9 @@ _QUIET_TAGS = frozenset({"nostream", "langsmith:nostream"})  # as in LangGraph
 class _Call:
     """One prompt to a model, from its start to its reply or error."""
 
-    def __init__(self, meter: Meter | None, relay: Relay | None) -> None:
+    def __init__(self, meter: Meter | None, streamer: ReplyStreamer | None) -> None:
         self.meter = meter
-        self.relay = relay
+        self.streamer = streamer
         self._said: list[str] = []
         self._task: asyncio.Task[Any] | None = None
 
@@ -56,13 +55,21 @@ class _Call:
     def hear(self, message: BaseMessage) -> list[MessageChunk]:
         if self.meter is not None:
             self._said += (delta.text for delta in deltas_of(message))
-        return [] if self.relay is None or self.relay.is_orphan else self.relay.chunks_of(message)
+        return (
+            []
+            if self.streamer is None or self.streamer.is_orphan
+            else self.streamer.chunks_of(message)
+        )
 
     def end(self, reply: BaseMessage) -> list[MessageChunk]:
         self._leave_task()
         if self.meter is not None:
             self.meter.charge(from_langchain(reply))
-        return [] if self.relay is None or self.relay.is_orphan else self.relay.last_chunks(reply)
+        return (
+            []
+            if self.streamer is None or self.streamer.is_orphan
+            else self.streamer.last_chunks(reply)
+        )
 
     def fail(self) -> None:
         self._leave_task()
@@ -70,8 +77,8 @@ class _Call:
             if self._said:  # a provider bills a reply that it began
                 self.meter.charge(Message("assistant", "".join(self._said)))
             self.meter.release()
-        if self.relay is not None:
-            self.relay.discard()
+        if self.streamer is not None:
+            self.streamer.discard()
 
 
 class _Handler(BaseCallbackHandler):
@@ -117,7 +124,7 @@ class _Handler(BaseCallbackHandler):
         metadata: dict[str, Any] | None = None,
         **details: Any,
     ) -> None:
-        metadata, meter, relay = metadata or {}, None, None
+        metadata, meter, streamer = metadata or {}, None, None
         if UNWATCHED in metadata:
             return
         if active_budgets():
@@ -125,42 +132,44 @@ class _Handler(BaseCallbackHandler):
             schemas = [tool if isinstance(tool, dict) else {"tool": tool} for tool in tools]
             meter = Meter(messages[0], schemas, metadata.get("ls_model_name"))
         if self._task is not None and _QUIET_TAGS.isdisjoint(tags or ()):
-            relay = Relay(self._task)
-        self._calls[run_id] = _Call(meter, relay)
+            streamer = ReplyStreamer(self._task)
+        self._calls[run_id] = _Call(meter, streamer)
 
     def _token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         call = self._calls.get(run_id)
-        if call and (chunks := call.hear(_message_in(token, chunk))) and call.relay:
-            call.relay.send_blocking(chunks)
+        if call and (chunks := call.hear(_message_in(token, chunk))) and call.streamer:
+            call.streamer.send_blocking(chunks)
 
     async def _token_awaited(
         self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any
     ) -> None:
         if call := self._calls.get(run_id):
             call.follow_task()
-            if (chunks := call.hear(_message_in(token, chunk))) and call.relay:
-                await call.relay.send(chunks)
+            if (chunks := call.hear(_message_in(token, chunk))) and call.streamer:
+                await call.streamer.send(chunks)
 
-    def _finish(self, response: LLMResult, run_id: UUID) -> tuple[Relay | None, list[MessageChunk]]:
+    def _finish(
+        self, response: LLMResult, run_id: UUID
+    ) -> tuple[ReplyStreamer | None, list[MessageChunk]]:
         call = self._calls.pop(run_id, None)
         replies: Sequence[Any] = response.generations[0] if response.generations else ()
         if call is not None and replies:
-            return call.relay, call.end(replies[0].message)
+            return call.streamer, call.end(replies[0].message)
         if call is not None:
             call.fail()
         return None, []
 
     def _end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        relay, chunks = self._finish(response, run_id)
-        if relay and chunks:
-            relay.send_blocking(chunks)
+        streamer, chunks = self._finish(response, run_id)
+        if streamer and chunks:
+            streamer.send_blocking(chunks)
 
     async def _end_awaited(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        relay, chunks = self._finish(response, run_id)
-        if relay and chunks:
+        streamer, chunks = self._finish(response, run_id)
+        if streamer and chunks:
             # LangChain shields this event from cancellation. A wait that is made from a thread
             # belongs to the attempt, so it ends with it however long the reader stays away.
-            await to_thread(current_loop(), relay.send_blocking, chunks)
+            await to_thread(current_loop(), streamer.send_blocking, chunks)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if call := self._calls.pop(run_id, None):

@@ -9,12 +9,18 @@ from langchain_core import exceptions
 from langchain_core.messages import BaseMessage
 from langchain_core.messages.ai import AIMessageChunk, add_ai_message_chunks
 
-from stepstream.channels.types.hints import describe_value
-from stepstream.concurrency.background import Background, block_on, stop_all
-from stepstream.concurrency.loops import AsyncioLoop, current_loop
-from stepstream.concurrency.workers import bridge, to_thread
-from stepstream.engine.graph.retry import is_transient
+from stepstream.concurrency import (
+    AsyncioLoop,
+    Background,
+    block_on,
+    bridge,
+    current_loop,
+    stop_all,
+    to_thread,
+)
+from stepstream.engine import is_transient
 from stepstream.errors import GraphError, StepstreamError, message_of
+from stepstream.extend import describe_value
 from stepstream.llm.chat import ChatModel, Request
 from stepstream.llm.errors import ContextOverflowError, ModelError, is_retryable_status
 from stepstream.llm.langchain import convert

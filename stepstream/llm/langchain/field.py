@@ -7,11 +7,13 @@ from typing import Annotated, Any
 
 from langchain_core import messages as lc
 
-from stepstream.channels.types.hints import describe_value
-from stepstream.channels.types.plugin import TypePlugin
+from stepstream.extend import TypePlugin, describe_value
 from stepstream.llm.conversation import AddMessages, Remove
-from stepstream.llm.langchain.convert import to_langchain
+from stepstream.llm.langchain.chat_model import as_model
+from stepstream.llm.langchain.convert import from_langchain, to_langchain
+from stepstream.llm.langchain.tool_adapter import as_tool
 from stepstream.llm.messages import Message, new_id
+from stepstream.llm.tools.tool import Tool, is_from_langchain
 
 _REMOVE_ALL = "__remove_all__"  # LangGraph's REMOVE_ALL_MESSAGES
 
@@ -104,6 +106,13 @@ class LangChainPlugin(TypePlugin):
 
     def generated_fields(self, cls: type) -> Iterable[str]:
         return ("id",) if issubclass(cls, lc.BaseMessage) else ()
+
+    def adapt(self, value: Any, cls: type) -> Any:
+        if cls is Message:
+            return from_langchain(value) if isinstance(value, lc.BaseMessage) else None
+        if not is_from_langchain(value):
+            return None
+        return as_tool(value) if cls is Tool else as_model(value)
 
     def reducer_for(self, function: object) -> AddMessages | None:
         return reducer_for(function)

@@ -4,13 +4,13 @@ from collections.abc import Hashable, Iterable
 
 from langchain_core.messages import BaseMessage
 
-from stepstream.engine.scheduler.task_handle import TaskHandle
+from stepstream import MessageChunk
+from stepstream.extend import TaskHandle
 from stepstream.llm.langchain.convert import Delta, deltas_of
 from stepstream.llm.messages import new_id
-from stepstream.modes.parts import MessageChunk
 
 
-class Relay:
+class ReplyStreamer:
     """Turns a reply's LangChain chunks into ours, and sends them as `task`'s."""
 
     def __init__(self, task: TaskHandle) -> None:

@@ -9,10 +9,9 @@ from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ValidationError
 
-from stepstream.channels.types.hints import describe_value
-from stepstream.concurrency.loops import AsyncioLoop, current_loop
-from stepstream.concurrency.workers import bridge, to_thread
+from stepstream.concurrency import AsyncioLoop, bridge, current_loop, to_thread
 from stepstream.errors import GraphError
+from stepstream.extend import describe_value
 from stepstream.llm.langchain.convert import from_langchain
 from stepstream.llm.messages import new_id
 from stepstream.llm.tools.tool import Tool, ToolError

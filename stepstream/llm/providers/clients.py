@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 import httpx2
 
-from stepstream.concurrency.loops import current_loop
+from stepstream.concurrency import current_loop
 
 # No cap on connections: with one, replies that wait on slow readers would hold up all others.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=30)

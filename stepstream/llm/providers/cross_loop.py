@@ -5,7 +5,7 @@ from collections import deque
 from functools import partial
 from typing import Generic, TypeVar
 
-from stepstream.concurrency.loops import Loop
+from stepstream.concurrency import Loop
 
 T = TypeVar("T")
 

@@ -13,8 +13,7 @@ from typing import Any
 
 import msgspec
 
-from stepstream.concurrency.loops import current_loop
-from stepstream.concurrency.workers import BackgroundLoop
+from stepstream.concurrency import BackgroundLoop, current_loop
 from stepstream.errors import message_of, missing_extra
 from stepstream.llm.providers.cross_loop import CrossLoopQueue
 from stepstream.llm.providers.endpoint import Endpoint

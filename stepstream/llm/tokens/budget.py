@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, Self
 from weakref import WeakSet
 
-from stepstream.channels.types.registry import load_plugins
 from stepstream.errors import StepstreamError
+from stepstream.extend import load_plugins
 from stepstream.llm.messages import Message, Usage
 from stepstream.llm.tokens.counting import BudgetError, PromptSize, whole_number
 from stepstream.llm.tokens.tokenizer import vocabularies

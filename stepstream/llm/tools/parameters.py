@@ -7,10 +7,9 @@ from functools import partial
 from inspect import Parameter
 from typing import Any, get_args
 
-from stepstream.channels.types.annotation import Annotation
-from stepstream.channels.types.hints import LocalNames, describe_value, innermost
-from stepstream.engine.scheduler.runtime import Runtime, get_runtime
+from stepstream import Runtime, get_runtime
 from stepstream.errors import GraphError, did_you_mean, missing_extra
+from stepstream.extend import Annotation, LocalNames, describe_value, innermost
 
 # The entries for parameters, in Google, NumPy and reST style. They move into the schema.
 _ENTRIES = re.compile(

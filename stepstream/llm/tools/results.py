@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from msgspec import json, structs
 
-from stepstream.channels.types.registry import plugin_of
 from stepstream.errors import message_of
+from stepstream.extend import plugin_of
 from stepstream.llm.conversation import Remove
 from stepstream.llm.messages import Message, ToolCall
 from stepstream.llm.tools.tool import ToolError

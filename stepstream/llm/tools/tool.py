@@ -9,11 +9,10 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from stepstream.channels.types.hints import LocalNames
-from stepstream.concurrency.loops import current_loop
-from stepstream.concurrency.workers import to_thread
-from stepstream.engine.graph.signatures import is_async
+from stepstream.concurrency import current_loop, to_thread
+from stepstream.engine import is_async
 from stepstream.errors import GraphError, StepstreamError
+from stepstream.extend import LocalNames, adapted
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
 
@@ -139,10 +138,7 @@ def as_tool(function: Any, *, name: str | None = None, description: str | None =
 
 def to_tool(given: Any, scope: LocalNames = None, name: str | None = None) -> Tool:
     """`as_tool`, given the caller's local names as `scope`, for annotations that are text."""
-    if is_from_langchain(given):
-        from stepstream.llm.langchain import as_tool as from_langchain
-
-        given = from_langchain(given)
+    given = adapted(given, Tool) or given
     if isinstance(given, Tool):
         return given if name is None else structs.replace(given, name=name)
     from stepstream.llm.tools.parameters import Parameters

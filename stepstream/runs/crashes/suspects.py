@@ -14,9 +14,9 @@ from typing import Self, TypeVar
 
 from anyio import CancelScope, Lock, move_on_after, sleep
 
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.store import Store
-from stepstream.concurrency.loops import Loop
+from stepstream import Store
+from stepstream.checkpoint import Transaction
+from stepstream.concurrency import Loop
 from stepstream.errors import StoreError
 from stepstream.runs.crashes import tries
 from stepstream.runs.crashes.quarantine import Isolation, Suspect

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, TypeVar
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint import Transaction
 from stepstream.runs import tables
 
 T = TypeVar("T")

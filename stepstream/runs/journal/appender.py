@@ -17,12 +17,10 @@ from typing import Any
 from msgspec import Struct, json
 from msgspec.structs import force_setattr
 
-from stepstream.checkpoint.sql.database import Row, Transaction
-from stepstream.checkpoint.sql.inserts import ExtraRows, InsertTarget
-from stepstream.engine.durable.run_log import RunLog
-from stepstream.modes.json import to_json
-from stepstream.modes.open_messages import OpenMessages, discard_of
-from stepstream.modes.parts import MessagesPart, Part
+from stepstream import MessagesPart, to_json
+from stepstream.checkpoint import Row, Transaction
+from stepstream.extend import ExtraRows, InsertTarget, OpenMessages, RunLog
+from stepstream.modes import Part, discard_of
 from stepstream.runs.journal.entries import (
     JournalEntry,
     Settled,

@@ -10,12 +10,10 @@ from typing import Any
 from msgspec import UNSET, Raw, Struct, json, msgpack
 from msgspec.structs import replace
 
-from stepstream.channels.types.checks import NOTHING
-from stepstream.checkpoint.format.codec import Packer, is_clean
-from stepstream.checkpoint.format.diff import Differ
-from stepstream.checkpoint.format.ops import Op, Put, Same, evaluate
-from stepstream.modes.json import fields_in_json, to_json
-from stepstream.modes.parts import ValuesPart
+from stepstream import ValuesPart, to_json
+from stepstream.channels import NOTHING
+from stepstream.checkpoint import Differ, Op, Packer, Put, Same, evaluate, is_clean
+from stepstream.modes import fields_in_json
 
 _REMEMBERED_NAMESPACES = 512
 _BYTES_PER_VALUE = 32

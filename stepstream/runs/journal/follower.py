@@ -7,10 +7,9 @@ from typing import Any, Self
 
 from msgspec import Struct, json
 
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.store import Store
-from stepstream.concurrency.offload import LARGE_BYTES, off_loop_if
-from stepstream.modes.json import to_json
+from stepstream import Store, to_json
+from stepstream.checkpoint import Transaction
+from stepstream.concurrency import LARGE_BYTES, off_loop_if
 from stepstream.runs.errors import NotFoundError
 from stepstream.runs.fairness import heavy_reads
 from stepstream.runs.journal.entries import (

@@ -11,10 +11,9 @@ from weakref import WeakValueDictionary
 import anyio
 from msgspec import Struct
 
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.store import Store
-from stepstream.concurrency.background import Background
-from stepstream.concurrency.loops import Loop, LoopEvent
+from stepstream import Store
+from stepstream.checkpoint import Transaction
+from stepstream.concurrency import Background, Loop, LoopEvent
 from stepstream.errors import StoreError
 from stepstream.runs.journal.entries import JournalEntry
 

@@ -11,15 +11,11 @@ from typing import Any, NoReturn, Protocol, TypeVar
 from anyio import CancelScope, move_on_after, sleep, sleep_forever
 from msgspec.structs import asdict
 
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.sql.inserts import ExtraRows
-from stepstream.concurrency.background import Background
-from stepstream.concurrency.loops import current_loop
-from stepstream.engine.api.run_handle import RunHandle
-from stepstream.engine.graph.plan import Outcome
-from stepstream.engine.remote.reports import Recorded
-from stepstream.engine.remote.task import RemoteTask
+from stepstream.checkpoint import Transaction
+from stepstream.concurrency import Background, current_loop
+from stepstream.engine import Outcome, Recorded
 from stepstream.errors import StoreError
+from stepstream.extend import ExtraRows, RemoteTask, RunHandle
 from stepstream.runs.errors import RunDiedError
 from stepstream.runs.queues import mailbox
 from stepstream.runs.queues.mailbox import TASKS, Died, End, Entry, Order, TaskRef

@@ -5,8 +5,7 @@ from functools import partial
 
 from anyio import CancelScope, Event, create_task_group
 
-from stepstream.engine.remote.mirror import ThreadMirror
-from stepstream.engine.remote.worker import carry_out
+from stepstream.engine import ThreadMirror, carry_out
 from stepstream.errors import StoreError
 from stepstream.runs import rows
 from stepstream.runs.crashes import tries

@@ -11,9 +11,8 @@ from typing import Any
 
 from msgspec import Struct, convert, msgpack
 
-from stepstream.checkpoint.sql.database import Row, Transaction
-from stepstream.checkpoint.sql.inserts import InsertTarget
-from stepstream.engine.remote.reports import (
+from stepstream.checkpoint import Row, Transaction
+from stepstream.engine import (
     Assignment,
     Begun,
     Emitted,
@@ -23,6 +22,7 @@ from stepstream.engine.remote.reports import (
     Returned,
     Stopped,
 )
+from stepstream.extend import InsertTarget
 from stepstream.runs.tables import MAILBOXES
 
 TASKS = InsertTarget(MAILBOXES, ("id", "run", "body"), "id")

@@ -5,11 +5,10 @@ from typing import Any
 
 from anyio import Event, move_on_after, sleep
 
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.store import Store
-from stepstream.engine.remote.reports import Begun, Emitted
+from stepstream import Store, to_json
+from stepstream.checkpoint import Transaction
+from stepstream.engine import Begun, Emitted
 from stepstream.errors import StoreError
-from stepstream.modes.json import to_json
 from stepstream.runs.queues import mailbox
 from stepstream.runs.queues.mailbox import End, Entry, Order, TaskRef
 

@@ -6,9 +6,8 @@ from functools import partial
 
 from anyio import sleep
 
-from stepstream.checkpoint.store import Store
-from stepstream.concurrency.background import Background
-from stepstream.concurrency.loops import Loop, LoopEvent
+from stepstream import Store
+from stepstream.concurrency import Background, Loop, LoopEvent
 from stepstream.errors import StoreError
 from stepstream.runs.queues import mailbox
 from stepstream.runs.queues.mailbox import Entry

@@ -17,7 +17,7 @@ from temporalio.exceptions import ActivityAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker as Poller
 
-from stepstream.concurrency.loops import Loop
+from stepstream.concurrency import Loop
 from stepstream.runs.ending import log
 from stepstream.runs.errors import UnavailableError, WorkerError
 from stepstream.runs.queues.mailbox import TaskRef

@@ -10,7 +10,7 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
-from stepstream.checkpoint.store import Store
+from stepstream import Store
 from stepstream.runs import rows
 from stepstream.runs.rows import RunRow
 from stepstream.runs.temporal.connection import Temporal

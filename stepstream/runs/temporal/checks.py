@@ -3,13 +3,12 @@
 from functools import partial
 from typing import Any
 
-from stepstream.checkpoint.sql import queries
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.store import Store
+from stepstream import CompiledGraph, Store
+from stepstream.checkpoint import Transaction
 from stepstream.control import Json, Resume
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.durable.preflight import check_resume
+from stepstream.engine import check_resume
 from stepstream.errors import ResumeError
+from stepstream.extend import find_row
 from stepstream.runs.rows import Given, RunRow
 
 
@@ -30,5 +29,5 @@ async def check_start(graph: CompiledGraph[Any], store: Store, row: RunRow, give
 
 
 def _is_waiting(thread: str, sql: Transaction) -> bool:
-    row = queries.find_row(sql, thread)
+    row = find_row(sql, thread)
     return row is not None and row.status == "waiting"

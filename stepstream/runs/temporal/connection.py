@@ -11,8 +11,8 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError
 
-from stepstream.concurrency.workers import BackgroundLoop
-from stepstream.engine.graph.retry import is_seconds
+from stepstream.concurrency import BackgroundLoop
+from stepstream.engine import is_seconds
 from stepstream.errors import GraphError
 from stepstream.runs.errors import UnavailableError
 

@@ -10,8 +10,7 @@ from typing import TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from stepstream.concurrency.background import Background
-from stepstream.concurrency.loops import Loop
+from stepstream.concurrency import Background, Loop
 from stepstream.errors import StoreError
 from stepstream.runs.ending import log
 

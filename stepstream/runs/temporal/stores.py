@@ -2,9 +2,8 @@
 
 import secrets
 
-from stepstream.checkpoint.backends.sqlite import MEMORY
-from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.store import Store
+from stepstream import Store
+from stepstream.checkpoint import MEMORY, Transaction
 from stepstream.errors import GraphError
 
 _FIND = "SELECT value FROM stepstream_settings WHERE name = 'id'"

@@ -13,12 +13,9 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import Worker as Poller
 
-from stepstream.checkpoint.store import Store
-from stepstream.concurrency.background import Background
-from stepstream.concurrency.loops import current_loop
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.api.options import check_count
-from stepstream.engine.remote.worker import placements
+from stepstream import CompiledGraph, Store
+from stepstream.concurrency import Background, current_loop
+from stepstream.engine import check_count, placements
 from stepstream.errors import GraphError, StoreError, did_you_mean
 from stepstream.runs import rows
 from stepstream.runs.ending import log

@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from stepstream.modes.json import to_json
+from stepstream import to_json
 from stepstream.server.http import limits
 from stepstream.server.http.problems import Problem
 from stepstream.server.http.replies import ABORT

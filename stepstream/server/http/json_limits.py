@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from starlette.exceptions import HTTPException
 
-from stepstream.concurrency.offload import LARGE_BYTES
+from stepstream.concurrency import LARGE_BYTES
 from stepstream.server.http import limits
 
 _OPENS = b"\x01"

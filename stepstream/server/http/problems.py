@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
+from stepstream import to_json
 from stepstream.errors import (
     ResumeError,
     StepstreamError,
@@ -18,7 +19,6 @@ from stepstream.errors import (
     UpdateError,
     message_of,
 )
-from stepstream.modes.json import to_json
 from stepstream.runs import Event, NotFoundError, TooManyRunsError
 
 log = logging.getLogger("stepstream.server")

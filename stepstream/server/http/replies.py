@@ -12,8 +12,7 @@ import anyio
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stepstream.concurrency.background import Background
-from stepstream.concurrency.loops import current_loop
+from stepstream.concurrency import Background, current_loop
 from stepstream.server.http.memory_budget import MemoryBudget, Reservation
 from stepstream.server.http.problems import log, response_to
 

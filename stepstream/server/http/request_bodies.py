@@ -12,9 +12,8 @@ from anyio.lowlevel import RunVar
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from stepstream.concurrency.offload import LARGE_BYTES, off_loop_if
-from stepstream.runs.fairness import PerUser
-from stepstream.runs.journal.entries import parsed_size
+from stepstream.concurrency import LARGE_BYTES, off_loop_if
+from stepstream.runs import PerUser, parsed_size
 from stepstream.server.http import limits
 from stepstream.server.http.json_limits import check_structure
 from stepstream.server.http.memory_budget import MemoryBudget, Reservation

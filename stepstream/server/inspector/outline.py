@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from stepstream.control import END
-from stepstream.engine.api.description import Edge, GraphDescription
+from stepstream.engine import Edge, GraphDescription
 
 
 class OutlineNode(Struct, frozen=True):

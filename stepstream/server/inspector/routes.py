@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from stepstream.engine.api.description import GraphDescription, describe
+from stepstream.engine import GraphDescription, describe
 from stepstream.server.http.problems import JsonResponse
 from stepstream.server.inspector.outline import Outline, outline_of
 from stepstream.server.routes.api import Api

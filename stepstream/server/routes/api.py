@@ -15,17 +15,22 @@ from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from stepstream.checkpoint.guards import Guard, GuardedStore
-from stepstream.checkpoint.sql.search import ThreadInfo
-from stepstream.checkpoint.store import Store
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.api.description import GraphDescription, describe
+from stepstream import CompiledGraph, Store
+from stepstream.checkpoint import Guard, GuardedStore, ThreadInfo
+from stepstream.engine import GraphDescription, describe
 from stepstream.errors import ThreadConflictError, UpdateError
-from stepstream.runs import OWNER, Event, InputError, RunInfo, Runs
-from stepstream.runs.errors import no_thread
-from stepstream.runs.journal.follower import Follower
-from stepstream.runs.ownership import owned_by, same_thread
-from stepstream.runs.rows import GRAPH
+from stepstream.runs import (
+    GRAPH,
+    OWNER,
+    Event,
+    Follower,
+    InputError,
+    RunInfo,
+    Runs,
+    no_thread,
+    owned_by,
+    same_thread,
+)
 from stepstream.server.http.event_stream import EventStream, OpenStreams
 from stepstream.server.http.memory_budget import USER
 from stepstream.server.http.problems import HIDDEN, redacted

@@ -8,11 +8,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from stepstream.checkpoint.sql.search import ThreadInfo
+from stepstream import Mode
+from stepstream.checkpoint import ThreadInfo
 from stepstream.control import Interrupt, Status
-from stepstream.modes.parts import Mode
-from stepstream.runs import RunInfo
-from stepstream.runs.rows import IfBusy
+from stepstream.runs import IfBusy, RunInfo
 
 ThreadId = Annotated[str, Meta(min_length=1, max_length=1000)]  # so that a URL can name it
 CheckpointId = Annotated[int, Meta(ge=1, lt=2**53)]

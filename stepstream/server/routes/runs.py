@@ -9,11 +9,9 @@ from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepstream.concurrency.offload import off_loop
+from stepstream.concurrency import off_loop
 from stepstream.errors import ResumeError
-from stepstream.runs import Event, InputError, RunInfo
-from stepstream.runs.fairness import heavy_reads
-from stepstream.runs.ownership import run_exists
+from stepstream.runs import Event, InputError, RunInfo, heavy_reads, run_exists
 from stepstream.server.http.event_stream import frames_of
 from stepstream.server.http.problems import JsonResponse
 from stepstream.server.routes import models

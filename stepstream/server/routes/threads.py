@@ -6,20 +6,21 @@ from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepstream import control
-from stepstream.checkpoint.sql.search import ThreadInfo
-from stepstream.concurrency.offload import off_loop
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.api.description import describe
-from stepstream.engine.api.result import Result
+from stepstream import CompiledGraph, Result, control, to_json
+from stepstream.checkpoint import ThreadInfo
+from stepstream.concurrency import off_loop
+from stepstream.engine import describe
 from stepstream.errors import GraphError
-from stepstream.modes.json import to_json
-from stepstream.runs import OWNER, InputError, NotFoundError
-from stepstream.runs.errors import no_thread
-from stepstream.runs.fairness import heavy_reads
-from stepstream.runs.ownership import same_thread
-from stepstream.runs.paging import page_of_runs
-from stepstream.runs.rows import GRAPH
+from stepstream.runs import (
+    GRAPH,
+    OWNER,
+    InputError,
+    NotFoundError,
+    heavy_reads,
+    no_thread,
+    page_of_runs,
+    same_thread,
+)
 from stepstream.server.http import limits
 from stepstream.server.http.pages import Page
 from stepstream.server.http.problems import JsonResponse

@@ -7,12 +7,11 @@ from typing import Any, Literal
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from stepstream.concurrency.offload import off_loop_if
-from stepstream.engine.api.options import check_choice
-from stepstream.engine.api.stream import Stream
+from stepstream import Stream, to_json
+from stepstream.concurrency import off_loop_if
+from stepstream.engine import check_choice
 from stepstream.errors import GraphError, UpdateError
-from stepstream.llm.messages import new_id
-from stepstream.modes.json import to_json
+from stepstream.llm import new_id
 from stepstream.runs import Event, InputError
 from stepstream.server.http.event_stream import KEEP_ALIVE_SECONDS, EventStream, frames_of
 from stepstream.server.http.problems import log, redacted, response_to

@@ -7,14 +7,11 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepstream.concurrency.offload import off_loop, off_loop_if
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.api.description import describe
+from stepstream import CompiledGraph
+from stepstream.concurrency import off_loop, off_loop_if
+from stepstream.engine import describe
 from stepstream.errors import ThreadConflictError
-from stepstream.runs import Event, RunInfo
-from stepstream.runs.fairness import heavy_reads
-from stepstream.runs.ownership import same_thread
-from stepstream.runs.rows import GRAPH
+from stepstream.runs import GRAPH, Event, RunInfo, heavy_reads, same_thread
 from stepstream.server.http.request_bodies import has_large_body
 from stepstream.server.routes.api import Api, user_of
 from stepstream.server.routes.table import EVENT_STREAM, Operation, RouteTable

@@ -11,12 +11,10 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Raw, json
 
+from stepstream import Failure, MessageChunk, Mode, to_json
 from stepstream.control import Interrupt
-from stepstream.llm.conversation import Remove
-from stepstream.llm.messages import Message, ToolCall
-from stepstream.modes.json import to_json
-from stepstream.modes.open_messages import OpenMessages
-from stepstream.modes.parts import Failure, MessageChunk, Mode
+from stepstream.extend import OpenMessages
+from stepstream.llm import Message, Remove, ToolCall
 from stepstream.server.ui import wire
 from stepstream.server.ui.wire import CONVERSATION, WirePart
 

@@ -13,20 +13,13 @@ from typing import Annotated, Any, Unpack
 from msgspec import Meta, Struct, json, structs
 from starlette.exceptions import HTTPException
 
-from stepstream.channels.reducers import Overwrite
-from stepstream.concurrency.offload import off_loop
+from stepstream import CompiledGraph, Overwrite, Result, Stream, to_json
+from stepstream.concurrency import off_loop
 from stepstream.control import END, Interrupt
-from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.api.description import GraphDescription, describe
-from stepstream.engine.api.options import RunOptions
-from stepstream.engine.api.result import Result
-from stepstream.engine.api.stream import Stream
+from stepstream.engine import GraphDescription, RunOptions, describe
 from stepstream.errors import ResumeError, ThreadConflictError
-from stepstream.llm.conversation import AddMessages
-from stepstream.llm.messages import Message
-from stepstream.modes.json import to_json
-from stepstream.runs import InputError
-from stepstream.runs.rows import Given
+from stepstream.llm import AddMessages, Message
+from stepstream.runs import Given, InputError
 from stepstream.server.routes.api import as_input_error, check_writable
 from stepstream.server.ui.translator import UI_MODES, Translator
 from stepstream.server.ui.wire import CONVERSATION

@@ -5,10 +5,8 @@ from typing import Any
 
 from msgspec import Raw, Struct, ValidationError, convert, json
 
-from stepstream.llm.agents.approvals import APPROVAL_KEY
-from stepstream.llm.conversation import Remove
-from stepstream.llm.messages import Message, ToolCall
-from stepstream.modes.json import to_json
+from stepstream import to_json
+from stepstream.llm import APPROVAL_KEY, Message, Remove, ToolCall
 
 CONVERSATION = "messages"
 """The field of the state that a chat UI shows."""
@@ -56,7 +54,7 @@ def message_from(item: Any) -> Message | Remove | None:
     if item.get("type") in _LANGCHAIN_TYPES and "additional_kwargs" in item:
         from langchain_core.messages import messages_from_dict
 
-        from stepstream.llm.langchain.convert import from_langchain
+        from stepstream.llm.langchain import from_langchain
 
         return from_langchain(messages_from_dict([{"type": item["type"], "data": item}])[0])
     try:

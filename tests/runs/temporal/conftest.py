@@ -8,9 +8,7 @@ import pytest
 from stepstream import open_store
 from stepstream.runs import Runs, service
 from stepstream.runs.temporal import Temporal, TemporalBackend, Worker, worker
-from tests.runs.conftest import location as location
-from tests.runs.conftest import runs as runs
-from tests.runs.conftest import stage as stage
+from tests.runs.conftest import location as location, runs as runs, stage as stage
 from tests.servers import temporal_server as temporal_server
 
 

@@ -10,8 +10,7 @@ from stepstream import GraphError, open_store
 from stepstream.runs import UnavailableError
 from stepstream.runs.temporal import Temporal, TemporalBackend, Worker
 from stepstream.server import create_app
-from tests.cli.conftest import cli as cli
-from tests.cli.conftest import folder as folder
+from tests.cli.conftest import cli as cli, folder as folder
 from tests.runs.kit import count
 
 KEY = "hush-1234"

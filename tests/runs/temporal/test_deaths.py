@@ -8,12 +8,10 @@ import pytest
 from stepstream import Retry
 from tests.runs import deadly
 from tests.runs.kit import until
-from tests.runs.test_deaths import Stop
-from tests.runs.test_deaths import folder as folder
+from tests.runs.test_deaths import Stop, folder as folder
 from tests.servers import postgres_url as postgres_url
 
-from .queues_kit import Fleet, impatient, one, worker_command
-from .queues_kit import fleet as fleet
+from .queues_kit import Fleet, fleet as fleet, impatient, one, worker_command
 
 
 @pytest.fixture

@@ -27,8 +27,7 @@ from tests.llm.provider import Provider
 from tests.runs.kit import data, messages, until
 from tests.servers import postgres_url as postgres_url
 
-from .queues_kit import State, chain, fan_out, one
-from .queues_kit import fleet as fleet
+from .queues_kit import State, chain, fan_out, fleet as fleet, one
 
 
 async def test_without_temporal_the_option_changes_nothing():

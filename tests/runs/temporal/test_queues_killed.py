@@ -8,8 +8,7 @@ import pytest
 from tests.runs.kit import data, until
 
 from . import queues_graphs
-from .queues_kit import fleet as fleet
-from .queues_kit import impatient, worker_command
+from .queues_kit import fleet as fleet, impatient, worker_command
 
 
 @pytest.fixture

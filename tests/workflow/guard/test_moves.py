@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from stepstream.workflow import Refusal
 from stepstream.workflow.files.definition import Workflow, WorkflowNode

@@ -6,7 +6,7 @@ The protocol cannot take one message back. It can only replace them all, which t
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from stepstream.llm.messages import Message
+from stepstream.llm import Message
 from stepstream.server.ui.translator import ShownMessage
 
 ChatEntry = dict[str, Any]

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Raw, json, structs
 
 from stepstream.control import Interrupt
-from stepstream.llm.messages import Message, ToolCall
+from stepstream.llm import Message, ToolCall
 from stepstream.server.ui.ag_ui.client_chat import ChatEntry, ClientChat, entries_of, reasoning_id
 from stepstream.server.ui.translator import ShownMessage, TextKind, Translator, UiEvent
 from stepstream.server.ui.wire import WirePart, call_to_approve

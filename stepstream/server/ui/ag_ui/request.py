@@ -7,8 +7,7 @@ from msgspec import Struct, to_builtins
 
 from stepstream.control import Interrupt
 from stepstream.errors import ResumeError
-from stepstream.llm.agents.approvals import APPROVAL_KEY
-from stepstream.llm.messages import Message, ToolCall
+from stepstream.llm import APPROVAL_KEY, Message, ToolCall
 from stepstream.server.ui.ag_ui.events import AgUiTranslator
 from stepstream.server.ui.turn import Id, RunStart, Turn, is_image_url, unreadable
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from msgspec import DecodeError, Raw, json, structs
 
 from stepstream.control import Interrupt
-from stepstream.llm.messages import Message, ToolCall, new_id
+from stepstream.llm import Message, ToolCall, new_id
 from stepstream.server.ui.translator import ShownMessage, TextKind, Translator, UiEvent
 from stepstream.server.ui.wire import WirePart, call_to_approve
 

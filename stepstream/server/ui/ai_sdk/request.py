@@ -5,10 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
+from stepstream import to_json
 from stepstream.control import Interrupt
-from stepstream.llm.messages import Message, ToolCall, new_id
-from stepstream.llm.tools.results import as_text, failure_of, result_of
-from stepstream.modes.json import to_json
+from stepstream.llm import Message, ToolCall, as_text, failure_of, new_id, result_of
 from stepstream.server.ui.ai_sdk.events import AiSdkTranslator, message_id_of
 from stepstream.server.ui.turn import Id, RunStart, Turn, is_image_url, unreadable
 
