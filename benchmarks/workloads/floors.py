@@ -46,8 +46,7 @@ def _committer(trial: Trial, rows: int) -> Iterator[SimpleQueue[Any]]:
     path = trial.folder / "bare.db"
     with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as database:
         database.executescript(
-            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=100;"
-            "CREATE TABLE log (body BLOB)"
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;CREATE TABLE log (body BLOB)"
         )
         with _helper(serve) as jobs:
             yield jobs

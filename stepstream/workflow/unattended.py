@@ -88,19 +88,15 @@ def compile_workflow(
     workflow = load_workflow(folder, name)
     graph = StateGraph(Progress)
     for node in workflow.nodes:
-        graph.add_node(node, _Node(workflow, node, folder, timeout).run)
+        graph.add_node(node, _FileNode(workflow, node, folder, timeout).run)
     graph.add_edge(START, workflow.entry)
     # A branch that fails lets the others finish: half-done commands are costly to repeat.
     return graph.compile(store=store, max_concurrency=jobs, on_error="finish", types=[Branch])
 
 
 @dataclass(frozen=True)
-class _Node:
-    """Runs one node of the file.
-
-    When another graph's node calls this graph, the stored call is known by a hash of the names of
-    this class, of `Workflow` and of `Runner`. Renaming one would change that identity.
-    """
+class _FileNode:
+    """Runs one node of the file."""
 
     workflow: Workflow
     name: str

@@ -47,3 +47,13 @@ def test_subgraph():
         "() {'welcome': {'badges': ['Hi, Alan']}}",
     ]
     assert badges == "['Hi, Ada', 'Hi, Alan']"
+
+
+def test_middleware():
+    lines = output_of("middleware")
+    assert [line for line in lines if "error" not in line] == [
+        "run 2: custom {'circuit': 'opened'}",
+        "run 3: custom {'circuit': 'refused'}",
+        "run 4: custom {'circuit': 'closed'}",
+        "run 4: updates {'fetch': {'price': 42}}",
+    ]

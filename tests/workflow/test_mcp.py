@@ -69,5 +69,6 @@ async def test_over_stdio_it_goes_by_id_and_a_cancel_ends_the_command(tmp_path, 
 def test_without_the_sdk_it_names_the_extra(workflow, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     monkeypatch.delitem(sys.modules, "stepstream.workflow.hosts.mcp")
+    monkeypatch.delitem(vars(sys.modules["stepstream.workflow"]), "serve", raising=False)
     outcome = workflow("mcp")
     assert (outcome.status, "'mcp' extra" in outcome.err) == (2, True)

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from stepstream.channels.values.comparing import same
 from stepstream.checkpoint.format.bodies import Stamp
-from stepstream.engine.graph.identity import family_of, is_compiled_here
+from stepstream.engine.graph.identity import family_of, is_another_graph
 from stepstream.engine.graph.plan import Plan
 
 _Graph = tuple[str, tuple[str, ...]]
@@ -66,14 +66,14 @@ class CallMatcher:
         self._twins = {_likeness(stamp) for stamp in stamps if stamp.has_twin}
         self._callees: dict[str, tuple[Plan, Any]] = {}
         """For each likeness, the graph and context of the first call with it in this attempt."""
-        self._called: set[str] = set()
-        """The identities of the graphs that this attempt has called."""
         self._recalled: set[str] = set()
         """Likenesses and families for which this attempt has found an earlier call."""
         self._given_away: set[str] = set()
         """The likenesses of earlier calls that were matched by rule 2 or 3."""
         self._misses: dict[str, int] = {}
-        self._exists = cache(is_compiled_here)
+        self._plans: dict[str, Plan] = {}
+        """The graphs that this attempt has called, by identity."""
+        self._is_another = cache(is_another_graph)
 
     def match(
         self, stamp: Stamp, is_in_order: bool, plan: Plan, context: Any, old_input: str = ""
@@ -85,7 +85,7 @@ class CallMatcher:
         likeness, family = _likeness(stamp), family_of(stamp.graph)
         first_plan, first_context = self._callees.setdefault(likeness, (plan, context))
         has_twin = not is_in_order and not (first_plan is plan and same(first_context, context))
-        self._called.add(stamp.graph)
+        self._plans[stamp.graph] = plan
         number = self._exact(stamp, is_in_order, has_twin)
         if number is None and old_input:
             number = self._from_format_1(stamp, old_input, is_in_order)
@@ -158,7 +158,9 @@ class CallMatcher:
         old: Stamp = call.stamp
         if old.graph in (stamp.graph, ""):
             return True
-        if old.graph in self._called or (old.caller == stamp.caller and self._exists(old.graph)):
+        if old.graph in self._plans:
+            return False
+        if old.caller == stamp.caller and self._is_another(old.graph, self._plans[stamp.graph]):
             return False
         # If no node is left of an unfinished graph, restoring it fails and names what is missing.
         return not set(old.nodes).isdisjoint(stamp.nodes) or (is_in_order and bool(_pending(call)))

@@ -32,10 +32,7 @@ _MOST_DETAILS = 1000
 
 def identity_of(plan: Plan) -> str:
     if identity_of not in plan.cache:
-        outlines = (_Outliner().outline(plan, _DEPTH), _Detailer().outline(plan, _DETAILED_DEPTH))
-        plan.cache[identity_of] = "".join(
-            blake2b(ascii(each).encode(), digest_size=_HASH_BYTES).hexdigest() for each in outlines
-        )
+        plan.cache[identity_of] = _hash(_Outliner().outline(plan, _DEPTH)) + _details_now(plan)
     identity: str = plan.cache[identity_of]
     return identity
 
@@ -44,9 +41,23 @@ def family_of(identity: str) -> str:
     return identity[: 2 * _HASH_BYTES]
 
 
-def is_compiled_here(identity: str) -> bool:
-    """Whether this process has a graph with that identity. If not, a deploy may have changed it."""
-    return identity in map(identity_of, list(compiled_plans))
+def is_another_graph(identity: str, plan: Plan) -> bool:
+    """Whether this process has a graph with that identity, and it is not `plan` over again.
+
+    If it has none, a deploy may have changed the graph. And a factory that is called twice may give
+    two identities, because a dict that both graphs share has changed in between.
+    """
+    is_same_family = family_of(identity) == family_of(identity_of(plan))
+    others = (other for other in list(compiled_plans) if identity_of(other) == identity)
+    return any(not is_same_family or _details_now(other) != _details_now(plan) for other in others)
+
+
+def _details_now(plan: Plan) -> str:
+    return _hash(_Detailer().outline(plan, _DETAILED_DEPTH))
+
+
+def _hash(outline: Any) -> str:
+    return blake2b(ascii(outline).encode(), digest_size=_HASH_BYTES).hexdigest()
 
 
 class _Outliner:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from operator import is_not
+from types import MappingProxyType
 from typing import Any
 
 from stepstream.channels.schema import Schema, Update, Values
@@ -59,6 +60,21 @@ def outcome_of(
     if copies is not None:
         check_returned(schema, copies, outcome.update, (task.arg for task in outcome.goto), who)
     return outcome
+
+
+def command_of(outcome: Outcome) -> Command[str]:
+    """What a node would have to return to have this outcome."""
+    goto = [
+        task.node.name if task.takes_state else Send(task.node.name, task.arg, task.key)
+        for task in outcome.goto
+    ]
+    return Command(
+        update=MappingProxyType(outcome.update),
+        goto=goto,
+        follow_edges=outcome.follow_edges,
+        pause=outcome.pause,
+        parent=outcome.parent,
+    )
 
 
 def check_sent_dict(

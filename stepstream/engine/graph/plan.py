@@ -66,7 +66,7 @@ class Node(Struct, eq=False):
     middleware: tuple[Any, ...] = ()
     """Its own. See `stepstream.engine.scheduler.middleware`."""
     through_middleware: NodeFunction | None = None
-    """Takes the place of `call` if the node or its graph has middleware."""
+    """Takes the place of `call` if there is middleware. It is also given the input's copies."""
     on_failure: NodeFunction | None = None
     """Takes the input, the attempt and the error."""
     goes_to: frozenset[str] | None = None

@@ -26,7 +26,7 @@ _MOST_STATES = 64
 _SAME_CODE = "Give the run's workers and the queue's the same code."
 
 
-class _State(NamedTuple):
+class _UnpackedState(NamedTuple):
     """A graph's unpacked state. Each barrier makes a new list of `tasks`, which thus dates it."""
 
     tasks: list[Target]
@@ -46,7 +46,7 @@ class ThreadMirror:
         self.lock = Lock()
         """To be held from `catch_up` until the head has been used."""
         self._fold: Fold | None = None
-        self._states: dict[GraphPath, _State] = {}
+        self._states: dict[GraphPath, _UnpackedState] = {}
 
     def catch_up(self, sql: Transaction) -> Head:
         """Fold the records that have come since the last call.
@@ -122,11 +122,11 @@ class ThreadMirror:
         frame.start_from(progress, assignment.steps_taken)
         return replace(task, label=label)
 
-    def _state(self, frame: Frame, stored: StoredGraph, restorer: Restorer) -> _State:
+    def _state(self, frame: Frame, stored: StoredGraph, restorer: Restorer) -> _UnpackedState:
         state = self._states.pop(frame.path, None)
         if state is None or state.tasks is not stored.tasks:
             values = frame.plan.schema.with_defaults(restorer.values(frame.plan, stored))
-            state = _State(stored.tasks, values, restorer.is_exact)
+            state = _UnpackedState(stored.tasks, values, restorer.is_exact)
         else:
             restorer.share(stored, state.values)
         self._states[frame.path] = state

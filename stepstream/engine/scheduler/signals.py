@@ -3,8 +3,8 @@
 They derive from `BaseException`, so that a node's `except Exception` lets them through.
 """
 
-from stepstream.channels.types.checks import NOTHING
-from stepstream.control import Command, Send
+from stepstream.control import Command
+from stepstream.engine.graph.outcome import command_of
 from stepstream.engine.graph.plan import Outcome
 
 
@@ -22,11 +22,4 @@ class ParentCommand(BaseException):
     @property
     def command(self) -> Command[str]:
         """What the node would have to return to the same effect, for code that catches this."""
-        outcome = self.outcome
-        goto = [
-            task.node.name if task.arg is NOTHING else Send(task.node.name, task.arg, task.key)
-            for task in outcome.goto
-        ]
-        return Command(
-            update=outcome.update, goto=goto, follow_edges=outcome.follow_edges, pause=outcome.pause
-        )
+        return command_of(self.outcome)

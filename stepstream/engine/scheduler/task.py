@@ -10,14 +10,13 @@ from stepstream.channels.values.frozen import ATOMS, FrozenDict
 from stepstream.concurrency.ctrl_c import interruptibly
 from stepstream.concurrency.loops import finish_in
 from stepstream.engine.api.options import needs_store
-from stepstream.engine.graph.outcome import check_sent_dict, outcome_of
 from stepstream.engine.graph.plan import Outcome
 from stepstream.engine.scheduler.attempt import Attempt, current_attempt
 from stepstream.engine.scheduler.frame import Frame
 from stepstream.engine.scheduler.recovery import Recovery
 from stepstream.engine.scheduler.signals import ParentCommand, Suspended
 from stepstream.engine.scheduler.task_events import TaskEvents
-from stepstream.engine.scheduler.wrappers import call_wrapped
+from stepstream.engine.scheduler.wrappers import call_wrapped, checked_result
 from stepstream.errors import GraphError
 
 _set_attempt = current_attempt.set
@@ -57,7 +56,10 @@ async def run_task(
                 state = frame.plan.schema.make(values)
             context = copy_context()
             context.run(_set_attempt, attempt)
-            coroutine = nodes_own = call(state, attempt)
+            if call is node.through_middleware:
+                coroutine = nodes_own = call(state, attempt, copies)
+            else:
+                coroutine = nodes_own = call(state, attempt)
             if run.loop.raises_ctrl_c_anywhere and not node.in_thread:
                 coroutine = interruptibly(coroutine)
             try:
@@ -81,13 +83,7 @@ async def run_task(
                 await _finish_tidily(attempt, _inputs(attempt, state, copies))
             elif not attempt.finish():
                 raise Suspended
-            if type(returned) is Outcome:
-                outcome = returned
-            else:
-                given = state if task.arg is NOTHING else None
-                outcome = outcome_of(frame.plan, node, values, returned, given, copies, frame.above)
-                if type(task.arg) is FrozenDict:
-                    check_sent_dict(frame.plan.schema, task.arg, state, outcome.update, node.who)
+            outcome = checked_result(attempt, returned, state, copies)
             break
         except BaseException as error:
             recovery = recovery or Recovery(events, on_block)
@@ -141,13 +137,14 @@ async def _finish_tidily(attempt: Attempt, inputs: Sequence[Any]) -> None:
     if refusal is not None:
         raise refusal
     call = ends.close_unawaited()
-    if call is not None and node.in_thread:
+    if call is not None and node.in_thread and node.through_middleware is None:
         raise GraphError(
             f"{node.who} is a plain function, so rt.{call} did nothing. Call rt.sync.{call}."
         )
     if call is not None:
+        who = node.who if node.through_middleware is None else f"{node.who} or its middleware"
         raise GraphError(
-            f"{node.who} never awaited rt.{call}, so it did nothing. Write `await rt.{call}(...)`."
+            f"{who} never awaited rt.{call}, so it did nothing. Write `await rt.{call}(...)`."
         )
 
 

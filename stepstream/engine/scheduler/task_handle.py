@@ -5,12 +5,13 @@ from functools import partial
 from threading import get_ident
 from typing import Any
 
-from stepstream.concurrency.loops import current_loop
+from stepstream.concurrency.loops import running_loop
 from stepstream.concurrency.workers import to_thread
 from stepstream.engine.scheduler.attempt import Attempt, AttemptState, calling_attempt
 from stepstream.engine.scheduler.blocking import block_in
 from stepstream.engine.scheduler.emitting import emit
-from stepstream.modes.parts import MessageChunk
+from stepstream.errors import GraphError, did_you_mean
+from stepstream.modes.parts import MODES, MessageChunk
 
 
 class TaskHandle:
@@ -40,7 +41,12 @@ class TaskHandle:
 
         Args:
             mode: The mode, such as `"messages"`.
+
+        Raises:
+            GraphError: If there is no such mode.
         """
+        if mode not in MODES:
+            raise GraphError(f"There is no mode {mode!r}. {did_you_mean(mode, MODES)}")
         return mode in self._attempt.frame.modes
 
     def hands_up(self, field: str) -> bool:
@@ -65,7 +71,10 @@ class TaskHandle:
         """
         if self._is_on_loop():
             return emit(self._attempt, data)
-        return to_thread(current_loop(), self._block_for, partial(emit, self._attempt, data))
+        loop = running_loop()
+        if loop is None:
+            raise GraphError("task.emit is for async code. In plain code, use task.send_chunks.")
+        return to_thread(loop, self._block_for, partial(emit, self._attempt, data))
 
     def send_chunks(self, chunks: Iterable[MessageChunk]) -> None:
         """Send pieces of messages from plain code.
@@ -107,7 +116,7 @@ class TaskHandle:
 
     async def _emit_all(self, chunks: Iterable[MessageChunk]) -> None:
         for chunk in chunks:
-            await emit(self._attempt, chunk)
+            await emit(self._attempt, chunk, "messages")
 
 
 def current_task() -> TaskHandle | None:

@@ -1,10 +1,15 @@
-"""Calls a node inside its graph's `around` managers, and inside its own timeout."""
+"""What surrounds the call of a node: `around` managers, its timeout, and checking its result."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
 
+from stepstream.channels.types.checks import NOTHING
+from stepstream.channels.values.copies import Copies
+from stepstream.channels.values.frozen import FrozenDict
+from stepstream.engine.graph.outcome import check_sent_dict, outcome_of
+from stepstream.engine.graph.plan import Outcome
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.runtime import Runtime
 from stepstream.errors import GraphError, NodeTimeoutError
@@ -40,3 +45,15 @@ async def within_timeout(attempt: Attempt, work: Callable[[], Awaitable[T]]) -> 
         f"{node.who} ran for longer than its timeout of {node.timeout:g} s. "
         "Raise its timeout, or give it a retry."
     )
+
+
+def checked_result(attempt: Attempt, returned: Any, state: Any, copies: Copies | None) -> Outcome:
+    """What was `returned` for the input `state`, checked and frozen. `copies` are those in it."""
+    if type(returned) is Outcome:
+        return returned
+    frame, task = attempt.frame, attempt.task
+    values, given = frame.progress.at.values, state if task.arg is NOTHING else None
+    outcome = outcome_of(frame.plan, task.node, values, returned, given, copies, frame.above)
+    if type(task.arg) is FrozenDict and state is not None:
+        check_sent_dict(frame.plan.schema, task.arg, state, outcome.update, task.node.who)
+    return outcome

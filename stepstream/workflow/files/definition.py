@@ -30,7 +30,7 @@ RUNNER_KEYS = ("type", "command", "itemArgs", "cwd")
 _ALL_KEYS = frozenset(WORKFLOW_KEYS + NODE_KEYS + RUNNER_KEYS) - {"name", "description", "type"}
 
 
-class Runner(NamedTuple):
+class RunnerSpec(NamedTuple):
     """What a file gives under "runner": a command, with its placeholders not yet expanded."""
 
     command: tuple[str, ...]
@@ -44,7 +44,7 @@ class WorkflowNode(NamedTuple):
     allowed_tools: tuple[str, ...]
     next: tuple[str, ...]
     description: str = ""
-    runner: Runner | None = None
+    runner: RunnerSpec | None = None
     wait_for: tuple[str, ...] = ()
     read_allowlist: tuple[str, ...] = ()
     write_allowlist: tuple[str, ...] = ()
@@ -62,7 +62,7 @@ class Workflow(NamedTuple):
     entry: str
     nodes: Mapping[str, WorkflowNode]
     finish: tuple[str, ...] = ()
-    runner: Runner | None = None
+    runner: RunnerSpec | None = None
     warnings: tuple[str, ...] = ()
     """What the file holds that has no effect."""
 
@@ -85,7 +85,7 @@ class Workflow(NamedTuple):
             raise Refusal(f"Workflow {self.name!r} has no node {name!r}. {hint}")
         return node
 
-    def runner_of(self, name: str) -> Runner | None:
+    def runner_of(self, name: str) -> RunnerSpec | None:
         return self.node(name).runner or self.runner
 
 
@@ -147,7 +147,7 @@ def _node(value: LocatedValue) -> WorkflowNode:
     )
 
 
-def _runner(value: LocatedValue) -> Runner | None:
+def _runner(value: LocatedValue) -> RunnerSpec | None:
     if value.absent:
         return None
     value.check_keys(RUNNER_KEYS, elsewhere=_ALL_KEYS)
@@ -157,4 +157,4 @@ def _runner(value: LocatedValue) -> Runner | None:
     command = value["command"].texts()
     if not command or not command[0]:
         raise value["command"].error('name a program first, as in ["make", "test"].')
-    return Runner(command, value.get("itemArgs").texts(), value.get("cwd").text())
+    return RunnerSpec(command, value.get("itemArgs").texts(), value.get("cwd").text())

@@ -265,3 +265,22 @@ async def test_a_refused_change_names_its_field():
     with pytest.raises(UpdateError) as caught:
         await line(node=lambda state: state.value[0].append(1)).compile().invoke({"value": [[]]})
     assert "It is in the field 'value'." in caught.value.__notes__
+
+
+async def test_a_graph_that_is_built_again_over_a_changed_dict_keeps_its_past(store, restart):
+    counts, built = {"paid": 0}, []
+
+    def pay():
+        counts["paid"] += 1
+
+    async def node(state):
+        async def work(state, rt):
+            await rt.once("pay", pay)
+            await rt.interrupt("ok")
+
+        built.append(line(work=work).compile())
+        await together(lambda: built[-1].invoke({}))
+
+    app = line(node=node).compile(store=store)
+    result = await answer(app, restart, await app.invoke({}, thread="t"))
+    assert (result.status, counts) == ("completed", {"paid": 1})

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import anyio
 import pytest
 
-from stepstream import START, GraphError, Resume, Retry, Send, StateGraph, UpdateError
+from stepstream import START, GraphError, MessageChunk, Resume, Retry, Send, StateGraph, UpdateError
 from tests.engine.durable.graphs import Boom, State, asks, line, logs, writes
 
 
@@ -87,6 +87,59 @@ async def test_a_subgraph_is_one_call_and_its_question_passes_through(store):
     [question] = (await app.invoke({}, thread="t")).interrupts
     assert (await app.invoke(Resume({question.id: "yes"}), thread="t")).state.log == ["yes"]
     assert log == ["m:a", "m:a"]
+
+
+async def test_a_result_that_is_kept_holds_only_what_the_node_wrote():
+    kept = []
+
+    async def cache(call, proceed):
+        if not kept:
+            kept.append(await proceed(call))
+        return kept[0]
+
+    def assign(state):
+        state.n = 1
+        return state
+
+    app = one(assign, middleware=cache).compile()
+    for name in ("ann", "bob"):
+        result = await app.invoke({"value": name, "log": [name]})
+        assert result.state == State(log=[name], n=1, value=name)
+    assert kept[0].update == {"n": 1}
+
+
+async def test_answering_for_a_failed_node_drops_its_messages_and_assignments():
+    async def fallback(call, proceed):
+        try:
+            return await proceed(call)
+        except Boom:
+            return {"value": "fallback"}
+
+    async def half(state, rt):
+        state.n = 1
+        await rt.emit(MessageChunk("m", "Hel"))
+        raise Boom
+
+    stream = one(half, middleware=fallback).compile().stream({}, modes="messages")
+    assert [part.data.kind async for part in stream] == ["text", "discard"]
+    assert stream.result.state == State(value="fallback")
+
+
+async def twice(call, proceed):
+    await proceed(call)
+    return await proceed(call)
+
+
+async def with_the_input(call, proceed):
+    return await proceed(call.input)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"), [(twice, "proceed twice"), (with_the_input, r"proceed\(call\)")]
+)
+async def test_a_wrong_call_of_proceed_is_explained(wrong, message):
+    with pytest.raises(GraphError, match=message):
+        await one(writes(), middleware=wrong).compile().invoke({})
 
 
 @pytest.mark.parametrize("wrong", [lambda call, proceed: None, "timed", [None]])

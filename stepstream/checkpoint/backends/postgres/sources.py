@@ -48,7 +48,7 @@ class ConnectionSource(ABC):
         """In a forked child: leave to the parent the connections that it was using."""
 
 
-class _Connection(psycopg.Connection[Any]):
+class _PsycopgConnection(psycopg.Connection[Any]):
     def __del__(self, *_: object) -> None:
         """Skip psycopg's warning: a forked child is right to drop a connection unclosed."""
 
@@ -103,7 +103,7 @@ class OwnConnection(ConnectionSource):
             each_host = seconds / (str(parameters.get("host", "")).count(",") + 1)
             timeout = min(timeout_from_conninfo(parameters), max(each_host, 1))
             parameters["connect_timeout"] = int(timeout)
-            return _Connection.connect(**parameters)
+            return _PsycopgConnection.connect(**parameters)
         except (psycopg.Error, UnicodeError) as error:
             reason = summary(error)
         raise Dropped(reason)  # not chained: psycopg's error holds the password
