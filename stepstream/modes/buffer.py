@@ -25,21 +25,33 @@ _TWICE = range(2)
 class PartSink(Protocol):
     """Where a run's parts go. A writer that finds it full awaits `room` before it calls `put`.
 
-    `PartBuffer` describes each method. Hot paths test `len(parts) >= capacity` in place of
-    `is_full`, to save a call.
+    Attributes:
+        capacity: How many parts it holds before writers have to wait. Hot paths test
+            `len(parts) >= capacity` in place of `is_full`, to save a call.
     """
 
     @property
-    def parts(self) -> Sized: ...
+    def parts(self) -> Sized:
+        """The parts that it holds. Only their number is read."""
 
     @property
-    def is_full(self) -> bool: ...
+    def is_full(self) -> bool:
+        """Whether a writer that can wait should await `room` before it calls `put`."""
 
     capacity: int
 
-    def put(self, part: Any) -> None: ...
-    async def room(self) -> None: ...
-    def admit(self) -> None: ...
+    def put(self, part: Any) -> None:
+        """Take a part at once, even if the sink is full.
+
+        Args:
+            part: The part, which nobody else holds yet.
+        """
+
+    async def room(self) -> None:
+        """Wait for a free place. The caller then calls `put`, or else `admit`, without awaiting."""
+
+    def admit(self) -> None:
+        """Offer each free place to a writer that is waiting in `room`."""
 
 
 class _Waiter(Protocol):
@@ -134,7 +146,7 @@ class PartBuffer:
             raise
         self.capacity += 1
 
-    def ring_for_room(self, wakeup: Wakeup) -> None:
+    def wake_when_room(self, wakeup: Wakeup) -> None:
         """Set `wakeup` once there is a free place, for a buffer's only writer in another thread."""
         self.writers.append(_OnlyWriter(self, wakeup))
         self.admit()

@@ -89,7 +89,7 @@ def _wait_alone(attempt: Attempt) -> bool:
     frame, wakeup = attempt.frame, Wakeup()
     if type(frame.sink) is not PartBuffer or attempt.deadlines:
         return False
-    frame.run.post(partial(frame.sink.ring_for_room, wakeup))
+    frame.run.post(partial(frame.sink.wake_when_room, wakeup))
     while not wakeup.wait() and not attempt.is_over:
         pass
     if attempt.is_over:
