@@ -37,10 +37,9 @@ async def run_task(
         _suspend_if_held(attempt)
     events = TaskEvents(attempt) if "tasks" in frame.modes else None
     recovery = None
-    call = node.through_middleware
-    if call is None:
-        call = node.call if node.timeout is None and not frame.around else call_wrapped
-    needs_state = node.subgraph is None or node.through_middleware is not None
+    call = node.call if node.timeout is None and not frame.around else call_wrapped
+    middleware = node.through_middleware
+    needs_state = node.subgraph is None or middleware is not None
     while True:
         # This block is the hot path of every task, so it is written out here and not in helpers.
         values, copies, state = frame.progress.at.values, None, task.arg
@@ -56,10 +55,10 @@ async def run_task(
                 state = frame.plan.schema.make(values)
             context = copy_context()
             context.run(_set_attempt, attempt)
-            if call is node.through_middleware:
-                coroutine = nodes_own = call(state, attempt, copies)
-            else:
+            if middleware is None:
                 coroutine = nodes_own = call(state, attempt)
+            else:
+                coroutine = nodes_own = middleware(state, attempt, copies)
             if run.loop.raises_ctrl_c_anywhere and not node.in_thread:
                 coroutine = interruptibly(coroutine)
             try:
@@ -93,7 +92,7 @@ async def run_task(
             break
         attempt = verdict
         if recovery.fallback is not None:
-            call, needs_state = recovery.fallback, True
+            call, middleware, needs_state = recovery.fallback, None, True
     if outcome.pause or attempt.wants_pause:
         outcome = _pausing(attempt, outcome)
     if frame.sink is not None:
