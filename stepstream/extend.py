@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from stepstream.channels.types.registry import adapted, load_plugins, plugin_of, register_plugin
     from stepstream.channels.types.shape import Shape
     from stepstream.checkpoint.format.body_codec import BodyCodec
+    from stepstream.checkpoint.sql.database import Transaction
     from stepstream.checkpoint.sql.definitions import (
         BYTES,
         FLOAT,
@@ -84,6 +85,7 @@ __all__ = [
     "Table",
     "TaskHandle",
     "ThreadRow",
+    "Transaction",
     "TypePlugin",
     "adapted",
     "block",
@@ -112,6 +114,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.channels.types.registry": "adapted load_plugins plugin_of register_plugin",
             "stepstream.channels.types.shape": "Shape",
             "stepstream.checkpoint.format.body_codec": "BodyCodec",
+            "stepstream.checkpoint.sql.database": "Transaction",
             "stepstream.checkpoint.sql.definitions": (
                 "AddColumn AddIndex AddTable BYTES Column FLOAT INTEGER SMALL_INTEGER Sql TEXT "
                 "Table"

@@ -312,7 +312,7 @@ class Store:
             What `work` returned. What it raised is raised here.
 
         Raises:
-            StoreError: If the database fails.
+            StoreError: If the database fails, or `work` tries to write.
         """
         return await self._call(partial(self.queue.transact, work, write=False))
 

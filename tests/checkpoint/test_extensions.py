@@ -17,6 +17,7 @@ from stepstream.extend import (
     AddTable,
     Column,
     InsertTarget,
+    Sql,
     StoreExtension,
     Table,
     thread_key,
@@ -256,8 +257,99 @@ def test_a_faulty_extension_is_refused_as_the_store_opens(extensions, message):
         (lambda: Table("tags", {"tag": Column(TEXT)}, thread_key="id"), "no column 'id'"),
         (lambda: InsertTarget(TAGS, ["colour"]), "no column 'colour'"),
         (lambda: InsertTarget(TAGS, ["tag"], key="rank"), "not among the columns"),
+        (lambda: InsertTarget(TAGS, key=("thread", "tag")), "name of one column"),
+        (lambda: InsertTarget(TAGS, key="thread, tag"), "name of one column"),
+        (lambda: Table("tags", TAGS.columns, keys=["PRIMARY KEY (tag)"]), "keys.*one string"),
+        (lambda: Table("tags", TAGS.columns, indexes={"by_tag": "tag"}), "columns in brackets"),
     ],
 )
 def test_a_faulty_definition_is_refused(make, message):
     with pytest.raises(StoreError, match=message):
         make()
+
+
+async def test_a_write_inside_a_read_is_refused_and_changes_nothing(where):
+    statements = [
+        "DELETE FROM tags",
+        "WITH one AS (SELECT 1) UPDATE tags SET tag = 'changed'",
+        "DROP TABLE tags",
+    ]
+    writes = [lambda sql, statement=statement: sql.run(statement) for statement in statements]
+    writes.append(lambda sql: InsertTarget(FIRST_TAGS).insert(sql, [(thread_key("t"), "more")]))
+    async with open_store(where, extensions=[extension()]) as store:
+        await tag(store, "t")
+        for work in writes:
+            with pytest.raises(StoreError, match=r"store\.read tried to write.*store\.write"):
+                await store.read(work)
+        selection = "with mine as (select tag from tags) select * from mine"
+        assert await store.read(lambda sql: sql.run(selection)) == [("of t",)]
+        await tag(store, "u")
+    assert execute(where, "SELECT tag FROM tags ORDER BY tag") == [("of t",), ("of u",)]
+
+
+async def async_hook(*arguments): ...
+
+
+def generator_hook(*arguments):
+    yield
+
+
+@pytest.mark.parametrize("hook", ["on_delete", "on_prune", "is_reserved"])
+@pytest.mark.parametrize("function", [async_hook, generator_hook])
+def test_a_hook_that_would_never_run_is_refused_as_the_store_opens(hook, function):
+    with pytest.raises(StoreError, match=f"{hook} of the extension 'tags' must be a plain"):
+        open_store(":memory:", extensions=[extension(**{hook: function})])
+
+
+async def test_an_async_hook_behind_a_wrapper_stops_the_deletion():
+    wrapped = extension(on_delete=lambda *arguments: async_hook(*arguments))
+    async with open_store(":memory:", extensions=[wrapped]) as store:
+        await tag(store, "t")
+        with pytest.raises(StoreError, match="async_hook must be a plain function"):
+            await store.delete("t")
+        assert await store.read(lambda sql: sql.run("SELECT tag FROM tags")) == [("of t",)]
+
+
+def with_rank(constraints):
+    table = Table("tags", {**FIRST_TAGS.columns, "rank": Column(INTEGER, constraints)})
+    return extension(tables=[table], upgrades=[[AddColumn(table, "rank")]])
+
+
+@pytest.mark.parametrize("constraints", ["NOT NULL", "not null", Sql(postgres="NOT NULL")])
+def test_an_added_column_with_no_value_for_old_rows_is_refused(constraints):
+    with pytest.raises(StoreError, match=r"tags\.rank: it is NOT NULL and has no default"):
+        open_store(":memory:", extensions=[with_rank(constraints)])
+
+
+@pytest.mark.parametrize(
+    ("constraints", "value"),
+    [("NOT NULL DEFAULT 3", 3), ("CHECK (rank IS NOT NULL OR tag <> '')", None)],
+)
+async def test_an_added_column_may_have_a_default_or_allow_nulls(where, constraints, value):
+    await use(where, extension())
+    async with open_store(where, extensions=[with_rank(constraints)]) as store:
+        assert await store.read(lambda sql: sql.run("SELECT rank FROM tags")) == [(value,)]
+
+
+async def test_a_mistake_in_a_schema_is_not_blamed_on_permissions(where):
+    await use(where, extension())
+    reserved = extension("orders", [Table("orders", {"order": Column(TEXT)})])
+    for faulty, cause in ((reserved, "syntax error"), (extension("renamed"), "already exists")):
+        with pytest.raises(StoreError, match=rf"'{faulty.name}'.*{cause}.*Nothing was changed\.$"):
+            await use(where, faulty)
+
+
+async def test_a_forgotten_upgrade_is_hinted_at(where):
+    await use(where, extension())
+    async with open_store(where, extensions=[extension(tables=[TAGS, COLOURS])]) as store:
+        for work in (
+            lambda sql: sql.run("SELECT rank FROM tags"),
+            lambda sql: sql.run("SELECT * FROM colours"),
+            lambda sql: InsertTarget(TAGS).insert(sql, [(thread_key("t"), "a", 1)]),
+        ):
+            with pytest.raises(StoreError, match=r"(rank|colours).*`upgrades`"):
+                await store.write(work)
+    async with open_store(where) as plain:
+        with pytest.raises(StoreError) as caught:
+            await plain.read(lambda sql: sql.run("SELECT rank FROM tags"))
+    assert "upgrades`" not in str(caught.value)

@@ -14,6 +14,8 @@ from stepstream.checkpoint.sql.definitions import TableSet
 T = TypeVar("T")
 Row = Sequence[Any]
 """The values of one row of a table, in the order of the columns that were named."""
+WRITE_IN_READ = "the work that was given to store.read tried to write. Give it to store.write"
+"""Why a transaction that only reads has failed, as the end of a sentence."""
 
 
 class Transaction(ABC):
@@ -144,7 +146,8 @@ class Database(ABC):
 
         Args:
             work: The function. It may be called again after a rollback.
-            write: Whether it may write. A transaction that only reads must see one snapshot.
+            write: Whether it may write. A transaction that only reads must see one snapshot,
+                and refuse any write.
 
         Returns:
             What `work` returned. If it raises, roll back and let the error through.

@@ -6,7 +6,7 @@ Nothing here touches a database: `migration.py` picks the statements that a stor
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from stepstream.errors import StoreError
 
@@ -84,7 +84,8 @@ class Table:
         options: What follows the closing bracket in `CREATE TABLE`.
 
     Raises:
-        StoreError: If a name is not a plain lower-case one, or `thread_key` names no column.
+        StoreError: If a name is not a plain lower-case one, `thread_key` names no column, or
+            `keys`, `options` or an index is not SQL of the form that is described here.
 
     Example:
         ```python
@@ -116,8 +117,19 @@ class Table:
             check_name(column, "a column")
             if not isinstance(definition, Column) or not isinstance(definition.type, Sql):
                 raise StoreError(f"Describe {name}.{column} with a Column, as in Column(TEXT).")
-        for index in self.indexes:
+        for argument, sql in (("keys", keys), ("options", options)):
+            if not isinstance(sql, Sql | str):
+                raise StoreError(
+                    f"The {argument} of the table {name} must be one string or Sql, not {sql!r}. "
+                    "Put commas between several."
+                )
+        for index, columns_sql in self.indexes.items():
             check_name(index, "an index")
+            if not isinstance(columns_sql, str) or "(" not in columns_sql:
+                raise StoreError(
+                    f"The index {index} must be a string with its columns in brackets, "
+                    f'as in "(a, b)", not {columns_sql!r}.'
+                )
         if thread_key is not None:
             self.column(thread_key)
 
@@ -161,6 +173,21 @@ class AddColumn(NamedTuple):
 
     table: Table
     name: str
+
+
+def check_addition(change: AddColumn) -> None:
+    """Refuse to add a column that would have no value in the rows that are there already."""
+    for dialect in get_args(Dialect):
+        column = _column(change.table, change.name, dialect)
+        definition = column.removeprefix(change.name).upper()
+        is_required = re.search(r"(?<!\bIS )\bNOT\s+NULL\b", definition)  # not inside a CHECK
+        is_filled = re.search(r"\b(DEFAULT|AS|(SMALL|BIG)?SERIAL)\b", definition)  # AS: generated
+        if is_required and not is_filled:
+            raise StoreError(
+                f"AddColumn cannot add {change.table.name}.{change.name}: it is NOT NULL and has "
+                'no default for the old rows. Allow nulls, as in Column(FLOAT, ""), or give a '
+                'default, as in Column(FLOAT, "NOT NULL DEFAULT 0").'
+            )
 
 
 class AddIndex(NamedTuple):

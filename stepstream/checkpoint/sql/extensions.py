@@ -1,13 +1,21 @@
 """Store extensions: tables that live in a store's database, and share its transactions."""
 
-from collections.abc import Iterable, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Sequence
 from hashlib import blake2b
 from importlib import import_module
 from typing import Any
 
 from stepstream.checkpoint.bundled import BUNDLED
 from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.sql.definitions import Table, TableChange, TableSet, check_name
+from stepstream.checkpoint.sql.definitions import (
+    AddColumn,
+    Table,
+    TableChange,
+    TableSet,
+    check_addition,
+    check_name,
+)
 from stepstream.checkpoint.sql.migration import READ_REGISTRATIONS, Registration, registrations_from
 from stepstream.checkpoint.sql.queries import to_column
 from stepstream.checkpoint.sql.tables import TABLES
@@ -32,7 +40,7 @@ class StoreExtension:
     The store creates and upgrades the tables when it connects. The methods are hooks, which do
     nothing unless they are overridden. Each is called in the store's own thread, inside the
     transaction that changes the thread, and again if that is retried. If one raises, the
-    transaction is rolled back.
+    transaction is rolled back. They are plain functions: `open_store` refuses an async one.
 
     A process that lacks the extension still deletes a thread's rows from the tables that have a
     `thread_key`. It cannot call `on_delete` or `on_prune`, so if either is overridden, it refuses
@@ -111,7 +119,7 @@ class ExtensionSet:
         """Remove what any extension has of a thread, even one that this process lacks."""
         registered = self._check_hooks(sql, "delete", thread)
         for extension in self._extensions:
-            extension.on_delete(sql, thread)
+            _call_hook(extension.on_delete, sql, thread)
         columns: dict[str, str] = {}
         for registration in (*registered, *map(Registration.of, self.table_sets)):
             columns |= registration.thread_keys
@@ -123,10 +131,10 @@ class ExtensionSet:
         """Tell the extensions that a thread's checkpoints before `floor` are going."""
         self._check_hooks(sql, "prune", thread)
         for extension in self._extensions:
-            extension.on_prune(sql, thread, floor)
+            _call_hook(extension.on_prune, sql, thread, floor)
 
     def is_reserved(self, sql: Transaction, thread: str) -> bool:
-        return any(extension.is_reserved(sql, thread) for extension in self._extensions)
+        return any(_call_hook(each.is_reserved, sql, thread) for each in self._extensions)
 
     def _check_hooks(self, sql: Transaction, action: str, thread: str) -> list[Registration]:
         """Refuse if the store has hooks that this process lacks. Returns its registrations.
@@ -143,6 +151,26 @@ class ExtensionSet:
                     "open_store(..., extensions=[...])."
                 )
         return list(registered.values())
+
+
+def _call_hook(hook: Callable[..., object], *arguments: object) -> object:
+    """Call a hook. An async one that a decorator hid from `_check_plain` shows only now."""
+    result = hook(*arguments)
+    if inspect.iscoroutine(result):
+        result.close()
+        raise StoreError(f"The hook {result.__qualname__} must be a plain function, not async.")
+    return result
+
+
+def _check_plain(extension: StoreExtension) -> None:
+    """Refuse a hook whose body would not run when it is called."""
+    kinds = (inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction)
+    for hook in ("on_delete", "on_prune", "is_reserved"):
+        if any(is_kind(getattr(extension, hook)) for is_kind in kinds):
+            raise StoreError(
+                f"The hook {hook} of the extension {extension.name!r} must be a plain function, "
+                "not async or a generator, because it runs inside a transaction."
+            )
 
 
 def _load(path: str) -> StoreExtension:
@@ -163,6 +191,11 @@ def _describe(extension: StoreExtension) -> TableSet:
         raise StoreError(
             f"The upgrades of the extension {name!r} must have a list of changes for each version."
         )
+    for upgrade in upgrades:
+        for change in upgrade:
+            if isinstance(change, AddColumn):
+                check_addition(change)
+    _check_plain(extension)
     has_hooks = any(
         getattr(type(extension), hook) is not getattr(StoreExtension, hook)
         for hook in ("on_delete", "on_prune")

@@ -16,10 +16,11 @@ class InsertTarget:
     Args:
         table: The table.
         columns: The columns for which each row has a value, in order. By default, all of them.
-        key: A unique column. A row whose value there is taken updates the row that has it.
+        key: One unique column. A row whose value there is taken updates the row that has it.
+            By default there is none, and rows are only inserted.
 
     Raises:
-        StoreError: If the table lacks one of the columns, or `key` is not among them.
+        StoreError: If the table lacks one of the columns, or `key` is not one of them.
     """
 
     def __init__(self, table: Table, columns: Sequence[str] | None = None, key: str = "") -> None:
@@ -29,6 +30,11 @@ class InsertTarget:
         self._bodies = [at for at, name in enumerate(self.columns) if table.column(name).is_body]
         has_thread = table.thread_key in self.columns
         self._thread = self.columns.index(str(table.thread_key)) if has_thread else None
+        if key and (not isinstance(key, str) or "," in key):
+            raise StoreError(
+                f"The key must be the name of one column, not {key!r}. For a key of several, "
+                "use sql.run with INSERT ... ON CONFLICT."
+            )
         if key and key not in self.columns:
             raise StoreError(f"The key {key!r} is not among the columns {self.columns}.")
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import DecodeError, Struct, json
 
-from stepstream.checkpoint.bundled import IN_FORMAT_1
+from stepstream.checkpoint.bundled import BUNDLED, IN_FORMAT_1
 from stepstream.checkpoint.format.records import FORMAT
 from stepstream.checkpoint.sql import tables
 from stepstream.checkpoint.sql.definitions import (
@@ -107,23 +107,31 @@ class Migration:
         formats = range(self._found + 1, FORMAT + 1)
         return [change for number in formats for change in tables.UPGRADES[number]]
 
-    def refusal(self, cause: object, who: str, where: str) -> str:
-        """The message for statements that the database refused.
+    def failure(self, cause: object) -> str:
+        """The message for statements that the database refused."""
+        if self._found < FORMAT:
+            what = f"has format {self._found}, and could not be upgraded to format {FORMAT}"
+        else:
+            names = ", ".join(repr(extension.name) for extension, _ in self._outdated)
+            what = f"could not be given the tables of the extension {names}"
+        return f"The store {self._store} {what}: {cause}. Nothing was changed."
+
+    def denial(self, cause: object, who: str, where: str) -> str:
+        """The message for statements that were refused for lack of permission, with the remedy.
 
         `who` begins a sentence, and says who may change the tables. `where` stands for the store
         on a command line.
         """
         if self._found < FORMAT:
-            return (
-                f"The store {self._store} has format {self._found}, and could not be upgraded to "
-                f"format {FORMAT}: {cause}. Nothing was changed. "
-                f"{who}, run: stepstream upgrade --store {where}"
-            )
-        names = ", ".join(repr(extension.name) for extension, _ in self._outdated)
-        return (
-            f"The store {self._store} could not be given the tables of the extension {names}: "
-            f"{cause}. Nothing was changed. {who}, use the store once with that extension."
-        )
+            return f"{self.failure(cause)} {who}, run: stepstream upgrade --store {where}"
+        return f"{self.failure(cause)} {who}, use the store once with that extension."
+
+
+def upgrades_hint(extensions: Sequence[TableSet]) -> str:
+    """What to add to an error about a missing table or column, if the user has extensions."""
+    if len(extensions) <= len(BUNDLED):
+        return ""
+    return " If that is new in an extension's tables, add the change to its `upgrades` too."
 
 
 def _changes_since(version: int, extension: TableSet) -> list[TableChange]:

@@ -21,6 +21,7 @@ from stepstream.checkpoint.commit.claimed_rows import ClaimedRows
 from stepstream.checkpoint.commit.queue import Unavailable, Unreachable
 from stepstream.checkpoint.sql.database import Database, Transaction
 from stepstream.checkpoint.sql.definitions import Table
+from stepstream.checkpoint.sql.migration import upgrades_hint
 from stepstream.checkpoint.sql.tables import TABLES
 from stepstream.concurrency.workers import start_in_thread
 from stepstream.errors import StoreError
@@ -34,6 +35,7 @@ _SHORTEST_TRY = 2.0  # psycopg has no shorter timeout for connecting
 _SHORT_RETRY_SECONDS = _SHORTEST_TRY + 1.0
 _STALL_SECONDS = 2.0
 _LONGEST_PAUSE = 0.5
+_UNKNOWN_NAME_STATES = ("42703", "42P01")  # no such column, no such table
 _receipts = itertools.count(1)
 
 
@@ -81,7 +83,8 @@ class PostgresDatabase(Database):
         try:
             result = self._persist(attempts)
         except Refused as error:
-            raise StoreError(f"The store {self.name} failed: {error}.") from None
+            hint = upgrades_hint(self.extensions) if error.state in _UNKNOWN_NAME_STATES else ""
+            raise StoreError(f"The store {self.name} failed: {error}.{hint}") from None
         finally:
             self._began = self._wire = None
             if write:

@@ -16,6 +16,7 @@ _BESIDE_THE_TABLES = Statement(
     "SELECT set_config('search_path', relnamespace::regnamespace::text, true) "
     "FROM pg_class WHERE oid = 'stepstream_settings'::regclass"
 )
+_DENIED_STATE = "42501"  # the role lacks a privilege, or does not own the table
 _WHO_MAY_UPGRADE = "With the URL of a role that owns its tables, on the primary"
 
 
@@ -84,7 +85,9 @@ def _upgrade(wire: Wire, name: str, extensions: Sequence[TableSet]) -> None:
         except Blocked:
             raise  # the tables are in use, and the caller tries again
         except Refused as error:
-            raise Unavailable(migration.refusal(error, _WHO_MAY_UPGRADE, "URL")) from None
+            if error.state != _DENIED_STATE:
+                raise Unavailable(migration.failure(error)) from None
+            raise Unavailable(migration.denial(error, _WHO_MAY_UPGRADE, "URL")) from None
     wire.exchange([COMMIT])
 
 

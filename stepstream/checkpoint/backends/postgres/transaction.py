@@ -14,9 +14,9 @@ from typing import Any
 from stepstream.checkpoint.backends.postgres.feed import read_page
 from stepstream.checkpoint.backends.postgres.lease import Lease
 from stepstream.checkpoint.backends.postgres.locks import BEGIN_WRITING, COMMIT, lock_threads
-from stepstream.checkpoint.backends.postgres.wire import Refused, Statement, Wire
+from stepstream.checkpoint.backends.postgres.wire import ReadOnly, Refused, Statement, Wire
 from stepstream.checkpoint.commit.claimed_rows import ClaimedRows
-from stepstream.checkpoint.sql.database import Row, Transaction
+from stepstream.checkpoint.sql.database import WRITE_IN_READ, Row, Transaction
 from stepstream.checkpoint.sql.definitions import Table
 from stepstream.checkpoint.sql.queries import THREAD_COLUMNS, on_conflict
 from stepstream.errors import StoreError
@@ -82,6 +82,10 @@ class PostgresTransaction(Transaction):
         statements, self._waiting = [*self._waiting, *last], []
         try:
             rows = self._wire.exchange(statements)
+        except ReadOnly:
+            if self._receipt is None:  # it began as READ ONLY, so no other server would do better
+                raise Refused(WRITE_IN_READ) from None
+            raise
         except Refused as error:
             if self._is_unchecked and type(error) is Refused:
                 raise Outdated from error

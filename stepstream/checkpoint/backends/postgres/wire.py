@@ -64,7 +64,11 @@ class ReadOnly(Dropped):
 
 
 class Refused(Exception):
-    """A statement failed, and its transaction with it."""
+    """A statement failed, and its transaction with it. `state` is the server's SQLSTATE code."""
+
+    def __init__(self, reason: str, state: str = "") -> None:
+        super().__init__(reason)
+        self.state = state
 
 
 class Blocked(Refused):
@@ -218,7 +222,7 @@ class Wire:
         if state.startswith((*_CONNECTION_STATES, _READ_ONLY_STATE)):
             self._connection.finish()
             return ReadOnly(reason) if state == _READ_ONLY_STATE else Dropped(reason)
-        return Blocked(reason) if state in _LOCK_STATES else Refused(reason)
+        return Blocked(reason, state) if state in _LOCK_STATES else Refused(reason, state)
 
 
 def summary(error: Exception) -> str:

@@ -14,6 +14,7 @@ from stepstream.checkpoint.backends.sqlite.owners import Owner
 from stepstream.checkpoint.backends.sqlite.transaction import SqliteTransaction
 from stepstream.checkpoint.commit.queue import Unavailable
 from stepstream.checkpoint.sql.database import Database, Transaction
+from stepstream.checkpoint.sql.migration import upgrades_hint
 from stepstream.concurrency.workers import bridge
 from stepstream.errors import StoreError
 
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 MEMORY = ":memory:"
 _BUSY_SECONDS = 30.0
+_UNKNOWN_NAME = ("no such column", "no such table", "has no column named")
 
 
 class SqliteDatabase(Database):
@@ -78,6 +80,7 @@ class SqliteDatabase(Database):
             sqlite, sql = connection.sqlite, self._sql
             if sqlite is None or sql is None:
                 sqlite, sql = self._open()
+            sql.may_write = write
             if not write:
                 return _run(sqlite, sql, "BEGIN", work)
             connection.take_turn()
@@ -113,7 +116,9 @@ class SqliteDatabase(Database):
             )
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
             return StoreError(f"{self.name} is not a stepstream store. Name a new file.")
-        return StoreError(f"The store {self.name} failed: {error}.")
+        is_unknown_name = any(words in str(error) for words in _UNKNOWN_NAME)
+        hint = upgrades_hint(self.extensions) if is_unknown_name else ""
+        return StoreError(f"The store {self.name} failed: {error}.{hint}")
 
     def scrub(self) -> None:
         if self._path is None:

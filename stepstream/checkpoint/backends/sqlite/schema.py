@@ -17,6 +17,7 @@ from stepstream.errors import StoreError
 _OLDEST_SQLITE = (3, 32)  # for statements with more than 999 parameters
 _MOST_WAL_BYTES = 10 * 1024 * 1024  # or one large commit would leave the WAL large
 _APPLICATION_ID = int.from_bytes(b"stps")
+_DENIED_CODES = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM, sqlite3.SQLITE_CANTOPEN)
 
 
 def connect(
@@ -41,8 +42,10 @@ def connect(
         except sqlite3.Error as error:
             if is_busy(error):
                 raise
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DENIED_CODES:
+                raise StoreError(migration.failure(error)) from error
             who = "As a user who may write to the file and its folder"
-            raise StoreError(migration.refusal(error, who, shlex.quote(str(path)))) from error
+            raise StoreError(migration.denial(error, who, shlex.quote(str(path)))) from error
     if path is not None:
         for suffix in ("wal", "shm"):
             files.match_store(path, files.beside(path, suffix))

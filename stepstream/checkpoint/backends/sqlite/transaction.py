@@ -11,7 +11,7 @@ from msgspec import json
 
 from stepstream.checkpoint.backends.sqlite.owners import Owner
 from stepstream.checkpoint.commit.claimed_rows import ClaimedRows
-from stepstream.checkpoint.sql.database import Row, Transaction
+from stepstream.checkpoint.sql.database import WRITE_IN_READ, Row, Transaction
 from stepstream.checkpoint.sql.queries import on_conflict
 
 _ROWS_PER_STATEMENT = 512
@@ -25,17 +25,39 @@ class SqliteTransaction(Transaction):
     def __init__(self, sqlite: sqlite3.Connection, owner: Owner) -> None:
         self.owner = owner.name
         self.claimed = ClaimedRows()
+        self.may_write = False
+        """Whether the transaction in progress may write. The database sets this for each."""
         self._sqlite = sqlite
         self._owner = owner
         self._version: Sequence[Row] = ()
 
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
         self.claimed.heed(statement)
-        return self._sqlite.execute(statement, parameters).fetchall()
+        if self.may_write or statement.startswith("SELECT"):
+            return self._sqlite.execute(statement, parameters).fetchall()
+        return self._run_read_only(statement, parameters)
+
+    def _run_read_only(self, statement: str, parameters: Sequence[Any]) -> Sequence[Row]:
+        """Run a statement that SQLite is to refuse if it writes.
+
+        The pragma makes SQLite compile every statement anew, so it is not set for whole
+        transactions. A SELECT cannot write, and does without it.
+        """
+        self._sqlite.execute("PRAGMA query_only = ON")
+        try:
+            return self._sqlite.execute(statement, parameters).fetchall()
+        except sqlite3.OperationalError as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_READONLY:
+                raise sqlite3.OperationalError(WRITE_IN_READ) from None
+            raise
+        finally:
+            self._sqlite.execute("PRAGMA query_only = OFF")
 
     def insert(
         self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str = ""
     ) -> None:
+        if rows and not self.may_write:
+            raise sqlite3.OperationalError(WRITE_IN_READ)
         if table == "stepstream_threads":
             self.claimed.note(rows, self.owner)
         # Many rows to a statement, because each statement has to win the GIL back from the loop.
