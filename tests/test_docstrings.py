@@ -11,26 +11,6 @@ from tools.public_api import SUPPORTING_TYPES, public_names
 
 PATHS = [f"{module}.{name}" for module, names in public_names().items() for name in names]
 PATHS += SUPPORTING_TYPES
-# The other modules join as their docstrings are written.
-DONE = (
-    "checkpoint",
-    "runs.service",
-    "runs.rows",
-    "runs.journal",
-    "runs.errors",
-    "engine.api",
-    "engine.graph",
-    "control",
-    "errors",
-    "modes.parts",
-    "testing",
-)
-DONE += ("channels", "llm", "modes.json", "otel")
-PATHS = [
-    path
-    for path in PATHS
-    if getattr(pkgutil.resolve_name(path), "__module__", "")[len("stepstream.") :].startswith(DONE)
-]
 
 
 def is_ours(thing):

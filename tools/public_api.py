@@ -22,6 +22,8 @@ SUPPORTING_TYPES = [
     "stepstream.engine.api.options.RunOptions",
     "stepstream.engine.api.sync.BlockingGraph",
     "stepstream.engine.api.sync.BlockingStream",
+    "stepstream.engine.scheduler.runtime.BlockingRuntime",
+    "stepstream.llm.chat.BlockingModel",
     "stepstream.modes.parts.Part",
     "stepstream.checkpoint.listing.Listing",
 ]

@@ -37,19 +37,32 @@ class OpenMessages(Generic[T]):
         return len(self._entries)
 
     def get(self, message_id: str) -> T | None:
-        """The entry of a message, or None if it does not stand or is settled."""
+        """The entry of a message, or None if it does not stand or is settled.
+
+        Args:
+            message_id: The `message_id` of the message's chunks.
+        """
         found = self._entries.get(message_id)
         return None if found is None else found[0]
 
     def of_task(self, task: Hashable) -> list[T]:
-        """The entries of the messages that a failure of `task` would withdraw."""
+        """The entries of the messages that a failure of `task` would withdraw.
+
+        Args:
+            task: The task, as it was given to `add`.
+        """
         return [self._entries[message_id][0] for message_id in self._by_task.get(task, ())]
 
     def add(self, chunk: MessageChunk, begin: Callable[[], T], task: Hashable = None) -> T | None:
-        """Take a chunk that `task` has streamed, and give the entry of its message.
+        """Take a chunk of a message. A `discard` chunk removes its message.
 
-        `begin` makes the entry for a message that is new. A `discard` removes its message, and
-        gives None if there was no such message.
+        Args:
+            chunk: The chunk.
+            begin: Makes the entry, if this is the first chunk of its message.
+            task: Any value that stands for the task that streamed it, such as the task's id.
+
+        Returns:
+            The entry of the chunk's message, or None for a `discard` of one that has no entry.
         """
         message_id = chunk.message_id
         if chunk.kind == "discard":
@@ -60,7 +73,11 @@ class OpenMessages(Generic[T]):
         return self._entries[message_id][0]
 
     def remove(self, message_id: str) -> T | None:
-        """Forget a message, and give its entry, if it had one."""
+        """Forget a message, and give its entry, if it had one.
+
+        Args:
+            message_id: The `message_id` of the message's chunks.
+        """
         if message_id not in self._entries:
             return None
         entry, task = self._entries.pop(message_id)
@@ -70,7 +87,11 @@ class OpenMessages(Generic[T]):
         return entry
 
     def settle(self, task: Hashable) -> list[T]:
-        """Forget the messages of `task`, whose result has come, and give their entries."""
+        """Forget the messages of `task`, whose result has come, and give their entries.
+
+        Args:
+            task: The task, as it was given to `add`.
+        """
         return [self._entries.pop(message_id)[0] for message_id in self._by_task.pop(task, ())]
 
     def clear(self) -> list[T]:

@@ -31,7 +31,14 @@ AroundJob = Callable[[RunRow, RunHandle[Any]], AbstractAsyncContextManager[None]
 
 
 class RunContext(Struct, frozen=True):
-    """What `context=` is told of a run, wherever that starts or continues."""
+    """What `context=` is told of a run, wherever that starts or continues.
+
+    Attributes:
+        user: The id of the user who started the run, or None for no user in particular.
+        thread: The id of the run's thread.
+        metadata: The thread's metadata, with the run's own merged in. A client may have written
+            it, so do not trust it.
+    """
 
     user: str | None
     thread: str
@@ -39,7 +46,14 @@ class RunContext(Struct, frozen=True):
 
 
 class Runner:
-    """What all the runs of one process share."""
+    """What all the runs of one process share. A `Backend` is given one, and makes `Job`s on it.
+
+    Args:
+        graphs: The graphs that can be run, by name, each on `store`.
+        store: Where the runs and their threads are kept.
+        context: A plain or async function that gives a run's `rt.context`, or None.
+        loop: The event loop on which the jobs run.
+    """
 
     def __init__(
         self,
@@ -59,6 +73,11 @@ class Runner:
         self._has_unheeded_cancels = False
 
     async def context_for(self, row: RunRow) -> Any:
+        """Make a run's `rt.context`, which is None if this runner has no `context` function.
+
+        Args:
+            row: The run.
+        """
         if self.context is None:
             return None
         info = await GuardedStore(self.store, owned_by(row.user_id)).info(row.thread)
@@ -82,23 +101,44 @@ class Runner:
                         job.cancel()
 
     async def end(self, row: RunRow, outcome: RunEnding) -> bool:
-        """End a run as failed or cancelled. Returns False instead if it holds its thread."""
+        """End a run that is not running, as failed or cancelled.
+
+        Args:
+            row: The run.
+            outcome: Why it ends.
+
+        Returns:
+            False, with the run left as it was, if it holds its thread.
+        """
         number = await self.store.write(partial(end_unclaimed, self.store, row, outcome))
         if number is not None:
             self.notifier.tail(row.id).advance(number, has_ended=True)
         return number is not None
 
     async def fail(self, row: RunRow, error: Exception) -> bool:
-        """Like `end`, for a run that cannot start, and whose caller is not there to be told."""
+        """Log why a run cannot start, when its caller is not there to be told, and end it.
+
+        Args:
+            row: The run.
+            error: What kept it from starting.
+
+        Returns:
+            False, with the run left as it was, if it holds its thread.
+        """
         log_failure(row, error)
         return await self.end(row, RunEnding("error", error=Failure.of(error, None)))
 
 
 class Job:
-    """One go at a run. If it ends and the run has not, another go can take the run up.
+    """One try at carrying out a run. If the job ends first, another can take the run up.
 
     Processes may each have a job for the same run. The thread's claim lets one run at a time.
-    Unless it `waits`, a job ends as soon as it finds that the turn is not its run's.
+
+    Args:
+        runner: What this process's jobs share.
+        row: The run.
+        waits: Whether the job waits for its run's turn on the thread. If not, it ends as soon as
+            it finds that the turn is another's, and `held_up` says why.
     """
 
     def __init__(self, runner: Runner, row: RunRow, waits: bool = True) -> None:
@@ -139,15 +179,27 @@ class Job:
         self._scope.cancel()
 
     def fail(self, error: Exception) -> None:
-        """Stop now, and end the run as failed, whatever its nodes' `retry` and `on_failure` say."""
+        """Stop now, and end the run as failed, whatever its nodes' `retry` and `on_failure` say.
+
+        Args:
+            error: What the run is to fail with.
+        """
         self._failure = error
         self._scope.cancel()
 
     async def run(self, given: Given | None = None) -> bool:
-        """Returns whether the run has ended. Raises if the store fails, or the claim is lost.
+        """Carry out the run, from wherever it stands.
 
-        `given` is the input of a new run whose thread is free, and whose caller is waiting. If
-        that run cannot start, the error is raised and nothing is stored.
+        Args:
+            given: The input of a new run whose thread is free, and whose caller is waiting. If
+                that run cannot start, the error is raised and nothing is stored.
+
+        Returns:
+            Whether the run has ended.
+
+        Raises:
+            StoreError: The store has failed, or the run's end could not be stored, as when its
+                claim on the thread was lost.
         """
         try:
             with self._scope:

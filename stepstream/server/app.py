@@ -129,6 +129,12 @@ class App(Starlette):
 
     Attributes:
         runs: The server's `Runs`, with which Python code can start and follow the same runs.
+
+    Args:
+        api: What the routes share: the runs, and what clients may see of them.
+        access: Decides who is served, and as which user.
+        grace: The seconds that a stop waits for steps to end.
+        owns_store: Whether the app opened the store, and so closes it when it stops.
     """
 
     def __init__(self, api: Api, access: Access, grace: float, owns_store: bool) -> None:

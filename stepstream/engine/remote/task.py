@@ -75,6 +75,9 @@ class RemoteTask:
     Send the worker its `assignment`, give `take` each report that comes back, and give `conclude`
     the last. Together they do to the run what the node would have done, had it run here.
 
+    Args:
+        attempt: The engine's record of the attempt. Only the engine makes a `RemoteTask`.
+
     Raises:
         GraphError: If the task is in a graph that a node's code has called.
     """

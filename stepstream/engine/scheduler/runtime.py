@@ -26,6 +26,9 @@ class Runtime(Generic[ContextT]):
     `Runtime[MyContext]` gives `context` a type. `emit`, `interrupt` and `once` must be awaited, and
     a node that leaves one unawaited fails. In a plain `def` node, use those of `sync`.
 
+    Args:
+        attempt: The engine's record of the attempt. Only the engine makes a `Runtime`.
+
     Example:
         ```python
         async def refund(state: Order, rt: Runtime) -> dict:
@@ -194,6 +197,9 @@ class BlockingRuntime:
     """`rt.sync`: the calls of a `Runtime` for code in a worker thread.
 
     Each raises what its async form does, and `StepstreamError` if it is made on the event loop.
+
+    Args:
+        attempt: The engine's record of the attempt, which `rt.sync` passes.
     """
 
     __slots__ = ("_attempt",)

@@ -13,7 +13,11 @@ class Suspended(BaseException):
 
 
 class ParentCommand(BaseException):
-    """Ends a node with the `Command(parent=True)` of a graph that it called."""
+    """Ends a node with the `Command(parent=True)` of a graph that it called.
+
+    Args:
+        outcome: That command, as the engine has checked it. Read it through `command`.
+    """
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__()

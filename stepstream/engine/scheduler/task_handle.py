@@ -19,6 +19,9 @@ class TaskHandle:
 
     Unlike a `Runtime`, it works wherever a library happens to call back, and can withdraw a message
     while its task is being cancelled.
+
+    Args:
+        attempt: The engine's record of the attempt, which `current_task` passes.
     """
 
     __slots__ = ("_attempt",)

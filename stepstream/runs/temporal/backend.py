@@ -21,7 +21,11 @@ _CHECKS_PER_SWEEP = 20
 
 
 class TemporalBackend:
-    """Leaves each run to the workers of `temporal`. This process runs no node."""
+    """A `Backend` that leaves each run to Temporal's workers. This process runs no node.
+
+    Args:
+        temporal: The service and the task queue that the workers poll.
+    """
 
     name = "temporal"
 
@@ -33,10 +37,28 @@ class TemporalBackend:
         """When each unfinished run was last known to need nothing."""
 
     async def open(self, runner: Runner) -> None:
+        """Get ready, without connecting to Temporal.
+
+        Args:
+            runner: Has this process's graphs and store.
+
+        Raises:
+            GraphError: The store is in memory, so workers could not share it.
+        """
         self._runner, self._store_id = runner, None
         check_shared(runner.store)
 
     async def launch(self, row: RunRow, given: Given | None) -> None:
+        """Start the workflow of a new run, unless the run can be refused at once.
+
+        Args:
+            row: The run, which is stored already.
+            given: Its input, which is checked first, if its thread is free. Otherwise None.
+
+        Raises:
+            ResumeError: The input does not suit the questions that the thread has open.
+            UnavailableError: Temporal cannot be reached.
+        """
         if given is not None:
             await check_start(self._runner.graphs[row.graph], self._runner.store, row, given)
         await self._start(row)
@@ -46,7 +68,11 @@ class TemporalBackend:
         await calls.start(self._temporal, self._store_id, row)
 
     async def tend(self, launching: Container[str]) -> None:
-        """End the cancelled runs that no worker has, and check that the others have a workflow."""
+        """End the cancelled runs that no worker has, and check that the others have a workflow.
+
+        Args:
+            launching: The ids of the runs that this process is still starting, to be left alone.
+        """
         runner, now = self._runner, time.time()
         found = await runner.store.read(
             lambda sql: rows.select(sql, "ended IS NULL AND backend = ?", self.name)
@@ -95,4 +121,8 @@ class TemporalBackend:
                 await calls.wake_next(self._temporal, runner.store, row.thread)
 
     async def close(self, grace: float) -> None:
-        """The runs are the workers', so there is nothing to hand over."""
+        """The runs are the workers', so there is nothing to hand over.
+
+        Args:
+            grace: Not used, since no step runs here.
+        """

@@ -29,8 +29,26 @@ class Temporal:
     """A Temporal service and a task queue on it. It connects on first use.
 
     What is not given comes from the `TEMPORAL_*` variables, and then from Temporal's config file.
-    A worker that is silent for `lost_after` seconds loses its runs, and a call to Temporal is given
-    up after `timeout` seconds.
+
+    Args:
+        address: The service, as `HOST:PORT`. By default, `localhost:7233`.
+        namespace: Temporal's namespace. By default, `default`.
+        task_queue: The queue on which servers put runs for workers. By default, `stepstream`.
+        api_key: A key for the service. It turns TLS on, and is never printed.
+        tls: Whether to use TLS. By default it is on with a key or any other TLS setting.
+        tls_ca_path: The CA certificate by which to check the service, in place of the system's.
+        tls_cert_path: This client's certificate.
+        tls_key_path: The private key of that certificate.
+        tls_server_name: The name that the service's certificate must have. By default, the host.
+        profile: Which profile of the config file to read.
+        config_file: The config file. By default, that of Temporal's CLI.
+        lost_after: The seconds of silence after which a worker loses its runs. Give servers and
+            workers the same.
+        timeout: The seconds after which a call to Temporal is given up.
+
+    Raises:
+        GraphError: The address is not `HOST:PORT`, a time is not above 0 and at most a day, or the
+            settings cannot be loaded.
     """
 
     def __init__(
@@ -84,7 +102,17 @@ class Temporal:
         return other
 
     async def call(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        """Make a request from any event loop. Raises `UnavailableError` if it fails or is slow."""
+        """Make a request of Temporal, from any event loop.
+
+        Args:
+            request: An async function of Temporal's client.
+
+        Returns:
+            What `request` returned.
+
+        Raises:
+            UnavailableError: The request failed, or took longer than `timeout`.
+        """
         return await temporal_loop.run(self._call(request))
 
     async def _call(self, request: Callable[[Client], Awaitable[T]]) -> T:
@@ -104,6 +132,11 @@ class Temporal:
             return self._client
 
     def unavailable(self, reason: str) -> UnavailableError:
+        """Make the error that says that this service cannot be used.
+
+        Args:
+            reason: What went wrong. The API key is masked in it.
+        """
         reason = reason.partition("\n\nStack backtrace")[0].replace("\n", " ")
         if key := self._config.get("api_key"):
             reason = reason.replace(key, "***")

@@ -36,11 +36,20 @@ _LEAVING_SECONDS = 0.1
 
 
 class Worker:
-    """Carries out the runs of `graphs` that servers put on `temporal`, `concurrency` at a time.
+    """Carries out the runs that servers put on a Temporal task queue.
 
     It works from `open` to `close`, or inside `async with`, and runs nodes on that event loop.
-    `context` gives a run's `rt.context`. It also takes `concurrency` tasks at a time from each of
-    `queues`.
+
+    Args:
+        graphs: Every graph of that task queue, by name. They use `store`, whatever their own is.
+        store: The servers' store.
+        temporal: The service and the task queue.
+        concurrency: The most runs at a time, and the most tasks at a time from each of `queues`.
+        context: A plain or async function that gives a run's `rt.context`.
+        queues: The names, from `add_node(queue=)`, of the queues whose tasks this worker takes too.
+
+    Raises:
+        GraphError: `concurrency` is below 1, the store is in memory, or no node has such a queue.
     """
 
     def __init__(
@@ -86,7 +95,9 @@ class Worker:
     async def close(self, grace: float = 20.0) -> None:
         """Take no more runs, and hand those that are here to other workers at their next barrier.
 
-        A step that lasts longer than `grace` seconds is cancelled, and its tasks will run again.
+        Args:
+            grace: The seconds to wait for steps to end. One that lasts longer is cancelled, and
+                its unfinished tasks will run again.
         """
         from anyio import CancelScope
 

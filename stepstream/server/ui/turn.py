@@ -50,6 +50,12 @@ class Turn(ABC):
         thread: The id that the client gave its conversation. The client chooses it, so put the
             user's id into the thread id that you make from it.
         messages: The conversation as the client sent it.
+
+    Args:
+        thread: The attribute of that name.
+        messages: The attribute of that name.
+        input: Fields that the client asks to write, beside its messages.
+        state: The client's copy of the state, of which only what it changed is written.
     """
 
     def __init__(
