@@ -134,20 +134,24 @@ class Execution(Generic[StateT]):
                     stack.enter_context(around.around_run(self.options.thread, self.result))
             await self._execute(on_start)
 
-    @protected
-    async def _execute(self, on_start: Callable[[], object] | None) -> None:
+    def _execute(self, on_start: Callable[[], object] | None) -> Awaitable[None]:
+        """This is no coroutine, since each one above a node adds to the cost of its every wait."""
         frame, given, self._given = self.frame, self._given, None
         if self.caller is not None:
-            await run_call(frame, self.caller, given, partial(self._start, on_start))
-        elif frame.run.recorder is not None:
-            await self._execute_on_thread(frame.run.recorder, given, on_start)
-        else:
-            values = self._plan.schema.with_defaults({})
-            progress = frame.start_from(GraphProgress(Checkpoint(0, values)))
-            values = written(self._plan, values, input_of(self._plan, given, values), "The input")
-            progress.move_to(restart(self._plan, progress.at, values, partial(ask_router, frame)))
-            self._start(on_start)
-            await drive(frame)
+            return run_call(frame, self.caller, given, partial(self._start, on_start))
+        if frame.run.recorder is not None:
+            return self._execute_on_thread(frame.run.recorder, given, on_start)
+        return self._execute_unstored(given, on_start)
+
+    @protected
+    async def _execute_unstored(self, given: Any, on_start: Callable[[], object] | None) -> None:
+        frame, plan = self.frame, self._plan
+        values = plan.schema.with_defaults({})
+        progress = frame.start_from(GraphProgress(Checkpoint(0, values)))
+        values = written(plan, values, input_of(plan, given, values), "The input")
+        progress.move_to(restart(plan, progress.at, values, partial(ask_router, frame)))
+        self._start(on_start)
+        await drive(frame)
 
     @protected
     async def _execute_on_thread(

@@ -71,7 +71,7 @@ class OnceCall:
         self._what = f"The result of once({key!r}) in node {attempt.task.node.name!r}"
         self._run = run = attempt.frame.run
         self._flight = (run.recorder.thread if run.recorder else run, self._id)
-        self._done: dict[str, Any] = run.once_results()
+        self._done: dict[str, Any] = run.once_results
         stored = run.recorder and run.recorder.replay.done.get(self._id)
         if stored and self._id not in self._done:
             try:

@@ -15,7 +15,6 @@ from stepstream.engine.graph.link import GraphSpec, RouterSpec
 from stepstream.engine.graph.plan import Around, Join, Node, Plan
 from stepstream.engine.graph.retry import Retry, is_seconds
 from stepstream.engine.graph.signatures import is_async, literal_choices, read_signature
-from stepstream.engine.remote.placement import check_placement, place
 from stepstream.engine.scheduler.middleware import Middleware, check_middleware, compose
 from stepstream.engine.scheduler.node_calls import node_from
 from stepstream.errors import GraphError, did_you_mean
@@ -161,7 +160,9 @@ class StateGraph(Generic[StateT]):
         node, hints = node_from(name, body, on_failure, _callers_names())
         node.retry, node.timeout = retry, timeout
         if queue is not None:
-            node.placement = check_placement(node, queue)
+            from stepstream.engine.remote.placement import check_placement, place
+
+            node.placement, node.placer = check_placement(node, queue), (place,)
         node.middleware = check_middleware(middleware)
         if goes_to is not None:
             node.goes_to = frozenset(_names(goes_to, "goes_to"))
@@ -370,8 +371,7 @@ def _check_policy(retry: object, timeout: object) -> None:
 def _compose_middleware(nodes: Iterable[Node], shared: tuple[Middleware, ...]) -> None:
     """Placement comes first, so that all other middleware runs where the node does."""
     for node in nodes:
-        outermost = () if node.placement is None else (place,)
-        node.through_middleware = compose((*outermost, *shared, *node.middleware))
+        node.through_middleware = compose((*node.placer, *shared, *node.middleware))
 
 
 def _subgraphs(schema: Schema[Any], nodes: Iterable[Node]) -> list[Plan]:

@@ -187,10 +187,11 @@ def fields_of(plan: Plan, given: Any) -> Any:
         from stepstream.channels.types.from_json import update_from_json
 
         return update_from_json(schema, given.data)
-    if isinstance(given, Mapping):
+    if type(given) is dict or isinstance(given, Mapping):
         return given
     models = [cls for cls in (schema.cls, plan.input) if cls and not issubclass(cls, dict)]
-    if not (cls := next((cls for cls in models if isinstance(given, cls)), None)):
+    cls = next((cls for cls in models if isinstance(given, cls)), None)
+    if cls is None:
         return given
     writable = caller_fields(plan)
     fields = {}

@@ -63,6 +63,8 @@ class Node(Struct, eq=False):
     timeout: float | None = None
     placement: str | None = None
     """Names the workers that are to run its tasks, if the run can send tasks elsewhere."""
+    placer: tuple[Any, ...] = ()
+    """The middleware that sends them there, if it has a placement."""
     middleware: tuple[Any, ...] = ()
     """Its own. See `stepstream.engine.scheduler.middleware`."""
     through_middleware: NodeFunction | None = None

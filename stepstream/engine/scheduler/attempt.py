@@ -25,7 +25,7 @@ from stepstream.engine.scheduler.messages import TaskMessages
 from stepstream.engine.scheduler.signals import Suspended
 from stepstream.engine.scheduler.work_in_progress import WorkKind
 from stepstream.errors import ResumeError, StepstreamError
-from stepstream.modes.parts import MessageChunk, MessagesPart
+from stepstream.modes.parts import MessageChunk, MessagesPart, UpdatesPart
 
 T = TypeVar("T")
 
@@ -276,7 +276,10 @@ class Attempt:
 
     def report(self, outcome: Outcome) -> None:
         """Emit its `updates` part, once its result is as durable as the run asks."""
-        self.frame.report_update(self.task.node.name, self.id, self.number, self.step, outcome)
+        frame, node = self.frame, self.task.node.name
+        plan = frame.above[0] if outcome.parent and frame.above else frame.plan
+        data = {node: plan.schema.show_update(outcome.update)}
+        frame.report(UpdatesPart(data, frame.namespace, node, self.id, self.number, self.step))
 
     def note_wait(self) -> None:
         """Its node has waited for something, so the loop's other tasks have had a turn."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from stepstream.channels.schema import Values
 from stepstream.channels.values.frozen import InPlaceError
+from stepstream.concurrency.ctrl_c import protected
 from stepstream.engine.api.options import Options
 from stepstream.engine.graph.outcome import input_of
 from stepstream.engine.graph.plan import Plan
@@ -57,6 +58,7 @@ def frame_for_call(
     return frame, values
 
 
+@protected
 async def run_call(
     frame: Frame, caller: Attempt, values: Values, on_start: Callable[[], object]
 ) -> None:

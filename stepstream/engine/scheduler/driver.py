@@ -35,7 +35,8 @@ async def drive(frame: Frame) -> None:
     """Run the frame's graph until it has no more tasks. Raises `Suspended` if it stops short."""
     run, plan, progress, sink = frame.run, frame.plan, frame.progress, frame.sink
     recorder, options, ask = run.recorder, run.options, partial(ask_router, frame)
-    updates, values, debug = (mode in frame.modes for mode in ("updates", "values", "debug"))
+    modes = frame.modes
+    updates, values, debug = "updates" in modes, "values" in modes, "debug" in modes
     is_root = frame.owner is None
     collected = () if is_root else frame.collected_fields()
     may_pause = is_root and bool(options.pause_before or options.pause_after or options.steps)
@@ -78,7 +79,7 @@ async def drive(frame: Frame) -> None:
         progress.move_to(reached, reason)
         if not is_root:
             progress.hand_up(outcomes, collected)
-        else:
+        elif run.once_results:
             run.end_root_step()
         if updates and lone is not None:
             lone.report(outcomes[0])

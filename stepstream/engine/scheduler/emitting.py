@@ -12,7 +12,7 @@ from stepstream.engine.scheduler.attempt import RUNNING, Attempt, AttemptState
 from stepstream.engine.scheduler.blocking import block_in, refuse_on_loop
 from stepstream.errors import GraphError, did_you_mean
 from stepstream.modes.buffer import PartBuffer
-from stepstream.modes.parts import CustomPart, MessageChunk
+from stepstream.modes.parts import CustomPart, MessageChunk, MessagesPart
 
 EmitMode = Literal["custom", "messages"]
 
@@ -36,7 +36,7 @@ async def emit(attempt: Attempt, data: Any, mode: EmitMode | None = None) -> Non
             sink.admit()
             raise attempt.over()
     if mode == "messages":
-        attempt.put_chunk(data)
+        attempt.messages().send(attempt.part(MessagesPart, data))
         return
     if type(data) not in ATOMS:
         data = _snapshot(data)

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from stepstream.concurrency.deadlines import Deadline, while_held
 from stepstream.engine.graph.outcome import ParentGraph
-from stepstream.engine.graph.plan import Outcome, Plan, Task
+from stepstream.engine.graph.plan import Plan, Task
 from stepstream.engine.graph.step import GraphProgress
 from stepstream.engine.scheduler.messages import TaskMessages
 from stepstream.engine.scheduler.run import Run
 from stepstream.errors import add_note
 from stepstream.modes.buffer import PartSink
-from stepstream.modes.parts import DebugEvent, DebugPart, Part, UpdatesPart, ValuesPart
+from stepstream.modes.parts import DebugEvent, DebugPart, Part, ValuesPart
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.format.bodies import Stamp
@@ -153,11 +153,6 @@ class Frame:
     def report_values(self) -> None:
         at = self.progress.at
         self.report(ValuesPart(self.plan.schema.show(at.values), self.namespace, step=at.step))
-
-    def report_update(self, node: str, task: str, attempt: int, step: int, done: Outcome) -> None:
-        plan = self.above[0] if done.parent and self.above else self.plan
-        data = {node: plan.schema.show_update(done.update)}
-        self.report(UpdatesPart(data, self.namespace, node, task, attempt, step))
 
     def debug(self, event: Any, step: int, node: str | None = None, **detail: Any) -> None:
         self.put(DebugPart(DebugEvent(event, detail), self.namespace, node, step=step))

@@ -11,12 +11,14 @@ class TaskMessages:
     A message is discarded only once, whoever asks.
     """
 
-    __slots__ = ("_discarded", "_inner", "_own", "_sink")
+    __slots__ = ("_discarded", "_inner", "_latest", "_own", "_sink")
 
     def __init__(self, sink: PartSink | None) -> None:
         self._sink = sink
         self._own = OpenMessages[MessagesPart]()
         """The first part of each message, which says in whose name to withdraw it."""
+        self._latest: str | None = None
+        """The id of the latest chunk's message, which saves a look-up for each token."""
         self._discarded: set[str] = set()
         self._inner: list[TaskMessages] = []
 
@@ -30,10 +32,12 @@ class TaskMessages:
         """Emit a piece of a message now. Whoever calls this must soon wait for room."""
         chunk = part.data
         if chunk.kind == "discard":
+            self._latest = None
             if self._own.remove(chunk.message_id) is None and chunk.message_id in self._discarded:
                 return
             self._discarded.add(chunk.message_id)
-        elif chunk.message_id not in self._own:
+        elif chunk.message_id != self._latest:
+            self._latest = chunk.message_id
             self._own.add(chunk, lambda: part)
         assert self._sink is not None
         self._sink.put(part)

@@ -34,7 +34,7 @@ class Run:
     """
 
     __slots__ = (
-        "_inspector", "_is_posted", "_once_results", "due", "held_tasks", "inbox", "loop",
+        "_inspector", "_is_posted", "due", "held_tasks", "inbox", "loop", "once_results",
         "options", "reason", "recorder", "state", "thread_id", "waiting_tasks",
     )  # fmt: skip
 
@@ -62,7 +62,8 @@ class Run:
         """Parts on their way from a worker thread. Most runs have none, and need no deque."""
         self._is_posted = False
         self._inspector: Inspector | None = None
-        self._once_results: dict[str, Any] | None = None
+        self.once_results: dict[str, Any] = {}
+        """What `rt.once` has returned during the root's step in progress, by the call's id."""
 
     def pause(self) -> None:
         """Have the run stop at its next barrier. This may be called from any thread."""
@@ -98,15 +99,8 @@ class Run:
             self._inspector = Inspector(is_stored=self.recorder is not None)
         return self._inspector
 
-    def once_results(self) -> dict[str, Any]:
-        """What `rt.once` has returned during the root's step in progress, by the call's id."""
-        fresh: dict[str, Any] = {}
-        if self._once_results is None:  # no call comes between this and the store: one thread wins
-            self._once_results = fresh
-        return self._once_results
-
     def end_root_step(self) -> None:
-        self._once_results = None
+        self.once_results.clear()
 
     async def share_loop(self) -> None:
         """Let the loop's other tasks run, and be cancelled if that is due."""

@@ -24,10 +24,10 @@ class TaskHandle:
         attempt: The engine's record of the attempt, which `current_task` passes.
     """
 
-    __slots__ = ("_attempt",)
+    __slots__ = ("_attempt", "_loop_thread")
 
     def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
+        self._attempt, self._loop_thread = attempt, attempt.frame.run.thread_id
 
     @property
     def is_live(self) -> bool:
@@ -72,7 +72,7 @@ class TaskHandle:
         Raises:
             StepstreamError: If the task is no longer live.
         """
-        if self._is_on_loop():
+        if get_ident() == self._loop_thread:
             return emit(self._attempt, data)
         loop = running_loop()
         if loop is None:
@@ -112,7 +112,7 @@ class TaskHandle:
             attempt.put_chunk(MessageChunk(message_id, "", "discard"))
 
     def _is_on_loop(self) -> bool:
-        return get_ident() == self._attempt.frame.run.thread_id
+        return get_ident() == self._loop_thread
 
     def _block_for(self, work: Callable[[], Awaitable[None]]) -> None:
         block_in(self._attempt, work, "task.emit")
