@@ -67,6 +67,11 @@ class NodeCall:
         attempt = self._attempt
         if self._outcome is not None and returned is self._command:
             return self._outcome
+        if self._outcome is not None and returned is None:
+            raise GraphError(
+                f"A middleware of node {self.node!r} returned None, so the node's result would be "
+                "lost. Write `return await proceed(call)`, or return {} to drop it."
+            )
         if self._has_proceeded and self._outcome is None:  # the node failed, and was stood in for
             attempt.messages().discard_inner()
         # Once the node has had the input, what it did to that is no longer the middleware's fault.

@@ -130,12 +130,21 @@ async def twice(call, proceed):
     return await proceed(call)
 
 
+async def forgets_to_return(call, proceed):
+    await proceed(call)
+
+
 async def with_the_input(call, proceed):
     return await proceed(call.input)
 
 
 @pytest.mark.parametrize(
-    ("wrong", "message"), [(twice, "proceed twice"), (with_the_input, r"proceed\(call\)")]
+    ("wrong", "message"),
+    [
+        (twice, "proceed twice"),
+        (forgets_to_return, "would be lost"),
+        (with_the_input, r"proceed\(call\)"),
+    ],
 )
 async def test_a_wrong_call_of_proceed_is_explained(wrong, message):
     with pytest.raises(GraphError, match=message):
