@@ -164,6 +164,8 @@ async def _from_bridge(read: Callable[[Feed], Any], feed: Feed) -> BaseMessage:
             await feed(chunk)
 
     async def hand_over(chunk: BaseMessage) -> None:
+        if is_over:  # an HTTP client may swallow a cancellation that comes together with data
+            raise current_loop().cancelled
         await to_thread(current_loop(), block_on, loop, partial(feed_here, chunk), feeding)
 
     try:
