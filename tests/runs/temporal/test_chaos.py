@@ -136,7 +136,8 @@ async def test_200_runs_outlive_workers_a_server_and_temporal(
     urls = [await server.says(r"at (http://\S+)\n") for server in servers]
     workers = []
     for _ in range(4):  # one by one, because a worker has only three seconds to reach Temporal
-        workers.append(spawn("worker", "--concurrency", str(RUNS)))
+        # With few places free a worker has few polls, and a task may wait a minute for one of them.
+        workers.append(spawn("worker", "--concurrency", str(2 * RUNS)))
         await workers[-1].says("(Working)")
     *killed, frozen, survivor = workers
     readers, hold = [], tmp_path / "hold"
@@ -168,7 +169,8 @@ async def test_200_runs_outlive_workers_a_server_and_temporal(
         (tmp_path / f"rest-{frozen.pid}").touch()
         hold.unlink()
         frozen.send(signal.SIGCONT)  # to finish steps of runs that are no longer its own
-        await until_all_are_on(readers, frozen, within=60)
+        # No time is promised for this, which depends on Temporal's own recovery.
+        await until_all_are_on(readers, frozen, within=200)
         (tmp_path / "stop").touch()
 
     assert survivor.popen.wait() == 0
