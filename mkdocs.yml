@@ -8,6 +8,7 @@ nav:
   - tutorial.md
   - Graphs:
       - graphs.md
+      - state.md
       - streaming.md
       - checkpoints.md
       - interrupts.md
