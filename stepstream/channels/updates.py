@@ -12,6 +12,7 @@ from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Copies, models_in
 from stepstream.channels.values.freezing import freeze, too_large
 from stepstream.channels.values.frozen import InPlaceError, distinct
+from stepstream.channels.values.shapes import shape_of
 from stepstream.channels.values.tampering import Inspection, tampered
 from stepstream.errors import UpdateError, did_you_mean
 
@@ -130,14 +131,24 @@ def check_returned(
         if Inspection().undo(by_field):
             raise tampered(f"field {name!r}")
     passed_on: list[Any] | None = None
-    for name, copy in copies.changed():
+    for name, copy, original in copies.changed():
+        if not name and _changed_parts(copy, original) <= update.keys():
+            continue  # a Send's argument that serves as the node's state
         if name in update and (name not in schema.reducers or type(update[name]) is Overwrite):
             continue
         if passed_on is None:
             passed_on = [model for value in (*update.values(), *sent) for model in models_in(value)]
         if not any(same(copy, model) for model in passed_on):
+            where = f"in {name!r}" if name else "that a Send gave it"
             raise InPlaceError(
-                f"{who} changed a {type(copy).__name__} in {name!r} in place and did not return "
-                f"it, so the change would be lost. Return it in the update, as {{{name!r}: ...}}, "
-                "or change a copy."
+                f"{who} changed a {type(copy).__name__} {where} in place and did not return it, "
+                "so the change would be lost. Return it in the update, or change a copy."
             )
+
+
+def _changed_parts(model: Any, original: Any) -> set[str]:
+    shape = shape_of(type(original))
+    assert shape is not None
+    now, before = shape.open(model), shape.open(original)
+    names = shape.fields() or now.keys() | before.keys()
+    return {name for name in names if not same(now.get(name, NOTHING), before.get(name, NOTHING))}

@@ -218,11 +218,14 @@ def test_a_router_cannot_change_the_state():
 def test_tasks_that_were_sent_one_model_each_get_a_copy():
     async def count(notes):
         notes.n += 1
-        return {"log": [str(notes.n)]}
+        return {"counted": [notes]}
 
-    graph = StateGraph(Notes).add_node(count)
+    class State(TypedDict):
+        counted: Annotated[list[Notes], operator.add]
+
+    graph = StateGraph(State).add_node(count)
     graph.add_conditional_edges(START, lambda _: [Send("count", Notes())] * 2)
-    assert final(graph)["log"] == ["1", "1"]
+    assert [notes.n for notes in final(graph)["counted"]] == [1, 1]
 
 
 def test_a_frozen_model_is_shared(frozen_model):

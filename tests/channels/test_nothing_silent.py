@@ -52,6 +52,28 @@ def test_a_key_that_was_taken_out_or_set_on_a_sent_dict():
         final(graph.add_conditional_edges(START, lambda _: Send("node", {"a": 1})))
 
 
+@pytest.mark.parametrize("wrap", [lambda item: item, lambda item: {"item": item}])
+def test_a_change_to_a_model_that_a_send_gave(mutable_model, wrap):
+    @mutable_model
+    class Item:
+        a: int = 0
+
+    def run(result):
+        def node(arg):
+            item = arg["item"] if isinstance(arg, dict) else arg
+            item.a = 1
+            return result(item)
+
+        graph = StateGraph(Pair).add_node(node)
+        return final(graph.add_conditional_edges(START, lambda _: Send("node", wrap(Item()))))
+
+    with pytest.raises(UpdateError, match=r"changed a Item .* in place and did not return it"):
+        run(lambda item: {"b": 2})
+    assert run(lambda item: {"b": [item]}) == {"b": [Item(a=1)]}
+    if wrap(None) is None:
+        assert run(lambda item: {"a": item.a}) == {"a": 1}
+
+
 def test_an_assignment_that_is_returned_or_changes_nothing_is_fine(kind):
     @kind
     class State:

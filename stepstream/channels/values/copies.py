@@ -7,7 +7,14 @@ from typing import Any
 from stepstream.channels.values.columns import MANY
 from stepstream.channels.values.comparing import all_same, same
 from stepstream.channels.values.freezing import thaw_all, traits_of
-from stepstream.channels.values.frozen import ATOMS, COPIED, FrozenList, seal_dict, seal_list
+from stepstream.channels.values.frozen import (
+    ATOMS,
+    COPIED,
+    FrozenDict,
+    FrozenList,
+    seal_dict,
+    seal_list,
+)
 from stepstream.channels.values.shapes import shape_of
 
 
@@ -67,15 +74,15 @@ class Copies:
         original = None if place is None else self._originals[place]
         return original if original is not None and same(value, original) else None
 
-    def changed(self) -> Iterator[tuple[str, Any]]:
-        """Each copy that its holder has changed, with the field it came from."""
+    def changed(self) -> Iterator[tuple[str, Any, Any]]:
+        """Each copy that its holder has changed, between its field and its original."""
         if all_same(self._copies, self._originals):
             return
         for copied, original, field in zip(
             self._copies, self._originals, self._fields, strict=True
         ):
             if not same(copied, original):
-                yield field, copied
+                yield field, copied, original
 
 
 class Originals(Copies):
@@ -92,6 +99,20 @@ class Originals(Copies):
 def with_copies(value: Any) -> Any:
     """The frozen `value` for someone whose changes to it do not matter."""
     return value if type(value) in ATOMS else Copies().with_copies(value)
+
+
+def copy_of_argument(arg: Any) -> tuple[Any, Copies | None]:
+    """The frozen argument of a `Send` as its task gets it, and the copies that are in that.
+
+    A dict stands for the state, so the task has its own top level, and its keys are the fields.
+    """
+    is_dict = type(arg) is FrozenDict
+    if not traits_of(arg) & COPIED:
+        return arg.copy() if is_dict else arg, None
+    copies = Copies()
+    if is_dict:
+        return {key: copies.with_copies(item, key) for key, item in arg.items()}, copies
+    return copies.with_copies(arg), copies
 
 
 def models_in(value: Any) -> Iterator[Any]:

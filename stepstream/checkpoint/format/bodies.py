@@ -72,6 +72,8 @@ class Stamp(Body):
     """Whether a call beside it had this stamp, and yet another graph or context."""
     misses: int = 0
     """How many times in a row the graph has been started afresh with an answer left unread."""
+    timeless_input: str = ""
+    """If some fields of the input held the time of the call, the fingerprint of the others."""
 
 
 class Barrier(Body):
@@ -138,3 +140,5 @@ class Once(Body):
 
     id: str
     value: Any
+    address: Address = ()
+    """That of the graph whose node made the call. Format 1 has none."""

@@ -9,7 +9,8 @@ from stepstream.engine.api.execution import Execution, update_state
 from stepstream.engine.api.options import RunOptions, needs_store
 from stepstream.engine.api.result import Result
 from stepstream.engine.api.stream import Stream
-from stepstream.engine.graph.plan import Plan
+from stepstream.engine.graph.plan import BUILT_BY_A_NODE, Plan
+from stepstream.engine.scheduler.attempt import current_attempt
 from stepstream.errors import GraphError
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class CompiledGraph(Generic[StateT]):
             )
         self._plan = plan
         self._store = store
+        if current_attempt.get(None) is not None:
+            plan.cache[BUILT_BY_A_NODE] = True
 
     def __repr__(self) -> str:
         return f"<CompiledGraph of {self._plan.schema.cls.__name__}: {len(self._plan.nodes)} nodes>"

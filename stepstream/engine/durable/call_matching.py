@@ -6,11 +6,15 @@ from its top, and its calls may come in another order, so each is matched with a
 
 1. an earlier call of the same graph with the same input;
 2. one with the same input, of a graph that a deploy has since changed into this one;
-3. if it is made in order, the next call that was made so, though its input has changed, by a
-   timestamp say. Not after `update_state`, since the change may then be what the update was for.
+3. if it is made in order, the next call that was made so, if only the time in its input differs.
 
 A call is *in order* if the node's own task or thread makes it. One from a task or thread that the
 node has started has no sure place among the others. If nothing matches, the call starts afresh.
+
+That leaves a call which may be an earlier one with a fresh draft in its input, or may be for the
+next item of a list that has shrunk. Going on with the earlier call would be wrong for the second,
+and starting over would repeat its effects for the first. So the call starts over only where the
+earlier one has nothing to lose, and is refused otherwise.
 """
 
 from collections import Counter, defaultdict, deque
@@ -18,12 +22,14 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from stepstream.channels.values.comparing import same
 from stepstream.checkpoint.format.bodies import Stamp
+from stepstream.checkpoint.format.fold import StoredGraph
 from stepstream.engine.graph.identity import family_of, is_another_graph
-from stepstream.engine.graph.plan import Plan
+from stepstream.engine.graph.plan import BUILT_BY_A_NODE, Plan
 
 _Graph = tuple[str, tuple[str, ...]]
 """A graph's identity, and the names of its nodes."""
@@ -35,11 +41,31 @@ class Indistinct(Exception):
     """A call cannot be told from another. The message says what they have in common."""
 
 
+class Remembered(Struct):
+    """What the log holds of a task's questions and effects. Calls go by their numbers."""
+
+    has_asked: bool = False
+    """Whether the task, or any graph below it, has asked a question."""
+    answered: set[int] = set()
+    """The calls in which a question has been answered."""
+    with_effects: set[int] = set()
+    """The calls in which `rt.once` has stored a result, or whose failure is stored."""
+
+
+class Match(Struct):
+    """The number that a call takes, or None for a new one, and the stamp that it goes by."""
+
+    number: int | None
+    stamp: Stamp | None
+    starts_over: bool = False
+    """Whether the progress of the earlier call with that number is to be dropped."""
+
+
 class CallMatcher:
     """Matches one attempt's calls with `earlier`, the progress of the task's calls by number.
 
-    `taken` has the numbers that the attempt has used, and is added to. `answered` gives those of
-    the earlier calls in which a question has been answered.
+    `taken` has the numbers that the attempt has used, and is added to. `updates` is
+    `Replay.updates`.
     """
 
     def __init__(
@@ -47,10 +73,10 @@ class CallMatcher:
         earlier: Mapping[int, Any],
         taken: set[int],
         updates: int,
-        answered: Callable[[], set[int]],
+        remembered: Callable[[], Remembered],
     ) -> None:
         self._earlier = {n: call for n, call in sorted(earlier.items()) if call.stamp is not None}
-        self._taken, self._updates, self._answered = taken, updates, answered
+        self._taken, self._updates, self._remembered = taken, updates, cache(remembered)
         self._by_input: dict[tuple[str, str], _Queues] = defaultdict(dict)
         self._in_order: dict[str, _Queues] = defaultdict(dict)
         for number, call in self._earlier.items():
@@ -70,6 +96,8 @@ class CallMatcher:
         """Likenesses and families for which this attempt has found an earlier call."""
         self._given_away: set[str] = set()
         """The likenesses of earlier calls that were matched by rule 2 or 3."""
+        self._latest = 0
+        """The highest number that a call in order has been matched with."""
         self._misses: dict[str, int] = {}
         self._plans: dict[str, Plan] = {}
         """The graphs that this attempt has called, by identity."""
@@ -77,8 +105,8 @@ class CallMatcher:
 
     def match(
         self, stamp: Stamp, is_in_order: bool, plan: Plan, context: Any, old_input: str = ""
-    ) -> tuple[int | None, Stamp]:
-        """The number and stamp of the call that this one repeats, or None and a stamp to store.
+    ) -> Match:
+        """Find the call that this one repeats, or else give it a stamp to store.
 
         `old_input` is the hash that format 1 had for the input. Raises `Indistinct`.
         """
@@ -90,13 +118,26 @@ class CallMatcher:
         if number is None and old_input:
             number = self._from_format_1(stamp, old_input, is_in_order)
         if number is None:
-            number = self._changed(stamp, is_in_order)
+            number = self._with_another_graph(stamp, is_in_order)
+        if number is None and is_in_order:
+            number = self._next_in_order(stamp)
         if number is not None:
-            self._recalled.update((likeness, family))
-            return number, self._earlier[number].stamp
+            earlier: Stamp = self._earlier[number].stamp
+            if is_in_order:
+                self._latest = max(self._latest, number)
+            doubt = _doubt(earlier, stamp, is_in_order, plan)
+            if doubt is None:
+                self._recalled.update((likeness, family))
+                if _likeness(earlier) != likeness:
+                    self._given_away.add(_likeness(earlier))
+                return Match(number, earlier)
+            if self._has_something_to_lose(number):
+                raise Indistinct(doubt)
+            if is_in_order:  # with its place it keeps its answers, if it asks with the same values
+                return Match(number, stamp, starts_over=True)
         key = "" if is_in_order else self._new_key(stamp)
         misses = 0 if family in self._recalled else self._count_misses(family)
-        return None, replace(stamp, key=key, has_twin=has_twin, misses=misses)
+        return Match(None, replace(stamp, key=key, has_twin=has_twin, misses=misses))
 
     def _exact(self, stamp: Stamp, is_in_order: bool, has_twin: bool) -> int | None:
         likeness, queues = _likeness(stamp), self._by_input[stamp.kind, stamp.input]
@@ -127,31 +168,46 @@ class CallMatcher:
                 finished = number
         return finished
 
-    def _changed(self, stamp: Stamp, is_in_order: bool) -> int | None:
-        """Rules 2 and 3."""
+    def _with_another_graph(self, stamp: Stamp, is_in_order: bool) -> int | None:
+        """An earlier call with the same input, whose graph may be an older version of this one."""
         choices = self._versions(stamp, self._by_input[stamp.kind, stamp.input], is_in_order)
-        if is_in_order and not choices:
-            choices = self._versions(stamp, self._in_order[stamp.kind], is_in_order)
-        family = family_of(stamp.graph)
-        choices = {g: n for g, n in choices.items() if family_of(g) == family} or choices
         if len(choices) > 1 and not is_in_order:
             raise Indistinct(
                 "it called several graphs side by side with the same input, and none of them is "
                 "as it was then. Put the earlier code back"
             )
-        if not choices:
-            return None
-        number = choices.get(stamp.graph) or min(choices.values())
-        self._given_away.add(_likeness(self._earlier[number].stamp))
-        return number
+        return min(choices.values(), default=None)
+
+    def _next_in_order(self, stamp: Stamp) -> int | None:
+        """The earlier call whose turn it is. Calls that the node has skipped are passed over."""
+        queues = self._in_order[stamp.kind]
+        for queue in queues.values():
+            while queue and queue[0] < self._latest:
+                queue.popleft()
+        choices = self._versions(stamp, queues, is_in_order=True)
+        return choices.get(stamp.graph) or min(choices.values(), default=None)
+
+    def _has_something_to_lose(self, number: int) -> bool:
+        """Whether starting an earlier call over could repeat what must happen only once.
+
+        After a crash or a failure, steps may run again. After a question, they are known not to.
+        """
+        call, remembered = self._earlier[number], self._remembered()
+        is_at_start = type(call) is StoredGraph and not (call.step or call.results or call.children)
+        return number in remembered.with_effects or (remembered.has_asked and not is_at_start)
 
     def _versions(self, stamp: Stamp, queues: _Queues, is_in_order: bool) -> dict[str, int]:
-        """The next call in each of `queues` whose graph may be the stamp's, by that identity."""
-        return {
+        """The next call in each of `queues` whose graph may be the stamp's, by that identity.
+
+        If any of those graphs is of the stamp's family, the others are left out.
+        """
+        versions = {
             graph: queue[0]
             for (graph, _), queue in queues.items()
             if self._untaken(queue) and self._may_be(self._earlier[queue[0]], stamp, is_in_order)
         }
+        family = family_of(stamp.graph)
+        return {g: n for g, n in versions.items() if family_of(g) == family} or versions
 
     def _may_be(self, call: Any, stamp: Stamp, is_in_order: bool) -> bool:
         """Whether the graph of the earlier `call` is the stamp's, or an older version of it."""
@@ -192,9 +248,28 @@ class CallMatcher:
 
     def _unread(self) -> list[Stamp]:
         """The earlier calls that were given an answer, and have been neither repeated nor ended."""
-        numbers = (self._answered() & self._earlier.keys()) - self._taken
+        numbers = (self._remembered().answered & self._earlier.keys()) - self._taken
         calls = map(self._earlier.__getitem__, numbers)
         return [call.stamp for call in calls if _pending(call)]
+
+
+def _doubt(earlier: Stamp, stamp: Stamp, is_in_order: bool, plan: Plan) -> str | None:
+    """Why a call might not be the `earlier` one that it comes closest to. None if it is."""
+    if not earlier.graph:  # format 1 has too little to go by, and promised to go by the order
+        return None
+    is_same_but_for_time = stamp.timeless_input and stamp.timeless_input == earlier.timeless_input
+    if stamp.input != earlier.input and not is_same_but_for_time:
+        return (
+            "it now gives one of them another input, and starting that graph over would repeat "
+            "what it has done. Make what changes, such as a draft or a work list, with rt.once"
+        )
+    has_other_settings = family_of(earlier.graph) != family_of(stamp.graph)
+    if has_other_settings and not is_in_order and plan.cache.get(BUILT_BY_A_NODE):
+        return (
+            "it builds graphs and calls them side by side, and this one may or may not be an "
+            "earlier one with new settings. Build them outside the node"
+        )
+    return None
 
 
 def _pending(call: Any) -> set[str]:

@@ -3,16 +3,20 @@
 Only a task that may run again needs this, so it is imported on first use.
 """
 
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from hashlib import blake2b
 from typing import Any
 
 from msgspec import json
 
-from stepstream.checkpoint.format.bodies import Stamp
+from stepstream.checkpoint.format.bodies import Once, Question, Stamp
 from stepstream.checkpoint.format.codec import Unstorable
 from stepstream.checkpoint.format.fingerprint import fingerprint
-from stepstream.engine.durable.call_matching import CallMatcher, Indistinct
+from stepstream.engine.durable.call_matching import CallMatcher, Indistinct, Match, Remembered
 from stepstream.engine.durable.failed_calls import cancelled_calls
 from stepstream.engine.durable.restore import packer_of
 from stepstream.engine.graph.identity import family_of, identity_of
@@ -21,25 +25,27 @@ from stepstream.engine.scheduler.attempt import Attempt, current_once
 from stepstream.errors import ResumeError
 from stepstream.modes.json import to_json
 
+_CLOCK_SLACK = 5.0
+"""A time that is this many seconds from now, or fewer, was read from the clock for the call."""
+
 
 def find_earlier_call(
     attempt: Attempt, plan: Plan, given: Any, inputs: dict[str, Any], context: Any
-) -> tuple[int | None, Stamp | None]:
-    """The number of the call that this one repeats, if any, and the stamp that it goes by.
+) -> Match:
+    """The call that this one repeats, if any, and the stamp that it goes by.
 
     `given` is the input as the node passed it, and `inputs` the frozen fields that it has set.
     """
     recorder, is_in_order = attempt.frame.run.recorder, attempt.is_called_by_host()
     if recorder is None and is_in_order:
-        return None, None  # with no store, only a retry comes back, and its order is the same
+        return Match(None, None)  # with no store only a retry comes back, and starts afresh
     updates = recorder.replay.updates if recorder else 0
     calls = attempt.calls()
     if calls.matcher is None:
         earlier = attempt.frame.progress.children.get(attempt.index, {})
-        answered = partial(_answered_calls, attempt)
         if recorder is not None:
             calls.taken.update(cancelled_calls(recorder, attempt.identity, earlier))
-        calls.matcher = CallMatcher(earlier, calls.taken, updates, answered)
+        calls.matcher = CallMatcher(earlier, calls.taken, updates, partial(_remembered, attempt))
     matcher = calls.matcher
     kind = _hash(json.encode([current_once.get(), plan.schema.cls.__name__]), size=4)
     stamp = Stamp(
@@ -49,6 +55,7 @@ def find_earlier_call(
         nodes=tuple(sorted(plan.nodes)),
         caller=family_of(identity_of(attempt.frame.plan)),
         updates=updates,
+        timeless_input=_timeless_hash(attempt, plan, inputs) if is_in_order else "",
     )
     old_input = _hash(to_json(given), size=8) if matcher.has_format_1_calls else ""
     try:
@@ -69,15 +76,38 @@ def _input_hash(attempt: Attempt, plan: Plan, inputs: dict[str, Any]) -> str:
         return _hash(ascii(inputs).encode(), size=8)
 
 
+def _timeless_hash(attempt: Attempt, plan: Plan, inputs: dict[str, Any]) -> str:
+    """The hash of the fields that do not hold the present time, or "" if none does."""
+    others = {name: value for name, value in inputs.items() if not _is_now(value)}
+    return _input_hash(attempt, plan, others) if len(others) < len(inputs) else ""
+
+
+def _is_now(value: Any) -> bool:
+    """Whether `value` is the present time: a `datetime`, its ISO text, or seconds since 1970."""
+    with suppress(ValueError, OverflowError, OSError):
+        if isinstance(value, str):
+            value = datetime.fromisoformat(value)
+        if isinstance(value, datetime):
+            value = value.timestamp()
+        return isinstance(value, int | float) and abs(value - time.time()) <= _CLOCK_SLACK
+    return False
+
+
 def _hash(data: bytes, size: int) -> str:
     return blake2b(data, digest_size=size).hexdigest()
 
 
-def _answered_calls(attempt: Attempt) -> set[int]:
-    """The numbers of the task's calls in which a question has been answered."""
-    recorder, address = attempt.frame.run.recorder, attempt.address
+def _remembered(attempt: Attempt) -> Remembered:
+    recorder, task = attempt.frame.run.recorder, attempt.address
     if recorder is None:
-        return set()
-    depth = len(address)
-    askers = (question.address for question in recorder.replay.closed.values())
-    return {asker[depth] for asker in askers if asker[:depth] == address and asker[depth:]}
+        return Remembered()
+    replay, depth = recorder.replay, len(task)
+
+    def calls_of(entries: Iterable[Question | Once]) -> set[int]:
+        """The numbers of the task's calls that made `entries`. 0 stands for the node itself."""
+        addresses = (entry.address for entry in entries if entry.address[:depth] == task)
+        return {address[depth] if address[depth:] else 0 for address in addresses}
+
+    answered = calls_of(replay.closed.values())
+    has_asked = bool(answered or calls_of(replay.open.values()))
+    return Remembered(has_asked, answered, calls_of(replay.done.values()))

@@ -65,7 +65,8 @@ class FailedCall:
 
     def _record(self, ending: bytes | str | None) -> None:
         assert self._frame.owner is not None
-        once = Once(_id_of(self._recorder, self._frame.identity), ending)
+        address = () if ending is None else self._frame.address
+        once = Once(_id_of(self._recorder, self._frame.identity), ending, address)
         self._recorder.remember(self._frame.owner.frame, once)
         self._is_stored = ending is not None
 

@@ -134,7 +134,8 @@ class OnceCall:
         recorder = self._run.recorder
         if recorder is not None:
             packed = pack_value(self._packer(), frozen, self._what)
-            recorder.remember(self._attempt.frame, Once(self._id, packed))
+            frame = self._attempt.frame
+            recorder.remember(frame, Once(self._id, packed, frame.address))
         self._done[self._id] = frozen
         if recorder is not None:
             await recorder.commit()

@@ -123,5 +123,8 @@ class Plan(Struct, frozen=True, eq=False, weakref=True):
         return (names | (node.goes_to or set())) & self.nodes.keys()
 
 
+BUILT_BY_A_NODE = "built by a node"
+"""The key in `Plan.cache` that marks a graph which was compiled while a node was running."""
+
 compiled_plans: WeakSet[Plan] = WeakSet()
 """Every graph that this process has compiled and still holds."""

@@ -43,7 +43,10 @@ def frame_for_call(
         from stepstream.engine.durable.call_stamps import find_earlier_call
 
         inputs = {name: values[name] for name in update}
-        number, stamp = find_earlier_call(attempt, plan, given, inputs, context)
+        match = find_earlier_call(attempt, plan, given, inputs, context)
+        number, stamp = match.number, match.stamp
+        if match.starts_over and number is not None:
+            del parent.progress.children[attempt.index][number]
     number = attempt.calls().take(number, parent.progress.children.get(attempt.index, ()))
     sink, modes, inner_modes = parent.sink, parent.inner_modes, parent.inner_modes
     if buffer is not None:

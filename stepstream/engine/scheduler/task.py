@@ -5,8 +5,8 @@ from contextvars import copy_context
 from typing import Any
 
 from stepstream.channels.types.checks import NOTHING
-from stepstream.channels.values.copies import Copies, with_copies
-from stepstream.channels.values.frozen import ATOMS, FrozenDict
+from stepstream.channels.values.copies import Copies, copy_of_argument
+from stepstream.channels.values.frozen import ATOMS
 from stepstream.concurrency.ctrl_c import interruptibly
 from stepstream.concurrency.loops import finish_in
 from stepstream.engine.api.options import needs_store
@@ -47,7 +47,8 @@ async def run_task(
             if not needs_state:
                 pass  # a subgraph takes what it needs from the frame
             elif state is not NOTHING:
-                state = state if type(state) in ATOMS else _copy_arg(state)
+                if type(state) not in ATOMS:
+                    state, copies = copy_of_argument(state)
             elif values.copied:
                 copies = Copies()
                 state = frame.plan.schema.with_copies(values, copies)
@@ -111,12 +112,6 @@ def _suspend_if_held(attempt: Attempt) -> None:
     if is_held and attempt.index in frame.progress.children:
         run.end_for("command")
         raise Suspended
-
-
-def _copy_arg(arg: Any) -> Any:
-    """A dict that a `Send` carries stands for the state, so the task gets its own top level."""
-    copied = with_copies(arg)
-    return copied.copy() if type(copied) is FrozenDict else copied
 
 
 def _inputs(attempt: Attempt, state: Any, copies: Copies | None) -> Sequence[Any]:

@@ -3,14 +3,17 @@
 import contextvars
 import gc
 import itertools
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import anyio
 import pytest
 
 from stepstream import START, Resume, ResumeError, Retry, StateGraph
 from stepstream.checkpoint.format.codec import Packer
+from stepstream.engine.graph.plan import compiled_plans
 from stepstream.llm import FakeModel, Message, agent
 from tests.engine.durable.graphs import Boom, State, answering, asks, line, logs, writes
 
@@ -146,17 +149,85 @@ async def test_calls_that_are_the_same_in_every_way_each_get_one_past(store, res
     assert sorted(state.n for state in result.state.value.values()) == [0, 1]
 
 
-async def test_a_call_that_took_anothers_place_in_the_order_is_found_out(store):
-    child, rounds = line(work=logs("work")).compile(), [["new", "old"], ["old"]]
+def for_each_item(child, *rounds):
+    """A graph that calls `child` for each item of a list, which is another each time."""
+    lists = iter(rounds)
 
-    async def node(state, rt):
-        values = [(await child.invoke({"value": name})).state.value for name in rounds.pop()]
-        await rt.interrupt("q")
-        return {"value": values}
+    async def node(state):
+        results = {item: await child.invoke({"value": item}) for item in next(lists)}
+        return {"value": {item: result.state.log for item, result in results.items()}}
 
-    app = line(node=node).compile(store=store)
-    with pytest.raises(ResumeError, match="same order each time"):
-        await app.invoke(answering(await app.invoke({}, thread="t"), q=None), thread="t")
+    return line(node=node)
+
+
+async def approve(state, rt):
+    return {"log": [f"approved {await rt.interrupt('q', state.value)}"]}
+
+
+async def draft(state):
+    return {"log": [f"draft of {state.value}"]}
+
+
+async def reserve_and_approve(state, rt):
+    await rt.once("reserve", str, state.value)
+    return await approve(state, rt)
+
+
+async def test_an_item_does_not_get_the_answer_of_one_that_has_left_the_list(store, restart):
+    graph = for_each_item(line(approve=approve).compile(), "ab", "b", "b")
+    result = await answer_all(graph.compile(store=store), restart)
+    assert result.state.value == {"b": ["approved b"]}
+
+
+@pytest.mark.parametrize("nodes", [[draft, approve], [reserve_and_approve]])
+async def test_nor_its_work_which_is_still_there_when_the_list_is_back(store, restart, nodes):
+    child = line(**{node.__name__: node for node in nodes}).compile()
+    app = for_each_item(child, "ab", "b", "a").compile(store=store)
+    waiting = await app.invoke({}, thread="t")
+    app = await restart(app)
+    with pytest.raises(ResumeError, match=r"Node 'node'.*another input.*rt\.once"):
+        await app.invoke(answering(waiting, q="a"), thread="t")
+    assert (await app.invoke(None, thread="t")).state.value["a"][-1] == "approved a"
+
+
+async def test_items_that_are_done_may_leave_the_list(store, restart):
+    child = line(draft=draft, approve=approve).compile()
+    graph = for_each_item(child, "abc", "abc", "bc", "c")
+    result = await answer_all(graph.compile(store=store), restart)
+    assert result.state.value == {"c": ["draft of c", "approved c"]}
+
+
+async def test_after_a_failure_a_call_with_another_input_starts_over(store, restart):
+    child = line(draft=draft, work=logs("work", fails=1)).compile()
+    app = for_each_item(child, "a", "b").compile(store=store)
+    with pytest.raises(Boom):
+        await app.invoke({}, thread="t")
+    result = await (await restart(app)).invoke(None, thread="t")
+    assert result.state.value == {"b": ["draft of b", "work"]}
+
+
+@pytest.mark.parametrize("now", [time.time, datetime.now, lambda: datetime.now(UTC).isoformat()])
+async def test_the_time_in_an_input_does_not_make_it_another(store, restart, now):
+    ran = []
+    child = line(work=logs("work", ran), ask=asks("q")).compile()
+
+    async def node(state):
+        return {"log": (await child.invoke({"n": 1, "value": now()})).state.log}
+
+    result = await answer_all(line(node=node).compile(store=store), restart)
+    assert (result.state.log, ran) == (["work", "q?"], ["work"])
+
+
+async def test_a_graph_that_the_node_builds_is_not_taken_for_the_one_beside_it(store, restart):
+    ran, rounds = [], iter(["a", "ba"])
+
+    async def node(state):
+        compiled_plans.clear()  # a new process knows nothing of the graph that was built before
+        await in_tasks([(w, lambda w=w: that_asks(w, ran).invoke({})) for w in next(rounds)])
+
+    with pytest.raises(ResumeError, match="Build them outside the node"):
+        await answer_all(line(node=node).compile(store=store), restart)
+    assert ran == ["a"]
 
 
 @pytest.mark.parametrize("make_calls", [in_turn, in_tasks])
