@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from stepstream.channels.fields import Private
+    from stepstream.channels.marks import Private
     from stepstream.channels.reducers import Overwrite, Writes, keep_last
     from stepstream.checkpoint.connect import open_store
     from stepstream.checkpoint.store import Store
@@ -98,7 +98,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         __name__,
         {
             "stepstream.control": "END START Codec Command Interrupt Json Resume Send",
-            "stepstream.channels.fields": "Private",
+            "stepstream.channels.marks": "Private",
             "stepstream.channels.reducers": "Overwrite Writes keep_last",
             "stepstream.checkpoint.connect": "open_store",
             "stepstream.checkpoint.store": "Store",

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from stepstream.channels.reducers import ListReducer, RefusedWrite
     from stepstream.channels.schema import reducer_of
     from stepstream.channels.types.annotation import Annotation
-    from stepstream.channels.types.hints import LocalNames, describe_value, innermost
+    from stepstream.channels.types.hints import LocalNames, describe_value, innermost, signature_of
     from stepstream.channels.types.plugin import TypePlugin
     from stepstream.channels.types.registry import adapted, load_plugins, plugin_of, register_plugin
     from stepstream.channels.types.shape import Shape
@@ -98,6 +98,7 @@ __all__ = [
     "plugin_of",
     "reducer_of",
     "register_plugin",
+    "signature_of",
     "thread_key",
     "to_column",
 ]
@@ -109,7 +110,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.channels.reducers": "ListReducer RefusedWrite",
             "stepstream.channels.schema": "reducer_of",
             "stepstream.channels.types.annotation": "Annotation",
-            "stepstream.channels.types.hints": "LocalNames describe_value innermost",
+            "stepstream.channels.types.hints": "LocalNames describe_value innermost signature_of",
             "stepstream.channels.types.plugin": "TypePlugin",
             "stepstream.channels.types.registry": "adapted load_plugins plugin_of register_plugin",
             "stepstream.channels.types.shape": "Shape",

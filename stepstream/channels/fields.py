@@ -1,11 +1,10 @@
 """One field of the state, as its annotation describes it."""
 
-import inspect
 from collections import abc
 from contextlib import suppress
 from typing import Any
 
-from stepstream.channels.reducers import Reducer, as_reducer
+from stepstream.channels.marks import read_marks
 from stepstream.channels.types.checks import ANYTHING, NOTHING, compile_check
 from stepstream.channels.types.hints import (
     class_of,
@@ -14,25 +13,8 @@ from stepstream.channels.types.hints import (
     members,
     unwrap,
 )
-from stepstream.channels.types.registry import advice_on
 from stepstream.channels.types.shape import Default
 from stepstream.channels.values.comparing import same
-from stepstream.errors import GraphError
-
-
-class Private:
-    """Marks a field that is stored but never streamed.
-
-    Nodes and the run's result see its value. Streams show its default in its place, so a private
-    field needs one, except in a TypedDict, from which it is left out.
-
-    Example:
-        ```python
-        class State(Struct):
-            token: Annotated[str, Private] = ""
-        ```
-    """
-
 
 _CONCRETE: dict[type, type] = {
     abc.Sequence: list,
@@ -53,19 +35,10 @@ class Field:
 
     def __init__(self, name: str, hint: Any, default: Default, check_types: bool) -> None:
         self.name = name
-        self.hint, metadata = unwrap(hint)
+        self.hint, _ = unwrap(hint)
         self.check = compile_check(self.hint) if check_types else ANYTHING
-        _refuse_foreign_marks(metadata, name)
-        self.private = _is_private(metadata)
-        self.reducer = _reducer_in(metadata, name)
+        self.private, self.reducer = read_marks(name, hint)
         self.default: Default = default or (_empty_value_of(self.hint) if self.reducer else None)
-        for member in members(self.hint):
-            _, inner = unwrap(member)
-            if _is_private(inner) or _reducer_in(inner, name):
-                raise GraphError(
-                    f"Field {name!r} has its reducer or Private inside a union, where it has no "
-                    f"effect. Write Annotated[{describe(self.hint)}, ...] instead."
-                )
 
     def misfit(self, value: Any, old: Any = NOTHING) -> str | None:
         """Why the frozen `value` does not fit this field, if it does not."""
@@ -77,37 +50,6 @@ class Field:
         if self.private:  # a message may be streamed, so it shows no part of the value
             return f"{self.name} must be {describe(self.hint)}"
         return found.explain(self.name)
-
-
-def _refuse_foreign_marks(metadata: tuple[Any, ...], name: str) -> None:
-    for item in metadata:
-        kind = item if isinstance(item, type) else type(item)
-        advice = advice_on(kind)
-        if advice is not None:
-            raise GraphError(
-                f"Field {name!r} is marked with {kind.__name__} ({advice}), "
-                "which has no effect here."
-            )
-
-
-def _is_private(metadata: tuple[Any, ...]) -> bool:
-    return any(item is Private or isinstance(item, Private) for item in metadata)
-
-
-def _reducer_in(metadata: tuple[Any, ...], name: str) -> Reducer | None:
-    functions = [item for item in metadata if callable(item) and not isinstance(item, type)]
-    if not functions:
-        return None
-    function = functions[-1]
-    try:
-        with suppress(ValueError):  # some built-in functions have no signature
-            inspect.signature(function).bind("old", "new")
-        fits = not inspect.iscoroutinefunction(function)
-    except TypeError:
-        fits = False
-    if not fits:
-        raise GraphError(f"The reducer of field {name!r} must be a plain function of (old, new).")
-    return as_reducer(function, *functions[-2:-1])
 
 
 def _empty_value_of(hint: Any) -> Default:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from stepstream.channels.types.hints import describe_value
+from stepstream.channels.types.hints import describe_value, resolve, signature_of
 from stepstream.channels.types.registry import load_plugins
 from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Copies
@@ -157,7 +157,7 @@ class _UserReducer(Reducer):
     """A user's function of the old value and one write. It gets copies, so it may change them."""
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
-        self._function = function
+        self.function = function
 
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
         copies = Copies()
@@ -166,7 +166,7 @@ class _UserReducer(Reducer):
             if value is not ours:
                 ours = _shallow(value)
             try:
-                value = self._function(ours, _shallow(copies.with_copies(write)))
+                value = self.function(ours, _shallow(copies.with_copies(write)))
             except Exception as error:
                 raise RefusedWrite(index, f"its reducer raised {error!r}") from error
         return freeze(value, old, copies)
@@ -180,6 +180,17 @@ class _UserReducer(Reducer):
             if same(self.fold(start, [end]), end):
                 return end
         return added
+
+
+def operand_hints(reducer: Reducer) -> list[Any]:
+    """The annotations that say what a write to a field may hold, beyond the field's own."""
+    hints: list[Any] = list(reducer.types)
+    if type(reducer) is _UserReducer:
+        with suppress(ValueError):  # some built-in functions have no signature
+            signature = signature_of(reducer.function)
+            declared = [parameter.annotation for parameter in signature.parameters.values()]
+            hints += (resolve(h, reducer.function) for h in declared if h is not signature.empty)
+    return hints
 
 
 def _lists(writes: Sequence[Any]) -> Iterator[FrozenList]:

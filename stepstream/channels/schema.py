@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_origin
 
 from msgspec import Struct, structs
 
 from stepstream.channels.fields import Field
-from stepstream.channels.reducers import Reducer
+from stepstream.channels.reducers import Reducer, operand_hints
 from stepstream.channels.types.hints import class_of, field_hints, has_fields, is_typeddict, members
 from stepstream.channels.types.shape import Default
 from stepstream.channels.values.copies import Copies, with_copies
@@ -39,8 +39,9 @@ class Values(dict[str, Any]):
 
 
 def declared_fields(cls: Any, role: str) -> dict[str, Any]:
-    """The annotations of a class that a user gave as a schema."""
-    if not isinstance(cls, type) or not has_fields(cls) or issubclass(cls, tuple):
+    """The annotations of a class that a user gave as a schema, with or without arguments."""
+    origin = class_of(cls)
+    if origin is None or not has_fields(origin) or issubclass(origin, tuple):
         raise GraphError(
             f"The {role} must be a msgspec Struct, dataclass, TypedDict or pydantic model class, "
             f"not {cls!r}."
@@ -59,7 +60,8 @@ class Schema(Generic[StateT]):
 
     def __init__(self, cls: type[StateT], check_types: bool = True) -> None:
         hints = declared_fields(cls, "state")
-        self.cls = cls
+        self._declared = cls  # which may have arguments, as in `State[int]`
+        self.cls = cls = get_origin(cls) or cls
         self.is_dict = is_typeddict(cls)
         self._shape = None if self.is_dict else shape_of(cls)
         defaults: dict[str, Default] = (self._shape and self._shape.fields()) or {}
@@ -176,9 +178,9 @@ class Schema(Generic[StateT]):
 
     def hints(self) -> Iterable[Any]:
         """The annotations from which the classes of stored values are looked up."""
-        yield self.cls
+        yield self._declared
         for reducer in self.reducers.values():
-            yield from reducer.types
+            yield from operand_hints(reducer)
 
 
 def reducer_of(state: type, field: str) -> Reducer | None:

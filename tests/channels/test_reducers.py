@@ -162,9 +162,9 @@ def test_a_reducer_must_take_two_values(reducer):
         StateGraph(reduced(list[int], reducer))
 
 
-def test_a_reducer_inside_a_union_is_refused_rather_than_ignored():
+def test_a_reducer_for_part_of_a_union_is_refused_rather_than_ignored():
     class State(TypedDict):
-        log: Log | None
+        log: Log | int
 
     with pytest.raises(GraphError, match=r"'log'.*inside a union"):
         StateGraph(State)

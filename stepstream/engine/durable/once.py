@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, Self
 
-from stepstream.channels.types.hints import innermost, reachable_classes, resolve
+from stepstream.channels.types.hints import innermost, reachable_classes, return_hint
 from stepstream.channels.values.freezing import freeze, thaw, too_large
 from stepstream.checkpoint.format.bodies import Once
 from stepstream.checkpoint.format.codec import Packer, Unpacker, Unstorable
@@ -85,8 +85,7 @@ class OnceCall:
 
     def _packer(self) -> Packer:
         function = self._function
-        declared = getattr(function, "__annotations__", {}).get("return", Any)
-        hint = function if isinstance(function, type) else resolve(declared, function)
+        hint = function if isinstance(function, type) else return_hint(function)
         packer: Packer = self._attempt.frame.packer
         return packer.extended(reachable_classes([hint]))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepstream.channels.schema import Schema, Update, Values
 from stepstream.channels.types.checks import NOTHING
-from stepstream.channels.types.hints import describe_value, field_hints
+from stepstream.channels.types.hints import class_of, describe_value, field_hints
 from stepstream.channels.updates import admit, assigned, check_assignments, check_returned, is_own
 from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Copies
@@ -189,7 +189,8 @@ def fields_of(plan: Plan, given: Any) -> Any:
         return update_from_json(schema, given.data)
     if type(given) is dict or isinstance(given, Mapping):
         return given
-    models = [cls for cls in (schema.cls, plan.input) if cls and not issubclass(cls, dict)]
+    classes = (schema.cls, class_of(plan.input))
+    models = [cls for cls in classes if cls and not issubclass(cls, dict)]
     cls = next((cls for cls in models if isinstance(given, cls)), None)
     if cls is None:
         return given

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from msgspec import Struct
 
-from stepstream.channels.types.hints import LocalNames, members, resolve, unwrap
+from stepstream.channels.types.hints import LocalNames, members, resolve, signature_of, unwrap
 from stepstream.control import Command, Send
 from stepstream.errors import GraphError
 
@@ -55,10 +55,10 @@ def read_signature(function: Any, who: str, scope: LocalNames, given: str = "sta
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise GraphError(f"{who} is a generator. Return a result, and stream with `await rt.emit`.")
     try:
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = signature_of(function, follow_wrapped=False)
         kinds = {parameter.kind for parameter in signature.parameters.values()}
         if inspect.Parameter.VAR_POSITIONAL in kinds:  # a decorator that passes everything on
-            signature = inspect.signature(function)
+            signature = signature_of(function)
     except (ValueError, TypeError):  # some built-in functions have none
         return Signature()
     count = given.count(",") + 1
@@ -67,8 +67,9 @@ def read_signature(function: Any, who: str, scope: LocalNames, given: str = "sta
         positional[count].default is inspect.Parameter.empty
         or _names_runtime(positional[count].annotation)
     )
-    if takes_runtime and "RunnableConfig" in str(positional[count].annotation):
-        raise GraphError(f"{who} takes a RunnableConfig. Take `rt: Runtime`, and read rt.context.")
+    for parameter in list(signature.parameters.values())[count:]:
+        is_runtime = takes_runtime and parameter is positional[count]
+        _check_parameter(parameter, is_runtime, who, given)
     try:
         is_exact_fit = len(signature.parameters) == len(positional) == count + takes_runtime
         if not is_exact_fit:  # binding is slow, so the usual case skips it
@@ -81,6 +82,34 @@ def read_signature(function: Any, who: str, scope: LocalNames, given: str = "sta
 
     first = hint(positional[0].annotation) if positional else Any
     return Signature(takes_runtime, first, hint(signature.return_annotation))
+
+
+def _check_parameter(parameter: inspect.Parameter, is_runtime: bool, who: str, given: str) -> None:
+    """Refuse a parameter that waits for something which it would never be passed.
+
+    `is_runtime` says whether the engine would pass it the `Runtime`.
+    """
+    is_required = parameter.default is parameter.empty
+    if not is_required and parameter.default is not None:  # it has a value, as from a `partial`
+        return
+    names_runtime = _names_runtime(parameter.annotation)
+    is_config = "RunnableConfig" in str(parameter.annotation) or (
+        parameter.name == "config"
+        and parameter.kind is not parameter.VAR_KEYWORD
+        and is_required
+        and not names_runtime
+    )
+    if is_config:
+        raise GraphError(
+            f"{who} takes `{parameter.name}`, but no RunnableConfig or other config is passed. "
+            f"Write ({given}, rt: Runtime), and start the run with context=. Then read rt.context "
+            "for what config['configurable'] held, and rt.thread for the thread's id."
+        )
+    if names_runtime and not is_runtime:
+        raise GraphError(
+            f"{who} would never be passed `{parameter.name}`, since the Runtime goes by position. "
+            f"Write ({given}, {parameter.name}: Runtime), with any other parameters after that."
+        )
 
 
 def _names_runtime(annotation: Any) -> bool:

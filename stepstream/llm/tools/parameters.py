@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from stepstream import Runtime, get_runtime
 from stepstream.errors import GraphError, did_you_mean, missing_extra
-from stepstream.extend import Annotation, LocalNames, describe_value, innermost
+from stepstream.extend import Annotation, LocalNames, describe_value, innermost, signature_of
 
 # The entries for parameters, in Google, NumPy and reST style. They move into the schema.
 _ENTRIES = re.compile(
@@ -90,7 +90,7 @@ def _signature_of(function: Any) -> inspect.Signature:
             f"Tool {inner.__name__!r} is a generator. Return a result, and stream with `rt.emit`."
         )
     try:
-        return inspect.signature(function)
+        return signature_of(function)
     except (TypeError, ValueError):
         raise GraphError(f"{function!r} has no signature. Wrap it in a typed function.") from None
 
