@@ -19,7 +19,7 @@ from stepstream.checkpoint.commit.queue import (
     JobQueue,
 )
 from stepstream.checkpoint.format.body_codec import BodyCodec
-from stepstream.checkpoint.format.fold import Head
+from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import REMOVING_KINDS, Record
 from stepstream.checkpoint.listing import Listing
 from stepstream.checkpoint.sql import queries, upkeep

@@ -211,8 +211,10 @@ def test_a_router_cannot_change_the_state():
         state["value"].n = 9
         return []
 
-    graph = chain(Box, a=returns(None)).add_conditional_edges("a", router)
-    assert final(graph, {"value": Notes()}) == {"value": Notes()}
+    graph, given = chain(Box, a=returns(None)).add_conditional_edges("a", router), Notes()
+    with pytest.raises(UpdateError, match="a router cannot write"):
+        final(graph, {"value": given})
+    assert given == Notes()
 
 
 def test_tasks_that_were_sent_one_model_each_get_a_copy():

@@ -119,6 +119,41 @@ def test_what_a_router_sees_of_a_sibling():
     assert (seen_on(lg), seen_on(ss)) == ([["a"]], [["a", "b"]])
 
 
+def test_a_router_that_changes_its_state():
+    def run_on(library):
+        graph = build(library, {"a": logs("a")})
+        app = graph.add_conditional_edges("a", lambda s: s.update(n=1) or ss.END).compile()
+        return getattr(app, "sync", app).invoke({"n": 0})
+
+    assert run_on(lg)["n"] == 0
+    with pytest.raises(ss.UpdateError, match="a router cannot write"):
+        run_on(ss)
+
+
+@pytest.mark.parametrize(
+    ("deferred", "edges", "sends", "in_langgraph", "here"),
+    [
+        ("c", ["ac"], ["ab", "bd"], "acbd", "abdc"),
+        ("c", ["ab", "bd"], ["ac"], "abcd", "abdc"),
+        ("cd", ["ab", "ac", "ad", "cd"], [], "abcdd", "abcd"),
+    ],
+    ids=["beside Sends", "sent to", "after another"],
+)
+def test_when_a_deferred_node_runs(deferred, edges, sends, in_langgraph, here):
+    def graph_in(library, send):
+        graph = library.StateGraph(State)
+        for name in "abcd":
+            graph.add_node(name, logs(name), defer=name in deferred)
+        for source, target in [(START, "a"), *edges]:
+            graph.add_edge(source, target)
+        for source, target in sends:
+            graph.add_conditional_edges(source, lambda s, target=target: [send(target, {})])
+        return graph.compile()
+
+    assert "".join(graph_in(lg, lg_types.Send).invoke({})["log"]) == in_langgraph
+    assert "".join(graph_in(ss, ss.Send).sync.invoke({}).state["log"]) == here
+
+
 def test_how_often_a_router_runs_after_a_fan_out():
     def calls_on(library, send):
         calls, graph = [], library.StateGraph(State).add_node("a", logs("a"))

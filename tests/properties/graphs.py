@@ -5,7 +5,7 @@ anywhere, choose nothing once the state's `tick` has reached `LAST_TICK`.
 """
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, TypedDict
 
 import anyio.lowlevel
@@ -83,6 +83,9 @@ class Graph:
     routers: dict[str, Choice]
     joins: list[Join]
     max_concurrency: int
+    deferred: frozenset[str] = frozenset()
+    router_delays: dict[str, int] = field(default_factory=dict)
+    """The routers that are async, by their source, with how many turns of the loop each takes."""
 
 
 def one_in(n):
@@ -110,7 +113,8 @@ def graphs(draw, depth=2, outer=(), portable=False):
     """A `portable` graph keeps to what means the same in LangGraph.
 
     There a subgraph repeats its parent's items, and a router is called for each task, so one after
-    a node that is sent to would repeat its `Send`s.
+    a node that is sent to would repeat its `Send`s. A deferred node there neither waits for `Send`s
+    nor holds back those to itself, so no node is deferred.
     """
     names = draw(st.permutations("abcde"))[
         : draw(st.integers(1, 3) if outer else st.integers(2, 5))
@@ -134,7 +138,10 @@ def graphs(draw, depth=2, outer=(), portable=False):
             wait = "all" if portable else draw(st.sampled_from(["all", "live"]))
             joins[name] = Join(sources, name, wait)
     routers[START] = Choice(draw(choices(names, send_to)).turns, is_declared=False)
-    return Graph(nodes, edges, routers, list(joins.values()), draw(st.sampled_from([256, 1, 2])))
+    deferred = frozenset(name for name in names if not portable and draw(one_in(4)))
+    delays = {source: draw(st.integers(0, 3)) for source in routers if draw(one_in(3))}
+    max_concurrency = draw(st.sampled_from([256, 1, 2]))
+    return Graph(nodes, edges, routers, list(joins.values()), max_concurrency, deferred, delays)
 
 
 def build(spec, **options):
@@ -142,20 +149,33 @@ def build(spec, **options):
     graph = StateGraph(State)
     for name, node in spec.nodes.items():
         if isinstance(node, Graph):
-            graph.add_node(name, build(node, **options))
+            graph.add_node(name, build(node, **options), defer=name in spec.deferred)
         else:
             declares = node.goto and node.goto.is_declared and not node.parent
             goes_to = node.goto.targets() if declares else None
-            graph.add_node(name, _function(name, node), goes_to=goes_to)
+            graph.add_node(
+                name, _function(name, node), goes_to=goes_to, defer=name in spec.deferred
+            )
     for source, target in spec.edges:
         graph.add_edge(source, target)
     for join in spec.joins:
         graph.add_edge(join.sources, join.target, wait=join.wait)
     for source, choice in spec.routers.items():
+        delay = spec.router_delays.get(source)
+        router = choice if delay is None else _async_router(choice, delay)
         graph.add_conditional_edges(
-            source, choice, choice.targets() if choice.is_declared else None
+            source, router, choice.targets() if choice.is_declared else None
         )
     return graph.compile(max_concurrency=spec.max_concurrency, **options)
+
+
+def _async_router(choice, delay):
+    async def router(state):
+        for _ in range(delay**2):
+            await anyio.lowlevel.checkpoint()
+        return choice(state)
+
+    return router
 
 
 def _function(name, work):

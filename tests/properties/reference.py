@@ -27,7 +27,8 @@ def states_of(graph, state):
 def steps(graph, state):
     """For each step, the state after it and the outcomes of its tasks."""
     arrived = {join.target: set() for join in graph.joins}
-    tasks = next_tasks(graph, state, [(START, Outcome())], arrived)
+    later = []
+    tasks = next_tasks(graph, state, [(START, Outcome())], arrived, later)
     while tasks:
         ran = [(name_of(task), run_task(graph, task, state)) for task in tasks]
         outcomes = [outcome for _, outcome in ran]
@@ -35,7 +36,7 @@ def steps(graph, state):
         yield state, outcomes
         if any(outcome.parent for outcome in outcomes):
             return
-        tasks = next_tasks(graph, state, ran, arrived)
+        tasks = next_tasks(graph, state, ran, arrived, later)
 
 
 def name_of(task):
@@ -81,8 +82,11 @@ def refuse_two_writes(outcomes):
         raise TwoWrites
 
 
-def next_tasks(graph, state, ran, arrived):
-    """Nodes by name, then Sends as issued. `arrived` has the sources that each join holds."""
+def next_tasks(graph, state, ran, arrived, later):
+    """Nodes by name, then Sends as issued.
+
+    `arrived` has the sources that each join holds, and `later` the deferred tasks that wait.
+    """
     chosen, left = [], set()
     for name, outcome in ran:
         chosen += outcome.goto
@@ -92,28 +96,46 @@ def next_tasks(graph, state, ran, arrived):
             chosen += graph.routers[name](state) if name in graph.routers else []
     for join in graph.joins:
         arrived[join.target] |= left & set(join.sources)
-    chosen += fire_joins(graph, arrived, [name_of(task) for task in chosen])
+    chosen += fire_joins(graph, arrived, {name_of(task) for task in chosen + later})
+    later += [task for task in chosen if name_of(task) in graph.deferred]
+    chosen = [task for task in chosen if name_of(task) not in graph.deferred]
+    chosen = chosen or release(graph, later)
     names = sorted({task for task in chosen if isinstance(task, str)})
     return names + [task for task in chosen if isinstance(task, Send)]
 
 
-def fire_joins(graph, arrived, running):
+def release(graph, later):
+    """Take out of `later` the tasks whose node does not come after another one there."""
+
+    def leads(source, target):
+        return name_of(target) in reachable(graph, {name_of(source)})
+
+    def must_wait(task):
+        return any(leads(other, task) and not leads(task, other) for other in later)
+
+    first = [task for task in later if not must_wait(task)]
+    later[:] = [task for task in later if must_wait(task)]
+    return first
+
+
+def fire_joins(graph, arrived, to_come):
     missing = {
         j.target: set(j.sources) - arrived[j.target] for j in graph.joins if arrived[j.target]
     }
-    fired = [target for target in missing if not missing[target]]
+    fired = {target for target in missing if not missing[target]}
     live = {j.target for j in graph.joins if j.wait == "live" and missing.get(j.target)}
+
+    def is_hopeless(target, sure_to_run):
+        sure_to_run -= {target} & graph.deferred
+        return not missing[target] & reachable(graph, sure_to_run)
+
     # A live join that holds a source will fire some day, so what follows it can still be reached.
-    fired += [
-        target
-        for target in live
-        if not missing[target] & reachable(graph, {*running, *fired, *(live - {target})})
-    ]
-    if not running and not fired:
-        fired = list(live)
+    fired |= {target for target in live if is_hopeless(target, to_come | fired | live - {target})}
+    if to_come | fired <= graph.deferred:
+        fired |= {target for target in live if is_hopeless(target, to_come | fired)}
     for target in fired:
         arrived[target].clear()
-    return fired
+    return sorted(fired)
 
 
 def reachable(graph, names):

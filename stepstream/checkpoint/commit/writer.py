@@ -9,7 +9,7 @@ from typing import Any
 from stepstream.checkpoint.commit.claims import Claim, Commit, is_running
 from stepstream.checkpoint.commit.queue import StoreJob
 from stepstream.checkpoint.format.digests import digest_of
-from stepstream.checkpoint.format.fold import Head
+from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import Kind, Record
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction

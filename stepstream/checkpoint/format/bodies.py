@@ -92,6 +92,10 @@ class Barrier(Body):
     """On entering a subgraph: the fields whose every write goes back to the parent."""
     stamp: Stamp | None = None
     """Only on entering a graph that a node calls."""
+    deferred: list[Target] = []
+    """The tasks that wait for the others to end, after those that `still_deferred` counts."""
+    still_deferred: int = 0
+    """How many of the barrier before's deferred tasks, from its first on, go on waiting."""
 
 
 class Finished(Body):

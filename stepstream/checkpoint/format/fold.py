@@ -9,118 +9,25 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct, field, msgpack, structs
+from msgspec import msgpack, structs
 
 from stepstream.checkpoint.format.bodies import (
-    Answer,
     Answers,
     Barrier,
-    Body,
     Finished,
     GraphPath,
     Once,
     Question,
-    Stamp,
     Target,
     TaskResult,
     Void,
     Write,
 )
 from stepstream.checkpoint.format.digests import follows
+from stepstream.checkpoint.format.head import NO_REPLAY, Head, Replay, StoredGraph, value_of
 from stepstream.checkpoint.format.ops import Extend, Op, Packed, Put, evaluate, items_of
 from stepstream.checkpoint.format.records import CHECKPOINT_KINDS, Record
-from stepstream.control import Status
 from stepstream.errors import StoreError
-
-
-def value_of(op: Op | None) -> Any:
-    """The packed value of an op in a head, where every op has been evaluated to a `Put`."""
-    assert isinstance(op, Put)
-    return op.value
-
-
-class StoredGraph(Body):
-    """Where one graph, the root or a subgraph, stands."""
-
-    values: dict[str, Any] = {}
-    step: int = 0
-    tasks: list[Target] = []
-    joins: dict[str, list[str]] = {}
-    results: dict[int, TaskResult] = {}
-    children: dict[int, dict[int, "StoredGraph"]] = {}
-    """Subgraphs in progress, by task and call number."""
-    collect: list[str] = []
-    handed: dict[str, list[Write]] = {}
-    """For a subgraph: each field that it wrote, with the writes if the field is in `collect`."""
-    exits: list[TaskResult] = []
-    """For a subgraph: the results that were meant for its parent."""
-    reason: str | None = None
-    stamp: Stamp | None = None
-    inherited: dict[str, Any] = {}
-    """For a node's subgraph: its values as it was entered, but for the fields in `collect`."""
-
-    def copy(self) -> "StoredGraph":
-        return structs.replace(
-            self,
-            values=dict(self.values),
-            results=dict(self.results),
-            children={
-                task: {call: child.copy() for call, child in calls.items()}
-                for task, calls in self.children.items()
-            },
-            handed={name: list(writes) for name, writes in self.handed.items()},
-            exits=list(self.exits),
-        )
-
-
-class Replay(Body):
-    """What the tasks of the root's step in progress, at any depth, have asked and done once."""
-
-    open: dict[str, Question] = {}
-    answers: dict[str, Answer] = {}
-    done: dict[str, Once] = {}
-    closed: dict[str, Question] = {}
-    """The questions that were answered or replaced. A snapshot of format 1 has none."""
-    updates: int = 0
-    """How many times `update_state` has changed the state during the step."""
-
-    def copy(self) -> "Replay":
-        return Replay(
-            dict(self.open), dict(self.answers), dict(self.done), dict(self.closed), self.updates
-        )
-
-    def ask(self, question: Question) -> None:
-        if question.replaces in self.open:
-            self.closed[question.replaces] = self.open.pop(question.replaces)
-        self.open[question.id] = question
-        self.answers.pop(question.id, None)
-        self.closed.pop(question.id, None)
-
-    def answer(self, answers: dict[str, Answer]) -> None:
-        self.answers.update(answers)
-        for answered in answers:
-            self.closed[answered] = self.open.pop(answered)
-
-
-NO_REPLAY = Replay()
-"""To compare with. It is never changed."""
-
-
-class Head(Struct, array_like=True):
-    """A thread as of the record at `position`."""
-
-    position: int = 0
-    digest: str = ""
-    status: Status = "new"
-    time: float = 0.0
-    checkpoint: int = 0
-    """The position of the root graph's latest checkpoint."""
-    began: str = ""
-    """The digest of the record that planned the root's step in progress."""
-    metadata: str = "{}"
-    root: StoredGraph = field(default_factory=StoredGraph)
-    replay: Replay = field(default_factory=Replay)
-
 
 _decode_barrier = msgpack.Decoder(Barrier).decode
 _decode_finished = msgpack.Decoder(Finished).decode
@@ -294,6 +201,7 @@ class Fold:
         child = StoredGraph(
             values, 0, tasks, barrier.joins, collect=barrier.collect, stamp=barrier.stamp
         )
+        child.deferred = self._targets(barrier.deferred, values)
         if not call:
             child.inherited = {n: value for n, value in values.items() if n not in barrier.collect}
         parent.children.setdefault(task, {})[call] = child
@@ -316,9 +224,12 @@ class Fold:
                 scope.handed.setdefault(name, []).extend(made if name in scope.collect else ())
         elif self.head.replay != NO_REPLAY:
             self.head.replay = Replay()
-        if any(map(_arg_of, barrier.next)):
+        coming = barrier.next + barrier.deferred if barrier.deferred else barrier.next
+        if any(map(_arg_of, coming)):
             sent = (value_of(t.arg) for r in results for t in r.goto if t.arg is not None)
-            self._targets(barrier.next, {**scope.values, **dict(enumerate(sent))})
+            self._targets(coming, {**scope.values, **dict(enumerate(sent))})
+        if scope.deferred or barrier.deferred:
+            scope.deferred = scope.deferred[: barrier.still_deferred] + barrier.deferred
         scope.step, scope.joins, scope.reason = barrier.step, barrier.joins, barrier.reason
         scope.tasks, scope.results, scope.children = barrier.next, {}, {}
 

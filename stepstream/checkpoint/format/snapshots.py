@@ -12,7 +12,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from stepstream.checkpoint.format.bodies import Target
-from stepstream.checkpoint.format.fold import Head, StoredGraph, value_of
+from stepstream.checkpoint.format.head import Head, StoredGraph, value_of
 from stepstream.checkpoint.format.ops import Op, Pick, Put, Take, evaluate
 
 _CHECKSUM_BYTES = 8
@@ -74,6 +74,7 @@ def _convert(
         values={name: value(held) for name, held in scope.values.items()},
         inherited={name: value(held) for name, held in scope.inherited.items()},
         tasks=targets(scope.tasks),
+        deferred=targets(scope.deferred),
         results={i: replace(done, goto=targets(done.goto)) for i, done in scope.results.items()},
         children={
             task: {call: _convert(child, value, arg) for call, child in calls.items()}

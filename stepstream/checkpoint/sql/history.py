@@ -5,7 +5,8 @@ stretches between the marks are then taken in the same way, last first. Memory s
 heads for each level, and there are few levels. The larger the states, the shorter a page.
 """
 
-from stepstream.checkpoint.format.fold import Fold, Head
+from stepstream.checkpoint.format.fold import Fold
+from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.queries import ThreadRow

@@ -7,7 +7,8 @@ from time import time as now
 
 from msgspec import Struct, msgpack, structs
 
-from stepstream.checkpoint.format.fold import Fold, Head, damaged
+from stepstream.checkpoint.format.fold import Fold, damaged
+from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import FORMAT, Kind, Record
 from stepstream.checkpoint.format.snapshots import seal, unseal
 from stepstream.checkpoint.sql.database import Row, Transaction

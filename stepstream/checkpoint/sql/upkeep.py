@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from stepstream.checkpoint.format.fold import Head
+from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import CHECKPOINT_KINDS
 from stepstream.checkpoint.format.snapshots import seal
 from stepstream.checkpoint.sql import queries

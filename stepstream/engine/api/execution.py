@@ -16,12 +16,13 @@ from stepstream.engine.api.result import Result, unfinished
 from stepstream.engine.graph.outcome import input_of
 from stepstream.engine.graph.plan import Plan
 from stepstream.engine.graph.status import status_of
-from stepstream.engine.graph.step import Checkpoint, GraphProgress, restart, written
+from stepstream.engine.graph.step import Checkpoint, GraphProgress, written
 from stepstream.engine.scheduler.attempt import calling_attempt
 from stepstream.engine.scheduler.called_graph import frame_for_call, run_call
-from stepstream.engine.scheduler.driver import ask_router, drive
+from stepstream.engine.scheduler.driver import drive
 from stepstream.engine.scheduler.frame import NO_MODES, Frame
 from stepstream.engine.scheduler.in_place import undo_changes
+from stepstream.engine.scheduler.routing import first_barrier
 from stepstream.engine.scheduler.run import Run
 from stepstream.engine.scheduler.signals import Suspended
 from stepstream.errors import GraphError, ResumeError, StepstreamError, add_note
@@ -149,7 +150,7 @@ class Execution(Generic[StateT]):
         values = plan.schema.with_defaults({})
         progress = frame.start_from(GraphProgress(Checkpoint(0, values)))
         values = written(plan, values, input_of(plan, given, values), "The input")
-        progress.move_to(restart(plan, progress.at, values, partial(ask_router, frame)))
+        progress.move_to(await first_barrier(frame, values))
         self._start(on_start)
         await drive(frame)
 

@@ -27,7 +27,7 @@ from msgspec.structs import replace
 
 from stepstream.channels.values.comparing import same
 from stepstream.checkpoint.format.bodies import Stamp
-from stepstream.checkpoint.format.fold import StoredGraph
+from stepstream.checkpoint.format.head import StoredGraph
 from stepstream.engine.graph.identity import family_of, is_another_graph
 from stepstream.engine.graph.plan import BUILT_BY_A_NODE, Plan
 

@@ -26,7 +26,7 @@ from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.errors import GraphError, ResumeError, UpdateError, add_note
 
 if TYPE_CHECKING:
-    from stepstream.checkpoint.format.fold import Replay
+    from stepstream.checkpoint.format.head import Replay
 
 _MOST_CHANGES = 3
 _IF_CALLED_FROM_A_POOL = (

@@ -4,9 +4,11 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from stepstream.channels.reducers import Overwrite
 from stepstream.channels.updates import admit
-from stepstream.checkpoint.format.fold import Head
+from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.sql.search import check_metadata
 from stepstream.concurrency.offload import LARGE_BYTES, has_many_items, off_loop_if
 from stepstream.control import Json, PauseReason, Resume
@@ -17,13 +19,13 @@ from stepstream.engine.graph.outcome import fields_of, input_of, tasks_for
 from stepstream.engine.graph.step import (
     Checkpoint,
     GraphProgress,
-    in_order,
-    restart,
+    redirect,
     salvage,
     written,
 )
-from stepstream.engine.scheduler.driver import ask_router, pause_reason
+from stepstream.engine.scheduler.driver import pause_reason
 from stepstream.engine.scheduler.frame import Frame
+from stepstream.engine.scheduler.routing import first_barrier
 from stepstream.errors import ResumeError
 
 Found = Head | GraphProgress | None
@@ -71,7 +73,7 @@ async def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> 
     is_large = type(given) is Json and has_many_items(given)  # as a server's client may send
     update = await off_loop_if(is_large, input_of, frame.plan, given, values)
     values = await off_loop_if(is_large, written, frame.plan, values, update, "The input")
-    reached = restart(frame.plan, progress.at, values, partial(ask_router, frame))
+    reached = await first_barrier(frame, values)
     reason = pause_reason(frame, (), reached, False)
     await recorder.restart(frame, "input", reached, void, update, is_large, reason)
     progress.move_to(reached, reason)
@@ -114,10 +116,9 @@ async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any)
     values = await off_loop_if(is_large, written, plan, values, update, who)
     if goto is None:
         await recorder.amend(frame, values, update, is_large)
-        progress.at = Checkpoint(progress.at.step, values, progress.at.tasks, progress.at.joins)
+        progress.at = replace(progress.at, values=values)
     else:
-        tasks = in_order(tasks_for(plan, goto, who))
-        reached = Checkpoint(progress.at.step, values, tasks, progress.at.joins)
+        reached = redirect(progress.at, values, tasks_for(plan, goto, who))
         await recorder.restart(frame, "update", reached, void, update, is_large)
         progress.move_to(reached)
     recorder.writer.flush(last=True, reason="updated")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from stepstream.checkpoint.format.bodies import Address
-from stepstream.checkpoint.format.fold import Replay, StoredGraph
+from stepstream.checkpoint.format.head import Replay, StoredGraph
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.queries import ThreadRow

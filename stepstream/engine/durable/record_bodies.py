@@ -5,7 +5,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
-from operator import attrgetter
+from itertools import takewhile
+from operator import attrgetter, is_
 from typing import Any, Protocol
 
 from stepstream.channels.merge import MergeError
@@ -178,15 +179,20 @@ def barrier_entry(
     changes: dict[str, Op],
     reason: str | None = None,
     senders: Sequence[Outcome] = (),
+    deferred: Sequence[Task] = (),
 ) -> Barrier:
-    """`senders` are the outcomes whose jumps the log holds already."""
+    """The log holds the jumps of `senders` already, and the tasks that were `deferred` before."""
     sources: Mapping[Any, Any] = reached.values
     if senders and frame.progress.exact:
         sent = (t.arg for outcome in senders for t in outcome.goto if t.arg is not NOTHING)
         sources = {**sources, **dict(enumerate(sent))}
     tasks = _targets(frame.packer, reached.tasks, sources)
     joins = {key: sorted(ran) for key, ran in reached.joins.items()} if reached.joins else {}
-    return Barrier(frame.path, reached.step, changes, tasks, None, joins, reason)
+    barrier = Barrier(frame.path, reached.step, changes, tasks, None, joins, reason)
+    if reached.deferred:
+        barrier.still_deferred = kept = sum(takewhile(bool, map(is_, deferred, reached.deferred)))
+        barrier.deferred = _targets(frame.packer, reached.deferred[kept:], sources)
+    return barrier
 
 
 def entering_entry(

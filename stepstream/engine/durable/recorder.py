@@ -23,7 +23,7 @@ from stepstream.checkpoint.format.bodies import (
 )
 from stepstream.checkpoint.format.codec import Packer
 from stepstream.checkpoint.format.diff import Differ
-from stepstream.checkpoint.format.fold import NO_REPLAY, Head, Replay, StoredGraph
+from stepstream.checkpoint.format.head import NO_REPLAY, Head, Replay, StoredGraph
 from stepstream.checkpoint.format.records import Kind
 from stepstream.checkpoint.sql.search import merged_metadata
 from stepstream.checkpoint.store import Store
@@ -195,7 +195,7 @@ class Recorder:
         )
         changes = record_bodies.changes_of(frame, reached.values, outcomes)
         barrier = record_bodies.barrier_entry(
-            frame, reached, changes, reason, () if is_lone else outcomes
+            frame, reached, changes, reason, () if is_lone else outcomes, frame.progress.at.deferred
         )
         if result is not None:
             barrier.result, result.withdrawn = result, self._withdraw(frame, 0)
@@ -351,5 +351,6 @@ def _stands_for_log(progress: GraphProgress) -> bool:
         or progress.stored is not at.values
     ):
         return False
-    held = (*at.values.values(), *(task.arg for task in at.tasks if task.arg is not NOTHING))
+    sent = (task.arg for task in (*at.tasks, *at.deferred) if task.arg is not NOTHING)
+    held = (*at.values.values(), *sent)
     return not traits_of_all(held) & OPAQUE

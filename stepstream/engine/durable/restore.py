@@ -5,6 +5,7 @@ names it, raised before anything is written.
 """
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,7 +18,7 @@ from stepstream.channels.types.registry import load_plugins
 from stepstream.channels.values.freezing import freeze
 from stepstream.checkpoint.format.bodies import Target, TaskResult, Write
 from stepstream.checkpoint.format.codec import Packer, Unpacker, Unstorable
-from stepstream.checkpoint.format.fold import StoredGraph, value_of
+from stepstream.checkpoint.format.head import StoredGraph, value_of
 from stepstream.control import Codec
 from stepstream.engine.graph.plan import Outcome, Plan, Task
 from stepstream.engine.graph.step import Checkpoint, GraphProgress, in_order
@@ -129,14 +130,12 @@ class Restorer:
         values = plan.schema.with_defaults(stored)
         if go_on:
             tasks = in_order(self.tasks(plan, scope.tasks))
-            progress = GraphProgress(
-                Checkpoint(scope.step, values, tasks, self._joins(plan, scope))
-            )
+            joins, deferred = self._joins(plan, scope), tuple(self.tasks(plan, scope.deferred))
+            progress = GraphProgress(Checkpoint(scope.step, values, tasks, joins, deferred))
             self._pending(progress, plan, scope, above)
         else:
-            progress = GraphProgress(
-                Checkpoint(scope.step + bool(scope.tasks), values, (), _arrivals(plan, scope))
-            )
+            joins, deferred = _arrivals(plan, scope), self._still_deferred(plan, scope)
+            progress = GraphProgress(Checkpoint(scope.next_number, values, (), joins, deferred))
             for index, result in scope.results.items():
                 writes = [write for write in result.writes if write.field in plan.schema.fields]
                 progress.results[index] = Outcome(self._update(plan, writes))
@@ -184,6 +183,14 @@ class Restorer:
             label = node.name if target.arg is None else ""
             tasks.append(Task(node, label, arg, self._unpacker.unpack(target.key)))
         return tasks
+
+    def _still_deferred(self, plan: Plan, scope: StoredGraph) -> tuple[Task, ...]:
+        """The deferred tasks that fit. The rest are dropped with the tasks that were next."""
+        tasks: list[Task] = []
+        for target in scope.deferred:
+            with suppress(ResumeError):
+                tasks += self.tasks(plan, [target])
+        return tuple(tasks)
 
     def _joins(self, plan: Plan, scope: StoredGraph) -> dict[str, frozenset[str]]:
         for key in scope.joins.keys() - plan.joins.keys() if scope.tasks else ():

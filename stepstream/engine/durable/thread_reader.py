@@ -8,7 +8,7 @@ from typing import Any
 from stepstream.channels.values.freezing import thaw
 from stepstream.checkpoint.commit import claims
 from stepstream.checkpoint.format.codec import Packer, Unpacker
-from stepstream.checkpoint.format.fold import Head, StoredGraph
+from stepstream.checkpoint.format.head import Head, StoredGraph
 from stepstream.checkpoint.listing import Listing
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction

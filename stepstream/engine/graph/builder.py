@@ -1,5 +1,6 @@
 """`StateGraph`: where users declare nodes and edges."""
 
+import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from enum import Enum
@@ -96,6 +97,7 @@ class StateGraph(Generic[StateT]):
         timeout: float | None = None,
         on_failure: Callable[..., Any] | None = None,
         goes_to: str | Iterable[str] | None = None,
+        defer: bool = False,
         queue: str | None = None,
         middleware: Middleware | Iterable[Middleware] = (),
     ) -> Self:
@@ -118,6 +120,9 @@ class StateGraph(Generic[StateT]):
             goes_to: The nodes to which the node's `Command`s may jump, besides `END`. By default
                 they come from a return type of `Command[Literal[...]]`. With neither, the node
                 may jump anywhere.
+            defer: Whether the node, once something has led to it, waits until its graph has
+                nothing else to run. It then runs once, however often it was reached meanwhile.
+                Each `Send` to it waits likewise, and is a task of its own.
             queue: The queue whose workers run the node's tasks when the run is on Temporal.
                 Anywhere else, the node runs in place.
             middleware: One function or several, each `async def f(call, proceed)`, through which
@@ -156,9 +161,11 @@ class StateGraph(Generic[StateT]):
                 f"Node {name!r} is a graph that is not compiled. Pass graph.compile()."
             )
         _check_policy(retry, timeout)
+        if type(defer) is not bool:
+            raise GraphError(f"defer must be True or False, not {defer!r}.")
         body = action.plan if isinstance(action, CompiledGraph) else action
         node, hints = node_from(name, body, on_failure, _callers_names())
-        node.retry, node.timeout = retry, timeout
+        node.retry, node.timeout, node.defer = retry, timeout, defer
         if queue is not None:
             from stepstream.engine.remote.placement import check_placement, place
 
@@ -218,9 +225,9 @@ class StateGraph(Generic[StateT]):
 
         Args:
             source: The name of a node, or `START`.
-            router: A plain function of the state, and perhaps the `Runtime`. It is called once
-                in each step in which `source` ran, on the merged state. It returns a name, `END`,
-                a `Send`, or a list of them.
+            router: A function of the state, and perhaps the `Runtime`, plain or async. It is
+                called once in each step in which `source` ran, on the merged state, which it may
+                only read. It returns a name, `END`, a `Send`, or a list of them.
             targets: The names that the router may return, or a dict from its values to names. By
                 default they come from a `Literal` return type. With neither, the router may go
                 anywhere.
@@ -229,8 +236,7 @@ class StateGraph(Generic[StateT]):
             This graph.
 
         Raises:
-            GraphError: A name is not text, or `router` is async, is a generator or has the wrong
-                parameters.
+            GraphError: A name is not text, or `router` is a generator or has the wrong parameters.
 
         Example:
             ```python
@@ -242,8 +248,6 @@ class StateGraph(Generic[StateT]):
         source = _name(source, "add_conditional_edges")
         who = f"The router after {source!r}"
         signature = read_signature(router, who, _callers_names())
-        if is_async(router):
-            raise GraphError(f"{who} must be a plain function. Do async work in a node before it.")
         if targets is None:
             targets = literal_choices(signature.returns)
         choices: dict[Hashable, str] | None = None
@@ -251,7 +255,10 @@ class StateGraph(Generic[StateT]):
             choices = {value: _name(name, "targets") for value, name in targets.items()}
         elif targets is not None:
             choices = {name: name for name in _names(targets, "targets")}
-        self._spec.branches.append(RouterSpec(source, router, signature.takes_runtime, choices))
+        # A decorator's plain wrapper hands on the coroutine of the function inside it.
+        awaits = is_async(router) or is_async(inspect.unwrap(router))
+        spec = RouterSpec(source, router, signature.takes_runtime, choices, awaits)
+        self._spec.branches.append(spec)
         return self
 
     def compile(
@@ -346,6 +353,8 @@ class StateGraph(Generic[StateT]):
             around=wrappers,
             types=(*listed, *(entry for child in subgraphs for entry in child.types)),
             hints=(*schema.hints(), *self._hints, *(h for child in subgraphs for h in child.hints)),
+            has_async_router=any(node.has_async_router for node in nodes.values()),
+            has_deferred_node=any(node.defer for node in nodes.values()),
         )
         return CompiledGraph(plan, store)
 

@@ -30,6 +30,7 @@ class RouterSpec(Struct, frozen=True):
     function: Callable[..., Any]
     takes_runtime: bool
     choices: Mapping[Hashable, str] | None
+    is_async: bool
 
 
 def _never_runs(*_: object) -> NoReturn:
@@ -76,6 +77,7 @@ class GraphSpec(Struct):
                 sources[source].joins += (join,)
         for branch in self.branches:
             sources[branch.source].routers += (_router(branch, tasks),)
+            sources[branch.source].has_async_router |= branch.is_async
         if not (entry.edges or entry.ends or entry.routers or entry.joins):
             raise GraphError("The graph has no entry. Add one with add_edge(START, 'first_node').")
         unreachable = nodes.keys() - _reachable(entry, nodes)
@@ -110,12 +112,12 @@ class GraphSpec(Struct):
 
 
 def _router(branch: RouterSpec, tasks: Tasks) -> Router:
-    if branch.choices is None:
-        return Router(branch.function, branch.takes_runtime, tasks, None)  # type: ignore[arg-type]
-    choices = {value: tasks[name] for value, name in branch.choices.items()}
-    return Router(
-        branch.function, branch.takes_runtime, choices, frozenset(branch.choices.values())
-    )
+    choices: dict[Any, tuple[Task, ...]] = tasks
+    targets = None
+    if branch.choices is not None:
+        choices = {value: tasks[name] for value, name in branch.choices.items()}
+        targets = frozenset(branch.choices.values())
+    return Router(branch.function, branch.takes_runtime, choices, targets, branch.is_async)
 
 
 def _reachable(entry: Node, nodes: Mapping[str, Node]) -> set[str]:

@@ -45,6 +45,7 @@ class Router(Struct, frozen=True, eq=False):
     """The tasks for each plain value that the function may return."""
     targets: frozenset[str] | None
     """None if it may go anywhere."""
+    is_async: bool = False
 
 
 class Node(Struct, eq=False):
@@ -76,7 +77,10 @@ class Node(Struct, eq=False):
     ends: bool = False
     """Whether it has an edge to END, which only a drawing shows."""
     routers: tuple[Router, ...] = ()
+    has_async_router: bool = False
     joins: tuple["Join", ...] = ()
+    defer: bool = False
+    """Whether its tasks wait until the graph has nothing else to run."""
 
     def __repr__(self) -> str:
         return f"<Node {self.name}>"
@@ -109,6 +113,9 @@ class Plan(Struct, frozen=True, eq=False, weakref=True):
     types: tuple[type | Codec[Any], ...]
     hints: tuple[Any, ...]
     """The annotations from which the classes of stored values are looked up."""
+    has_async_router: bool = False
+    """Whether one of its nodes has. The entry does not count."""
+    has_deferred_node: bool = False
     cache: dict[Any, Any] = {}
     """What is derived from the rest on first use, because not every run needs it."""
 

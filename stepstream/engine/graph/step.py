@@ -1,8 +1,8 @@
 """The superstep: from a step's outcomes to the next state and the next tasks.
 
 A graph's `GraphProgress` is always at a barrier: a state, and the tasks that are to run on it. When
-they all have an outcome, `advance` merges their updates in the order of the tasks, then follows
-each task's jumps and its node's edges, routers and joins. New input goes through `restart`.
+they all have an outcome, `merge_step` merges their updates in the order of the tasks, and `advance`
+follows each task's jumps and its node's edges, routers and joins. New input goes through `restart`.
 
 Nothing here does I/O, reads a clock or draws a random number, and a barrier is only returned: the
 caller moves to it. So timing cannot change a result, and a failed barrier leaves no trace.
@@ -19,15 +19,13 @@ from stepstream.channels.merge import MergeError, merge
 from stepstream.channels.reducers import each_write
 from stepstream.channels.schema import Update, Values
 from stepstream.channels.types.checks import NOTHING
-from stepstream.engine.graph.plan import Join, Node, Outcome, Plan, Router, Task
+from stepstream.engine.graph.plan import Node, Outcome, Plan, Router, Task
+from stepstream.engine.graph.waiting import Joins, fire_joins, put_off_deferred
 from stepstream.errors import GraphError
 
-Joins = Mapping[str, frozenset[str]]
-"""For each join that is waiting, the sources that have run."""
 Ask = Callable[[Node, Router, Values], tuple[Task, ...]]
-"""Calls one of a node's routers on the state, and gives the tasks that it chose."""
+"""Gives the tasks that one of a node's routers chooses for the state."""
 
-NO_JOINS: Joins = {}
 _NO_VALUES: Mapping[str, Any] = {}
 _ENTERING = (Outcome({}),)
 _label = attrgetter("label")
@@ -50,12 +48,15 @@ class Checkpoint(Struct, frozen=True):
         values: The state after that step.
         tasks: What is to run in the next step. If there is nothing, the graph has completed.
         joins: The joins that some of their sources have reached.
+        deferred: The tasks of deferred nodes that wait for the others to end, in the order in which
+            they were chosen. There are none unless there are `tasks`.
     """
 
     step: int
     values: Values
     tasks: tuple[Task, ...] = ()
     joins: Joins = {}
+    deferred: tuple[Task, ...] = ()
 
 
 class GraphProgress:
@@ -116,27 +117,84 @@ class GraphProgress:
                     writes += each_write(written)
 
 
-def advance(plan: Plan, at: Checkpoint, outcomes: Sequence[Outcome], ask: Ask) -> Checkpoint:
-    """The barrier that follows `at`, given an outcome for each of its tasks.
+def merge_step(plan: Plan, at: Checkpoint, outcomes: Sequence[Outcome]) -> Values:
+    """The state after the step that follows `at`, given an outcome for each of its tasks.
 
-    Raises `MergeError` if the updates do not merge, and whatever a router raises.
+    Raises `MergeError` if the updates do not merge.
     """
-    tasks, updates, ends = at.tasks, [], False
+    tasks, updates = at.tasks, []
     for outcome in outcomes:
-        ends |= outcome.parent
         updates.append({} if outcome.parent else outcome.update)
-    values = merge(plan.schema, at.values, updates, lambda index: f"node {tasks[index].label!r}")
-    if ends:
-        return Checkpoint(at.step + 1, values, (), NO_JOINS)
-    return _route(plan, at.step + 1, values, tasks, outcomes, at.joins, ask)
+    return merge(plan.schema, at.values, updates, lambda index: f"node {tasks[index].label!r}")
+
+
+def advance(
+    plan: Plan, at: Checkpoint, outcomes: Sequence[Outcome], values: Values, ask: Ask
+) -> Checkpoint:
+    """The barrier that follows `at`, given its tasks' outcomes and the merged state `values`.
+
+    Raises whatever a router raises.
+    """
+    step = at.step + 1
+    for outcome in outcomes:
+        if outcome.parent:
+            return Checkpoint(step, values)
+    chosen: list[Task] = []
+    followed: dict[Node, None] = {}
+    for index, outcome in enumerate(outcomes):
+        chosen += outcome.goto
+        node = at.tasks[index].node
+        if outcome.follow_edges and node not in followed:
+            followed[node] = None
+            chosen += node.edges
+            for router in node.routers:
+                chosen += ask(node, router, values)
+    joins, deferred = at.joins, at.deferred
+    if plan.joins:
+        joins = fire_joins(plan, joins, followed, chosen, deferred)
+    try:
+        if plan.has_deferred_node or deferred:  # a deploy may have taken `defer` away since
+            chosen, deferred = put_off_deferred(plan, deferred, chosen)
+            if len(deferred) > len(at.deferred):
+                in_order(deferred)  # a clash is found now, while its sender can still run again
+        if len(chosen) == 1 and chosen[0].label:  # one named node, which needs no ordering
+            return Checkpoint(step, values, (chosen[0],), joins, deferred)
+        return Checkpoint(step, values, in_order(chosen), joins, deferred)
+    except ClashError as clash:
+        senders = (
+            i for i, outcome in enumerate(outcomes) if any(t.key is not None for t in outcome.goto)
+        )
+        clash.at_fault = list(senders)
+        raise
+
+
+def routed_from(at: Checkpoint, outcomes: Sequence[Outcome]) -> Iterable[Node]:
+    """The nodes whose routers `advance` will ask, so that async ones can be awaited before."""
+    if any(outcome.parent for outcome in outcomes):
+        return ()
+    ran = zip(at.tasks, outcomes, strict=True)
+    return dict.fromkeys(task.node for task, outcome in ran if outcome.follow_edges)
 
 
 def restart(plan: Plan, at: Checkpoint, values: Values, ask: Ask) -> Checkpoint:
     """The barrier at which new input starts the graph from its entry, with the state `values`.
 
-    The tasks and joins that were pending at `at` are dropped.
+    The tasks, joins and deferred nodes that were pending at `at` are dropped.
     """
-    return _route(plan, next_number(at), values, (Task(plan.entry, ""),), _ENTERING, NO_JOINS, ask)
+    entering = Checkpoint(next_number(at) - 1, values, (Task(plan.entry, ""),))
+    return advance(plan, entering, _ENTERING, values, ask)
+
+
+def redirect(at: Checkpoint, values: Values, chosen: Iterable[Task]) -> Checkpoint:
+    """`at` with the state `values`, and with tasks that a caller has `chosen` in place of its own.
+
+    Those run next even if their node is deferred. The other deferred tasks go on waiting, unless
+    nothing is chosen, which ends the graph.
+    """
+    tasks = in_order(chosen)
+    named = {task.node for task in tasks if task.takes_state}
+    deferred = [task for task in at.deferred if not (task.takes_state and task.node in named)]
+    return Checkpoint(at.step, values, tasks, at.joins, tuple(deferred) if tasks else ())
 
 
 def next_number(at: Checkpoint) -> int:
@@ -173,40 +231,6 @@ def written(plan: Plan, values: Values, update: Update, who: str) -> Values:
     return plan.schema.complete(merged, who)
 
 
-def _route(
-    plan: Plan,
-    step: int,
-    values: Values,
-    ran: Sequence[Task],
-    outcomes: Sequence[Outcome],
-    joins: Joins,
-    ask: Ask,
-) -> Checkpoint:
-    """Choose the next tasks, from the jumps, edges, routers and joins of the tasks that `ran`."""
-    chosen: list[Task] = []
-    fired: dict[Node, None] = {}
-    for index, outcome in enumerate(outcomes):
-        chosen += outcome.goto
-        node = ran[index].node
-        if outcome.follow_edges and node not in fired:
-            fired[node] = None
-            chosen += node.edges
-            for router in node.routers:
-                chosen += ask(node, router, values)
-    if plan.joins:
-        joins = _fire_joins(plan, joins, fired, chosen)
-    if len(chosen) == 1 and chosen[0].label:  # one named node, which needs no ordering
-        return Checkpoint(step, values, (chosen[0],), joins)
-    try:
-        return Checkpoint(step, values, in_order(chosen), joins)
-    except ClashError as clash:
-        senders = (
-            i for i, outcome in enumerate(outcomes) if any(t.key is not None for t in outcome.goto)
-        )
-        clash.at_fault = list(senders)
-        raise
-
-
 def in_order(chosen: Iterable[Task]) -> tuple[Task, ...]:
     """Put a step's tasks in the order in which their updates will be merged.
 
@@ -227,46 +251,3 @@ def in_order(chosen: Iterable[Task]) -> tuple[Task, ...]:
         twice = next(a for a, b in pairwise(labels) if a == b)
         raise ClashError(f"Two tasks of one step are named {twice!r}. Give each Send its own key.")
     return tasks
-
-
-def _fire_joins(plan: Plan, before: Joins, fired: Iterable[Node], chosen: list[Task]) -> Joins:
-    """Add the target of each join that fires to `chosen`. Returns the joins that go on waiting."""
-    waiting = dict(before)
-    for node in fired:
-        for join in node.joins:
-            waiting[join.key] = waiting.get(join.key, frozenset()) | {node.name}
-
-    def fire(joins: list[Join]) -> None:
-        for join in joins:
-            del waiting[join.key]
-            chosen.extend(plan.tasks[join.target])
-
-    fire(
-        [plan.joins[key] for key, arrived in waiting.items() if arrived == plan.joins[key].sources]
-    )
-    live = [plan.joins[key] for key in waiting if plan.joins[key].wait == "live"]
-    running = {task.node.name for task in chosen} if live else set()
-    # Another live join that is waiting is sure to fire in the end, so its target is to come too.
-    fire(
-        [
-            join
-            for join in live
-            if (join.sources - waiting[join.key]).isdisjoint(
-                _reach(plan, running | {other.target for other in live if other is not join})
-            )
-        ]
-    )
-    if not chosen:
-        fire([join for join in live if join.key in waiting])
-    return waiting
-
-
-def _reach(plan: Plan, names: set[str]) -> set[str]:
-    """`names`, and every node that they can lead to along declared edges."""
-    found = names & plan.nodes.keys()
-    pending = list(found)
-    while pending:
-        new = plan.successors(plan.nodes[pending.pop()]) - found
-        found |= new
-        pending += new
-    return found

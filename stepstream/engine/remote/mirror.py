@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from stepstream.channels.schema import Values
 from stepstream.checkpoint.format.bodies import GraphPath, Target
-from stepstream.checkpoint.format.fold import Fold, Head, StoredGraph
+from stepstream.checkpoint.format.fold import Fold
+from stepstream.checkpoint.format.head import Head, StoredGraph
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.engine.durable.restore import Restorer

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct, json, msgpack
 
 from stepstream.checkpoint.format.bodies import Address, Once, Question
 from stepstream.checkpoint.format.codec import Unpacker
-from stepstream.checkpoint.format.fold import StoredGraph
+from stepstream.checkpoint.format.head import StoredGraph
 from stepstream.checkpoint.sql.queries import from_column, to_column
 from stepstream.concurrency.deadlines import held
 from stepstream.engine.durable.exceptions import unpack_error

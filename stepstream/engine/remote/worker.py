@@ -8,7 +8,7 @@ from msgspec import msgpack
 from stepstream.channels.reducers import Overwrite, each_write
 from stepstream.channels.types.checks import NOTHING
 from stepstream.checkpoint.format.bodies import Address, Once, Target, TaskResult, Write
-from stepstream.checkpoint.format.fold import Head, Replay
+from stepstream.checkpoint.format.head import Head, Replay
 from stepstream.checkpoint.format.ops import Put
 from stepstream.checkpoint.format.records import Kind
 from stepstream.checkpoint.sql.queries import to_column

@@ -29,7 +29,9 @@ def explain_barrier(frame: Frame, reached: Checkpoint, outcomes: Sequence[Outcom
         if arrived and (arrived != at.joins.get(key) or key not in reached.joins):
             detail: dict[str, Any] = {"arrived": sorted(arrived), "fired": key not in reached.joins}
             frame.debug("join", step, join.target, missing=sorted(join.sources - arrived), **detail)
-    frame.debug("barrier", step, writes=writers, next=[task.label for task in reached.tasks])
+    later: dict[str, Any] = {"deferred": _names(reached.deferred)} if reached.deferred else {}
+    labels = [task.label for task in reached.tasks]
+    frame.debug("barrier", step, writes=writers, next=labels, **later)
 
 
 def _names(tasks: Sequence[Task]) -> list[str]:

@@ -8,33 +8,41 @@ from functools import partial
 from time import monotonic
 
 from stepstream.channels.merge import MergeError
-from stepstream.channels.schema import Values
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.values.tampering import TamperedError
 from stepstream.concurrency.ctrl_c import interruptible, protected
 from stepstream.control import PauseReason
-from stepstream.engine.graph.outcome import tasks_for
-from stepstream.engine.graph.plan import Node, Outcome, Router, Task
-from stepstream.engine.graph.step import Checkpoint, ClashError, advance
+from stepstream.engine.graph.plan import Outcome, Task
+from stepstream.engine.graph.step import (
+    Ask,
+    Checkpoint,
+    ClashError,
+    advance,
+    merge_step,
+    routed_from,
+)
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.debug import explain_barrier
 from stepstream.engine.scheduler.frame import Frame
 from stepstream.engine.scheduler.pool import Pool, finish
+from stepstream.engine.scheduler.routing import ask_router, await_routers
 from stepstream.engine.scheduler.run import PAUSING
-from stepstream.engine.scheduler.runtime import Runtime
 from stepstream.engine.scheduler.signals import Suspended
 from stepstream.engine.scheduler.task import run_task
 from stepstream.errors import StepLimitError
 from stepstream.modes.parts import Part
 
-interruptible(advance)  # it does no I/O, and runs the user's reducers and routers
+# These do no I/O, and run the user's reducers and routers.
+interruptible(merge_step)
+interruptible(advance)
 
 
 @protected
 async def drive(frame: Frame) -> None:
     """Run the frame's graph until it has no more tasks. Raises `Suspended` if it stops short."""
     run, plan, progress, sink = frame.run, frame.plan, frame.progress, frame.sink
-    recorder, options, ask = run.recorder, run.options, partial(ask_router, frame)
+    recorder, options, awaits = run.recorder, run.options, plan.has_async_router
+    ask: Ask = partial(ask_router, frame)
     modes = frame.modes
     updates, values, debug = "updates" in modes, "values" in modes, "debug" in modes
     is_root = frame.owner is None
@@ -58,12 +66,21 @@ async def drive(frame: Frame) -> None:
         if len(at.tasks) == 1 and not progress.results:
             lone, outcome = await run_task(frame, 0)
             outcomes, asked = (outcome,), outcome.pause
+            if awaits and lone.task.node.has_async_router:
+                # The run may be stopped while the router waits, and the node must not run again.
+                finish(lone, outcome)
+                lone = None
+                if recorder is not None:
+                    await recorder.settle()
         else:
             outcomes = await Pool(frame).run()
             asked = any(outcome.pause for outcome in outcomes)
 
         try:
-            reached = advance(plan, at, outcomes, ask)
+            merged = merge_step(plan, at, outcomes)
+            if awaits:
+                ask = await await_routers(frame, routed_from(at, outcomes), merged)
+            reached = advance(plan, at, outcomes, merged, ask)
             reason = pause_reason(frame, at.tasks, reached, asked) if may_pause or asked else None
             if is_root and recorder is not None and not reached.tasks:
                 run.inspector.check(reached.values, at.tasks)
@@ -89,35 +106,6 @@ async def drive(frame: Frame) -> None:
             await recorder.settle(last=is_root and (reason is not None or not reached.tasks))
         if reason is not None and reached.tasks:
             raise _paused(frame, reason)
-
-
-def ask_router(frame: Frame, node: Node, router: Router, values: Values) -> tuple[Task, ...]:
-    """The tasks that `router`, an edge out of `node`, chooses for the state `values`."""
-    plan = frame.plan
-    try:
-        state = plan.schema.with_copies(values) if values.copied else plan.schema.make(values)
-        if router.takes_runtime:
-            attempt = Attempt(frame, Task(node, node.name), 0, 1)
-            attempt.finish()  # a router only reads
-            choice = router.function(state, Runtime(attempt))
-        else:
-            choice = router.function(state)
-        tasks = router.choices.get(choice) if type(choice) is str else None
-        if tasks is None:
-            who = f"The router after {node.name!r}"
-            tasks = tasks_for(plan, choice, who, router.targets, router.choices)
-    except Exception as error:
-        where = Part(None, frame.namespace, node.name, step=_step_ending(frame, node))
-        frame.accuse(error, where, f"the router after {node.name!r}")
-        raise
-    if "debug" in frame.modes:
-        chosen = [task.node.name for task in tasks]
-        frame.debug("route", _step_ending(frame, node), node.name, by="router", to=chosen)
-    return tasks
-
-
-def _step_ending(frame: Frame, node: Node) -> int:
-    return frame.progress.at.step + (node is not frame.plan.entry)
 
 
 def pause_reason(

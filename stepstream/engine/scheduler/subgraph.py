@@ -12,10 +12,11 @@ from stepstream.channels.values.copies import Originals
 from stepstream.concurrency.ctrl_c import protected
 from stepstream.engine.graph.outcome import fields_of, input_of
 from stepstream.engine.graph.plan import Outcome, Plan
-from stepstream.engine.graph.step import Checkpoint, GraphProgress, restart
+from stepstream.engine.graph.step import Checkpoint, GraphProgress
 from stepstream.engine.scheduler.attempt import Attempt
-from stepstream.engine.scheduler.driver import ask_router, drive
+from stepstream.engine.scheduler.driver import drive
 from stepstream.engine.scheduler.frame import Frame
+from stepstream.engine.scheduler.routing import first_barrier
 from stepstream.errors import ResumeError, UpdateError
 
 
@@ -40,7 +41,7 @@ async def enter(frame: Frame, owner: Attempt, starting_values: Callable[[], Valu
     children = owner.frame.progress.children
     progress = children.get(index, {}).get(call)
     if progress is None:
-        progress = _begin(frame, owner, starting_values())
+        progress = await _begin(frame, owner, starting_values())
     elif not isinstance(progress, GraphProgress):
         assert recorder is not None
         try:
@@ -55,10 +56,10 @@ async def enter(frame: Frame, owner: Attempt, starting_values: Callable[[], Valu
         await recorder.settle()
 
 
-def _begin(frame: Frame, owner: Attempt, values: Values) -> GraphProgress:
+async def _begin(frame: Frame, owner: Attempt, values: Values) -> GraphProgress:
     """Bring a subgraph that has no past from `values` to its first barrier."""
     progress = frame.start_from(GraphProgress(Checkpoint(0, values)))
-    reached = restart(frame.plan, progress.at, values, partial(ask_router, frame))
+    reached = await first_barrier(frame, values)
     if frame.run.recorder is not None:
         frame.run.recorder.enter(
             frame, reached, owner.frame.progress, owner.task.arg, owner.calls().differs

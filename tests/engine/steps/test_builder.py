@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from stepstream import END, START, Command, GraphError, ResumeError, Retry, Runtime, StateGraph
-from tests.engine.steps.kit import Notes, chain, final, returns, says
+from tests.engine.steps.kit import Notes, chain, final, says
 
 
 def one_node():
@@ -51,7 +51,6 @@ WRONG_WIRING = {
     "no parameter": (lambda g: g.add_node("b", lambda: None), r"must take \(state\)"),
     "three parameters": (lambda g: g.add_node("b", lambda a, b, c: None), r"\(state, rt\)"),
     "on_failure": (lambda g: g.add_node("b", idle, on_failure=idle), r"\(state, error\)"),
-    "async router": (lambda g: g.add_conditional_edges("draft", returns(END)), "plain function"),
     "function as target": (lambda g: g.add_edge("draft", idle), "names of nodes"),
     "list as target": (lambda g: g.add_edge("draft", [END]), "names of nodes"),
     "empty join": (lambda g: g.add_edge([], "draft"), "no sources"),
