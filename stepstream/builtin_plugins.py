@@ -1,7 +1,7 @@
-"""The type plugins that come with stepstream.
+"""The plugins that come with stepstream.
 
-This table is only text, so reading it imports nothing. It lies outside the core, which therefore
-needs to know no library by name. See docs/type-plugins.md.
+These tables are only text, so reading them imports nothing. They lie outside the core, which
+therefore needs to know no library by name. See docs/type-plugins.md.
 """
 
 BUILTIN_PLUGINS = {
@@ -10,3 +10,6 @@ BUILTIN_PLUGINS = {
     "langgraph": "stepstream.plugins.langgraph:LangGraphPlugin",
 }
 """For each library's module, the plugin that is loaded once the program has imported it."""
+
+WORKER_CLEANUPS = {"django.db": "stepstream.plugins.django:close_connections"}
+"""For each library's module, what a worker thread calls after each of the user's functions."""

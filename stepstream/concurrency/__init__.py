@@ -5,11 +5,8 @@ from typing import TYPE_CHECKING
 from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from stepstream.concurrency.background import (
-        Background as Background,
-        block_on as block_on,
-        stop_all as stop_all,
-    )
+    from stepstream.concurrency.background import Background as Background, stop_all as stop_all
+    from stepstream.concurrency.blocking import block_on as block_on
     from stepstream.concurrency.loops import (
         AsyncioLoop as AsyncioLoop,
         Loop as Loop,
@@ -33,7 +30,8 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.concurrency.background": "Background block_on stop_all",
+            "stepstream.concurrency.background": "Background stop_all",
+            "stepstream.concurrency.blocking": "block_on",
             "stepstream.concurrency.loops": (
                 "AsyncioLoop Loop LoopEvent current_loop running_loop"
             ),

@@ -4,19 +4,15 @@ A task group ties work to a block of code in one task. A stream's run cannot be 
 reader may be a generator that is left, or closed from another task, at any time.
 """
 
-import threading
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
 from types import TracebackType
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
-from stepstream.concurrency.loops import Loop, detached_context
-from stepstream.errors import StepstreamError
+from stepstream.concurrency.loops import Loop
 
 if TYPE_CHECKING:
     from anyio import CancelScope
-
-T = TypeVar("T")
 
 
 class Background:
@@ -139,53 +135,3 @@ async def stop_all(tasks: Sequence[Stoppable]) -> None:
                     cancellation = error
     if cancellation is not None:
         raise cancellation
-
-
-def block_on(
-    loop: Loop, work: Callable[[], Awaitable[T]], owned: set[Stoppable] | None = None
-) -> T:
-    """Run `work` on `loop`, and block this thread, which is not the loop's, until it has ended.
-
-    Ctrl-C cancels the work, and is raised once the work has ended. While the work runs, its task is
-    in the set `owned`, so that someone else can stop it. This then raises `StepstreamError`.
-    """
-    context, done = detached_context(), threading.Lock()
-    tasks: list[Background] = []
-    ended: list[bool] = []
-    results: list[T] = []
-    errors: list[BaseException] = []
-
-    async def main() -> None:
-        results.append(await work())
-
-    def start() -> None:
-        tasks.append(Background(loop, main, end, context))
-        if owned is not None:
-            owned.add(tasks[0])
-
-    def end(error: BaseException | None) -> None:
-        if owned is not None:
-            owned.discard(tasks[0])
-        if error is not None and not isinstance(error, loop.cancelled):
-            errors.append(error)
-        ended.append(True)
-        done.release()
-
-    def wait() -> None:
-        # In slices, because a signal that comes just before a wait would not end it.
-        while not ended and not done.acquire(timeout=0.1):
-            pass
-
-    done.acquire()
-    try:
-        loop.post(start)
-        wait()
-    except BaseException:
-        loop.post(lambda: tasks[0].cancel() if tasks else done.release())
-        wait()
-        raise
-    if errors:
-        raise errors.pop()
-    if not results:
-        raise StepstreamError("This call was cancelled, with the task that made it.")
-    return results[0]

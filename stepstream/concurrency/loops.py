@@ -135,12 +135,16 @@ class AsyncioLoop(Loop):
     def is_stray(self, error: BaseException) -> bool:
         import asyncio
 
+        if not isinstance(error, self.cancelled) or not self.is_current():
+            return False
         task = asyncio.current_task()
-        return isinstance(error, self.cancelled) and task is not None and not task.cancelling()
+        return task is not None and not task.cancelling()
 
     def cancelled_under(self, error: BaseException) -> bool:
         import asyncio
 
+        if not self.is_current():  # a blocking call's own thread runs the coroutine, in no task
+            return False
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, self.cancelled):
             cause = cause.__context__

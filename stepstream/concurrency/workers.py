@@ -2,15 +2,20 @@
 
 Every thread here is a daemon, so that work which was abandoned cannot hang the process's exit.
 That rules out `ThreadPoolExecutor`, which joins its threads.
+
+The names in `queue` and `threading` are looked up at each use, since gevent may replace them later.
 """
 
+import queue
+import sys
 import threading
 from collections.abc import Callable, Coroutine
-from functools import partial
-from queue import Empty, SimpleQueue
+from contextlib import suppress
+from functools import cache, partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from stepstream.builtin_plugins import WORKER_CLEANUPS
 from stepstream.concurrency.forking import on_fork
 from stepstream.concurrency.loops import AsyncioLoop, Loop, current_loop, detached_context
 
@@ -25,7 +30,7 @@ _QUICK_SECONDS = 0.0001
 _MAX_BLOCK_SECONDS = 0.0005
 _Job = tuple[Callable[[], object], Callable[[], object]]
 # The inboxes of the idle workers. A dict is a stack from which any item can be taken atomically.
-_idle: "dict[SimpleQueue[_Job], bool]" = {}
+_idle: "dict[queue.SimpleQueue[_Job], bool]" = {}
 
 
 def start_in_thread(work: Callable[[], object], then: Callable[[], object] = lambda: None) -> None:
@@ -37,19 +42,19 @@ def start_in_thread(work: Callable[[], object], then: Callable[[], object] = lam
     try:
         inbox, _ = _idle.popitem()
     except KeyError:
-        inbox = SimpleQueue()
+        inbox = queue.SimpleQueue()
         threading.Thread(
             target=_serve, args=(inbox,), name="stepstream-worker", daemon=True
         ).start()
     inbox.put((work, then))
 
 
-def _serve(inbox: "SimpleQueue[_Job]") -> None:
+def _serve(inbox: "queue.SimpleQueue[_Job]") -> None:
     """Be a worker: run the jobs that come to `inbox`, and exit after a long wait for one."""
     while True:
         try:
             work, then = inbox.get(timeout=_IDLE_SECONDS)
-        except Empty:
+        except queue.Empty:
             if _idle.pop(inbox, False):
                 return
             continue  # someone has just picked this worker
@@ -68,7 +73,7 @@ class Wakeup:
     __slots__ = ("_signals",)
 
     def __init__(self) -> None:
-        self._signals: SimpleQueue[None] = SimpleQueue()
+        self._signals: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def set(self) -> None:
         """Wake the waiter, or make its next wait return at once."""
@@ -82,7 +87,7 @@ class Wakeup:
         """
         try:
             self._signals.get(timeout=_POLL_SECONDS)
-        except Empty:
+        except queue.Empty:
             return False
         return True
 
@@ -93,13 +98,33 @@ class CallTiming:
     is_quick = False
 
 
+def _clean_up() -> None:
+    """Let go of what libraries have tied to this worker, which is about to serve someone else."""
+    for module, path in WORKER_CLEANUPS.items():
+        if module in sys.modules:
+            with suppress(Exception):  # the function's result stands
+                _cleanup_at(path)()
+
+
+@cache
+def _cleanup_at(path: str) -> Callable[[], object]:
+    from pkgutil import resolve_name
+
+    return resolve_name(path)  # type: ignore[no-any-return]
+
+
 async def to_thread(
-    loop: Loop, function: Callable[..., T], *args: Any, timing: CallTiming | None = None
+    loop: Loop,
+    function: Callable[..., T],
+    *args: Any,
+    timing: CallTiming | None = None,
+    start: Callable[[Callable[[], object], Callable[[], object]], object] = start_in_thread,
 ) -> T:
     """Call `function` in a worker thread. If cancelled, abandon it and drop its result.
 
     Waking an event loop costs more than many a function does. So if `timing` says that this one
     was quick last time, the loop's thread blocks until it returns, for half a millisecond at most.
+    `start` may take the place of `start_in_thread`, to choose another thread than a worker.
     """
     context, finished = detached_context(), threading.Lock()
     results: list[T] = []
@@ -109,14 +134,19 @@ async def to_thread(
     def work() -> None:
         started = perf_counter()
         try:
-            results.append(context.run(function, *args))
+            try:
+                result = context.run(function, *args)
+            finally:
+                if start is start_in_thread:
+                    _clean_up()
+            results.append(result)
         except BaseException as error:
             errors.append(error)
         if timing is not None:
             timing.is_quick = perf_counter() - started < _QUICK_SECONDS
 
     finished.acquire()
-    start_in_thread(work, lambda: wake[0]())
+    start(work, lambda: wake[0]())
     if timing is None or not timing.is_quick or not finished.acquire(timeout=_MAX_BLOCK_SECONDS):
         done = loop.event()
         wake[0] = partial(loop.post, done.set)
@@ -138,17 +168,26 @@ class BackgroundLoop:
     def _reset(self) -> None:
         self._lock = threading.RLock()  # a finalizer may submit while its thread holds this
         self._loop: Loop | None = None
+        self.thread_id: int | None = None
+        """What `threading.get_ident` gives on the loop, once that has started."""
 
     @property
     def loop(self) -> Loop:
         """The loop, which this starts if it is not running."""
+        if self._loop is not None:
+            return self._loop
         with self._lock:
             if self._loop is None:
                 import asyncio
 
+                if "gevent.monkey" in sys.modules:
+                    from stepstream.concurrency.green import confine_loops
+
+                    confine_loops()
                 native = asyncio.new_event_loop()
-                self._loop = AsyncioLoop(asyncio, native)
-                threading.Thread(target=native.run_forever, name=self._name, daemon=True).start()
+                thread = threading.Thread(target=native.run_forever, name=self._name, daemon=True)
+                thread.start()
+                self.thread_id, self._loop = thread.ident, AsyncioLoop(asyncio, native)
             return self._loop
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> "Future[T]":

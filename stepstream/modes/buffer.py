@@ -10,7 +10,7 @@ place, and then calls `put`. One that cannot wait calls only `put`, and may pass
 import sys
 from collections import deque
 from collections.abc import Sized
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 from msgspec.structs import force_setattr, replace
 
@@ -55,7 +55,7 @@ class PartSink(Protocol):
 
 
 class _Waiter(Protocol):
-    """Whoever waits for a part or for a place. `set` wakes them."""
+    """A writer that waits for a place. `set` wakes it."""
 
     def set(self) -> None: ...
 
@@ -92,7 +92,7 @@ class PartBuffer:
 
     def __init__(self, loop: Loop, size: int) -> None:
         self._loop = loop
-        self._reader: _Waiter | None = None
+        self._reader: LoopEvent | None = None
         self._seq = 0
         self.parts: deque[Any] = deque()
         self.writers: deque[_Waiter] = deque()
@@ -162,20 +162,10 @@ class PartBuffer:
         while not self.parts and not self.is_ended:
             if self.writers:
                 self.admit()
-            if self._reader is None or type(self._reader) is Wakeup:
+            if self._reader is None:
                 self._reader = self._loop.event()
-            await cast("LoopEvent", self._reader).wait()
+            await self._reader.wait()
         return bool(self.parts)
-
-    def block_until_readable(self, wakeup: Wakeup) -> bool:
-        """Like `readable`, for a reader in another thread. Pass the same `wakeup` each time."""
-        while True:
-            self._reader = wakeup  # first, so that a part that comes now is never missed
-            if self.parts or self.is_ended:
-                return bool(self.parts)
-            if self.writers:
-                self._loop.post(self.admit)
-            wakeup.wait()
 
     def lift_limit(self) -> None:
         """From now on, let no writer wait. The parts are kept for the reader."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import ExitStack
+from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from stepstream.channels.types.registry import load_plugins
 from stepstream.concurrency.ctrl_c import protected
-from stepstream.concurrency.loops import Loop
+from stepstream.concurrency.loops import Loop, running_loop
 from stepstream.control import Resume
 from stepstream.engine.api.options import check_options, needs_store
 from stepstream.engine.api.result import Result, unfinished
@@ -17,8 +18,10 @@ from stepstream.engine.graph.outcome import input_of
 from stepstream.engine.graph.plan import Plan
 from stepstream.engine.graph.status import status_of
 from stepstream.engine.graph.step import Checkpoint, GraphProgress, written
+from stepstream.engine.scheduler.affinity import at_barrier, is_all_plain
 from stepstream.engine.scheduler.attempt import calling_attempt
-from stepstream.engine.scheduler.called_graph import frame_for_call, run_call
+from stepstream.engine.scheduler.blocking import own_loop
+from stepstream.engine.scheduler.called_graph import CallInput, call_input, frame_for_call, run_call
 from stepstream.engine.scheduler.driver import drive
 from stepstream.engine.scheduler.frame import NO_MODES, Frame
 from stepstream.engine.scheduler.in_place import undo_changes
@@ -31,10 +34,14 @@ from stepstream.modes.parts import ErrorPart, Failure, InterruptPart, Part
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.store import Store
+    from stepstream.concurrency.calling_thread import CallingThread
     from stepstream.engine.durable.recorder import Recorder
     from stepstream.engine.durable.run_log import RunLog
 
 StateT = TypeVar("StateT")
+
+updating_thread: "ContextVar[CallingThread | None]" = ContextVar("stepstream_update", default=None)
+"""The thread that has called `app.sync.update_state`, and is to run the update's reducers."""
 
 
 class Execution(Generic[StateT]):
@@ -44,6 +51,9 @@ class Execution(Generic[StateT]):
     _on_stop: Callable[[BaseException | None], object] | None = None
     has_started = False
     _is_new = False
+    _calling_thread: "CallingThread | None" = None
+    _is_blocking = False
+    _call_input: CallInput | None = None
 
     def __init__(
         self, plan: Plan, store: "Store | None", given: Any, options: Mapping[str, Any]
@@ -77,6 +87,20 @@ class Execution(Generic[StateT]):
                 "node's run. For a run of its own, pass thread=."
             )
 
+    def offer(self, thread: "CallingThread") -> None:
+        """In the thread of a blocking call: take it for the graph's plain code, if it is free.
+
+        A run that may need no event loop at all is to start in that thread too.
+        """
+        self._is_blocking = True
+        if running_loop() is not None:
+            return
+        self._calling_thread = thread
+        if self.caller is not None:
+            self._call_input = call_input(self.caller, self._plan, self._given)
+        elif self._store is None and thread.runs_nodes and calling_attempt() is None:
+            thread.is_on_loop = not is_all_plain(self._plan)
+
     def prepare(self, loop: Loop, buffer: PartBuffer | None = None) -> None:
         """Make the frame. With `buffer`, the parts of the modes that were asked for go there."""
         caller = self.caller
@@ -91,8 +115,12 @@ class Execution(Generic[StateT]):
             )
         else:
             self.frame, self._given = frame_for_call(
-                caller, self._plan, self._given, self.options, buffer
+                caller, self._plan, self._given, self.options, buffer, self._call_input
             )
+        if self._is_blocking:
+            self.frame.calling_thread = thread = self._calling_thread
+            if thread is not None and not thread.is_on_loop:
+                self.frame.run.thread_id = own_loop.thread_id
 
     def prepare_root(
         self,
@@ -149,7 +177,11 @@ class Execution(Generic[StateT]):
         frame, plan = self.frame, self._plan
         values = plan.schema.with_defaults({})
         progress = frame.start_from(GraphProgress(Checkpoint(0, values)))
-        values = written(plan, values, input_of(plan, given, values), "The input")
+        update = input_of(plan, given, values)
+        if frame.calling_thread is None:
+            values = written(plan, values, update, "The input")
+        else:
+            values = await at_barrier(frame, written, plan, values, update, "The input")
         progress.move_to(await first_barrier(frame, values))
         self._start(on_start)
         await drive(frame)
@@ -251,6 +283,7 @@ async def update_state(
     execution.prepare(loop)
     frame, recorder = execution.frame, execution.frame.run.recorder
     assert recorder is not None
+    frame.calling_thread = updating_thread.get()
     try:
         await update_thread(frame, recorder, update, goto)
     except BaseException as error:

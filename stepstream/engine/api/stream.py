@@ -7,7 +7,7 @@ The run's task refers to the `StreamProducer`, but never to the `Reader`. So whe
 is left, Python drops its `Reader`, and that is the signal to stop the run.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextvars import copy_context
 from typing import Any, Generic, Self, TypeVar
 
@@ -22,6 +22,7 @@ from stepstream.modes.buffer import PartBuffer
 from stepstream.modes.parts import StreamPart
 
 StateT = TypeVar("StateT")
+ProducerT = TypeVar("ProducerT", bound="Producer[Any]")
 
 
 def read_twice() -> StepstreamError:
@@ -29,31 +30,22 @@ def read_twice() -> StepstreamError:
     return StepstreamError("A stream can be read only once. Call app.stream again for a new run.")
 
 
-class StreamProducer(Generic[StateT]):
-    """Runs the graph in a background task, which puts its parts in `buffer`."""
+class Producer(Generic[StateT]):
+    """A run that puts its parts in `buffer`, and how it has ended. A subclass gives it a task."""
 
-    def __init__(self, execution: Execution[StateT], loop: Loop) -> None:
+    def __init__(self, execution: Execution[StateT], loop: Loop, buffer: PartBuffer) -> None:
         self.execution = execution
         self.loop = loop
-        self.buffer = PartBuffer(loop, max(execution.options.buffer, 1))
-        self.started = loop.event()
+        self.buffer = buffer
         self.result: Result[StateT] | None = None
         self.error: BaseException | None = None
         self.is_stopped = self.is_exhausted = False
-        execution.prepare(loop, self.buffer)
-        self._task = Background(loop, self._execute, self._end, copy_context())
-        if execution.caller is not None:
-            execution.caller.loose_ends().to_stop.add(self._task)
 
-    def _execute(self) -> Any:
-        return self.execution.execute(self.started.set)
-
-    def _end(self, error: BaseException | None) -> None:
+    def end(self, error: BaseException | None, was_cut_short: bool) -> None:
+        """Note that the run's task has ended, and end the buffer."""
         execution = self.execution
-        if execution.caller is not None:
-            execution.caller.loose_ends().to_stop.discard(self._task)
-            if error is None and self._task.was_cut_short and not self.is_stopped:
-                error = execution.caller.left("a graph that it had called")
+        if execution.caller is not None and error is None and was_cut_short and not self.is_stopped:
+            error = execution.caller.left("a graph that it had called")
         if isinstance(error, self.loop.cancelled):
             error = None if self.is_stopped else StepstreamError("The run's task was cancelled.")
         self.error = error
@@ -64,7 +56,6 @@ class StreamProducer(Generic[StateT]):
             last = execution.last_part(self.result, failure) if has_reader else None
             if last is not None:
                 self.buffer.put(last)
-        self.started.set()
         self.buffer.end()
 
     def raise_error(self) -> None:
@@ -75,14 +66,48 @@ class StreamProducer(Generic[StateT]):
         if error is not None:
             raise error
 
-    @protected
-    def stop(self) -> None:
-        """Tell the run to stop, without waiting. This is safe in a finalizer, and in any thread."""
+    def drop_error(self) -> None:
+        """Forget the error of a run whose reader has left, unless it must unwind that reader."""
+        if not isinstance(self.error, Exception):  # Ctrl-C, or an interrupt below a node
+            self.raise_error()
+        self.error = None
+
+    def note_stop(self) -> bool:
+        """Have the run start nothing more. Says whether its task has yet to be cancelled."""
         if self.is_stopped or self.buffer.is_ended:
-            return
+            return False
         self.is_stopped = True
         if self.execution.caller is None:
             self.execution.frame.run.stop()
+        return True
+
+
+class StreamProducer(Producer[StateT]):
+    """Runs the graph in a background task of the reader's event loop."""
+
+    def __init__(self, execution: Execution[StateT]) -> None:
+        loop = current_loop()
+        super().__init__(execution, loop, PartBuffer(loop, max(execution.options.buffer, 1)))
+        self.started = loop.event()
+        execution.prepare(loop, self.buffer)
+        self._task = Background(loop, self._execute, self._end, copy_context())
+        if execution.caller is not None:
+            execution.caller.loose_ends().to_stop.add(self._task)
+
+    def _execute(self) -> Any:
+        return self.execution.execute(self.started.set)
+
+    def _end(self, error: BaseException | None) -> None:
+        if self.execution.caller is not None:
+            self.execution.caller.loose_ends().to_stop.discard(self._task)
+        self.started.set()
+        self.end(error, self._task.was_cut_short)
+
+    @protected
+    def stop(self) -> None:
+        """Tell the run to stop, without waiting. This is safe in a finalizer, and in any thread."""
+        if not self.note_stop():
+            return
         if self.loop.is_current():
             self._cancel()
         else:
@@ -98,9 +123,7 @@ class StreamProducer(Generic[StateT]):
         self.stop()
         await self._task.stop()
         self.buffer.parts.clear()
-        if not isinstance(self.error, Exception):  # Ctrl-C, or an interrupt below a node
-            self.raise_error()
-        self.error = None
+        self.drop_error()
 
 
 class Reader(Generic[StateT]):
@@ -171,7 +194,7 @@ class Stream(Generic[StateT]):
         self._execution = execution
         self._reader: Reader[StateT] | None = None
         self._is_pausing = self._is_closed = False
-        self.producer: StreamProducer[StateT] | None = None
+        self.producer: Producer[StateT] | None = None
 
     @property
     def thread(self) -> str | None:
@@ -209,17 +232,22 @@ class Stream(Generic[StateT]):
             self._execution.frame.run.pause()
 
     @protected
-    def _start(self) -> StreamProducer[StateT]:
+    def start(self, make: Callable[[Execution[StateT]], ProducerT]) -> ProducerT:
+        """Start the run. This is for stepstream's own readers.
+
+        Args:
+            make: Makes the producer that is to run it.
+        """
         if self.producer is not None or self._is_closed:
             raise read_twice()
-        self.producer = StreamProducer(self._execution, current_loop())
+        self.producer = producer = make(self._execution)
         if self._is_pausing:
             self.pause()
-        return self.producer
+        return producer
 
     @protected
     async def __aenter__(self) -> Self:
-        producer = self._start()
+        producer = self.start(StreamProducer)
         self._reader = Reader(producer, stops_on_cancel=False)
         try:
             await producer.started.wait()
@@ -241,17 +269,18 @@ class Stream(Generic[StateT]):
         stored stays. A plain `def` node cannot be stopped, so it runs on and its result is dropped.
         """
         self._is_closed = True
-        if self.producer is not None:
+        if isinstance(self.producer, StreamProducer):
             self.producer.is_exhausted = True
             await self.producer.close()
 
     def __aiter__(self) -> AsyncIterator[StreamPart[StateT]]:
         reader, producer = self._reader, self.producer
         if reader is None or producer is None or producer.is_exhausted or producer.is_stopped:
-            return Reader(self._start(), stops_on_cancel=True)
+            return Reader(self.start(StreamProducer), stops_on_cancel=True)
+        assert isinstance(producer, StreamProducer)
         return Reader(producer, stops_on_cancel=True) if reader.stops_on_cancel else reader
 
     async def __anext__(self) -> StreamPart[StateT]:
         if self._reader is None:
-            self._reader = Reader(self._start(), stops_on_cancel=True)
+            self._reader = Reader(self.start(StreamProducer), stops_on_cancel=True)
         return await self._reader.__anext__()

@@ -1,24 +1,30 @@
 """A compiled graph's calls in blocking form.
 
-Each one runs its async twin on an event loop in another thread, so it works whether or not the
+They are the async calls, made on an event loop in another thread, so they work whether or not the
 calling thread has a loop running, as a notebook's has. Inside a plain `def` node that is the run's
-own loop, which makes the called graph a subgraph.
+own loop, which makes the called graph a subgraph. A calling thread with no loop of its own is given
+the graph's plain code to run. See `stepstream.engine.scheduler.affinity`.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import partial
-from threading import get_ident
-from typing import Any, Generic, Protocol, Self, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, Unpack
 
-from stepstream.concurrency.background import block_on
-from stepstream.concurrency.workers import Wakeup
+from stepstream.concurrency.blocking import block_as
+from stepstream.concurrency.calling_thread import CallingThread
+from stepstream.concurrency.loops import Loop, running_loop
 from stepstream.control import Goto
+from stepstream.engine.api.blocking_stream import BlockingStream as BlockingStream
+from stepstream.engine.api.execution import Execution, updating_thread
 from stepstream.engine.api.options import RunOptions
 from stepstream.engine.api.result import Result
-from stepstream.engine.api.stream import Stream, StreamProducer, read_twice
+from stepstream.engine.api.stream import Stream
+from stepstream.engine.graph.plan import Plan
 from stepstream.engine.scheduler.attempt import calling_attempt
-from stepstream.engine.scheduler.blocking import block
-from stepstream.modes.parts import StreamPart
+from stepstream.engine.scheduler.blocking import block, loop_for
+
+if TYPE_CHECKING:
+    from stepstream.checkpoint.store import Store
 
 T = TypeVar("T")
 StateT = TypeVar("StateT")
@@ -28,9 +34,11 @@ class AsyncGraph(Protocol[StateT]):
     """The calls of a `CompiledGraph` that have a blocking form."""
 
     @property
-    def stream(self) -> Callable[..., Stream[StateT]]: ...
+    def plan(self) -> Plan: ...
     @property
-    def invoke(self) -> Callable[..., Awaitable[Result[StateT]]]: ...
+    def store(self) -> "Store | None": ...
+    @property
+    def stream(self) -> Callable[..., Stream[StateT]]: ...
     @property
     def get_state(self) -> Callable[..., Awaitable[Result[StateT]]]: ...
     @property
@@ -41,104 +49,12 @@ class AsyncGraph(Protocol[StateT]):
     def fork(self) -> Callable[..., Awaitable[Result[StateT]]]: ...
 
 
-class BlockingStream(Generic[StateT]):
-    """A `Stream` for `with` and `for`, as `app.sync.stream` gives it.
-
-    Leaving the `with` block, or a bare `for`, stops the run and waits for its async tasks. So does
-    Ctrl-C.
-
-    Args:
-        stream: The stream to read, which has not started.
-    """
-
-    def __init__(self, stream: Stream[StateT]) -> None:
-        self._stream = stream
-        self._is_entered = False
-        self._wakeup = Wakeup()
-
-    @property
-    def thread(self) -> str | None:
-        """The id of the run's thread, which is known before it starts. `None` without a store."""
-        return self._stream.thread
-
-    @property
-    def result(self) -> Result[StateT]:
-        """Where the run ended.
-
-        Raises:
-            StepstreamError: The run has not ended, or it never started.
-        """
-        return self._stream.result
-
-    def pause(self) -> None:
-        """Have the run pause once its current step has ended. This does not wait.
-
-        Raises:
-            GraphError: The graph has no store, or it is a subgraph that a node has called.
-        """
-        self._stream.pause()
-
-    def __enter__(self) -> Self:
-        self._wait(block, self._stream.__aenter__, "app.stream")
-        self._is_entered = True
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._is_entered = False
-        producer = self._stream.producer
-        if producer is not None:
-            producer.is_exhausted = True
-            if not producer.buffer.is_ended:
-                block_on(producer.loop, self._stream.aclose)
-
-    def _wait(self, call: Callable[..., T], *args: Any) -> T:
-        try:
-            return call(*args)
-        except KeyboardInterrupt:  # the run may have started, and nothing else would end it
-            self.__exit__()
-            raise
-
-    def __iter__(self) -> Iterator[StreamPart[StateT]]:
-        producer = self._stream.producer
-        if producer is not None and (producer.is_exhausted or producer.is_stopped):
-            raise read_twice()
-        return self._until_left() if not self._is_entered else self
-
-    def _until_left(self) -> Iterator[StreamPart[StateT]]:
-        try:
-            yield from iter(self.__next__, None)
-        finally:
-            self.__exit__()
-
-    def __next__(self) -> StreamPart[StateT]:
-        producer = self._stream.producer
-        if producer is not None and (
-            len(producer.buffer.parts) > 0 or self._wait(self._is_readable, producer)
-        ):
-            part = producer.buffer.parts.popleft()  # a deque is safe across threads
-        else:
-            part = self._wait(block, partial(anext, self._stream, None), "app.stream")
-        if part is None:
-            raise StopIteration
-        return cast("StreamPart[StateT]", part)
-
-    def _is_readable(self, producer: StreamProducer[StateT]) -> bool:
-        """Wait for a part in this thread, which is cheaper than a task on the loop.
-
-        A node may not wait in this way, since only a task can be cancelled with it. So a node gets
-        False at once, as does the run's own thread.
-        """
-        is_outside = (
-            calling_attempt() is None and get_ident() != producer.execution.frame.run.thread_id
-        )
-        return is_outside and producer.buffer.block_until_readable(self._wakeup)
-
-
 class BlockingGraph(Generic[StateT]):
     """The calls of a compiled graph in blocking form, as `app.sync` gives them.
 
     They work in a script, in a notebook and in a plain `def` node, where the graph becomes a
-    subgraph of the node's run. Each raises what the method of the same name on
+    subgraph of the node's run. Lone plain nodes, routers and reducers run in the calling thread,
+    unless that is running an event loop. Each call raises what the method of the same name on
     [`CompiledGraph`][stepstream.CompiledGraph] raises. An `async def` node must await that method
     instead: blocking there is a `StepstreamError`.
 
@@ -179,7 +95,10 @@ class BlockingGraph(Generic[StateT]):
         Returns:
             Where the run ended, with its state.
         """
-        return block(partial(self._app.invoke, input, **options), "app.invoke")
+        thread = CallingThread(loop_for(calling_attempt(), "app.invoke"))
+        execution: Execution[StateT] = Execution(self._app.plan, self._app.store, input, options)
+        execution.offer(thread)
+        return _block_as(thread, partial(_invoke, execution, thread.loop))
 
     def get_state(
         self, thread: str, at: int | None = None, namespace: Sequence[str] = ()
@@ -225,7 +144,7 @@ class BlockingGraph(Generic[StateT]):
         Returns:
             Where the thread stands now.
         """
-        return block(partial(self._app.update_state, thread, update, goto), "app.update_state")
+        return _update(partial(self._app.update_state, thread, update, goto), "app.update_state")
 
     def fork(self, thread: str, at: int | None = None, to: str | None = None) -> Result[StateT]:
         """Copy a thread, with its history, to a new thread.
@@ -239,3 +158,26 @@ class BlockingGraph(Generic[StateT]):
             Where the copy stands. Its id is the result's `thread`.
         """
         return block(partial(self._app.fork, thread, at, to), "app.fork")
+
+
+async def _invoke(execution: Execution[StateT], loop: Loop) -> Result[StateT]:
+    execution.prepare(loop)
+    await execution.execute()
+    return execution.result()
+
+
+def _update(work: Callable[[], Awaitable[T]], name: str) -> T:
+    """Wait for a call that writes to a thread, and run its reducers here."""
+    thread = CallingThread(loop_for(calling_attempt(), name))
+    token = updating_thread.set(thread if running_loop() is None else None)
+    try:
+        return _block_as(thread, work)
+    finally:
+        updating_thread.reset(token)
+
+
+def _block_as(thread: CallingThread, work: Callable[[], Awaitable[T]]) -> T:
+    attempt = calling_attempt()
+    if attempt is None:
+        return block_as(thread, work)
+    return block_as(thread, attempt.on_behalf(work), attempt.loose_ends().to_stop)

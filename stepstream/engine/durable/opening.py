@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from stepstream.channels.reducers import Overwrite
+from stepstream.channels.schema import Values
 from stepstream.channels.updates import admit
 from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.sql.search import check_metadata
@@ -23,6 +24,7 @@ from stepstream.engine.graph.step import (
     salvage,
     written,
 )
+from stepstream.engine.scheduler.affinity import at_barrier
 from stepstream.engine.scheduler.driver import pause_reason
 from stepstream.engine.scheduler.frame import Frame
 from stepstream.engine.scheduler.routing import first_barrier
@@ -62,6 +64,12 @@ async def _progress(
     return found or GraphProgress(Checkpoint(0, frame.plan.schema.with_defaults({})))
 
 
+async def _salvaged(frame: Frame) -> tuple[Values, list[int]]:
+    if not frame.progress.results:
+        return frame.progress.at.values, []
+    return await at_barrier(frame, salvage, frame.plan, frame.progress)
+
+
 async def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> PauseReason | None:
     if recorder.replay.open and not frame.run.options.abandon:
         raise ResumeError(
@@ -69,10 +77,12 @@ async def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> 
             "or pass abandon=True to drop the question and start afresh."
         )
     progress = frame.start_from(await _progress(frame, recorder, found, go_on=False))
-    values, void = salvage(frame.plan, progress)
+    values, void = await _salvaged(frame)
     is_large = type(given) is Json and has_many_items(given)  # as a server's client may send
     update = await off_loop_if(is_large, input_of, frame.plan, given, values)
-    values = await off_loop_if(is_large, written, frame.plan, values, update, "The input")
+    values = await at_barrier(
+        frame, written, frame.plan, values, update, "The input", is_large=is_large
+    )
     reached = await first_barrier(frame, values)
     reason = pause_reason(frame, (), reached, False)
     await recorder.restart(frame, "input", reached, void, update, is_large, reason)
@@ -111,9 +121,9 @@ async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any)
         if name not in plan.schema.reducers or type(value) is Overwrite
     ]
     progress = frame.start_from(await _progress(frame, recorder, found, goto is None, replaced))
-    values, void = (progress.at.values, []) if goto is None else salvage(plan, progress)
+    values, void = (progress.at.values, []) if goto is None else await _salvaged(frame)
     update = await off_loop_if(is_large, admit, plan.schema, given, values, who)
-    values = await off_loop_if(is_large, written, plan, values, update, who)
+    values = await at_barrier(frame, written, plan, values, update, who, is_large=is_large)
     if goto is None:
         await recorder.amend(frame, values, update, is_large)
         progress.at = replace(progress.at, values=values)

@@ -6,11 +6,11 @@ An attempt may skip a state, and never goes back. Once it is FINISHED or ABANDON
 nothing more is emitted or stored in its name, whatever tasks and threads its node has left behind.
 """
 
+import threading
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextvars import ContextVar
 from enum import Enum
 from functools import partial
-from threading import get_ident
 from typing import Any, TypeVar
 
 from stepstream.channels.values.frozen import InPlaceError, refusal_listeners
@@ -220,12 +220,12 @@ class Attempt:
 
     def run_as_host(self, function: Callable[..., T], *args: Any) -> T:
         """Call a plain `def` node, in the worker thread that is then its own."""
-        self._host_thread = get_ident()
+        self._host_thread = threading.get_ident()
         return function(*args)
 
     def on_behalf(self, work: Callable[[], Awaitable[T]]) -> Callable[[], Awaitable[T]]:
         """`work`, to be run on the loop for the calling thread. It stands in for that thread."""
-        return partial(self._as_host, work) if get_ident() == self._host_thread else work
+        return partial(self._as_host, work) if threading.get_ident() == self._host_thread else work
 
     async def _as_host(self, work: Callable[[], Awaitable[T]]) -> T:
         host, self.host = self.host, self.frame.run.loop.current_task()
@@ -297,7 +297,7 @@ class Attempt:
             is_only_task, threads = self._find_if_only_task(), set[int]()
             if self._emitting_threads is None:  # as in `loose_ends`, one thread wins
                 self._is_only_task, self._emitting_threads = is_only_task, threads
-        self._emitting_threads.add(get_ident())
+        self._emitting_threads.add(threading.get_ident())
         return self._is_only_task and len(self._emitting_threads) == 1
 
     def _find_if_only_task(self) -> bool:

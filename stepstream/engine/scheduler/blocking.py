@@ -1,17 +1,18 @@
 """Lets plain, blocking code wait for a call that has to be made on an event loop."""
 
+import threading
 from collections.abc import Awaitable, Callable
-from threading import get_ident
 from typing import TypeVar
 
-from stepstream.concurrency.background import block_on
+from stepstream.concurrency.loops import Loop
 from stepstream.concurrency.workers import BackgroundLoop
 from stepstream.engine.scheduler.attempt import Attempt, calling_attempt
 from stepstream.errors import StepstreamError
 
 T = TypeVar("T")
 
-_own_loop = BackgroundLoop("stepstream-sync")
+own_loop = BackgroundLoop("stepstream-sync")
+"""The event loop of the blocking calls that are made outside any node."""
 
 
 def block(work: Callable[[], Awaitable[T]], name: str) -> T:
@@ -31,23 +32,34 @@ def block(work: Callable[[], Awaitable[T]], name: str) -> T:
     attempt = calling_attempt()
     if attempt is not None:
         return block_in(attempt, work, name)
-    loop = _own_loop.loop
-    if loop.is_current():
-        raise StepstreamError(f"This code runs on an event loop. Use `await {name}(...)`.")
-    return block_on(loop, work)
+    from stepstream.concurrency.blocking import block_on
+
+    return block_on(loop_for(None, name), work)
 
 
 def block_in(attempt: Attempt, work: Callable[[], Awaitable[T]], name: str) -> T:
     """From one of an attempt's threads, run `work` on the run's loop while the attempt lasts."""
-    refuse_on_loop(attempt, name)
-    if attempt.is_over:
-        raise attempt.over()
-    return block_on(attempt.frame.run.loop, attempt.on_behalf(work), attempt.loose_ends().to_stop)
+    from stepstream.concurrency.blocking import block_on
+
+    return block_on(loop_for(attempt, name), attempt.on_behalf(work), attempt.loose_ends().to_stop)
+
+
+def loop_for(attempt: Attempt | None, name: str) -> Loop:
+    """The loop for the blocking form of the call `name`, if that may be made here and now."""
+    if attempt is not None:
+        refuse_on_loop(attempt, name)
+        if attempt.is_over:
+            raise attempt.over()
+        return attempt.frame.run.loop
+    loop = own_loop.loop
+    if threading.get_ident() == own_loop.thread_id:
+        raise StepstreamError(f"This code runs on an event loop. Use `await {name}(...)`.")
+    return loop
 
 
 def refuse_on_loop(attempt: Attempt, name: str) -> None:
     """Raise if the blocking form of the call `name` was made on the run's own event loop."""
-    if get_ident() == attempt.frame.run.thread_id:
+    if threading.get_ident() == attempt.frame.run.thread_id:
         raise StepstreamError(
             f"{attempt.task.node.who} made a blocking call on the event loop, which would "
             f"stop it. Use `await {name}(...)` instead of its sync form."

@@ -7,7 +7,7 @@ a graph, it shares no fields, and the engine learns of it only when the call is 
 from collections.abc import Callable
 from typing import Any
 
-from stepstream.channels.schema import Values
+from stepstream.channels.schema import Update, Values
 from stepstream.channels.values.frozen import InPlaceError
 from stepstream.concurrency.ctrl_c import protected
 from stepstream.engine.api.options import Options
@@ -24,18 +24,31 @@ from stepstream.modes.buffer import PartBuffer, Tee
 
 _MOST_MISSES = 3
 
+CallInput = tuple[Update, Values]
+"""The input of a called graph, and the state that it makes."""
 
-def frame_for_call(
-    attempt: Attempt, plan: Plan, given: Any, options: Options, buffer: PartBuffer | None
-) -> tuple[Frame, Values]:
-    """The frame of the next graph that a node calls, and the state that its input makes.
 
-    With `buffer`, the node reads the graph's parts too.
-    """
+def call_input(attempt: Attempt, plan: Plan, given: Any) -> CallInput:
+    """Check and merge the input of a graph that the attempt's node calls, in any thread."""
     attempt.check_not_interrupted()
     defaults = plan.schema.with_defaults({})
     update = input_of(plan, given, defaults)
-    values = written(plan, defaults, update, "The input")
+    return update, written(plan, defaults, update, "The input")
+
+
+def frame_for_call(
+    attempt: Attempt,
+    plan: Plan,
+    given: Any,
+    options: Options,
+    buffer: PartBuffer | None,
+    merged: CallInput | None = None,
+) -> tuple[Frame, Values]:
+    """The frame of the next graph that a node calls, and the state that its input makes.
+
+    With `buffer`, the node reads the graph's parts too. `merged` is its `call_input`, if known.
+    """
+    update, values = merged or call_input(attempt, plan, given)
     parent, recorder = attempt.frame, attempt.frame.run.recorder
     context = parent.context if options.context is None else options.context
     number, stamp = None, None

@@ -12,7 +12,7 @@ from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.values.tampering import TamperedError
 from stepstream.concurrency.ctrl_c import interruptible, protected
 from stepstream.control import PauseReason
-from stepstream.engine.graph.plan import Outcome, Task
+from stepstream.engine.graph.plan import Outcome, Plan, Task
 from stepstream.engine.graph.step import (
     Ask,
     Checkpoint,
@@ -21,6 +21,7 @@ from stepstream.engine.graph.step import (
     merge_step,
     routed_from,
 )
+from stepstream.engine.scheduler.affinity import at_barrier
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.debug import explain_barrier
 from stepstream.engine.scheduler.frame import Frame
@@ -77,10 +78,14 @@ async def drive(frame: Frame) -> None:
             asked = any(outcome.pause for outcome in outcomes)
 
         try:
-            merged = merge_step(plan, at, outcomes)
             if awaits:
+                merged = await at_barrier(frame, merge_step, plan, at, outcomes)
                 ask = await await_routers(frame, routed_from(at, outcomes), merged)
-            reached = advance(plan, at, outcomes, merged, ask)
+                reached = await at_barrier(frame, advance, plan, at, outcomes, merged, ask)
+            elif frame.calling_thread is None:
+                reached = advance(plan, at, outcomes, merge_step(plan, at, outcomes), ask)
+            else:
+                reached = await at_barrier(frame, _merge_and_advance, plan, at, outcomes, ask)
             reason = pause_reason(frame, at.tasks, reached, asked) if may_pause or asked else None
             if is_root and recorder is not None and not reached.tasks:
                 run.inspector.check(reached.values, at.tasks)
@@ -88,7 +93,7 @@ async def drive(frame: Frame) -> None:
                 run.inspector.after_step(at.values, at.tasks)
             if recorder is not None:
                 recorder.step(frame, reached, outcomes, lone is not None, reason)
-        except Exception as error:
+        except BaseException as error:  # a cancellation too, while the barrier waits for a thread
             _keep_what_stands(frame, error, lone, outcomes)
             raise
         if debug:
@@ -106,6 +111,12 @@ async def drive(frame: Frame) -> None:
             await recorder.settle(last=is_root and (reason is not None or not reached.tasks))
         if reason is not None and reached.tasks:
             raise _paused(frame, reason)
+
+
+def _merge_and_advance(
+    plan: Plan, at: Checkpoint, outcomes: Sequence[Outcome], ask: Ask
+) -> Checkpoint:
+    return advance(plan, at, outcomes, merge_step(plan, at, outcomes), ask)
 
 
 def pause_reason(
@@ -141,7 +152,7 @@ def _too_many_steps(frame: Frame) -> StepLimitError:
 
 
 def _keep_what_stands(
-    frame: Frame, error: Exception, lone: Attempt | None, outcomes: Sequence[Outcome]
+    frame: Frame, error: BaseException, lone: Attempt | None, outcomes: Sequence[Outcome]
 ) -> None:
     """After a barrier has failed, leave only the tasks that are at fault to run again."""
     progress, recorder = frame.progress, frame.run.recorder

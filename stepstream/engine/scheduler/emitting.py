@@ -16,6 +16,8 @@ from stepstream.modes.parts import CustomPart, MessageChunk, MessagesPart
 
 EmitMode = Literal["custom", "messages"]
 
+_ABANDONED = AttemptState.ABANDONED  # a global is several times quicker to read than a member
+
 
 @protected
 async def emit(attempt: Attempt, data: Any, mode: EmitMode | None = None) -> None:
@@ -47,15 +49,35 @@ async def emit(attempt: Attempt, data: Any, mode: EmitMode | None = None) -> Non
 def emit_from_thread(attempt: Attempt, data: Any, mode: EmitMode | None = None) -> None:
     """`emit`, for code in another thread than the run's. It blocks until there is room."""
     frame = attempt.frame
-    run, sink = frame.run, frame.sink
-    refuse_on_loop(attempt, "rt.emit")
-    mode = _checked_mode(attempt, data, mode)
+    run, sink, thread = frame.run, frame.sink, frame.calling_thread
+    is_in_reader = thread is not None and thread.is_in_job(sink)
+    if not is_in_reader:
+        refuse_on_loop(attempt, "rt.emit")
+    if mode is None and attempt.state is RUNNING:
+        mode = "messages" if type(data) is MessageChunk else "custom"
+    else:
+        mode = _checked_mode(attempt, data, mode)
     if mode not in frame.modes or sink is None:
+        return
+    if is_in_reader and not run.inbox:  # what another thread has emitted must come first
+        assert thread is not None
+        if mode == "messages":
+            attempt.put_chunk(data)
+            thread.hand_on(None)
+        else:
+            thread.hand_on(
+                attempt.part(CustomPart, data if type(data) in ATOMS else _snapshot(data))
+            )
+        if attempt.state is not RUNNING and attempt.is_over:
+            raise attempt.over()
         return
     # Room that nobody else can take needs no round trip to the loop, which would cost far more
     # than the part. The inbox is counted first, since parts only move from it to the sink.
-    if attempt.emits_alone() and (
-        len(run.inbox or ()) + len(sink.parts) < sink.capacity or _wait_alone(attempt)
+    may_sleep = thread is None or not thread.is_suspendable()
+    if (
+        may_sleep
+        and attempt.emits_alone()
+        and (len(run.inbox or ()) + len(sink.parts) < sink.capacity or _wait_alone(attempt))
     ):
         run.post(partial(_put, attempt, data if type(data) in ATOMS else _snapshot(data), mode))
     else:
@@ -87,7 +109,7 @@ def _snapshot(data: Any) -> Any:
 def _wait_alone(attempt: Attempt) -> bool:
     """As the run's only emitter, wait in this thread for room. False if that takes a task."""
     frame, wakeup = attempt.frame, Wakeup()
-    if type(frame.sink) is not PartBuffer or attempt.deadlines:
+    if not isinstance(frame.sink, PartBuffer) or attempt.deadlines:
         return False
     frame.run.post(partial(frame.sink.wake_when_room, wakeup))
     while not wakeup.wait() and not attempt.is_over:
@@ -98,7 +120,7 @@ def _wait_alone(attempt: Attempt) -> bool:
 
 
 def _put(attempt: Attempt, data: Any, mode: EmitMode) -> None:
-    if attempt.state is AttemptState.ABANDONED:
+    if attempt.state is _ABANDONED:
         return
     if mode == "messages":
         attempt.put_chunk(data)

@@ -15,6 +15,7 @@ from stepstream.modes.parts import DebugEvent, DebugPart, Part, ValuesPart
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.format.bodies import Stamp
+    from stepstream.concurrency.calling_thread import CallingThread
 
 NO_MODES: frozenset[str] = frozenset()
 
@@ -49,9 +50,10 @@ class Frame:
     """
 
     __slots__ = (
-        "_finished_messages", "above", "address", "around", "blame", "can_pause", "context",
-        "deadlines", "identity", "inner_modes", "may_run_again", "modes", "namespace", "owner",
-        "packer", "path", "plan", "prefix", "progress", "run", "sink", "stamp", "steps_taken",
+        "_finished_messages", "above", "address", "around", "blame", "calling_thread", "can_pause",
+        "context", "deadlines", "identity", "inner_modes", "may_run_again", "modes", "namespace",
+        "owner", "packer", "path", "plan", "prefix", "progress", "run", "sink", "stamp",
+        "steps_taken",
     )  # fmt: skip
 
     progress: GraphProgress
@@ -74,6 +76,8 @@ class Frame:
     """False inside a node's own code, which would have to run again from its top."""
     blame: Blame
     """Where each exception that has left the frame came from."""
+    calling_thread: "CallingThread | None"
+    """The thread of the blocking call that it is part of. See `affinity`."""
 
     def __init__(
         self,
@@ -102,6 +106,7 @@ class Frame:
         self.above, self.around, self.prefix, self.blame = None, plan.around, "", {}
         self.namespace = self.path = self.address = self.identity = self.deadlines = ()
         self.may_run_again, self.can_pause = run.recorder is not None, True
+        self.calling_thread = None
 
     def _place_below(self, owner: FrameOwner, call: int) -> None:
         parent, suffix = owner.frame, f"#{call}" if call > 1 else ""
@@ -116,6 +121,7 @@ class Frame:
         self.may_run_again = owner.may_run_again
         self.can_pause = parent.can_pause and not call
         self.blame = owner.inner_blame()
+        self.calling_thread = parent.calling_thread
 
     def start_from(self, progress: GraphProgress, steps_taken: int = 0) -> GraphProgress:
         """Take `progress`, which is new or was restored, as the graph's own. Returns it."""

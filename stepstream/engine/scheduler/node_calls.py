@@ -10,6 +10,7 @@ from stepstream.concurrency.ctrl_c import interruptibly, protected
 from stepstream.concurrency.workers import CallTiming, to_thread
 from stepstream.engine.graph.plan import Node, NodeFunction, Plan
 from stepstream.engine.graph.signatures import command_targets, is_async, read_signature
+from stepstream.engine.scheduler.affinity import runs_alone
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.runtime import Runtime
 from stepstream.engine.scheduler.subgraph import run_as_node
@@ -54,17 +55,27 @@ def _as_call(function: Callable[..., Any], takes_runtime: bool, in_thread: bool)
 async def _in_thread(
     attempt: Attempt, timing: CallTiming | None, function: Callable[..., Any], *args: Any
 ) -> Any:
-    run = attempt.frame.run
+    run, thread = attempt.frame.run, attempt.frame.calling_thread
     if attempt.may_run_again:
         function = partial(attempt.run_as_host, function)
     try:
-        returned = await to_thread(run.loop, function, *args, timing=timing)
+        if thread is not None and runs_alone(attempt, thread):
+            returned = await thread.call_node(timing, function, *args)
+        else:
+            returned = await to_thread(run.loop, function, *args, timing=timing)
+    except GeneratorExit:
+        thread = None  # the coroutine is being closed, and can await nothing more
+        raise
     finally:
+        if thread is not None and (attempt.ends is not None or run.inbox is not None):
+            await thread.move_to_loop()  # the node has used the loop, and may have left work there
         if run.inbox:
             run.empty_inbox()
-    is_wrapper = type(returned) is not dict and inspect.isawaitable(returned)
-    # A lambda around an async function gives a coroutine.
-    return await interruptibly(returned) if is_wrapper else returned
+    if type(returned) is dict or not inspect.isawaitable(returned):
+        return returned
+    if thread is not None:
+        await thread.move_to_loop()
+    return await interruptibly(returned)  # a lambda around an async function gives a coroutine
 
 
 async def _recover(

@@ -54,6 +54,8 @@ class Pool:
 
     async def run(self) -> list[Outcome]:
         """The outcomes of all the tasks, in order. Raises `Suspended`, or one task's exception."""
+        if self._frame.calling_thread is not None:
+            await self._frame.calling_thread.move_to_loop()
         try:
             async with self._frame.run.loop.task_group() as self._group:
                 await self._work()

@@ -18,6 +18,7 @@ from stepstream.engine.graph.outcome import tasks_for
 from stepstream.engine.graph.plan import Node, Router, Task
 from stepstream.engine.graph.router_changes import check_only_read
 from stepstream.engine.graph.step import Ask, Checkpoint, restart
+from stepstream.engine.scheduler.affinity import at_barrier
 from stepstream.engine.scheduler.attempt import Attempt, current_attempt
 from stepstream.engine.scheduler.frame import Frame
 from stepstream.engine.scheduler.runtime import Runtime
@@ -34,6 +35,8 @@ async def first_barrier(frame: Frame, values: Values) -> Checkpoint:
         ask = await await_routers(frame, [plan.entry], values)
     else:
         ask = partial(ask_router, frame)
+    if frame.calling_thread is not None and plan.entry.routers:
+        return await at_barrier(frame, restart, plan, frame.progress.at, values, ask)
     return restart(plan, frame.progress.at, values, ask)
 
 

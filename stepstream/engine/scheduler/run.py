@@ -1,9 +1,9 @@
 """A run: what the root graph and all its subgraphs share, from `invoke` or `stream` to the end."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Collection
 from enum import Enum
-from threading import get_ident
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +49,7 @@ class Run:
         self.options = options
         self.recorder = recorder
         self.held_tasks = held_tasks
-        self.thread_id = get_ident()
+        self.thread_id: int | None = threading.get_ident()
         """The OS thread of its event loop."""
         self.state = _RUNNING
         self.reason: PauseReason | None = None

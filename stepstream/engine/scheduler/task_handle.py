@@ -1,8 +1,8 @@
 """A task's handle, for libraries that stream on a node's behalf, as model adapters do."""
 
+import threading
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from threading import get_ident
 from typing import Any
 
 from stepstream.concurrency.loops import running_loop
@@ -72,7 +72,7 @@ class TaskHandle:
         Raises:
             StepstreamError: If the task is no longer live.
         """
-        if get_ident() == self._loop_thread:
+        if threading.get_ident() == self._loop_thread:
             return emit(self._attempt, data)
         loop = running_loop()
         if loop is None:
@@ -112,7 +112,7 @@ class TaskHandle:
             attempt.put_chunk(MessageChunk(message_id, "", "discard"))
 
     def _is_on_loop(self) -> bool:
-        return get_ident() == self._loop_thread
+        return threading.get_ident() == self._loop_thread
 
     def _block_for(self, work: Callable[[], Awaitable[None]]) -> None:
         block_in(self._attempt, work, "task.emit")

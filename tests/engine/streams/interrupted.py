@@ -76,14 +76,16 @@ async def kept_awake(work):
     await work
 
 
-def run(loop, call, app):
+def run(loop, call, kind, app):
     if loop == "sync" and call == "invoke":
         app.sync.invoke({}, **OPTIONS)
     elif loop == "sync" and call == "stream":
         for _ in app.sync.stream({}, **OPTIONS):
             pass
     elif loop == "sync":
-        with app.sync.stream({}, modes=[], **OPTIONS):
+        with app.sync.stream({}, modes=[], **OPTIONS) as parts:
+            if kind != "sleeping":  # plain nodes and routers run in this thread, as it reads
+                next(parts)
             while True:  # one long sleep would miss a signal that comes just before it
                 time.sleep(0.01)
     elif loop == "trio":
@@ -99,7 +101,7 @@ def main(loop):
         log = []
         app = build(kind, store, log)
         try:
-            run(loop, call, app)
+            run(loop, call, kind, app)
         except BaseException as error:
             log.append(type(error).__name__)
         log.append(app.sync.invoke({}, thread="t", context="finish").status)
