@@ -69,7 +69,7 @@ class BlockingTask:
 
     def wait(self) -> None:
         """Block until the work has ended."""
-        if not self.is_ended:
+        if not self.is_ended or self._thread.is_suspendable():  # its parts must reach the reader
             self._thread.wait(lambda: self.is_ended)
 
     async def _main(self) -> None:
