@@ -8,6 +8,10 @@ BUILTIN_PLUGINS = {
     "pydantic": "stepstream.plugins.pydantic:PydanticPlugin",
     "langchain_core.messages.base": "stepstream.llm.langchain.field:LangChainPlugin",
     "langgraph": "stepstream.plugins.langgraph:LangGraphPlugin",
+    "numpy": "stepstream.plugins.numpy:NumpyPlugin",
+    "pandas": "stepstream.plugins.pandas:PandasPlugin",
+    "pytz": "stepstream.plugins.zones:PytzPlugin",
+    "dateutil": "stepstream.plugins.zones:DateutilPlugin",
 }
 """For each library's module, the plugin that is loaded once the program has imported it."""
 

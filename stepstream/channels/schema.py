@@ -81,6 +81,7 @@ class Schema(Generic[StateT]):
         make: Any = dict.copy if self._shape is None else self._shape.constructor()
         self.make: Callable[[dict[str, Any]], StateT] = make
         """A new state object, from values in the order of the fields."""
+        self.has_hidden_parts = self._shape is not None and self._shape.has_hidden_parts
         self.field_values = self._getter()
         """The values of a state object's fields, in order. None if they cannot be assigned."""
         for name, field in self.private.items():

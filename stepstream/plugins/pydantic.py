@@ -1,6 +1,5 @@
 """The type plugin for pydantic's models. Where pydantic has a rule, pydantic applies it."""
 
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
@@ -65,6 +64,11 @@ class PydanticPlugin(TypePlugin):
         return ("$set",) if self.owns(cls) else ()
 
     def codecs(self) -> Iterable[Codec[Any]]:
-        """pydantic gives the times that it parses a zone class of its own."""
-        zone = getattr(sys.modules.get("pydantic_core"), "TzInfo", None)
-        return [Codec(zone, lambda z: z.utcoffset(None).total_seconds(), zone)] if zone else []
+        from stepstream.plugins.pydantic_values import value_codecs  # it imports all of pydantic
+
+        return value_codecs()
+
+    def stored_classes(self) -> Iterable[type]:
+        from pydantic import ByteSize
+
+        return [ByteSize]

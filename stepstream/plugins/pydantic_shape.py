@@ -7,6 +7,8 @@ from operator import attrgetter, is_
 from typing import Any
 
 from stepstream.channels.types.shape import Columns, Contents, Default, Shape
+from stepstream.channels.values.comparing import same
+from stepstream.channels.values.freezing import thaw
 from stepstream.channels.values.frozen import for_each
 from stepstream.channels.values.shapes import columns_in_dicts, copies_by_dict
 
@@ -15,6 +17,23 @@ _HIDDEN = ("__pydantic_extra__", "__pydantic_private__")
 _extra_of = attrgetter("__pydantic_extra__")
 _private_of = attrgetter("__pydantic_private__")
 _fields_set_of = attrgetter("__pydantic_fields_set__")
+
+
+class _PrivateAttributes(dict[str, Any]):
+    """Those of a state object, with a copy of what they were when it was made."""
+
+    __slots__ = ("at_first",)
+    at_first: dict[str, Any]
+
+
+def _plain_dict(private: dict[str, Any]) -> dict[str, Any]:
+    return dict(private) if type(private) is _PrivateAttributes else private
+
+
+def _differing(ours: Contents, theirs: Contents, names: Iterable[str]) -> str | None:
+    """The first of `names` under which two dicts do not hold the same."""
+    differing = (name for name in names if not same(ours.get(name, ...), theirs.get(name, ...)))
+    return min(differing, default=None)
 
 
 class PydanticShape(Shape):
@@ -29,6 +48,7 @@ class PydanticShape(Shape):
         self.mutable = not cls.model_config.get("frozen", False)
         self._names = frozenset(cls.model_fields)
         self._takes_extra = cls.model_config.get("extra") == "allow"
+        self.has_hidden_parts = bool(cls.__private_attributes__)
         self._has_slots = not cls.__pydantic_root_model__
 
     def fields(self) -> dict[str, Default]:
@@ -49,7 +69,7 @@ class PydanticShape(Shape):
         if value.__pydantic_extra__:
             contents["$extra"] = value.__pydantic_extra__
         if value.__pydantic_private__ is not None:
-            contents["$private"] = value.__pydantic_private__
+            contents["$private"] = _plain_dict(value.__pydantic_private__)
         return contents
 
     def build(self, contents: Contents) -> Any:
@@ -70,10 +90,23 @@ class PydanticShape(Shape):
         return value
 
     def constructor(self) -> Callable[[Contents], Any]:
-        cls = self.cls
-        if cls.__private_attributes__:  # only pydantic knows how to give these their defaults
-            return lambda fields: cls.model_construct(**fields)
-        return self.build
+        return self._with_private_attributes if self.has_hidden_parts else self.build
+
+    def _with_private_attributes(self, fields: Contents) -> Any:
+        state = self.cls.model_construct(**fields)  # only pydantic can give them their defaults
+        private = _PrivateAttributes(state.__pydantic_private__)
+        private.at_first = thaw(dict(private))
+        object.__setattr__(state, "__pydantic_private__", private)
+        return state
+
+    def hidden_change(self, state: Any) -> str | None:
+        private = state.__pydantic_private__ or {}
+        if isinstance(private, _PrivateAttributes):
+            return _differing(private, private.at_first, private.keys() | private.at_first.keys())
+        # A caller has made it. A default that is another each time gives nothing to go by.
+        one, other = (self.cls.model_construct(**state.__dict__).__pydantic_private__ for _ in "12")
+        steady = [name for name in private if not _differing(one, other, [name])]
+        return _differing(private, one, steady)
 
     def columns(self, values: list[Any]) -> Columns | None:
         if any(map(_extra_of, values)) or not all(map(is_, map(_private_of, values), repeat(None))):

@@ -151,9 +151,20 @@ class TypePlugin:
         """List the classes that a graph may store though none of its annotations names them.
 
         Returns:
-            Classes that have a shape.
+            Classes that have a shape, or are subclasses of `str`, `bytes`, `int` or `float`.
         """
         return ()
+
+    def stored_as(self, cls: type) -> type:
+        """Name the class whose codec stores a class that the library has made up as it runs.
+
+        Args:
+            cls: A class that this plugin owns, and that has neither a shape nor a codec.
+
+        Returns:
+            One of the classes in `codecs`, or `cls` if it cannot be stored.
+        """
+        return cls
 
     def generated_fields(self, cls: type) -> Iterable[str]:
         """Name the fields that are made up afresh for each instance, such as a random id.

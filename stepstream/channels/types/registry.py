@@ -7,6 +7,7 @@ a program pays nothing for the libraries that it does not use.
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
 from typing import TypeVar
@@ -80,6 +81,14 @@ def load_plugins() -> list[TypePlugin]:
         if entry.plugin is not None:
             plugins.append(entry.plugin)
     return plugins
+
+
+def import_library_of(class_path: str) -> None:
+    """Import the library that a stored class is from, if a plugin is registered for it by name."""
+    for entry in _entries:
+        if entry.plugin is None and class_path.startswith(f"{entry.library}."):
+            with suppress(ImportError):  # whoever looks for the class says that it is missing
+                import_module(entry.library)
 
 
 def cached_by_class(function: Callable[[type], T]) -> Callable[[type], T]:

@@ -29,10 +29,12 @@ class Shape:
         cls: The class.
         mutable: Whether an instance can be changed in place. If so, each task gets its own copy.
         omitted: The defaults that the class asks not to have stored, by field.
+        has_hidden_parts: Whether an instance has attributes beside its fields.
     """
 
     mutable = False
     omitted: Contents = {}
+    has_hidden_parts = False
 
     def __init__(self, cls: Any) -> None:
         self.cls = cls
@@ -89,6 +91,19 @@ class Shape:
             A function that makes an instance from a value for each field, in their order.
         """
         return self.build
+
+    def hidden_change(self, state: Any) -> str | None:
+        """Look for a change to a state object that no field shows, and which would be lost.
+
+        It is called only if `has_hidden_parts` is set.
+
+        Args:
+            state: An object that `constructor` made, or that a caller gave as input.
+
+        Returns:
+            The name of a part that is not as a new state object has it, or None.
+        """
+        return None
 
     def parts(self, value: Any) -> Collection[Any]:
         """List the parts of a value without their names.

@@ -1,30 +1,29 @@
 """Turns values into a tree that msgpack holds exactly, and back.
 
 JSON's types and bytes stand for themselves. Anything else becomes a dict whose "$" entry names its
-class. A name is only ever looked up in a codec's own table: nothing is imported or unpickled.
+class. A name is only ever looked up in a packer's own table. Nothing is unpickled, and nothing is
+imported but a library that has a type plugin.
 """
 
-import datetime as dt
-from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
-from decimal import Decimal
 from enum import Enum
-from fractions import Fraction
 from itertools import chain, repeat
 from operator import contains
-from pathlib import PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
 from typing import Any
-from uuid import UUID
-from zoneinfo import ZoneInfo
 
 from msgspec import msgpack
 
-from stepstream.channels.types.registry import load_plugins
+from stepstream.channels.types.registry import import_library_of, load_plugins, plugin_of
 from stepstream.channels.types.shape import Shape
 from stepstream.channels.values.columns import MANY, are_all, items_of
 from stepstream.channels.values.frozen import FrozenDict, FrozenList, FrozenSet, all_atoms
-from stepstream.channels.values.shapes import flatten, pairs, shape_of
+from stepstream.channels.values.shapes import flatten, shape_of
 from stepstream.channels.values.tampering import check_intact
+from stepstream.checkpoint.format.standard_codecs import (
+    SHORT_NAMED,
+    STANDARD_TYPES,
+    subclass_codec,
+)
 from stepstream.checkpoint.format.stored_names import stored_name
 from stepstream.control import Codec
 
@@ -33,54 +32,6 @@ TAG = "$"
 
 class Unstorable(Exception):
     """A value cannot be packed, or a packed value cannot be rebuilt."""
-
-
-def _zone_key(zone: ZoneInfo) -> str:
-    if zone.key is None:
-        raise Unstorable("its time zone was read from a file and has no name")
-    return zone.key
-
-
-def _clock_codec(cls: Any) -> Codec[Any]:
-    return Codec(
-        cls,
-        lambda value: [value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold],
-        lambda parts: cls.fromisoformat(parts[0]).replace(tzinfo=parts[1], fold=parts[2]),
-    )
-
-
-_FACTORIES: dict[str, type] = {cls.__name__: cls for cls in (list, dict, set, int, float, str)}
-
-
-def _factory_name(cls: type) -> str:
-    if cls not in _FACTORIES.values():
-        raise Unstorable(f"it holds the class {cls.__name__} itself")
-    return cls.__name__
-
-
-_PATHS = (PosixPath, WindowsPath, PurePosixPath, PureWindowsPath)
-_BUILT_IN_CODECS: list[Codec[Any]] = [
-    Codec(int, hex, lambda digits: int(digits, 16)),
-    Codec(
-        str,
-        lambda s: s.encode("utf-8", "surrogatepass"),
-        lambda b: b.decode("utf-8", "surrogatepass"),
-    ),
-    Codec(set, list, set),
-    Codec(dict, flatten, lambda flat: dict(pairs(flat))),
-    Codec(complex, lambda z: [z.real, z.imag], lambda parts: complex(*parts)),
-    Codec(range, lambda r: [r.start, r.stop, r.step], lambda parts: range(*parts)),
-    Codec(type, _factory_name, _FACTORIES.__getitem__),  # as a defaultdict holds one
-    Codec(dt.date, dt.date.isoformat, dt.date.fromisoformat),
-    _clock_codec(dt.datetime),
-    _clock_codec(dt.time),
-    Codec(dt.timedelta, lambda t: [t.days, t.seconds, t.microseconds], lambda p: dt.timedelta(*p)),
-    Codec(dt.timezone, lambda zone: list(zone.__reduce__()[1]), lambda p: dt.timezone(*p)),
-    Codec(ZoneInfo, _zone_key, ZoneInfo),
-    *(Codec(cls, str, cls) for cls in (Decimal, Fraction, UUID, *_PATHS)),
-]
-_BUILT_IN_SHAPES = (tuple, frozenset, bytearray, Counter, OrderedDict, defaultdict, deque)
-_BUILT_INS = frozenset({*_BUILT_IN_SHAPES, *(codec.cls for codec in _BUILT_IN_CODECS)})
 
 
 def bare_name(name: str) -> str:
@@ -121,9 +72,10 @@ def _as_it_is(items: list[Any]) -> list[Any] | None:
 
 
 class Packer:
-    """Packs the values of the built-in types, of the plugins' codecs and of `types`.
+    """Packs the values of the standard library's types, of the plugins' classes and of `types`.
 
-    It also holds the table of stored names, in which an `Unpacker` looks classes up.
+    It also holds the table of stored names, in which an `Unpacker` looks classes up. A program may
+    import a library late, so the plugins are asked whenever a class or a name is not in the table.
     """
 
     def __init__(
@@ -133,9 +85,8 @@ class Packer:
         self._open_ended = open_ended
         self._entries: dict[type, tuple[str, Codec[Any] | Shape]] = {}
         self._by_name: dict[str, Codec[Any] | Shape] = {}
-        # A later codec replaces an earlier one, so the newest plugin's and the graph's go last.
-        plugged = [codec for plugin in reversed(load_plugins()) for codec in plugin.codecs()]
-        for entry in (*_BUILT_IN_CODECS, *_BUILT_IN_SHAPES, *plugged, *self._types):
+        self._unknown_names: set[str] = set()
+        for entry in (*STANDARD_TYPES, *self._types):  # a later codec replaces an earlier one
             self._register(entry)
 
     def extended(
@@ -153,24 +104,37 @@ class Packer:
         elif cls in self._entries:
             return
         else:
-            how = (
-                Codec(cls, lambda member: member.value, cls)
-                if issubclass(cls, Enum)
-                else shape_of(cls)
-            )
+            how = subclass_codec(cls) if issubclass(cls, Enum) else shape_of(cls)
         if how is None:
             return
-        name = cls.__name__ if cls in _BUILT_INS else stored_name(cls)
+        name = cls.__name__ if cls in SHORT_NAMED else stored_name(cls)
         if self._by_name.get(name, how).cls is cls:
             self._by_name[name], self._entries[cls] = how, (name, how)
 
+    def _ask_plugins(self) -> None:
+        """Add what the plugins can store now, and then the subclasses of `str` and the like."""
+        classes = [entry for entry in self._types if isinstance(entry, type)]
+        for plugin in load_plugins():
+            for codec in plugin.codecs():
+                if codec.cls not in self._entries:
+                    self._register(codec)
+            classes += plugin.stored_classes()
+        for cls in classes:
+            self._register(cls)
+            if cls not in self._entries:
+                self._register(subclass_codec(cls) or cls)
+
     def lookup(self, name: str) -> Codec[Any] | Shape:
         """The class that was stored as `name`, even if it has moved to another module since."""
+        if name not in self._by_name and name not in self._unknown_names:
+            import_library_of(name)
+            self._ask_plugins()
         if name not in self._by_name:
+            self._unknown_names.add(name)
             bare = bare_name(name)
             moved = [
                 how
-                for known, how in self._by_name.items()
+                for known, how in list(self._by_name.items())
                 if "." in known and bare_name(known) == bare
             ]
             if len({how.cls for how in moved}) != 1:
@@ -195,10 +159,14 @@ class Packer:
             return value if is_plain else {TAG: "dict", "v": flatten(value)}
         name, how = self._entries.get(kind, _UNKNOWN)
         if isinstance(how, Shape) and kind is not frozenset:  # a set's order differs once loaded
+            try:
+                contents = how.open(value)
+            except (TypeError, ValueError) as error:
+                raise Unstorable(f"its {bare_name(name)} could not be encoded: {error}") from error
             if omitted := how.omitted:
-                parts = how.open(value).items()
+                parts = contents.items()
                 return {TAG: name} | {k: v for k, v in parts if v is not omitted.get(k, _UNKNOWN)}
-            return {TAG: name, **how.open(value)}
+            return {TAG: name, **contents}
         return None
 
     def pack(self, value: Any) -> Any:
@@ -230,16 +198,49 @@ class Packer:
             except Exception as error:
                 raise Unstorable(f"its {bare_name(name)} could not be encoded: {error}") from error
             return {TAG: name, "v": self.pack(encoded)}
-        is_model = issubclass(kind, Enum) or shape_of(kind) is not None
-        if is_model and self._open_ended:
-            self._register(kind)
-            if kind in self._entries:
-                return self.pack(value)
-        remedy = kind.__name__ if is_model else f"Codec({kind.__name__}, encode, decode)"
+        if self._learn(kind):
+            return self.pack(value)
+        needs_no_codec = shape_of(kind) is not None or subclass_codec(kind) is not None
+        remedy = kind.__name__ if needs_no_codec else f"Codec({kind.__name__}, encode, decode)"
         raise Unstorable(
             f"it holds a {kind.__qualname__}, which could not be read back exactly. "
             f"List it in compile(types=[{remedy}])"
         )
+
+    def _learn(self, kind: type) -> bool:
+        """Add a class that is not in the table, if it can be stored after all. Say whether."""
+        self._ask_plugins()
+        stored_as = plugin_of(kind).stored_as(kind)
+        if stored_as in self._entries:
+            self._entries[kind] = self._entries[stored_as]
+        elif self._open_ended:
+            self._register(subclass_codec(kind) or kind)
+        return kind in self._entries
+
+    def explain(self, error: Unstorable, value: Any) -> str:
+        """What `error` says, with the place in `value` that it is about."""
+        path = self._place_of_fault(value)
+        return f"at {path} {error}" if path else str(error)
+
+    def _place_of_fault(self, value: Any) -> str:
+        """The path to the part of `value` that cannot be packed, such as "['rows'][1].lock"."""
+        try:
+            view = self.view(value)
+        except Unstorable:
+            return ""
+        parts: Iterable[tuple[str, Any]]
+        if isinstance(value, dict):
+            parts = ((f"[{key!r}]", part) for key, part in value.items())
+        elif isinstance(value, list | tuple):
+            parts = ((f"[{index}]", part) for index, part in enumerate(value))
+        else:
+            parts = ((f".{name}", part) for name, part in dict(view or {}).items())
+        for step, part in parts:
+            try:
+                self.pack(part)
+            except Unstorable:
+                return step + self._place_of_fault(part)
+        return ""
 
 
 _UNKNOWN: tuple[str, None] = ("", None)

@@ -48,15 +48,22 @@ def _bare(write: Any) -> Any:
 
 
 def _between(
-    find: Callable[[Any, Any], Op], old: Any, new: Any, field: str, at_fault: Iterable[int]
+    frame: RecordedFrame,
+    find: Callable[[Any, Any], Op],
+    old: Any,
+    new: Any,
+    field: str,
+    at_fault: Iterable[int],
 ) -> Op:
     try:
         return find(old, new)
     except RecursionError:
         raise MergeError(f"The value of field {field!r} {TOO_DEEP}.", list(at_fault)) from None
     except Unstorable as error:
+        # A message may be streamed, so it shows no key of a private value.
+        fault = error if field in frame.plan.schema.private else frame.packer.explain(error, new)
         raise MergeError(
-            f"Field {field!r} cannot be stored: {error}.", list(at_fault)
+            f"Field {field!r} cannot be stored: {fault}.", list(at_fault)
         ) from error.__cause__
 
 
@@ -75,7 +82,7 @@ def result_entry(frame: RecordedFrame, index: int, outcome: Outcome, with_goto: 
             value = _bare(write)
             is_items = appends and type(value) is FrozenList and not shared_prefix(old, value)
             find = partial(_items, differ) if is_items else differ.between
-            op = _between(find, old, value, name, [index])
+            op = _between(frame, find, old, value, name, [index])
             writes.append(Write(name, op, value is not write))
     if not with_goto and not outcome.parent:
         return TaskResult(index, writes)
@@ -135,8 +142,9 @@ def _targets(packer: Packer, tasks: Sequence[Task], sources: Mapping[Any, Any]) 
                 Target(task.node.name, differ.between(NOTHING, task.arg), packer.pack(task.key))
             )
         except (Unstorable, RecursionError) as error:
+            fault = packer.explain(error, task.arg) if isinstance(error, Unstorable) else error
             raise UpdateError(
-                f"The argument of a Send to {task.node.name!r} cannot be stored: {error}."
+                f"The argument of a Send to {task.node.name!r} cannot be stored: {fault}."
             ) from error.__cause__
     return targets
 
@@ -167,7 +175,7 @@ def changes_of(
             indexes = writers.get(name, ())
             writes = [_bare(w) for i in indexes for w in each_write(outcomes[i].update[name])]
             differ = Differ(frame.packer, dict(enumerate(writes)) if progress.exact else None)
-            op = _between(differ.between, old, new, name, indexes)
+            op = _between(frame, differ.between, old, new, name, indexes)
         if type(op) is not Same:
             changes[name] = op
     return changes
@@ -216,7 +224,8 @@ def entering_entry(
         differs[frame.packer] = Differ(frame.packer, sources, reach)
     differ = differs[frame.packer]
     changes = {
-        n: _between(differ.between, NOTHING, value, n, ()) for n, value in reached.values.items()
+        n: _between(frame, differ.between, NOTHING, value, n, ())
+        for n, value in reached.values.items()
     }
     barrier = barrier_entry(frame, reached, changes)
     barrier.collect, barrier.stamp = sorted(frame.collected_fields()), frame.stamp

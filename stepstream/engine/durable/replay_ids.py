@@ -34,4 +34,5 @@ def pack_value(packer: Packer, value: Any, what: str) -> Any:
     except RecursionError as error:
         raise UpdateError(f"{what} {too_large(error)}.") from None
     except Unstorable as error:
-        raise UpdateError(f"{what} cannot be stored: {error}.") from error.__cause__
+        fault = packer.explain(error, value)
+        raise UpdateError(f"{what} cannot be stored: {fault}.") from error.__cause__

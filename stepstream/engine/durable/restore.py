@@ -14,7 +14,6 @@ from stepstream.channels.reducers import Overwrite, Writes
 from stepstream.channels.schema import Update, Values
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.types.hints import reachable_classes
-from stepstream.channels.types.registry import load_plugins
 from stepstream.channels.values.freezing import freeze
 from stepstream.checkpoint.format.bodies import Target, TaskResult, Write
 from stepstream.checkpoint.format.codec import Packer, Unpacker, Unstorable
@@ -30,7 +29,6 @@ def packer_of(plan: Plan, outer: Packer | None = None) -> Packer:
     if Packer not in plan.cache:
         classes = [entry for entry in plan.types if isinstance(entry, type)]
         types = [*plan.types, *reachable_classes([*plan.hints, *classes])]
-        types += (cls for plugin in load_plugins() for cls in plugin.stored_classes())
         plan.cache[Packer] = _Packers(types)
     packers: _Packers = plan.cache[Packer]
     return packers.own if outer is None else packers.below(outer)

@@ -329,7 +329,7 @@ class StateGraph(Generic[StateT]):
         for cls in (entry for entry in listed if isinstance(entry, type)):
             if (
                 shape_of(cls) is None
-                and not issubclass(cls, Enum)
+                and not issubclass(cls, Enum | str | bytes | int | float)
                 and cls.__module__ not in sys.stdlib_module_names
             ):
                 raise GraphError(

@@ -12,7 +12,8 @@ from stepstream.channels.updates import admit, assigned, check_assignments, chec
 from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Copies
 from stepstream.channels.values.freezing import freeze, too_large
-from stepstream.channels.values.frozen import ATOMS
+from stepstream.channels.values.frozen import ATOMS, InPlaceError
+from stepstream.channels.values.shapes import shape_of
 from stepstream.control import END, Command, Json, Send
 from stepstream.engine.graph.plan import Node, Outcome, Plan, Task
 from stepstream.engine.graph.writable import caller_fields, check_caller_fields, check_client_fields
@@ -57,9 +58,23 @@ def outcome_of(
         # Most tasks come this way, so first a quick look at whether anything was assigned at all.
         if len(now) != len(held) or any(map(is_not, now, held.values())):
             check_assignments(schema, state, held, outcome.update, who)
+    if schema.has_hidden_parts:
+        _check_hidden_parts(schema, (state, returned, command and command.update), who)
     if copies is not None:
         check_returned(schema, copies, outcome.update, (task.arg for task in outcome.goto), who)
     return outcome
+
+
+def _check_hidden_parts(schema: Schema[Any], given: Iterable[Any], who: str) -> None:
+    """Only fields are kept, so refuse a private attribute that was set on any state object."""
+    for state in given:
+        shape = shape_of(type(state)) if isinstance(state, schema.cls) else None
+        name = shape and shape.hidden_change(state)
+        if name:
+            raise InPlaceError(
+                f"{who} set {name!r} on a state object, which keeps only its fields, so the value "
+                "would be lost. Make it a field. One that is marked Private is never streamed."
+            )
 
 
 def command_of(outcome: Outcome) -> Command[str]:
@@ -194,6 +209,8 @@ def fields_of(plan: Plan, given: Any) -> Any:
     cls = next((cls for cls in models if isinstance(given, cls)), None)
     if cls is None:
         return given
+    if schema.has_hidden_parts:
+        _check_hidden_parts(schema, [given], "The input")
     writable = caller_fields(plan)
     fields = {}
     for name in field_hints(cls):

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Annotated, Any
 
 from langchain_core import messages as lc
+from langchain_core.messages.base import TextAccessor
 
 from stepstream.extend import TypePlugin, describe_value
 from stepstream.llm.conversation import AddMessages, Remove
@@ -102,7 +103,7 @@ class LangChainPlugin(TypePlugin):
     """
 
     def stored_classes(self) -> Iterable[type]:
-        return stored_types()
+        return [*stored_types(), TextAccessor]  # which is what `message.text` gives
 
     def generated_fields(self, cls: type) -> Iterable[str]:
         return ("id",) if issubclass(cls, lc.BaseMessage) else ()
