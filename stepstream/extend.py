@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from stepstream.channels.types.plugin import TypePlugin
     from stepstream.channels.types.registry import adapted, load_plugins, plugin_of, register_plugin
     from stepstream.channels.types.shape import Shape
+    from stepstream.channels.types.validator import Declarations, FieldScope, Validator
     from stepstream.checkpoint.format.body_codec import BodyCodec
     from stepstream.checkpoint.sql.database import Transaction
     from stepstream.checkpoint.sql.definitions import (
@@ -62,7 +63,9 @@ __all__ = [
     "Annotation",
     "BodyCodec",
     "Column",
+    "Declarations",
     "ExtraRows",
+    "FieldScope",
     "InsertTarget",
     "ListReducer",
     "LocalNames",
@@ -87,6 +90,7 @@ __all__ = [
     "ThreadRow",
     "Transaction",
     "TypePlugin",
+    "Validator",
     "adapted",
     "block",
     "current_task",
@@ -114,6 +118,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.channels.types.plugin": "TypePlugin",
             "stepstream.channels.types.registry": "adapted load_plugins plugin_of register_plugin",
             "stepstream.channels.types.shape": "Shape",
+            "stepstream.channels.types.validator": "Declarations FieldScope Validator",
             "stepstream.checkpoint.format.body_codec": "BodyCodec",
             "stepstream.checkpoint.sql.database": "Transaction",
             "stepstream.checkpoint.sql.definitions": (

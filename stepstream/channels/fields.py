@@ -29,23 +29,46 @@ _CONCRETE: dict[type, type] = {
 
 
 class Field:
-    """A field's type, default, reducer and privacy."""
+    """A field's type, default, reducer and privacy.
 
-    __slots__ = ("check", "default", "hint", "name", "private", "reducer")
+    Args:
+        name: The field's name.
+        hint: Its annotation.
+        default: Makes its default, if it has one.
+        check_types: Whether its values are checked against `hint`.
+        is_input: Whether it is of an `input=` class, where a reducer or `Private` means nothing.
 
-    def __init__(self, name: str, hint: Any, default: Default, check_types: bool) -> None:
-        self.name = name
+    Attributes:
+        is_transformed: Whether it has a validator whose result is kept, whatever its type.
+    """
+
+    __slots__ = ("check", "default", "hint", "is_transformed", "name", "private", "reducer")
+
+    def __init__(
+        self, name: str, hint: Any, default: Default, check_types: bool, is_input: bool = False
+    ) -> None:
+        self.name, self.is_transformed = name, False
         self.hint, _ = unwrap(hint)
         self.check = compile_check(self.hint) if check_types else ANYTHING
-        self.private, self.reducer = read_marks(name, hint)
+        self.private, self.reducer = (False, None) if is_input else read_marks(name, hint)
         self.default: Default = default or (_empty_value_of(self.hint) if self.reducer else None)
 
-    def misfit(self, value: Any, old: Any = NOTHING) -> str | None:
-        """Why the frozen `value` does not fit this field, if it does not."""
+    def is_default(self, value: Any) -> bool:
+        """Whether `value` is this field's default."""
+        return self.default is not None and same(value, self.default())
+
+    def misfit(self, value: Any, old: Any = NOTHING, is_given: bool = False) -> str | None:
+        """Why the frozen `value` does not fit this field, if it does not.
+
+        A transformed field can hold anything. Only a value that `is_given` to its validators, and
+        has not come from them, can be wrong.
+        """
         if type(value) in self.check.atoms or value is old:
             return None
+        if self.is_transformed and not is_given:
+            return None
         found = self.check.test(value, old)
-        if found is None or (self.default is not None and same(value, self.default())):
+        if found is None or self.is_default(value):
             return None
         if self.private:  # a message may be streamed, so it shows no part of the value
             return f"{self.name} must be {describe(self.hint)}"

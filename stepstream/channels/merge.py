@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from stepstream.channels.constraints.validated import Refusal
 from stepstream.channels.fields import Field
 from stepstream.channels.reducers import Overwrite, RefusedWrite, each_write
 from stepstream.channels.schema import Schema, Update, Values
@@ -40,7 +41,34 @@ def merge(schema: Schema[Any], values: Values, updates: Sequence[Update], who: N
             merged.copied |= {name}
         elif name in merged.copied:
             merged.copied -= {name}
-    return merged
+    return merged if schema.rules is None else _validated(schema, values, merged, updates, who)
+
+
+def _validated(
+    schema: Schema[Any], before: Values, merged: Values, updates: Sequence[Update], who: Namer
+) -> Values:
+    """`merged`, as the validators of its reducer fields and of its class leave it."""
+    assert schema.rules is not None
+    try:
+        changes = schema.rules.validate_merged(before, merged, updates)
+    except Refusal as refusal:
+        name = refusal.field
+        writers = [i for i, update in enumerate(updates) if name in update or (update and not name)]
+        culprits = _names(writers or [0], who)
+        message = (
+            f"After {culprits}, the state is not a valid {refusal}."
+            if name is None
+            else f"Field {name!r}, written by {culprits}: after its reducer, {refusal}."
+        )
+        raise MergeError(message, writers) from refusal.__cause__
+    return schema.with_defaults(merged | changes) if changes else merged
+
+
+def _names(indexes: Sequence[int], who: Namer) -> str:
+    """The authors of the updates at `indexes`, or the first few of them."""
+    names = [who(index) for index in dict.fromkeys(indexes)]
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return " and ".join(names[:3]) + more
 
 
 def _by_field(updates: Sequence[Update]) -> dict[str, tuple[list[int], list[Any]]]:
@@ -61,9 +89,7 @@ def _reduce(field: Field, old: Any, authors: list[int], writes: list[Any], who: 
     """The field's value after `writes`. `authors` has the index of the update that made each."""
 
     def refuse(reason: str, at_fault: Sequence[int]) -> MergeError:
-        names = [who(index) for index in dict.fromkeys(at_fault)]
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        culprits = " and ".join(names[:3]) + more
+        culprits = _names(at_fault, who)
         return MergeError(f"Field {field.name!r}, written by {culprits}: {reason}.", at_fault)
 
     if field.reducer is None:

@@ -1,13 +1,13 @@
 """Reducers: how the writes of one step become a field's next value."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence, Sequence
 from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
-from stepstream.channels.types.hints import describe_value, resolve, signature_of
+from stepstream.channels.types.hints import describe_value, is_typeddict, resolve, signature_of
 from stepstream.channels.types.registry import load_plugins
 from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Copies
@@ -47,6 +47,11 @@ class Writes(Struct, frozen=True):
 def each_write(written: Any) -> Sequence[Any]:
     """The writes that one value in an update stands for. Some may be `Overwrite`s."""
     return written.values if type(written) is Writes else (written,)
+
+
+def bare_write(write: Any) -> Any:
+    """The value in a write, which may be an `Overwrite`."""
+    return write.value if type(write) is Overwrite else write
 
 
 class RefusedWrite(Exception):
@@ -344,6 +349,18 @@ def keep_last(n: int) -> Reducer:
     if type(n) is not int or n < 1:
         raise GraphError(f"keep_last needs a whole number of at least 1, not {n!r}.")
     return _KeepLast(n)
+
+
+def keeps_items(reducer: Reducer, cls: type | None) -> bool:
+    """Whether, on a field of class `cls`, the reducer only picks among old and written items."""
+    if cls is None:
+        return False
+    if type(reducer) is _Or:
+        return cls in (dict, set, frozenset, Mapping, MutableMapping) or is_typeddict(cls)
+    if type(reducer) is _Add and cls is tuple:
+        return True
+    gathers = isinstance(reducer, _Add | _KeepLast | ListReducer) and not reducer.types
+    return gathers and cls in (list, Sequence, MutableSequence)
 
 
 def as_reducer(function: Callable[[Any, Any], Any], inner: object = None) -> Reducer:

@@ -2,10 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import attrgetter
-from typing import Any, Generic, TypeVar, get_origin
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_origin
 
 from msgspec import Struct, structs
 
+from stepstream.channels.constraints.declared import (
+    Place,
+    declarations_of,
+    declares_anything,
+    field_places,
+    validators_in,
+)
 from stepstream.channels.fields import Field
 from stepstream.channels.reducers import Reducer, operand_hints
 from stepstream.channels.types.hints import class_of, field_hints, has_fields, is_typeddict, members
@@ -15,6 +22,9 @@ from stepstream.channels.values.freezing import TOO_DEEP, freeze, thaw, traits_o
 from stepstream.channels.values.frozen import ATOMS, COPIED, distinct
 from stepstream.channels.values.shapes import shape_of
 from stepstream.errors import GraphError, UpdateError
+
+if TYPE_CHECKING:
+    from stepstream.channels.constraints.state import StateRules
 
 StateT = TypeVar("StateT")
 Update = dict[str, Any]
@@ -56,17 +66,33 @@ def declared_fields(cls: Any, role: str) -> dict[str, Any]:
 
 
 class Schema(Generic[StateT]):
-    """The fields of one state class."""
+    """The fields of one state class.
 
-    def __init__(self, cls: type[StateT], check_types: bool = True) -> None:
-        hints = declared_fields(cls, "state")
+    Args:
+        cls: The class.
+        check_types: Whether values are checked against their fields' annotations.
+        input: The graph's `input=` class, if it has one.
+        is_input: Whether `cls` is itself an `input=` class.
+
+    Attributes:
+        rules: The constraints and validators that the class declares. None if there are none.
+        input: The schema of the `input=` class, if that declares any of its own.
+        raw_fields: The fields with a validator that must see a value before it is converted.
+    """
+
+    def __init__(
+        self, cls: type[StateT], check_types: bool = True, input: Any = None, is_input: bool = False
+    ) -> None:
+        hints = declared_fields(cls, "input" if is_input else "state")
         self._declared = cls  # which may have arguments, as in `State[int]`
         self.cls = cls = get_origin(cls) or cls
         self.is_dict = is_typeddict(cls)
         self._shape = None if self.is_dict else shape_of(cls)
         defaults: dict[str, Default] = (self._shape and self._shape.fields()) or {}
+        defaults = {**defaults, **declarations_of(cls).defaults}
         self.fields = {
-            name: Field(name, hint, defaults.get(name), check_types) for name, hint in hints.items()
+            name: Field(name, hint, defaults.get(name), check_types, is_input)
+            for name, hint in hints.items()
         }
         self.reducers = {name: f.reducer for name, f in self.fields.items() if f.reducer}
         self.private = {name: f for name, f in self.fields.items() if f.private}
@@ -87,6 +113,26 @@ class Schema(Generic[StateT]):
         for name, field in self.private.items():
             if field.default is None and not self.is_dict:
                 raise GraphError(f"Private field {name!r} needs a default, for streams to show.")
+        self.rules: StateRules | None = None
+        self.input: Schema[Any] | None = None
+        self.raw_fields: set[str] = set()
+        if declares_anything(self._declared):
+            self._add_rules()
+        if input is not None and input != self._declared and declares_anything(input):
+            self.input = Schema(input, check_types=False, is_input=True)
+            self.raw_fields |= self.input.raw_fields
+
+    def _add_rules(self) -> None:
+        from stepstream.channels.constraints.state import StateRules  # most classes never need it
+
+        places = field_places(Place(self._declared))
+        self.rules = StateRules(self._declared, self.fields, places, self.make, self.read)
+        for name in self.rules.checks:
+            validators = validators_in(places[name])
+            if any(validator.transforms for validator in validators):
+                self.fields[name].is_transformed = self.may_hold_containers = True
+            if any(validator.takes_raw for validator in validators):
+                self.raw_fields.add(name)
 
     def _getter(self) -> Callable[[Any], Collection[Any]] | None:
         if self._shape is None:

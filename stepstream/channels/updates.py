@@ -1,8 +1,10 @@
 """Turns what a node or a caller hands over into an update: known fields, frozen and checked."""
 
 from collections.abc import Collection, Container, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
+from stepstream.channels.constraints.validated import Validated, Writer, passed_by
 from stepstream.channels.fields import Field
 from stepstream.channels.reducers import Overwrite, Writes
 from stepstream.channels.schema import Schema, Update, Values
@@ -18,12 +20,17 @@ from stepstream.errors import UpdateError, did_you_mean
 
 
 def admit(
-    schema: Schema[Any], given: Any, values: Values, who: str, copies: Copies | None = None
+    schema: Schema[Any],
+    given: Any,
+    values: Values,
+    who: str,
+    copies: Copies | None = None,
+    writer: Writer = Writer.NODE,
 ) -> Update:
     """The update that `given` makes to `values`. `who` starts the message of any error."""
     if type(given) is not dict:
         given = _as_mapping(schema, given, values, who)
-    update: Update = given.copy()
+    update: Update = {**given}
     free = schema.free_atoms
     for name, value in given.items():
         if type(value) in free.get(name, ()):
@@ -47,7 +54,9 @@ def admit(
                 update[name] = _write(field, value, old, who, copies)
         except RecursionError as error:
             raise UpdateError(f"{who} wrote a value to {name!r} that {too_large(error)}.") from None
-    return update
+    if schema.rules is None:
+        return update
+    return schema.rules.validate_update(update, values, who, passed_by(given), writer)
 
 
 def is_own(value: Any, held: Any) -> bool:
@@ -81,8 +90,10 @@ def _write(field: Field, value: Any, old: Any, who: str, copies: Copies | None) 
 def _as_mapping(schema: Schema[Any], given: Any, values: Values, who: str) -> dict[str, Any]:
     if given is None:
         return {}
+    if type(given) is MappingProxyType and type(own := given.copy()) is Validated:
+        return own
     if isinstance(given, Mapping):
-        return dict(given)
+        return given if type(given) is Validated else dict(given)
     if not schema.is_dict and isinstance(given, schema.cls):
         return assigned(schema, given, values, who)
     raise UpdateError(
@@ -105,6 +116,16 @@ def assigned(schema: Schema[Any], state: Any, values: Values, who: str) -> dict[
             f"Return {{{name!r}: new_items}} to add to it, or {{{name!r}: Overwrite(value)}}."
         )
     return changed
+
+
+def handed_back(schema: Schema[Any], state: Any, values: Values, who: str) -> Any:
+    """What stands for the update of a node that has returned the very object that it was given."""
+    if type(state) is dict and schema.is_dict:
+        return assigned(schema, state, values, who)
+    rules = schema.rules
+    if rules is not None and rules.declared.validates_assignment and isinstance(state, schema.cls):
+        return Validated(assigned(schema, state, values, who), rules.constructed)
+    return state
 
 
 def check_assignments(

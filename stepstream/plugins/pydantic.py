@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from stepstream.channels.types.plugin import TypePlugin
 from stepstream.channels.types.shape import Shape
+from stepstream.channels.types.validator import Declarations, Validator
 from stepstream.control import Codec
 from stepstream.plugins.pydantic_shape import PydanticShape
 
@@ -58,6 +59,18 @@ class PydanticPlugin(TypePlugin):
             return TypeAdapter(hint).json_schema()
         except Exception:  # pydantic has several ways to say that a type has no schema
             return None
+
+    def declarations(self, cls: type) -> Declarations | None:
+        from stepstream.plugins.pydantic_declarations import declarations_of
+
+        return declarations_of(cls)
+
+    def validator(
+        self, hint: Any, marks: tuple[Any, ...], owner: type | None, is_scalar: bool
+    ) -> Validator | None:
+        from stepstream.plugins.pydantic_validators import validator_for
+
+        return validator_for(hint, marks, owner, is_scalar)
 
     def generated_fields(self, cls: type) -> Iterable[str]:
         """Whether a field was set or took its default is no part of what a model means."""

@@ -28,10 +28,10 @@ from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, 
 from stepstream.runs.rows import GRAPH, OWNER, Given, IfBusy, RunRequest, RunRow
 
 
-def check_input(plan: Plan, update: Any) -> None:
+def check_input(plan: Plan, update: Any, is_new: bool) -> None:
     """Refuse JSON that a client may not write: a `Private` field, or one outside `input=`."""
     try:
-        check_client_input(plan, update)
+        check_client_input(plan, update, is_new)
     except UpdateError as error:
         raise InputError(str(error)) from None
 
@@ -43,7 +43,7 @@ def _check_given(plan: Plan, given: Given, thread: str | None) -> None:
     if given.input is not None and given.resume is not None:
         raise InputError("A run takes input or resume, not both.")
     if given.input is not None:
-        check_input(plan, given.input)
+        check_input(plan, given.input, is_new=thread is None)
     elif thread is None:
         raise InputError("A run needs input, or else the thread that it is to resume or continue.")
 

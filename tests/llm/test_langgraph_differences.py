@@ -171,7 +171,8 @@ def test_a_pydantic_states_validators():
 
     with pytest.raises(pydantic.ValidationError):
         build(lg, {"a": lambda s: None}, Checked).compile().invoke({"n": -1})
-    assert build(ss, {"a": lambda s: None}, Checked).compile().sync.invoke({"n": -1}).state.n == -1
+    with pytest.raises(ss.UpdateError):
+        build(ss, {"a": lambda s: None}, Checked).compile().sync.invoke({"n": -1})
 
 
 def test_a_field_that_only_a_nodes_annotation_has():

@@ -57,11 +57,14 @@ def update_from_json(schema: Schema[Any], data: Any) -> dict[str, Any]:
         field = schema.fields[name]
         if field.reducer is not None and field.reducer.reads_json:
             continue
+        is_raw = name in schema.raw_fields  # its validators convert it
+        if is_raw and field.reducer is None:
+            continue
         try:
             update[name] = from_json(field.hint, data[name], name)
         except ValueError as error:
             # A reducer may take another type than it gives, so its result is checked instead.
-            if field.reducer is None or type(data[name]) is class_of(field.hint):
+            if not is_raw and (field.reducer is None or type(data[name]) is class_of(field.hint)):
                 raise UpdateError(f"The input does not fit {name!r}: {error}") from None
     return update
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from stepstream.channels.types.shape import Shape
+from stepstream.channels.types.validator import Declarations, Validator
 from stepstream.control import Codec
 
 
@@ -176,6 +177,35 @@ class TypePlugin:
             The fields to pass over when deciding whether a task that runs again repeats a call.
         """
         return ()
+
+    def declarations(self, cls: type) -> Declarations | None:
+        """Say which validators a class declares outside its annotations, such as in methods.
+
+        Args:
+            cls: Any class with fields that is a state, or that a state's annotations name.
+
+        Returns:
+            Its declarations, or None if it has nothing to do with this plugin's library.
+        """
+        return None
+
+    def validator(
+        self, hint: Any, marks: tuple[Any, ...], owner: type | None, is_scalar: bool
+    ) -> Validator | None:
+        """Give what runs the library's constraints and validators at one place in an annotation.
+
+        Args:
+            hint: The bare type at that place.
+            marks: What `Annotated` and `declarations` have put on it, of any library, in order.
+            owner: The nearest class above it that has `declarations`, if there is one.
+            is_scalar: Whether the type has no parts. If it has, the validator leaves them, and the
+                type itself, to the `inner` function that it is run with.
+
+        Returns:
+            The validator, or None if the library has nothing to run here. It should be cheap to
+            make, since it may be asked for often and never run.
+        """
+        return None
 
     def reducer_for(self, function: object) -> Callable[[Any, Any], Any] | None:
         """Replace one of the library's reducer functions with a quicker equivalent.

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from stepstream.channels.inputs import admit_correction
 from stepstream.channels.reducers import Overwrite
 from stepstream.channels.schema import Values
-from stepstream.channels.updates import admit
 from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.sql.search import check_metadata
 from stepstream.concurrency.offload import LARGE_BYTES, has_many_items, off_loop_if
@@ -112,7 +112,7 @@ async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any)
     """Write `given` to the thread. With `goto`, those tasks take the place of the pending ones."""
     plan, who = frame.plan, "update_state"
     found = await recorder.open(is_new=False, go_on=goto is None)
-    is_large = has_many_items(given)
+    is_large, is_json = has_many_items(given), type(given) is Json
     given = await off_loop_if(is_large, fields_of, plan, given)
     # A value that is replaced whole is not loaded, which is how one that no longer fits is mended.
     replaced = [
@@ -122,7 +122,7 @@ async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any)
     ]
     progress = frame.start_from(await _progress(frame, recorder, found, goto is None, replaced))
     values, void = (progress.at.values, []) if goto is None else await _salvaged(frame)
-    update = await off_loop_if(is_large, admit, plan.schema, given, values, who)
+    update = await off_loop_if(is_large, admit_correction, plan.schema, given, values, who, is_json)
     values = await at_barrier(frame, written, plan, values, update, who, is_large=is_large)
     if goto is None:
         await recorder.amend(frame, values, update, is_large)

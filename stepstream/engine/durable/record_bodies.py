@@ -10,7 +10,7 @@ from operator import attrgetter, is_
 from typing import Any, Protocol
 
 from stepstream.channels.merge import MergeError
-from stepstream.channels.reducers import Overwrite, each_write
+from stepstream.channels.reducers import bare_write, each_write
 from stepstream.channels.schema import Values
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.values.freezing import TOO_DEEP, traits_of
@@ -41,10 +41,6 @@ class RecordedFrame(Protocol):
     stamp: Stamp | None
 
     def collected_fields(self) -> Collection[str]: ...
-
-
-def _bare(write: Any) -> Any:
-    return write.value if type(write) is Overwrite else write
 
 
 def _between(
@@ -79,7 +75,7 @@ def result_entry(frame: RecordedFrame, index: int, outcome: Outcome, with_goto: 
         differ = Differ(packer, _handed(child, name) if isinstance(child, GraphProgress) else None)
         appends = type(old) is FrozenList and name in frame.plan.schema.reducers
         for write in each_write(written):
-            value = _bare(write)
+            value = bare_write(write)
             is_items = appends and type(value) is FrozenList and not shared_prefix(old, value)
             find = partial(_items, differ) if is_items else differ.between
             op = _between(frame, find, old, value, name, [index])
@@ -127,7 +123,7 @@ def _unchanging(stored: Mapping[str, Any]) -> dict[Any, Any]:
 def _handed(child: GraphProgress, name: str) -> Mapping[int, Any]:
     if not child.exact or name not in child.handed or name not in child.stored:
         return _NO_SOURCES
-    return dict(enumerate(map(_bare, child.handed[name] or [child.stored[name]])))
+    return dict(enumerate(map(bare_write, child.handed[name] or [child.stored[name]])))
 
 
 def _targets(packer: Packer, tasks: Sequence[Task], sources: Mapping[Any, Any]) -> list[Target]:
@@ -165,7 +161,9 @@ def changes_of(
         for name in () if outcome.parent else outcome.update:
             writers.setdefault(name, []).append(index)
     changes = {}
-    for name in writers if stored is progress.at.values else values:
+    rules = frame.plan.schema.rules
+    only_written = rules is None or rules.whole is None  # a model validator may change any field
+    for name in writers if stored is progress.at.values and only_written else values:
         old, new = stored.get(name, NOTHING), values[name]
         if new is old and not (name in writers and traits_of(new) & OPAQUE):
             continue
@@ -173,7 +171,7 @@ def changes_of(
             op = tiny_op(frame.packer, old, new)
         else:
             indexes = writers.get(name, ())
-            writes = [_bare(w) for i in indexes for w in each_write(outcomes[i].update[name])]
+            writes = [bare_write(w) for i in indexes for w in each_write(outcomes[i].update[name])]
             differ = Differ(frame.packer, dict(enumerate(writes)) if progress.exact else None)
             op = _between(frame, differ.between, old, new, name, indexes)
         if type(op) is not Same:

@@ -336,7 +336,7 @@ class StateGraph(Generic[StateT]):
                     f"{cls.__name__} in types is neither a model nor an enum, so it needs a codec: "
                     f"Codec({cls.__name__}, encode, decode)."
                 )
-        schema = Schema(self._state, check_types)
+        schema = Schema(self._state, check_types, self._input)
         entry, nodes, tasks = self._spec.link(retry, timeout)
         _compose_middleware(nodes.values(), check_middleware(middleware))
         subgraphs = _subgraphs(schema, nodes.values())

@@ -5,10 +5,19 @@ from operator import is_not
 from types import MappingProxyType
 from typing import Any
 
+from stepstream.channels.constraints.validated import Validated, Writer
+from stepstream.channels.inputs import admit_input, from_object
 from stepstream.channels.schema import Schema, Update, Values
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.types.hints import class_of, describe_value, field_hints
-from stepstream.channels.updates import admit, assigned, check_assignments, check_returned, is_own
+from stepstream.channels.updates import (
+    admit,
+    assigned,
+    check_assignments,
+    check_returned,
+    handed_back,
+    is_own,
+)
 from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Copies
 from stepstream.channels.values.freezing import freeze, too_large
@@ -16,6 +25,7 @@ from stepstream.channels.values.frozen import ATOMS, InPlaceError
 from stepstream.channels.values.shapes import shape_of
 from stepstream.control import END, Command, Json, Send
 from stepstream.engine.graph.plan import Node, Outcome, Plan, Task
+from stepstream.engine.graph.step import written
 from stepstream.engine.graph.writable import caller_fields, check_caller_fields, check_client_fields
 from stepstream.errors import GraphError, UpdateError, did_you_mean
 
@@ -36,8 +46,8 @@ def outcome_of(
     schema, who = plan.schema, node.who
     command = returned if type(returned) is Command else None
     given = returned if command is None else command.update
-    if given is state and type(given) is dict and schema.is_dict:
-        given = assigned(schema, given, values, who)
+    if given is state:
+        given = handed_back(schema, given, values, who)
     own_values = values
     if command is None:
         outcome = Outcome(admit(schema, given, values, who, copies))
@@ -84,7 +94,7 @@ def command_of(outcome: Outcome) -> Command[str]:
         for task in outcome.goto
     ]
     return Command(
-        update=MappingProxyType(outcome.update),
+        update=MappingProxyType(Validated.whole(outcome.update)),
         goto=goto,
         follow_edges=outcome.follow_edges,
         pause=outcome.pause,
@@ -181,18 +191,27 @@ def _sent(plan: Plan, send: Send, who: str, allowed: Collection[str] | None) -> 
         raise UpdateError(f"{who} sent {node.name!r} an argument that {fault}.") from None
 
 
-def input_of(plan: Plan, given: Any, values: Values, who: str = "The input") -> Update:
+def input_of(
+    plan: Plan, given: Any, values: Values, who: str = "The input", writer: Writer = Writer.CALLER
+) -> Update:
     """The update that a caller's input makes: a dict, a state object, or an object of `input=`."""
     given = fields_of(plan, given)
     if plan.input is not None and isinstance(given, Mapping):
         check_caller_fields(plan, given, who)
-    return admit(plan.schema, given, values, who)
+    return admit_input(plan.schema, given, values, who, writer)
 
 
-def check_client_input(plan: Plan, update: dict[str, Any]) -> None:
-    """Raise `UpdateError` if a client may not start a run on `update`, which is parsed JSON."""
+def check_client_input(plan: Plan, update: dict[str, Any], is_new: bool = False) -> None:
+    """Raise `UpdateError` if a client may not start a run on `update`, which is parsed JSON.
+
+    Unless the thread `is_new`, what depends on its state is left for the run to judge.
+    """
     check_client_fields(plan, update, "The input")
-    input_of(plan, Json(update), plan.schema.with_defaults({}))
+    defaults = plan.schema.with_defaults({})
+    writer = Writer.CALLER if is_new else Writer.TRIAL
+    admitted = input_of(plan, Json(update), defaults, writer=writer)
+    if is_new and plan.schema.rules is not None:
+        written(plan, defaults, admitted, "The input")
 
 
 def fields_of(plan: Plan, given: Any) -> Any:
@@ -219,4 +238,4 @@ def fields_of(plan: Plan, given: Any) -> Any:
         is_suspect = field.reducer is not None or name not in writable
         if not is_suspect or not same(value, field.default() if field.default else NOTHING):
             fields[name] = value
-    return fields
+    return from_object(schema, cls, fields)

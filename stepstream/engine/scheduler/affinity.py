@@ -60,7 +60,9 @@ async def _with_clocks_stopped(
 def _has_barrier_code(plan: Plan) -> bool:
     if _has_barrier_code not in plan.cache:
         has_routers = any(node.routers for node in (plan.entry, *plan.nodes.values()))
-        plan.cache[_has_barrier_code] = has_routers or bool(plan.schema.reducers)
+        plan.cache[_has_barrier_code] = bool(
+            has_routers or plan.schema.reducers or plan.schema.rules
+        )
     return bool(plan.cache[_has_barrier_code])
 
 

@@ -4,9 +4,15 @@ A task is `retry(middleware(around(timeout(node))))`. So a middleware sees each 
 in the node's place, and is not counted against the node's timeout.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
+from stepstream.channels.constraints.declared import Level
+from stepstream.channels.constraints.validated import Validated
+from stepstream.channels.types.checks import NOTHING
+from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Copies
 from stepstream.control import Command
 from stepstream.engine.graph.outcome import command_of
@@ -74,6 +80,8 @@ class NodeCall:
             )
         if self._has_proceeded and self._outcome is None:  # the node failed, and was stood in for
             attempt.messages().discard_inner()
+        if self._outcome is not None and attempt.frame.plan.schema.rules is not None:
+            returned = _with_passed(returned, self._outcome.update)
         # Once the node has had the input, what it did to that is no longer the middleware's fault.
         state, copies = (None, None) if self._has_proceeded else (self._input, self._copies)
         try:
@@ -81,6 +89,16 @@ class NodeCall:
         except StepstreamError as error:
             add_note(error, "That result came from the node's middleware.")
             raise
+
+
+def _with_passed(returned: Any, validated: Mapping[str, Any]) -> Any:
+    """A middleware's result, which says that what it has kept of the node's update is validated."""
+    if type(returned) is Command:
+        return replace(returned, update=_with_passed(returned.update, validated))
+    if not isinstance(returned, Mapping):
+        return returned
+    kept = [name for name, value in validated.items() if same(returned.get(name, NOTHING), value)]
+    return Validated(returned, dict.fromkeys(kept, Level.NOTHING))
 
 
 Proceed = Callable[[NodeCall], Awaitable[Any]]

@@ -1,18 +1,21 @@
 """Graphs inside graphs: the frame that each runs in, and a node that is itself a graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from stepstream.channels.reducers import Overwrite, Reducer, Writes, each_write
+from stepstream.channels.constraints.declared import Level
+from stepstream.channels.constraints.validated import Passed, Validated, Writer, passed_by
+from stepstream.channels.reducers import Overwrite, Reducer, Writes, bare_write, each_write
 from stepstream.channels.schema import Values
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.updates import admit
+from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Originals
 from stepstream.concurrency.ctrl_c import protected
 from stepstream.engine.graph.outcome import fields_of, input_of
 from stepstream.engine.graph.plan import Outcome, Plan
-from stepstream.engine.graph.step import Checkpoint, GraphProgress
+from stepstream.engine.graph.step import Checkpoint, GraphProgress, written
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.driver import drive
 from stepstream.engine.scheduler.frame import Frame
@@ -110,12 +113,12 @@ def _inherited(frame: Frame) -> Values:
     plan, (above, node, outer), arg = frame.plan, frame.above, frame.owner.task.arg
     schema, who = plan.schema, f"The input of subgraph {node.name!r}"
     start = {name: outer[name] for name in schema.fields if name in outer}
-    if arg is not NOTHING and arg is not None:
-        given = fields_of(plan, arg)
-        if isinstance(given, Mapping):
-            given = {k: Overwrite(v) if k in schema.reducers else v for k, v in given.items()}
+    given = None if arg is NOTHING or arg is None else _sent_fields(plan, arg)
+    if given is not None and schema.rules is None:
         for name, value in input_of(plan, given, Values.of({}), who).items():
-            start[name] = value.value if type(value) is Overwrite else value
+            start[name] = bare_write(value)
+    elif isinstance(given, Mapping):  # what the argument replaces does not have to be valid
+        start = {n: v for n, v in start.items() if n not in given or same(bare_write(given[n]), v)}
     for name, value in start.items():
         field, theirs = schema.fields[name], above.schema.fields.get(name)
         is_inherited = theirs is not None and value is outer.get(name)
@@ -126,7 +129,33 @@ def _inherited(frame: Frame) -> Values:
             and (misfit := field.misfit(value))
         ):
             raise UpdateError(f"{who} has the wrong type: {misfit}.")
-    return schema.complete(schema.with_defaults(start), who)
+    if schema.rules is None:
+        return schema.complete(schema.with_defaults(start), who)
+    return _validated_start(plan, above, start, given, who)
+
+
+def _sent_fields(plan: Plan, arg: Any) -> Any:
+    """A `Send`'s argument as an update, which replaces the values of reducer fields too."""
+    given, reducers = fields_of(plan, arg), plan.schema.reducers
+    if not isinstance(given, Mapping):
+        return given
+    fields = {k: Overwrite(v) if k in reducers else v for k, v in given.items()}
+    return Validated(fields, passed_by(given)) if passed_by(given) else fields
+
+
+def _validated_start(
+    plan: Plan, above: Plan, inherited: dict[str, Any], given: Any, who: str
+) -> Values:
+    """A subgraph's first values, after those of its validators that they have yet to pass."""
+    schema, theirs = plan.schema, above.schema.rules
+    assert schema.rules is not None
+    passed = {} if theirs is None else theirs.handed_on()
+    values = schema.with_defaults(schema.rules.validate_inherited(inherited, passed, who))
+    if given is None and schema.cls is above.schema.cls:
+        return schema.complete(values, who)
+    if given is None:
+        return written(plan, values, admit(schema, {}, values, who, writer=Writer.CALLER), who)
+    return written(plan, values, input_of(plan, given, values, who), who)
 
 
 def outcome_above(frame: Frame, writes: Mapping[str, Sequence[Any]]) -> Outcome:
@@ -145,12 +174,23 @@ def outcome_above(frame: Frame, writes: Mapping[str, Sequence[Any]]) -> Outcome:
             exit_fields.add(name)
             gathered[name] = [*gathered.get(name, ()), *each_write(value)]
     given = {name: _as_one(made, reducers.get(name)) for name, made in gathered.items()}
+    if plan.schema.rules is not None:
+        given = Validated(given, _passed_below(frame, writes, exit_fields))
     return Outcome(
         admit(plan.schema, given, values, node.who, Originals()),
         tuple(task for outcome in exits for task in outcome.goto),
         all(outcome.follow_edges for outcome in exits),
         frame.progress.reason is not None,
     )
+
+
+def _passed_below(frame: Frame, writes: Container[str], exit_fields: Iterable[str]) -> Passed:
+    """What a subgraph's writes have passed. Its exits were validated by its parent's own rules."""
+    assert frame.above is not None
+    rules, reducers = frame.plan.schema.rules, frame.above[0].schema.reducers
+    as_writes = [name for name, made in frame.progress.handed.items() if made]
+    passed = {} if rules is None else rules.handed_on(as_writes)
+    return passed | {n: Level.NOTHING for n in exit_fields if n not in writes or n not in reducers}
 
 
 def _as_one(writes: Sequence[Any], reducer: Reducer | None) -> Any:
