@@ -6,7 +6,7 @@ stream a secret or lose writes.
 """
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Literal, get_args, get_origin
 
@@ -15,13 +15,13 @@ from stepstream.channels.types.generics import is_alias
 from stepstream.channels.types.hints import (
     class_of,
     describe,
-    field_hints,
     has_fields,
+    known_field_hints,
     members,
     signature_of,
     unwrap,
 )
-from stepstream.channels.types.registry import advice_on
+from stepstream.channels.types.registry import advice_on, cached_by_class
 from stepstream.errors import GraphError
 
 _Marks = tuple[Any, ...]
@@ -53,19 +53,20 @@ def read_marks(name: str, hint: Any) -> tuple[bool, Reducer | None]:
             )
     _refuse_foreign_marks(marks, name)
     is_private, reducer = any(map(_is_private, marks)), _reducer_of(options, name)
-    for mark, owner in _inner_marks([bare for bare, _ in options]):
-        if _is_private(mark) and not is_private:
-            raise GraphError(
-                f"Field {name!r} has Private inside {owner or describe(hint)}, but only a whole "
-                f"field can be kept out of streams. Write Annotated[{describe(hint)}, Private], "
-                "or move the secret to a field of its own."
-            )
-        # A class that is nested here may be the state of another graph, and have reducers for that.
-        if reducer is None and owner is None and _is_stray_reducer(mark):
-            raise GraphError(
-                f"Field {name!r} has a reducer inside {describe(hint)}, where it has no effect. "
-                f"Write Annotated[{describe(hint)}, reducer], with a reducer for the whole value."
-            )
+    inner, classes = _inside(bare for bare, _ in options)
+    hidden = describe(hint) if any(map(_is_private, inner)) else _private_field_in(classes)
+    if hidden is not None and not is_private:
+        raise GraphError(
+            f"Field {name!r} has Private inside {hidden}, but only a whole field can be kept out "
+            f"of streams. Write Annotated[{describe(hint)}, Private], or move the secret to a "
+            "field of its own."
+        )
+    # A nested class is not searched for reducers, since it may be the state of another graph.
+    if reducer is None and any(map(_is_stray_reducer, inner)):
+        raise GraphError(
+            f"Field {name!r} has a reducer inside {describe(hint)}, where it has no effect. "
+            f"Write Annotated[{describe(hint)}, reducer], with a reducer for the whole value."
+        )
     return is_private, reducer
 
 
@@ -79,22 +80,43 @@ def _options(hint: Any, outer: _Marks = ()) -> Iterator[tuple[Any, _Marks]]:
             yield from _options(member, marks + outer)
 
 
-def _inner_marks(hints: list[Any]) -> Iterator[tuple[Any, str | None]]:
-    """The marks on the items and fields of `hints`, at any depth, and the field that each is in."""
-    seen: dict[tuple[int, bool], Any] = {}
-    pending: list[tuple[Any, str | None]] = [(hint, None) for hint in hints]
+def _inside(hints: Iterable[Any]) -> tuple[list[Any], list[type]]:
+    """The marks on `hints` and on their arguments, and the classes with fields that they name."""
+    marks: list[Any] = []
+    classes: list[type] = []
+    pending, seen = list(hints), dict[int, Any]()
     while pending:
-        hint, owner = pending.pop()
-        bare, marks = unwrap(hint)
-        yield from ((mark, owner) for mark in marks)
-        if (id(bare), owner is None) in seen or get_origin(bare) in (Literal, type):
+        bare, own = unwrap(pending.pop())
+        marks += own
+        if id(bare) in seen or get_origin(bare) in (Literal, type):
             continue
-        seen[id(bare), owner is None] = bare
-        pending += ((argument, owner) for argument in get_args(bare))
+        seen[id(bare)] = bare  # which keeps the id its own
+        pending += get_args(bare)
         cls = class_of(bare)
         if cls is not None and has_fields(cls):
-            with suppress(NameError):
-                pending += ((h, f"{cls.__name__}.{n}") for n, h in field_hints(cls).items())
+            classes.append(cls)
+    return marks, classes
+
+
+@cached_by_class
+def _inside_class(cls: type) -> tuple[list[str], list[type]]:
+    """The fields of `cls` that have `Private` in them, and the classes that its fields name."""
+    found = {name: _inside([hint]) for name, hint in known_field_hints(cls).items()}
+    private = [name for name, (marks, _) in found.items() if any(map(_is_private, marks))]
+    return private, [named for _, classes in found.values() for named in classes]
+
+
+def _private_field_in(classes: list[type]) -> str | None:
+    """A private field of one of `classes`, or of a class that they lead to, if there is one."""
+    pending, seen = list(classes), set(classes)
+    while pending:
+        cls = pending.pop()
+        private, named = _inside_class(cls)
+        if private:
+            return f"{cls.__name__}.{private[0]}"
+        pending += set(named) - seen
+        seen.update(named)
+    return None
 
 
 def _refuse_foreign_marks(marks: list[Any], name: str) -> None:

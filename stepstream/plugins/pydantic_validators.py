@@ -13,6 +13,7 @@ from typing import Annotated, Any, Optional
 from stepstream.channels.types.from_json import from_json
 from stepstream.channels.types.hints import class_of, has_fields, members
 from stepstream.channels.types.misfit import Misfit
+from stepstream.channels.types.registry import cached_by_class
 from stepstream.channels.types.validator import FieldScope, Validator
 from stepstream.plugins.pydantic_declarations import MethodMark, config_of
 
@@ -53,14 +54,15 @@ def validator_for(
     hint: Any, marks: tuple[Any, ...], owner: type | None, is_scalar: bool
 ) -> Validator | None:
     """The validator for those of `marks` that are pydantic's to run. None if there are none."""
-    ours = [mark for mark in _flattened(marks) if _is_run(mark, is_scalar)]
+    flat = list(_flattened(marks))
+    run = list(filter(_is_run, flat))
     # Outside pydantic's classes, the marks of annotated-types alone do not call for pydantic.
     is_ours = owner is not None or any(_package_of(mark) == "pydantic" for mark in marks)
-    if ours and (is_ours or any(_package_of(mark) != "annotated_types" for mark in ours)):
-        return _PydanticValidator(hint, ours, owner, is_scalar)
-    if is_scalar and _is_constrained_by_settings(hint, owner):
-        return _PydanticValidator(hint, [], owner, is_scalar)
-    return None
+    is_wanted = any(is_ours or _package_of(mark) != "annotated_types" for mark in run)
+    if not is_wanted and not (is_scalar and _is_constrained_by_settings(hint, owner)):
+        return None
+    ours = [mark for mark in flat if _is_run(mark) or (is_scalar and _is_option(mark))]
+    return _PydanticValidator(hint, ours, owner, is_scalar)
 
 
 def _flattened(marks: Iterable[Any]) -> Iterator[Any]:
@@ -71,7 +73,11 @@ def _flattened(marks: Iterable[Any]) -> Iterator[Any]:
 
 def _class_of_mark(mark: Any) -> type:
     """The class of pydantic or annotated-types that `mark` is or derives from, or else its own."""
-    cls = mark if isinstance(mark, type) else type(mark)
+    return _known_base(mark if isinstance(mark, type) else type(mark))
+
+
+@cached_by_class
+def _known_base(cls: type) -> type:
     known = (c for c in cls.__mro__ if c.__module__.startswith(("pydantic.", "annotated_types")))
     return next(known, cls)
 
@@ -90,13 +96,18 @@ def _is_custom(mark: Any) -> bool:
     return _name_of(mark) is None and hasattr(mark, "__get_pydantic_core_schema__")
 
 
-def _is_run(mark: Any, is_scalar: bool) -> bool:
+def _is_option(mark: Any) -> bool:
+    """Whether `mark` only says how to convert. A value of the right type has no need of it."""
+    if _name_of(mark) == "_PydanticGeneralMetadata":
+        return set(vars(mark)) <= {"coerce_numbers_to_str", "fail_fast", "union_mode"}
+    return _name_of(mark) == "Strict"
+
+
+def _is_run(mark: Any) -> bool:
     name = _name_of(mark)
-    if name == "Strict":  # the type checks are strict already, except about an int for a float
-        return is_scalar
-    if name == "_PydanticGeneralMetadata":
-        return is_scalar or not vars(mark).keys() <= {"union_mode", "fail_fast"}
-    return name in _JUDGE or name in _TRANSFORM or type(mark) is MethodMark or _is_custom(mark)
+    if name in _JUDGE:
+        return not _is_option(mark)
+    return name in _TRANSFORM or type(mark) is MethodMark or _is_custom(mark)
 
 
 def _is_constrained_by_settings(hint: Any, owner: type | None) -> bool:

@@ -37,12 +37,12 @@ def test_a_constraint_holds_for_every_writer(kind, mark):
     app = chain(state, a=returns(None)).compile(store=open_store(":memory:"))
     app.sync.invoke({"value": 2}, thread="t")
     for bad in ({"value": -5}, Json({"value": -5})):
-        with pytest.raises(UpdateError, match=r"The input .* 'value'.*greater than 0"):
+        with pytest.raises(UpdateError, match=r"The input .*: value.*greater than 0"):
             app.sync.invoke(bad, thread="t")
-        with pytest.raises(UpdateError, match=r"update_state .* 'value'.*greater than 0"):
+        with pytest.raises(UpdateError, match=r"update_state .*: value.*greater than 0"):
             app.sync.update_state("t", bad)
     assert len(list(app.sync.history("t"))) == 2
-    with pytest.raises(UpdateError, match=r"Node 'a' .* 'value'.*greater than 0"):
+    with pytest.raises(UpdateError, match=r"Node 'a' .*: value.*greater than 0"):
         written(state, 0)
     with pytest.raises(UpdateError, match="value must be int, not str"):
         written(state, "5")
@@ -139,6 +139,17 @@ def test_a_constraint_holds_inside_json(inner):
     assert len(final(graph, Json({"value": [{"n": 1}]}))["value"]) == 1
     with pytest.raises(UpdateError, match=r"value\[0\]\.n.*greater than 0"):
         final(graph, Json({"value": [{"n": 0}]}))
+
+
+def test_a_field_whose_type_is_unknown_does_not_hide_the_constraints_beside_it():
+    @dataclasses.dataclass
+    class Partly:
+        n: Positive
+        client: "OnlyForTypeCheckers" = None  # noqa: F821
+
+    assert written(state_with(Partly), Partly(1, "anything")) == Partly(1, "anything")
+    with pytest.raises(UpdateError, match=r"value\.n must be greater than 0"):
+        written(state_with(Partly), Partly(0))
 
 
 def test_a_model_that_a_node_has_assigned_to_is_judged_again():
@@ -252,6 +263,16 @@ async def test_a_thread_that_breaks_a_new_constraint_opens_and_can_be_corrected(
             await app.update_state("t", {"n": -1})
         mended = await app.update_state("t", {"n": 3, "items": Overwrite([2])})
         assert (mended.state.n, mended.state.items) == (3, [2])
+
+
+def test_langchains_messages_and_descriptions_declare_nothing():
+    from langchain_core.messages import AnyMessage
+
+    class State(BaseModel):
+        messages: list[AnyMessage] = Field([], description="Only a note.")
+        count: pydantic.StrictInt = 0
+
+    assert chain(State, a=returns(None)).compile().plan.schema.rules is None
 
 
 def test_a_class_that_declares_nothing_loads_none_of_this_and_msgspec_needs_no_pydantic():

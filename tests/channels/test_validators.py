@@ -178,7 +178,7 @@ def test_a_subgraphs_values_pass_once_on_the_way_down_and_up(outer, inner):
 
 def test_a_subgraph_holds_what_it_inherits_to_its_own_constraints():
     graph = chain(State, child=chain(Extended, a=lambda s: {"words": [s.word]}).compile())
-    with pytest.raises(UpdateError, match=r"subgraph 'child' .* 'word'.*at most 1"):
+    with pytest.raises(UpdateError, match=r"subgraph 'child' .*: word.*at most 1"):
         final(graph, {"word": "a"})
 
 

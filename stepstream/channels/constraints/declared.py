@@ -1,12 +1,15 @@
 """Reads which constraints and validators an annotation declares, and where inside it they are."""
 
 from collections import abc
-from collections.abc import Iterator
+from collections.abc import Iterable
 from enum import IntEnum
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stepstream.channels.constraints.bounds import bounds_in
-from stepstream.channels.types.hints import class_of, field_hints, has_fields, members, unwrap
+from stepstream.channels.types.hints import class_of, has_fields, known_field_hints, members, unwrap
 from stepstream.channels.types.registry import cached_by_class, load_plugins
 from stepstream.channels.types.validator import Declarations, Validator
 
@@ -23,7 +26,7 @@ class Level(IntEnum):
     EVERYTHING = 2
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True):
     """One place in an annotation: a field, the items of a list, a member of a union, and so on.
 
     Attributes:
@@ -46,7 +49,7 @@ class Place(NamedTuple):
 
     def at_most(self, level: Level) -> "Place":
         """This place, with no more than `level` to be run in it."""
-        return self._replace(level=min(self.level, level), below=min(self.below, level))
+        return replace(self, level=min(self.level, level), below=min(self.below, level))
 
 
 @cached_by_class
@@ -60,15 +63,12 @@ def field_places(model: Place) -> dict[str, Place]:
     """The place of each field of the class at `model`."""
     cls = class_of(model.hint)
     assert cls is not None
-    try:
-        hints = field_hints(model.hint)
-    except NameError:  # as the type checks do, take whatever such a class holds
-        return {}
+    hints = known_field_hints(model.hint)
     declared = declarations_of(cls)
-    above = model if declared is _NO_DECLARATIONS else model._replace(owner=cls)
+    above = model if declared is _NO_DECLARATIONS else replace(model, owner=cls)
     places = {name: above.inside(hint) for name, hint in hints.items()}
     for name in declared.fields.keys() & places.keys():
-        places[name] = places[name]._replace(marks=places[name].marks + declared.fields[name])
+        places[name] = replace(places[name], marks=places[name].marks + declared.fields[name])
     return places
 
 
@@ -76,8 +76,9 @@ def as_instance(model: Place) -> Place:
     """`model`, for an instance of its class, which may have run its own validators already."""
     cls = class_of(model.hint)
     assert cls is not None
-    is_validated = declarations_of(cls).validates_itself
-    return model._replace(below=min(model.below, Level.CONSTRAINTS)) if is_validated else model
+    if not declarations_of(cls).validates_itself:
+        return model
+    return replace(model, owner=cls, below=min(model.below, Level.CONSTRAINTS))
 
 
 def model_validator(model: Place) -> Validator | None:
@@ -133,32 +134,60 @@ def own_validators(place: Place) -> tuple[list[Validator], Place]:
     return [validator for validator in in_order if validator is not None], place
 
 
-def validators_in(place: Place) -> list[Validator]:
-    """Every validator that is to be run at `place` or anywhere inside it."""
-    return list(_validators_in(place, {}))
+def validators_in(*places: Place) -> list[Validator]:
+    """Every validator that is to be run at one of `places` or anywhere inside it."""
+    found, models = _up_to_models(places)
+    seen: dict[Any, Place] = {}
+    while models:
+        model = models.pop()
+        key = (id(model.hint), model.owner, model.below)
+        if key not in seen:
+            seen[key] = model  # which keeps the id its own
+            validators, further = _in_model(model)
+            found += validators
+            models += further
+    return found
 
 
-def _validators_in(place: Place, seen: dict[Any, Any]) -> Iterator[Validator]:
-    own, place = own_validators(place)
-    yield from own
-    key = (id(place.hint), place.owner, place.below)
-    if place.below is Level.NOTHING or key in seen:
-        return
-    seen[key] = place.hint  # which keeps the id its own
-    if is_model(place.hint):
-        instance = as_instance(place)
-        whole = model_validator(instance)
-        if whole is not None:
-            yield whole
-        inner = list(field_places(instance).values())
-    else:
-        inner = [place.inside(hint) for hint in item_hints(place.hint)]
-    for each in inner:
-        yield from _validators_in(each, seen)
+_Survey = tuple[list[Validator], list[Place]]
+"""The validators in a part of an annotation, and the models at which that part ends."""
+
+
+def _up_to_models(places: Iterable[Place]) -> _Survey:
+    found: list[Validator] = []
+    models: list[Place] = []
+    pending, seen = list(places), dict[Any, Any]()
+    while pending:
+        own, place = own_validators(pending.pop())
+        found += own
+        key = (id(place.hint), place.owner, place.below)
+        if place.below is Level.NOTHING or key in seen:
+            continue
+        seen[key] = place.hint
+        if is_model(place.hint):
+            models.append(as_instance(place))
+        else:
+            pending += map(place.inside, item_hints(place.hint))
+    return found, models
+
+
+@cached_by_class
+def _surveys_of(cls: type) -> dict[tuple[type | None, Level], _Survey]:
+    """Kept for each class, since many graphs and fields lead to the same library's messages."""
+    return {}
+
+
+def _in_model(model: Place) -> _Survey:
+    surveys = _surveys_of(model.hint) if isinstance(model.hint, type) else {}
+    key = (model.owner, model.below)
+    if key not in surveys:
+        validators, further = _up_to_models(field_places(model).values())
+        whole = model_validator(model)
+        surveys[key] = (validators if whole is None else [whole, *validators], further)
+    return surveys[key]
 
 
 def declares_anything(state: Any) -> bool:
     """Whether a state class has a constraint or a validator, at any depth."""
-    place, seen = Place(state), dict[Any, Any]()
-    found = (v for field in field_places(place).values() for v in _validators_in(field, seen))
-    return model_validator(place) is not None or next(found, None) is not None
+    validators, further = _in_model(Place(state))
+    return bool(validators or validators_in(*(replace(model, marks=()) for model in further)))

@@ -8,6 +8,8 @@ where there is no doubt about which of them are new.
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace
+
 from stepstream.channels.constraints.declared import Level, Place, own_validators, validators_in
 from stepstream.channels.constraints.parts import Rule, unchanged
 from stepstream.channels.constraints.rules import rule_of
@@ -99,13 +101,13 @@ class FieldChecks:
             return self.of_value(source)
         if not self.is_split:
             return None
-        return self._check("write", self.place._replace(marks=()), source)
+        return self._check("write", replace(self.place, marks=()), source)
 
     def of_result(self, source: Place | Level) -> Check:
         """The check of a reducer's result."""
         if not self.is_split:
             return self.of_value(source)
-        return self._check("result", self.place._replace(below=Level.NOTHING), source)
+        return self._check("result", replace(self.place, below=Level.NOTHING), source)
 
     def _check(self, stage: str, place: Place, source: Place | Level) -> Check:
         key = (stage, id(source))
@@ -130,4 +132,4 @@ def remainder(place: Place, passed: Place) -> Place:
     if not marks and (place.hint, place.owner) == (passed.hint, passed.owner):
         return place.at_most(again)
     below = min(place.below, again) if place.hint == passed.hint else place.below
-    return place._replace(marks=marks, below=below)
+    return replace(place, marks=marks, below=below)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any, get_args
 
+from msgspec.structs import replace
+
 from stepstream.channels.constraints import parts
 from stepstream.channels.constraints.declared import (
     Level,
@@ -211,7 +213,7 @@ def _model(place: Place, converter: Validator | None) -> Rule:
     if declarations_of(cls).validates_itself:
         return typed
     by_field = _ModelRule(instance, cls, converter)
-    if raw_validator(instance._replace(marks=())) is not None:
+    if raw_validator(replace(instance, marks=())) is not None:
         return by_field
     # JSON is best left to its own reader, which knows tags and bounds the work on a hostile value.
     return lambda value, old, scope: (typed if _is_json(value) else by_field)(value, old, scope)

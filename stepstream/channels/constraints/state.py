@@ -77,8 +77,9 @@ class StateRules:
                 elif writer is not Writer.TRIAL or not checks.of_value(source).reads_siblings:
                     update[name] = _written(checks, update[name], old, scope, source, writer)
             except Refusal as refusal:
-                message = f"{who} wrote an invalid value to {name!r}: {refusal}."
-                raise UpdateError(message) from refusal.__cause__
+                raise UpdateError(
+                    f"{who} wrote an invalid value: {refusal}."
+                ) from refusal.__cause__
         return update if writer is Writer.NODE else Validated(update, passed)
 
     def _is_default_due(self, field: Field, held: Any, writer: Writer) -> bool:
@@ -108,8 +109,7 @@ class StateRules:
             try:
                 values[name] = check(values[name], NOTHING, self._scope(name, values, {}))
             except Refusal as refusal:
-                message = f"{who} has an invalid value in {name!r}: {refusal}."
-                raise UpdateError(message) from refusal.__cause__
+                raise UpdateError(f"{who} has an invalid value: {refusal}.") from refusal.__cause__
         return values
 
     def validate_merged(

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, g
 from weakref import WeakKeyDictionary
 
 from stepstream.channels.types.generics import alias_value, bind, evaluate, is_alias
-from stepstream.channels.types.registry import advice_on, plugin_of
+from stepstream.channels.types.registry import advice_on, cached_by_class, plugin_of
 from stepstream.channels.values.shapes import shape_of
 
 LocalNames = Mapping[str, Any] | None
@@ -77,6 +77,7 @@ def is_typeddict(cls: Any) -> bool:
     return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__total__")
 
 
+@cached_by_class
 def has_fields(cls: type) -> bool:
     """Whether `cls` is a model or a TypedDict, as opposed to a collection or a scalar."""
     shape = None if is_typeddict(cls) else shape_of(cls)
@@ -95,9 +96,35 @@ def field_hints(cls: Any, scope: LocalNames = None) -> dict[str, Any]:
     if hints is None:
         hints = plugin_of(cls).field_hints(cls, scope or {})
         if hints is None:
-            hints = _annotations_of(cls, scope)
+            hints = _only_fields(cls, _with_bases_bound(cls, scope))
         _resolved[cls] = hints
     return hints
+
+
+def known_field_hints(cls: Any) -> dict[str, Any]:
+    """`field_hints`, with `Any` for each annotation that uses a name which is not defined.
+
+    One field whose type is imported under `TYPE_CHECKING` thus does not hide what the others say.
+    """
+    with suppress(NameError):
+        return field_hints(cls)
+    origin = get_origin(cls) or cls
+    hints = {}
+    for base in reversed(origin.__mro__):
+        names = getattr(sys.modules.get(base.__module__), "__dict__", {})
+        for name, annotation in _own_annotations(base).items():
+            hints[name] = Any
+            with suppress(NameError, TypeError):  # the second for a ClassVar
+                hints[name] = evaluate(annotation, names, {origin.__name__: origin})
+    return bind(_only_fields(origin, hints), cls)
+
+
+def _own_annotations(cls: type) -> Mapping[str, Any]:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, get_annotations
+
+        return get_annotations(cls, format=Format.FORWARDREF)
+    return inspect.get_annotations(cls)
 
 
 def _as_written(cls: type, scope: LocalNames) -> dict[str, Any]:
@@ -120,8 +147,7 @@ def _with_bases_bound(cls: type, scope: LocalNames) -> dict[str, Any]:
     return hints
 
 
-def _annotations_of(cls: type, scope: LocalNames) -> dict[str, Any]:
-    hints = _with_bases_bound(cls, scope)
+def _only_fields(cls: type, hints: dict[str, Any]) -> dict[str, Any]:
     shape = None if is_typeddict(cls) else shape_of(cls)
     if shape is None:
         return hints

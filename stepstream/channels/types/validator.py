@@ -1,12 +1,14 @@
 """What a type plugin gives the core so that its library's constraints and validators are run."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from stepstream.channels.types.shape import Default
 
 
-class FieldScope(NamedTuple):
+class FieldScope(Struct, frozen=True):
     """The field to which a value is being written.
 
     Attributes:
@@ -20,7 +22,7 @@ class FieldScope(NamedTuple):
     default: Default = None
 
 
-class Declarations(NamedTuple):
+class Declarations(Struct, frozen=True):
     """What a class declares outside its annotations, as marks for `TypePlugin.validator`.
 
     Attributes:
