@@ -266,10 +266,10 @@ async def test_a_thread_that_breaks_a_new_constraint_opens_and_can_be_corrected(
 
 
 def test_langchains_messages_and_descriptions_declare_nothing():
-    from langchain_core.messages import AnyMessage
+    messages = pytest.importorskip("langchain_core.messages")
 
     class State(BaseModel):
-        messages: list[AnyMessage] = Field([], description="Only a note.")
+        chat: list[messages.AnyMessage] = Field([], description="Only a note.")
         count: pydantic.StrictInt = 0
 
     assert chain(State, a=returns(None)).compile().plan.schema.rules is None

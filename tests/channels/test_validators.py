@@ -410,6 +410,44 @@ def test_info_data_has_the_earlier_fields_as_the_update_leaves_them():
         final(graph, {"chosen": "x"})
 
 
+def test_a_value_that_is_repeated_is_judged_against_its_new_siblings():
+    class Tip(BaseModel):
+        limit: int
+        tip: int
+
+        @field_validator("tip")
+        @classmethod
+        def within_limit(cls, tip, info):
+            assert tip <= info.data["limit"], "over the limit"
+            return tip
+
+    with pytest.raises(UpdateError, match="tip: over the limit"):
+        final(chain(Tip, a=returns({"limit": 1, "tip": 5})), {"limit": 9, "tip": 5})
+
+
+def test_the_items_of_a_list_share_one_copy_of_its_siblings():
+    seen = []
+
+    def note(item, info):
+        seen.append(info.data["big"])
+        return item
+
+    class Wide(BaseModel):
+        big: list[int]
+        items: list[Annotated[int, AfterValidator(note)]]
+
+    final(chain(Wide, a=idle), {"big": [1], "items": [1, 2]})
+    assert seen == [[1], [1]]
+    assert seen[0] is seen[1]
+
+
+def test_an_equal_date_that_is_sent_back_does_not_pass_again():
+    state = state_with(Annotated[date, AfterValidator(lambda day: day.replace(day=day.day + 1))])
+    app = chain(state, a=idle).compile(store=open_store(":memory:"))
+    app.sync.invoke({"value": date(2030, 1, 1)}, thread="t")
+    assert app.sync.update_state("t", {"value": date(2030, 1, 2)}).state == {"value": DAY}
+
+
 def test_the_decorators_of_pydantic_1_work():
     with warnings.catch_warnings(action="ignore"):
 

@@ -16,8 +16,8 @@ from stepstream.channels.types.misfit import Misfit
 from stepstream.channels.types.shape import Default
 from stepstream.channels.types.validator import FieldScope
 from stepstream.channels.values.comparing import same
-from stepstream.channels.values.freezing import thaw
-from stepstream.channels.values.frozen import fresh_positions
+from stepstream.channels.values.freezing import thaw, traits_of
+from stepstream.channels.values.frozen import ATOMS, fresh_positions
 from stepstream.channels.values.shapes import shape_of
 
 Rule = Callable[[Any, Any, FieldScope], Any]
@@ -32,6 +32,19 @@ COLLECTIONS = (list, tuple, set, frozenset, deque)
 def unchanged(value: Any, old: Any, scope: FieldScope) -> Any:
     """The rule of a place that declares nothing."""
     return value
+
+
+def is_held(value: Any, old: Any) -> bool:
+    """Whether `value` is the validated value `old` again, as when a client has sent it back.
+
+    A date, a decimal or the like is then another object. A class that hashes by value is trusted
+    to compare by value too.
+    """
+    if same(value, old):
+        return True
+    kind = type(value)
+    is_scalar = kind is type(old) and kind not in ATOMS and shape_of(kind) is None
+    return is_scalar and not traits_of(old) and value == old and repr(value) == repr(old)
 
 
 def _item(rule: Rule, key: Any, value: Any, old: Any, scope: FieldScope) -> Any:
@@ -80,7 +93,9 @@ def _new_positions(items: list[Any], old: Any) -> Iterable[int]:
         return range(len(items))
     held = old if isinstance(old, list) else list(old)
     fresh = fresh_positions(held, items)
-    return [index for index in fresh if index >= len(held) or not same(items[index], held[index])]
+    return [
+        index for index in fresh if index >= len(held) or not is_held(items[index], held[index])
+    ]
 
 
 def _is_among(item: Any, members: Any) -> bool:
@@ -96,7 +111,7 @@ def each_position(rules: Sequence[Rule], value: Any, old: Any, scope: FieldScope
         return value
     held = old if isinstance(old, tuple) and len(old) == len(rules) else [NOTHING] * len(rules)
     items = tuple(
-        item if same(item, before) else _item(rule, index, item, before, scope)
+        item if is_held(item, before) else _item(rule, index, item, before, scope)
         for index, (rule, item, before) in enumerate(zip(rules, value, held, strict=True))
     )
     return value if all(map(is_, items, value)) else items
@@ -111,7 +126,7 @@ def each_entry(key_rule: Rule, item_rule: Rule, value: Any, old: Any, scope: Fie
     for key, item in value.items():
         before = held.get(key, NOTHING)
         new_key = key if before is not NOTHING else _key(key_rule, key, scope)
-        new_item = item if same(item, before) else _item(item_rule, key, item, before, scope)
+        new_item = item if is_held(item, before) else _item(item_rule, key, item, before, scope)
         entries[new_key] = new_item
         has_changed = has_changed or new_key is not key or new_item is not item
     return _like(value, entries) if has_changed else value
@@ -138,6 +153,21 @@ def first_that_passes(rules: Iterable[Rule], value: Any, old: Any, scope: FieldS
     return value
 
 
+def once(make: Callable[[], dict[str, Any]]) -> Callable[[], dict[str, Any]]:
+    """`make`, called at most once, so that a long list's items do not each copy its siblings.
+
+    `functools.cache` would cost more to set up than most validators take to run.
+    """
+    made: list[dict[str, Any]] = []
+
+    def get() -> dict[str, Any]:
+        if not made:
+            made.append(make())
+        return made[0].copy()
+
+    return get
+
+
 def changed_fields(
     rules: Mapping[str, Rule],
     defaults: Mapping[str, Default],
@@ -153,10 +183,10 @@ def changed_fields(
 
     for name, rule in rules.items():
         old, default = held.get(name, NOTHING), defaults.get(name)
-        if rule is unchanged or name not in fields or same(fields[name], old):
+        if rule is unchanged or name not in fields or is_held(fields[name], old):
             continue
         try:
-            result = rule(fields[name], old, FieldScope(name, partial(before, name), default))
+            result = rule(fields[name], old, FieldScope(name, once(partial(before, name)), default))
         except Misfit as misfit:
             if default is not None and same(fields[name], default()):
                 continue  # a default need not keep to its field's constraints

@@ -14,6 +14,7 @@ from stepstream.channels.constraints.declared import (
     validators_in,
 )
 from stepstream.channels.constraints.field import Check, FieldChecks
+from stepstream.channels.constraints.parts import is_held, once
 from stepstream.channels.constraints.rules import refusing
 from stepstream.channels.constraints.scratch import changes_by_model_validator
 from stepstream.channels.constraints.validated import Passed, Refusal, Validated, Writer
@@ -76,11 +77,23 @@ class StateRules:
                     update[name] = checks.of_value(source)(old, NOTHING, scope)
                 elif writer is not Writer.TRIAL or not checks.of_value(source).reads_siblings:
                     update[name] = _written(checks, update[name], old, scope, source, writer)
+                    if source is Level.EVERYTHING and self._has_new_siblings(name, update, values):
+                        # It is judged against them, but has been transformed already.
+                        _passing(checks.of_value(source), checks.field, old, old, scope, False)
             except Refusal as refusal:
                 raise UpdateError(
                     f"{who} wrote an invalid value: {refusal}."
                 ) from refusal.__cause__
         return update if writer is Writer.NODE else Validated(update, passed)
+
+    def _has_new_siblings(self, name: str, update: _Fields, values: _Fields) -> bool:
+        """Whether `update` repeats a field's value, and changes one that its validators read."""
+        checks = self.checks[name]
+        if checks.field.reducer is not None or not checks.of_value(Level.EVERYTHING).reads_siblings:
+            return False
+        earlier = (each for each in takewhile(name.__ne__, self._fields) if each in update)
+        is_unchanged = {n: is_held(update[n], values.get(n, NOTHING)) for n in (*earlier, name)}
+        return is_unchanged.pop(name) and not all(is_unchanged.values())
 
     def _is_default_due(self, field: Field, held: Any, writer: Writer) -> bool:
         """Whether a field that input leaves out holds a default which has yet to be validated."""
@@ -200,7 +213,7 @@ class StateRules:
             found = ((f.name, _after(f, values.get(f.name, NOTHING), update)) for f in earlier)
             return {each: thaw(value) for each, value in found if value is not NOTHING}
 
-        return FieldScope(name, siblings, self._fields[name].default)
+        return FieldScope(name, once(siblings), self._fields[name].default)
 
 
 def _after(field: Field, value: Any, update: _Fields) -> Any:
@@ -217,7 +230,7 @@ def _after(field: Field, value: Any, update: _Fields) -> Any:
 
 def _level_for(field: Field, value: Any, old: Any, is_callers: bool) -> Level:
     """How much a value has yet to pass. One that the field holds has passed, unless by default."""
-    if not same(value, old):
+    if not is_held(value, old):
         return Level.EVERYTHING
     if not is_callers:
         return Level.NOTHING
@@ -229,7 +242,7 @@ def _passing(
 ) -> Any:
     """`check`'s result. The graph itself may always put a field back to its default."""
     try:
-        return check(value, NOTHING if same(value, old) else old, scope)
+        return check(value, NOTHING if is_held(value, old) else old, scope)
     except Refusal:
         if is_callers or not field.is_default(value):
             raise
