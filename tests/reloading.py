@@ -48,7 +48,8 @@ class Ending:
     def _summary(self, result, state):
         fields = sorted(self.plan.schema.read(state).items())
         questions = [(question.id, question.value) for question in result.interrupts]
-        summary = repr((result.status, result.step, result.next, exactly([questions, fields])))
+        where = (result.status, result.step, result.next, result.parent_id)
+        summary = repr((*where, exactly([questions, fields])))
         return re.sub(r" at 0x\w+", "", summary)
 
 

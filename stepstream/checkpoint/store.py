@@ -221,7 +221,7 @@ class Store:
             ResumeError: If there is no such thread or checkpoint.
             ThreadConflictError: If `to` is taken.
         """
-        target, _ = await self.fork_and_load(thread, at, to)
+        target, _ = await self._fork(thread, at, to, upkeep.bare_head)
         return target
 
     async def apply(self, record: Record | Change) -> None:
@@ -282,11 +282,16 @@ class Store:
         Returns:
             The new thread's id, and its records folded together.
         """
+        return await self._fork(thread, at, to, queries.load_head)
+
+    async def _fork(
+        self, thread: str, at: int | None, to: str | None, read: upkeep.HeadReader
+    ) -> tuple[str, Head]:
         target = new_thread_id() if to is None else check_thread(to)
         await self.settled(thread)
 
         def work(sql: Transaction) -> Head:
-            copy, head = upkeep.fork(sql, self.extensions, thread, at, target)
+            copy, head = upkeep.fork(sql, self.extensions, thread, at, target, read)
             self.check(sql, target, copy)  # it has the metadata of the past, and so that owner
             return head
 

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
         check_options as check_options,
     )
     from stepstream.engine.api.stored_threads import (
+        StoredThread as StoredThread,
+        load_thread as load_thread,
+        rewind_stored as rewind_stored,
         stored_history as stored_history,
-        stored_state as stored_state,
     )
     from stepstream.engine.durable.preflight import (
         check_resume as check_resume,
@@ -47,7 +49,9 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         {
             "stepstream.engine.api.description": "Edge GraphDescription describe",
             "stepstream.engine.api.options": "RunOptions check_choice check_count check_options",
-            "stepstream.engine.api.stored_threads": "stored_history stored_state",
+            "stepstream.engine.api.stored_threads": (
+                "StoredThread load_thread rewind_stored stored_history"
+            ),
             "stepstream.engine.durable.preflight": "check_resume pauses_since",
             "stepstream.engine.graph.outcome": "check_client_input",
             "stepstream.engine.graph.plan": "Outcome Plan",

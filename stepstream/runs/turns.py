@@ -65,7 +65,7 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
 def _latest_checkpoint(sql: Transaction, thread: ThreadRow) -> str:
     found = sql.run(
         "SELECT digest FROM stepstream_log WHERE origin = ? AND position > 0 "
-        "AND kind IN (?, ?, ?) ORDER BY position DESC LIMIT 1",
+        f"AND kind IN ({', '.join('?' * len(CHECKPOINT_KINDS))}) ORDER BY position DESC LIMIT 1",
         *(thread.origin, *CHECKPOINT_KINDS),
     )
     return found[0][0] if found else ""

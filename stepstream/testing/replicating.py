@@ -26,11 +26,15 @@ async def _catch_up(source: Store, target: Store) -> None:
 
 async def _change_something(store: Store, dice: random.Random) -> None:
     thread, other = dice.sample("tuv", 2)
-    action = dice.choice(["write", "write", "write", "prune", "prune", "fork", "delete"])
+    action = dice.choice(["write", "write", "write", "prune", "prune", "fork", "delete", "rewind"])
     if action == "write" or await store.info(thread) is None:
         await write(store, thread, *(dice.choice(["a", "b", "x" * 5000]) for _ in range(2)))
     elif action == "prune":
         await store.prune(thread, keep=dice.randint(1, 3))
+    elif action == "rewind":
+        past = dice.choice(await counter(store).history(thread))
+        assert past.checkpoint_id is not None
+        await counter(store).rewind(thread, to=past.checkpoint_id)
     elif action == "fork":
         await store.delete(other)
         await store.fork(thread, to=other)

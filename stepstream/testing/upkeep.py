@@ -1,4 +1,4 @@
-"""History, forking, pruning and deleting."""
+"""History, forking, rewinding, pruning and deleting."""
 
 import pytest
 
@@ -11,6 +11,7 @@ from stepstream.testing.workload import (
     finish,
     notes_of,
     records_of,
+    running,
     write,
 )
 
@@ -27,7 +28,7 @@ async def _rows_in(store: Store, table: str) -> int:
 
 
 class UpkeepTests:
-    """Threads can be forked, pruned and deleted."""
+    """Threads can be forked, rewound, pruned and deleted."""
 
     async def test_history_gives_every_checkpoint_newest_first(self, store: Store) -> None:
         app = counter(store)
@@ -119,6 +120,37 @@ class UpkeepTests:
         await write(store, fork, "x")
         assert await notes_of(store, fork) == ["a", "b", "x"]
         assert await _checkpoints(store, fork) == [3, 2]
+
+    async def test_a_rewind_keeps_both_branches_and_outlives_its_target(self, store: Store) -> None:
+        app = counter(store)
+        await write(store, "t", "a", _BULK, "c")
+        await app.rewind("t", to=2)
+        await write(store, "t", "x")
+        links = [(at.checkpoint_id, at.parent_id) async for at in app.history("t")]
+        assert links == [(5, 4), (4, 2), (3, 2), (2, 1), (1, None)]
+        assert (await app.get_state("t", at=3)).state.notes == ["a", _BULK, "c"]
+        await store.prune("t", keep=3)
+        assert await notes_of(store, await store.fork("t")) == ["a", _BULK, "x"]
+        with pytest.raises(ResumeError, match="no checkpoint 2"):
+            await app.rewind("t", to=2)
+
+    async def test_a_running_thread_cannot_be_rewound(self, store: Store, rival: Store) -> None:
+        await write(store, "t", "a")
+        async with running(store, "t"):
+            for each in (store, rival):
+                with pytest.raises(ThreadConflictError):
+                    await counter(each).rewind("t", to=1)
+        assert await notes_of(store, "t") == ["a", "1"]
+
+    async def test_a_fork_has_the_metadata_of_its_checkpoint(self, store: Store) -> None:
+        app = counter(store)
+        first = await app.invoke({}, thread="t", metadata={"turn": 1})
+        await app.invoke({}, thread="t", metadata={"turn": 2})
+        await store.fork("t", at=first.checkpoint_id, to="early")
+        await store.prune("t")
+        await store.fork("t", to="pruned")
+        turns = {info.thread: info.metadata["turn"] async for info in store.threads()}
+        assert turns == {"t": 2, "early": 1, "pruned": 2}
 
     async def test_a_refused_fork_changes_nothing(self, store: Store) -> None:
         await write(store, "t", "a")

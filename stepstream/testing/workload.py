@@ -131,7 +131,10 @@ async def contents(store: Store) -> dict[str, Any]:
         info.thread: (
             info.status,
             info.metadata,
-            [(at.checkpoint_id, at.state, at.next) async for at in app.history(info.thread)],
+            [
+                (at.checkpoint_id, at.parent_id, at.state, at.next)
+                async for at in app.history(info.thread)
+            ],
         )
         async for info in store.threads()
     }

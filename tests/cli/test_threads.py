@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
-from stepstream import open_store
-from tests.cli.flows import NASTY, asking, letter
+from stepstream import START, StateGraph, open_store
+from tests.cli.flows import NASTY, State, asking, letter
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +48,22 @@ def test_history_and_time_travel(cli):
     assert len(cli("threads", "history", "done").out.splitlines()) == 4
     [then] = cli("threads", "show", "done", "--at", middle["checkpoint_id"], "--json").json
     assert then["state"]["log"] == ["hello world"]
+
+
+def test_a_rewound_thread_goes_on_from_its_past(cli):
+    at = history(cli, "done")[1]["checkpoint_id"]
+    assert f"to {at}, as checkpoint" in cli("threads", "rewind", "done", "--to", at).out
+    assert history(cli, "done")[0]["parent_id"] == at
+    ran = cli("run", "flows.py:letter", "--thread", "done", "--continue", "--json")
+    assert [part["node"] for part in ran.json] == ["sign"]
+
+
+def test_the_history_of_a_subgraph(cli, capsys):
+    graph = StateGraph(State).add_node("inner", letter.compile()).add_edge(START, "inner")
+    graph.compile(store=open_store("runs.db")).sync.invoke({}, thread="nested")
+    capsys.readouterr()  # one of the nodes prints
+    inside = history(cli, "nested", "--namespace", "inner")
+    assert [each["next"] for each in inside] == [[], ["sign"], ["greet"]]
 
 
 def test_a_fork_can_be_continued(cli):

@@ -98,3 +98,24 @@ async def test_a_thread_that_was_stopped_ends_like_one_that_never_was(
     assert history[0].status == "completed"
     assert [checkpoint.state for checkpoint in reversed(history)] == expected
     assert saboteur.repeated == []
+
+
+@for_all(40, spec=graphs(), picks=st.lists(st.integers(0, 10_000), min_size=1, max_size=3))
+async def test_a_thread_that_is_rewound_to_any_record_ends_the_same_with_new_tasks(spec, picks):
+    try:
+        expected = states_of(spec, INPUT)[-1]
+    except TwoWrites:
+        reject()
+    task_ids = []
+
+    async def note(rt):
+        task_ids.append(rt.task_id)
+
+    async with open_store(":memory:") as store:
+        app = build(spec).with_store(store)
+        result = await app.invoke(INPUT, thread="t", context=note)
+        for pick in picks:
+            await app.rewind("t", to=pick % result.checkpoint_id + 1)
+            result = await app.invoke(None, thread="t", context=note)
+            assert result.state == (await app.get_state("t")).state == expected
+    assert len(set(task_ids)) == len(task_ids)

@@ -65,9 +65,13 @@ class Point:
     todo: int = 0
     asks: bool = False
     waiting: bool = False
+    noted: bool = False
+    """Whether `note` has finished. A rewind keeps that, and drops the question."""
+    back: int = 1
+    """How many checkpoints before this one its parent is."""
 
     def plus(self, *items, **changes):
-        return replace(self, items=self.items + items, **changes)
+        return replace(self, items=self.items + items, **{"back": 1, **changes})
 
 
 @dataclass
@@ -82,17 +86,22 @@ class Thread:
         return self.points[-1]
 
     @property
+    def noted(self):
+        return self.waiting or self.now.noted
+
+    @property
     def status(self):
         return "waiting" if self.waiting else "paused" if self.next else "completed"
 
     @property
     def next(self):
-        return ("ask",) if self.waiting else tuple(route(vars(self.now)))
+        return ("ask",) if self.noted else tuple(route(vars(self.now)))
 
     def start(self, todo, asks):
-        kept = ["note"] if self.waiting else []
+        kept = ["note"] if self.points and self.noted else []
         before = self.now if self.points else Point()
-        self.points.append(before.plus(*kept, "input", todo=todo, asks=asks, waiting=False))
+        changes = {"todo": todo, "asks": asks, "waiting": False, "noted": False}
+        self.points.append(before.plus(*kept, "input", **changes))
         self.waiting = False
 
     def advance(self, steps=None):
@@ -103,7 +112,7 @@ class Thread:
         self.waiting |= self.now.asks and taken != steps
 
     def answer(self, word):
-        self.points.append(self.now.plus(word, "note", asks=False, waiting=False))
+        self.points.append(self.now.plus(word, "note", asks=False, waiting=False, noted=False))
         self.waiting = False
 
 
@@ -221,8 +230,25 @@ class Threads(RuleBasedStateMachine):
     async def update(self, which):
         name, thread = self.pick(which)
         result = await self.app.update_state(name, {"items": ["update"]})
-        thread.points.append(thread.now.plus("update", waiting=thread.waiting))
+        thread.points.append(thread.now.plus("update", waiting=thread.waiting, noted=thread.noted))
         assert_stands_at(result, thread)
+
+    @has_threads
+    @rule(which=picks, back=picks)
+    @on_loop
+    async def rewind(self, which, back):
+        name, thread = self.pick(which)
+        back %= len(thread.points)
+        history = await self.app.history(name, limit=back + 1)
+
+        result = await self.app.rewind(name, to=history[back].checkpoint_id)
+
+        target = thread.points[-1 - back]
+        noted = target.noted if back else thread.noted
+        thread.points.append(target.plus(waiting=False, noted=noted, back=back + 1))
+        thread.waiting = False
+        assert_stands_at(result, thread)
+        assert result.step == history[0].step + bool(history[0].next)
 
     @has_threads
     @rule(which=picks, back=picks, to=names)
@@ -294,8 +320,11 @@ def assert_stands_at(result, thread):
 
 
 async def assert_history(app, name, thread):
-    history = [tuple(checkpoint.state["items"]) async for checkpoint in app.history(name)]
-    assert history == [point.items for point in reversed(thread.points)]
+    history, points = await app.history(name), thread.points[::-1]
+    assert [tuple(past.state["items"]) for past in history] == [point.items for point in points]
+    for index, (past, point) in enumerate(zip(history, points, strict=True)):
+        if index + point.back < len(history):  # or else its parent was pruned, if it had one
+            assert past.parent_id == history[index + point.back].checkpoint_id
 
 
 TestThreads = Threads.TestCase

@@ -42,6 +42,7 @@ def requests(thread, run):
         "edit": ("PATCH", url, {"update": prompt("edited")}),
         "delete": ("DELETE", url, None),
         "fork": ("POST", f"{url}/fork", {"to": f"{thread}-copy"}),
+        "rewind": ("POST", f"{url}/rewind", {"to": 2}),
         "result": ("GET", f"/runs/{run}", None),
         "cancel": ("POST", f"/runs/{run}/cancel", None),
         "stream": ("GET", f"/runs/{run}/stream", None),

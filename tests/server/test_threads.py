@@ -1,12 +1,14 @@
 """The routes of threads."""
 
+from contextvars import ContextVar
 from urllib.parse import quote
 
 import pytest
 
+from stepstream import START, StateGraph
 from stepstream.server import create_app
 from tests.server import graphs
-from tests.server.support import finish, serving
+from tests.server.support import calling, finish, serving
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +61,84 @@ def test_a_fork_from_the_past_is_edited_and_continued_apart_from_its_source(clie
     assert client.get(url).json()["state"]["log"][0] == "said old"
     assert client.post(f"{url}/fork", json={"to": "copy"}).status_code == 409
     assert client.post(f"{url}/fork", json={"at": 99}).status_code == 404
+
+
+def test_a_thread_is_rewound_and_keeps_its_old_branch(client):
+    thread = finish(client, "echo", input={"text": "old"})["thread"]
+    url = f"/threads/{thread}"
+    old, _, first = client.get(f"{url}/history").json()["checkpoints"]
+
+    rewound = client.post(f"{url}/rewind", json={"to": first["checkpoint_id"]}).json()
+    assert (rewound["next"], rewound["reason"]) == (["say"], "rewound")
+    assert rewound["parent_id"] == first["checkpoint_id"]
+    client.patch(url, json={"update": {"text": "new"}})
+    assert finish(client, "echo", thread=thread)["state"]["log"][0] == "said new"
+    assert old in client.get(f"{url}/history").json()["checkpoints"]
+    assert client.post(f"{url}/rewind", json={"to": 99}).status_code == 404
+    assert client.post(f"{url}/rewind", json={}).status_code == 422
+
+
+def around(node, **options):
+    return StateGraph(graphs.Note, **options).add_node("in", node).add_edge(START, "in").compile()
+
+
+def nested_graphs():
+    inner = graphs.chain(graphs.say, graphs.confirm, graphs.sign)
+
+    async def call(state):
+        await inner.invoke({})
+
+    return {"nested": around(around(inner), input=graphs.Question), "calling": around(call)}
+
+
+@pytest.mark.parametrize("inspect", [False, True])
+def test_a_subgraph_is_read_and_corrected_within_what_a_client_may(inspect):
+    with serving(create_app(nested_graphs(), store=":memory:", inspect=inspect)) as client:
+        run = finish(client, "nested", input={"text": "old"})
+        url, inside = f"/threads/{run['thread']}", {"namespace": ["in", "in"]}
+
+        edited = client.patch(url, json={"update": {"text": "new"}, **inside})
+        assert (edited.json()["state"]["text"], edited.json()["next"]) == ("new", ["confirm"])
+        read, history = client.get(url, params=inside), client.get(f"{url}/history", params=inside)
+        assert read.json() == edited.json()
+        texts = [past["state"]["text"] for past in history.json()["checkpoints"]]
+        assert texts == ["new", "old", "old"]
+        assert [graphs.SECRET in each.text for each in (edited, read, history)] == [inspect] * 3
+
+        def status(**update):
+            return client.patch(url, json={"update": update, **inside}).status_code
+
+        assert status(total=1) == (200 if inspect else 422)  # the root's `input=` leaves it out
+        assert status(api_key="mine") == 422
+        assert client.get(url, params={"namespace": "typo"}).status_code == 409
+        assert client.get(f"{url}/history", params={"namespace": "typo"}).status_code == 422
+
+        url, inside = (
+            f"/threads/{finish(client, 'calling', input={})['thread']}",
+            {"namespace": ["in"]},
+        )
+        reads = [client.get(path, params=inside).status_code for path in (url, f"{url}/history")]
+        assert [*reads, status(text="new")] == [200 if inspect else 422] * 3
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_reading_a_thread_takes_one_transaction(anyio_backend, monkeypatch):
+    app = create_app(graphs.ALL, store=":memory:")
+    await app.runs.graph("echo").invoke({}, thread="t", metadata={"graph": "echo"})
+    jobs, queue = [], app.runs.store.queue
+    run = queue.run
+
+    def counted(job):
+        if is_reading.get():
+            jobs.append(job)
+        return run(job)
+
+    is_reading = ContextVar("is_reading", default=False)
+    async with calling(app) as client:
+        monkeypatch.setattr(queue, "run", counted)
+        is_reading.set(True)
+        assert (await client.get("/threads/t")).json()["status"] == "completed"
+        assert len(jobs) == 1
 
 
 def test_patch_makes_no_thread_and_skips_no_node(client):

@@ -9,16 +9,19 @@ from typing import Any
 from stepstream.checkpoint.commit.claims import Claim, Commit, is_running
 from stepstream.checkpoint.commit.queue import StoreJob
 from stepstream.checkpoint.format.digests import digest_of
+from stepstream.checkpoint.format.fold import Fold
 from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import Kind, Record
+from stepstream.checkpoint.format.rewinds import rewinding
 from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.inserts import ExtraRows
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.checkpoint.store import Store
 from stepstream.concurrency.loops import Loop
+from stepstream.concurrency.offload import LARGE_BYTES, off_loop_if
 from stepstream.control import Status
-from stepstream.errors import StepstreamError, StoreError
+from stepstream.errors import ResumeError, StepstreamError, StoreError
 
 _epochs = itertools.count(1)
 
@@ -35,23 +38,39 @@ def _load_together(sql: Transaction, loads: Sequence["_Load"]) -> None:
 class _Load(StoreJob[tuple[ThreadRow | None, Head | None]]):
     """Reads a thread for its next writer. Runs that start together share one query."""
 
-    __slots__ = ("_known", "_store", "claim")
+    __slots__ = ("_known", "_rewind_to", "_store", "claim", "rewind")
 
     group = staticmethod(_load_together)
     writes = False
 
-    def __init__(self, loop: Loop, store: Store, claim: Claim, known: str | None) -> None:
+    def __init__(
+        self, loop: Loop, store: Store, claim: Claim, known: str | None, rewind_to: int | None
+    ) -> None:
         super().__init__(loop)
-        self._store, self.claim, self._known = store, claim, known
+        self._store, self.claim, self._known, self._rewind_to = store, claim, known, rewind_to
+        self.rewind: tuple[Status, bytes] | None = None
+        """The status and body of the record that goes back to `rewind_to`, once that is read."""
 
     def read(self, sql: Transaction, row: ThreadRow | None) -> tuple[ThreadRow | None, Head | None]:
         """The row, and the head unless its digest is the one that is known."""
         self._store.check(sql, self.claim.thread, row)
         if row is None:
+            if self._rewind_to is not None:
+                raise queries.unknown_thread(self.claim.thread)
             return None, None
         if row.owner != sql.owner and is_running(sql, self.claim.queue, row):
             raise queries.busy_thread(row.thread)
-        return row, None if row.digest == self._known else queries.load_head(sql, row)
+        if self._rewind_to is None:
+            return row, None if row.digest == self._known else queries.load_head(sql, row)
+        target = queries.load_head(sql, row, self._rewind_to)
+        if not target.checkpoint:
+            raise ResumeError(
+                f"Thread {row.thread!r} had no state yet at {target.position}. "
+                "Rewind to a checkpoint_id from its history."
+            )
+        head = queries.load_head(sql, row)
+        self.rewind = rewinding(head, target)
+        return row, head
 
 
 class Writer:
@@ -91,26 +110,40 @@ class Writer:
         self._row_sources: list[Callable[[], ExtraRows | None]] = []
         self.failure: BaseException | None = None
 
-    async def open(self, reader: Hashable, is_new: bool, fits: Callable[[Any], bool]) -> Any:
+    async def open(
+        self,
+        reader: Hashable,
+        is_new: bool,
+        fits: Callable[[Any], bool],
+        rewind_to: int | None = None,
+    ) -> Any:
         """Become this process's writer of the thread, and read it unless it `is_new`.
 
         This gives what `reader` last passed to `remember`, if that is still current and `fits`.
         Otherwise it gives the thread's `Head`, or None if there is no such thread.
+
+        With `rewind_to`, a record that goes back to that position is appended, and the head is
+        the one after it. Nothing is flushed, so new input or an update can share its commit.
         """
         await self.claim.acquire(self._loop)
         thread, store = self.claim.thread, self._store
         digest, cached = store.heads.take(thread, reader)
         if digest is not None and not fits(cached):
             digest = None
-        row = head = None
+        row = head = rewind = None
         if not is_new:
-            row, head = await store.queue.run(_Load(self._loop, store, self.claim, digest))
+            load = _Load(self._loop, store, self.claim, digest, rewind_to)
+            row, head = await store.queue.run(load)
+            rewind = load.rewind
         if row is None:
             self.claim.origin = queries.new_origin()
             return None
         self.claim.origin, self.digest, self._after = row.origin, row.digest, row.digest
         self.position = self.committed = self.claim.began = row.position
         self.metadata, self.size = row.metadata, row.snapshot_size + row.backlog
+        if head is not None and rewind is not None:
+            record = self.append("rewind", *rewind)
+            await off_loop_if(len(record.body) > LARGE_BYTES, Fold(head).apply, record)
         return head or cached
 
     @property

@@ -96,6 +96,10 @@ class Barrier(Body):
     """The tasks that wait for the others to end, after those that `still_deferred` counts."""
     still_deferred: int = 0
     """How many of the barrier before's deferred tasks, from its first on, go on waiting."""
+    handed: dict[str, list[Write]] = {}
+    """For an update to a subgraph: what it adds to `StoredGraph.handed`."""
+    withdrawn: list[str] = []
+    """For an update to a subgraph: the ids of the interrupts of the tasks that it replaces."""
 
 
 class Finished(Body):

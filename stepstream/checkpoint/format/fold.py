@@ -27,6 +27,7 @@ from stepstream.checkpoint.format.digests import follows
 from stepstream.checkpoint.format.head import NO_REPLAY, Head, Replay, StoredGraph, value_of
 from stepstream.checkpoint.format.ops import Extend, Op, Packed, Put, evaluate, items_of
 from stepstream.checkpoint.format.records import CHECKPOINT_KINDS, Record
+from stepstream.checkpoint.format.snapshots import unseal
 from stepstream.errors import StoreError
 
 _decode_barrier = msgpack.Decoder(Barrier).decode
@@ -83,6 +84,7 @@ class Fold:
         head.position, head.digest = record.position, record.digest
         head.status, head.time = record.status, record.time
         if record.kind in CHECKPOINT_KINDS:
+            head.root.mark_checkpoint(record.position)
             head.checkpoint = record.position
 
     def _apply(self, record: Record) -> None:
@@ -97,6 +99,10 @@ class Fold:
                 self._apply_below(self._enter, _decode_barrier(body))
             case "substep":
                 self._apply_below(self._substep, _decode_barrier(body))
+            case "subupdate":
+                self._subupdate(_decode_barrier(body))
+            case "rewind":
+                self._rewind(record)
             case "result":
                 self._apply_below(self._result, _decode_finished(body))
             case "void":
@@ -139,9 +145,37 @@ class Fold:
             del self._scope(entry.path[:depth]).children[task][call]
 
     def _substep(self, barrier: Barrier) -> None:
-        if barrier.step != self._scope(barrier.path).step + 1:
+        scope = self._scope(barrier.path)
+        if barrier.step != scope.step + 1:
             raise ValueError("the step is out of turn")
         self._barrier(barrier)
+        scope.mark_checkpoint(self.head.position + 1)
+
+    def _subupdate(self, barrier: Barrier) -> None:
+        scope, replay = self._scope(barrier.path), self.head.replay
+        updates = replay.updates
+        self._barrier(barrier)
+        scope.mark_checkpoint(self.head.position + 1)
+        for name, writes in barrier.handed.items():
+            scope.handed.setdefault(name, []).extend(writes)
+        for question in barrier.withdrawn:
+            del replay.open[question]
+        # A call from before an update is matched more strictly, since the update may have changed
+        # its input. This one can have changed only those of the calls that its own graph's nodes
+        # make, so all others, and above all the call that it corrects, count as made since.
+        own = {id(child) for calls in scope.children.values() for child in calls.values()}
+        for graph in self.head.root.subgraphs():
+            if graph.stamp and graph.stamp.updates == updates and id(graph) not in own:
+                graph.stamp = structs.replace(graph.stamp, updates=replay.updates)
+
+    def _rewind(self, record: Record) -> None:
+        head, target = self.head, unseal(record.body)
+        if target is None:
+            raise ValueError("the snapshot is damaged")
+        self._owned.clear()
+        head.root, head.replay, head.began = target.root, target.replay, record.digest
+        for graph in head.root.subgraphs():
+            graph.mark_checkpoint(record.position)
 
     def _result(self, finished: Finished) -> None:
         scope = self._scope(finished.path)
@@ -202,6 +236,7 @@ class Fold:
             values, 0, tasks, barrier.joins, collect=barrier.collect, stamp=barrier.stamp
         )
         child.deferred = self._targets(barrier.deferred, values)
+        child.mark_checkpoint(self.head.position + 1)
         if not call:
             child.inherited = {n: value for n, value in values.items() if n not in barrier.collect}
         parent.children.setdefault(task, {})[call] = child

@@ -1,5 +1,6 @@
 """A thread's head: where it stands after some record, in packed form. `fold` makes one."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, field, structs
@@ -45,6 +46,20 @@ class StoredGraph(Body):
     """For a node's subgraph: its values as it was entered, but for the fields in `collect`."""
     deferred: list[Target] = []
     """The tasks that wait until the graph has nothing else to run."""
+    checkpoint: int = 0
+    """The position of this graph's latest checkpoint. A snapshot of format 1 has none."""
+    parent: int = 0
+    """The position of the checkpoint that the latest follows from, or 0 if that is the first."""
+
+    def mark_checkpoint(self, position: int) -> None:
+        self.parent, self.checkpoint = self.checkpoint, position
+
+    def subgraphs(self) -> Iterator["StoredGraph"]:
+        """The graphs that are in progress inside this one, at any depth."""
+        for calls in self.children.values():
+            for child in calls.values():
+                yield child
+                yield from child.subgraphs()
 
     @property
     def next_number(self) -> int:

@@ -13,13 +13,13 @@ from stepstream.control import Status
 FORMAT = 2
 
 Kind = Literal[
-    "input", "step", "update",  # the checkpoints of the root graph
-    "enter", "substep",  # those of a subgraph
+    "input", "step", "update", "rewind",  # the checkpoints of the root graph
+    "enter", "substep", "subupdate",  # those of a subgraph
     "result", "void", "interrupt", "answer", "once", "metadata",
     "base",  # stands for all the records up to its position, which were pruned
     "prune", "delete",  # only in a store's feed of changes
 ]  # fmt: skip
-CHECKPOINT_KINDS = ("input", "step", "update")
+CHECKPOINT_KINDS = ("input", "step", "update", "rewind")
 REMOVING_KINDS = ("base", "prune", "delete")
 """Applying one of these takes other records away."""
 

@@ -5,6 +5,8 @@ stretches between the marks are then taken in the same way, last first. Memory s
 heads for each level, and there are few levels. The larger the states, the shorter a page.
 """
 
+from collections.abc import Callable
+
 from stepstream.checkpoint.format.fold import Fold
 from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.sql import queries
@@ -18,10 +20,15 @@ _PAGE_BYTES = 32 * 1024 * 1024  # as stored
 
 
 class HistoryPager:
-    """The checkpoints of a thread before the position `before`, a page at a time."""
+    """The checkpoints of a thread before the position `before`, a page at a time.
 
-    def __init__(self, row: ThreadRow, before: int) -> None:
+    `is_checkpoint` says whether the latest record of a head is a checkpoint of the graph in
+    question, which may be a subgraph.
+    """
+
+    def __init__(self, row: ThreadRow, before: int, is_checkpoint: Callable[[Head], bool]) -> None:
         self._row = row
+        self._is_checkpoint = is_checkpoint
         self._end = before - 1
         self._marks: list[Head] = []
         self._size = 0
@@ -49,8 +56,8 @@ class HistoryPager:
             ]
             self._marks[-1:] = [start, *marks]
             return []
-        page = [fold.copy() for head in heads if head.checkpoint == head.position]
-        if start.position and start.checkpoint == start.position:
+        page = [fold.copy() for head in heads if self._is_checkpoint(head)]
+        if start.position and self._is_checkpoint(start):
             page.insert(0, start)
         del self._marks[-1:]
         self._end = start.position - 1

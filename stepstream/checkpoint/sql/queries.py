@@ -9,7 +9,7 @@ from msgspec import Struct, msgpack, structs
 
 from stepstream.checkpoint.format.fold import Fold, damaged
 from stepstream.checkpoint.format.head import Head
-from stepstream.checkpoint.format.records import FORMAT, Kind, Record
+from stepstream.checkpoint.format.records import CHECKPOINT_KINDS, FORMAT, Kind, Record
 from stepstream.checkpoint.format.snapshots import seal, unseal
 from stepstream.checkpoint.sql.database import Row, Transaction
 from stepstream.control import Status
@@ -258,16 +258,40 @@ def nearest_head(sql: Transaction, row: ThreadRow, at: int) -> Head:
     ):
         [(position, body)] = found
         head = unseal(sql.codec.decode(body))
-        if head is not None and head.position == position:
-            return head
+        # One of format 1 does not say where the checkpoints of its subgraphs are.
+        is_whole = head is not None and all(graph.checkpoint for graph in head.root.subgraphs())
+        if head is not None and is_whole and head.position == position:
+            return _with_checkpoints(sql, row, head)
         at = position - 1  # a snapshot is only a cache
     if not row.floor:
         return Head()
     for base in records_of(sql, row, row.floor - 1, row.floor):
         head = unseal(base.body)
         if head is not None:
-            return head
+            return _with_checkpoints(sql, row, head)
     raise damaged(row.thread, row.floor)
+
+
+def _with_checkpoints(sql: Transaction, row: ThreadRow, head: Head) -> Head:
+    """`head`, with the positions that a snapshot of format 1 lacks. Its log has no branches."""
+    if head.checkpoint and not head.root.checkpoint:
+        for graph in (head.root, *head.root.subgraphs()):
+            graph.checkpoint = head.checkpoint
+        kinds = (*CHECKPOINT_KINDS, "base")
+        head.root.parent = latest_position(sql, row, kinds, head.checkpoint - 1)
+    return head
+
+
+def latest_position(
+    sql: Transaction, row: ThreadRow, kinds: Sequence[str], upto: int, skip: int = 0
+) -> int:
+    """The position of the last record of one of `kinds` up to `upto`, after `skip` such, or 0."""
+    found = sql.run(
+        "SELECT position FROM stepstream_log WHERE origin = ? AND position <= ? "
+        f"AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY position DESC LIMIT 1 OFFSET ?",
+        *(row.origin, upto, *kinds, skip),
+    )
+    return int(found[0][0]) if found else 0
 
 
 def replay(sql: Transaction, row: ThreadRow, fold: Fold, upto: int) -> Iterator[Head]:
@@ -281,14 +305,20 @@ def replay(sql: Transaction, row: ThreadRow, fold: Fold, upto: int) -> Iterator[
         raise damaged(row.thread, upto)
 
 
-def load_head(sql: Transaction, row: ThreadRow, at: int | None = None) -> Head:
-    """The thread as of the record at `at`, by default its latest."""
+def checked_position(row: ThreadRow, at: int | None) -> int:
+    """`at`, or by default the thread's latest position. Raises if the log has no such record."""
     at = row.position if at is None else at
     if type(at) is not int or not max(row.floor, 1) <= at <= row.position:
         raise ResumeError(
             f"Thread {row.thread!r} has no checkpoint {at!r}. Its checkpoint ids are whole numbers "
             f"from {max(row.floor, 1)} to {row.position}."
         )
+    return at
+
+
+def load_head(sql: Transaction, row: ThreadRow, at: int | None = None) -> Head:
+    """The thread as of the record at `at`, by default its latest."""
+    at = checked_position(row, at)
     fold = Fold(nearest_head(sql, row, at))
     for _ in replay(sql, row, fold, at):
         pass

@@ -1,8 +1,10 @@
 """Forking, pruning and deleting a thread, each inside one transaction."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
+from stepstream.checkpoint.format.digests import follows
+from stepstream.checkpoint.format.fold import damaged
 from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import CHECKPOINT_KINDS
 from stepstream.checkpoint.format.snapshots import seal
@@ -12,18 +14,29 @@ from stepstream.checkpoint.sql.extensions import ExtensionSet
 from stepstream.checkpoint.sql.queries import ThreadRow, to_column
 from stepstream.errors import ThreadConflictError
 
+HeadReader = Callable[[Transaction, ThreadRow, int | None], Head]
+
 
 def fork(
-    sql: Transaction, extensions: ExtensionSet, source: str, at: int | None, target: str
+    sql: Transaction,
+    extensions: ExtensionSet,
+    source: str,
+    at: int | None,
+    target: str,
+    read: HeadReader,
 ) -> tuple[ThreadRow, Head]:
-    """Copy the log of `source` up to `at`. Gives the row and head of a copy that shares nothing."""
+    """Copy the log of `source` up to `at`. Gives the row and head of a copy that shares nothing.
+
+    The database copies the rows by itself. The head comes from `read`: `bare_head` will do, unless
+    the caller wants the state.
+    """
     rows = queries.find_rows(sql, [source, target])
     if source not in rows:
         raise queries.unknown_thread(source)
     if target in rows or extensions.is_reserved(sql, target):
         raise ThreadConflictError(f"Thread {target!r} exists already. Fork to a new thread id.")
     old = rows[source]
-    head = queries.load_head(sql, old, at)
+    head = read(sql, old, at)
     now = time.time()
     new = ThreadRow(target, queries.new_origin(), now, now, head.position, head.digest, head.status)
     new.metadata, new.floor = head.metadata, old.floor
@@ -44,13 +57,50 @@ def fork(
     return new, head
 
 
+def bare_head(sql: Transaction, row: ThreadRow, at: int | None) -> Head:
+    """What a thread's row says of it as of `at`, in a head that has no state. Nothing is folded.
+
+    The records that a reader of that state will need are checked, so damage is not copied unseen.
+    """
+    at = queries.checked_position(row, at)
+    [(snapshot,)] = sql.run(
+        "SELECT max(position) FROM stepstream_snapshots WHERE origin = ? AND position <= ?",
+        *(row.origin, at),
+    )
+    start, head = snapshot or row.floor, Head()
+    head.position = max(start - 1, 0)
+    for record in queries.records_of(sql, row, head.position, at):
+        if record.position != head.position + 1:
+            break
+        if record.position != start and not follows(record, head.digest):
+            raise damaged(row.thread, record.position)
+        head.position, head.digest, head.status = record.position, record.digest, record.status
+    if head.position != at:
+        raise damaged(row.thread, head.position + 1, "missing")
+    if at == row.position and head.digest != row.digest:
+        raise damaged(row.thread, at)
+    head.metadata = _metadata_at(sql, row, at)
+    return head
+
+
+def _metadata_at(sql: Transaction, row: ThreadRow, at: int) -> str:
+    """The thread's metadata as of `at`, from its log."""
+    position = queries.latest_position(sql, row, ("metadata", "base"), at)
+    if not position:
+        return "{}"
+    if position == row.floor:
+        return queries.nearest_head(sql, row, position).metadata
+    *before, record = queries.records_of(sql, row, max(position - 2, 0), position)
+    if not follows(record, before[0].digest if before else ""):
+        raise damaged(row.thread, position)
+    return record.body.decode()
+
+
 def keep_latest(sql: Transaction, extensions: ExtensionSet, row: ThreadRow, keep: int) -> None:
     """Prune all that came before the thread's last `keep` checkpoints."""
-    for (position,) in sql.run(
-        "SELECT position FROM stepstream_log WHERE origin = ? AND position > 1 "
-        "AND kind IN (?, ?, ?) ORDER BY position DESC LIMIT 1 OFFSET ?",
-        *(row.origin, *CHECKPOINT_KINDS, min(keep - 1, row.position)),
-    ):
+    skip = min(keep - 1, row.position)
+    position = queries.latest_position(sql, row, CHECKPOINT_KINDS, row.position, skip)
+    if position > 1:
         prune(sql, extensions, row, queries.load_head(sql, row, position), time.time())
 
 

@@ -17,22 +17,25 @@ from stepstream.cli.display.output import StandardOutput, json_lines, json_text
 from stepstream.cli.display.text import clipped, count, one_line
 from stepstream.cli.stores import existing_store, store_option
 from stepstream.control import Status
-from stepstream.engine import stored_history, stored_state
+from stepstream.engine import load_thread, rewind_stored, stored_history
 from stepstream.errors import StepstreamError
 
 # Columns have a fixed width, so that a row can be printed before the next is read.
 _THREAD_ROW = "{:<24}  {:<9}  {:>10}  {:<19}  {}"
-_HISTORY_ROW = "{:>10}  {:>6}  {:<9}  {:<24}  {}"
+_HISTORY_ROW = "{:>10}  {:>6}  {:>6}  {:<9}  {:<24}  {}"
 _STATE_WIDTH = 60
 
 _thread = click.argument("thread")
 _limit = click.option("--limit", metavar="N", type=click.IntRange(min=0), help="Stop after N.")
 _at = click.option("--at", metavar="CHECKPOINT", type=int, help="The default is the latest.")
+_namespace = click.option(
+    "--namespace", metavar="NAME", multiple=True, help="Go into a subgraph. Repeat it to go deeper."
+)
 
 
 @click.group("threads")
 def command() -> None:
-    """List, inspect, fork, prune and delete a store's threads."""
+    """List, inspect, fork, rewind, prune and delete a store's threads."""
 
 
 def _subcommand(name: str) -> Callable[[Callable[..., Awaitable[None]]], click.Command]:
@@ -82,18 +85,15 @@ async def list_threads(
 @_subcommand("show")
 @_thread
 @_at
-@click.option(
-    "--namespace",
-    metavar="NAME",
-    multiple=True,
-    help="Show a subgraph in progress. Repeat it to go deeper.",
-)
+@_namespace
 async def show(
     store: Store, as_json: bool, thread: str, at: int | None, namespace: tuple[str, ...]
 ) -> None:
     """Show a thread's status, open questions and state."""
-    info = await _info(store, thread)
-    result = await stored_state(store, thread, at, namespace)
+    stored = await load_thread(store, thread, at)
+    if stored is None:
+        raise _no_thread(thread)
+    info, result = stored.info, await stored.result(namespace=namespace)
     if as_json:
         StandardOutput().json(
             _as_dict(result) | {"running": info.running, "metadata": info.metadata}
@@ -116,19 +116,27 @@ async def show(
 @_thread
 @click.option("--before", metavar="CHECKPOINT", type=int, help="Start below this checkpoint.")
 @_limit
+@_namespace
 async def history(
-    store: Store, as_json: bool, thread: str, before: int | None, limit: int | None
+    store: Store,
+    as_json: bool,
+    thread: str,
+    before: int | None,
+    limit: int | None,
+    namespace: tuple[str, ...],
 ) -> None:
     """List a thread's checkpoints, newest first."""
     await _info(store, thread)
     output = StandardOutput()
     if not as_json:
-        output.lines([_HISTORY_ROW.format("CHECKPOINT", "STEP", "STATUS", "NEXT", "STATE")])
-    async for result in stored_history(store, thread, before, limit):
+        titles = ("CHECKPOINT", "PARENT", "STEP", "STATUS", "NEXT", "STATE")
+        output.lines([_HISTORY_ROW.format(*titles)])
+    async for result in stored_history(store, thread, before, limit, namespace):
         if as_json:
             output.json(_as_dict(result))
         else:
-            cells = (result.checkpoint_id, result.step, result.status, _next(result))
+            ids = (result.checkpoint_id, result.parent_id or "")
+            cells = (*ids, result.step, result.status, _next(result))
             state = clipped(json_text(result.state), _STATE_WIDTH)
             output.lines([_HISTORY_ROW.format(*cells, state)])
 
@@ -141,6 +149,16 @@ async def fork(store: Store, as_json: bool, thread: str, at: int | None, to: str
     """Copy a thread, up to a checkpoint, and print the copy's id."""
     info = await _info(store, await store.fork(thread, at, to))
     _tell(as_json, info, info.thread)
+
+
+@_subcommand("rewind")
+@_thread
+@click.option("--to", metavar="CHECKPOINT", type=int, required=True, help="Where to go back to.")
+async def rewind(store: Store, as_json: bool, thread: str, to: int) -> None:
+    """Take a thread back to a past checkpoint. What came after it stays in the history."""
+    result = await rewind_stored(store, thread, to)
+    sentence = f"Rewound thread {thread!r} to {to}, as checkpoint {result.checkpoint_id}."
+    _tell(as_json, _as_dict(result), sentence)
 
 
 @_subcommand("prune")
@@ -188,7 +206,10 @@ def _tell(as_json: bool, facts: object, sentence: str) -> None:
 
 
 def _as_dict(result: Result[Any]) -> dict[str, Any]:
-    names = ("thread", "status", "reason", "checkpoint_id", "step", "next", "interrupts", "state")
+    names = (
+        "thread", "status", "reason", "checkpoint_id", "parent_id", "step", "next", "interrupts",
+        "state",
+    )  # fmt: skip
     return {name: getattr(result, name) for name in names}
 
 

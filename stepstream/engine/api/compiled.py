@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 from stepstream.concurrency.loops import current_loop
 from stepstream.control import Goto
-from stepstream.engine.api.execution import Execution, update_state
+from stepstream.engine.api.execution import Execution, update_state, updating_thread
 from stepstream.engine.api.options import RunOptions, needs_store
 from stepstream.engine.api.result import Result
 from stepstream.engine.api.stream import Stream
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stepstream.checkpoint.listing import Listing
     from stepstream.checkpoint.store import Store
     from stepstream.engine.api.sync import BlockingGraph
+    from stepstream.engine.durable.namespaces import Namespace
     from stepstream.engine.durable.thread_reader import ThreadReader
 
 StateT = TypeVar("StateT")
@@ -182,18 +183,26 @@ class CompiledGraph(Generic[StateT]):
                 longer fits the state class.
             StoreError: The store cannot be read.
         """
-        return await self._reader("get_state").state(thread, at, namespace)
+        return await self._reader("get_state").state(thread, at, _namespace(namespace))
 
     def history(
-        self, thread: str, before: int | None = None, limit: int | None = None
+        self,
+        thread: str,
+        before: int | None = None,
+        limit: int | None = None,
+        namespace: Sequence[str] = (),
     ) -> "Listing[Result[StateT]]":
-        """List where a thread stands, then each earlier checkpoint of the root graph.
+        """List where a thread stands, then each earlier checkpoint of the root or a subgraph.
+
+        After a `rewind`, every branch is listed. Follow `parent_id` to read one of them.
 
         Args:
             thread: The thread's id. One that the store lacks has an empty history.
             before: List only what came before this `checkpoint_id`. For the next page, pass the
                 last one of the page before.
             limit: The most results to give. By default, all.
+            namespace: The subgraph whose checkpoints to list, as parts and interrupts name it.
+                Each time that it has run is listed. By default, the root graph.
 
         Returns:
             The results, newest first. `async for` reads them a page at a time, and `await` gives
@@ -201,6 +210,7 @@ class CompiledGraph(Generic[StateT]):
 
         Raises:
             GraphError: The graph has no store, or `limit` is not a whole number of at least 0.
+                Reading the results raises this too, if `namespace` names no node.
             ResumeError: The thread has no checkpoint `before`. Reading the results raises this.
             StoreError: The store cannot be read. Reading the results raises this.
 
@@ -210,10 +220,14 @@ class CompiledGraph(Generic[StateT]):
                 print(past.checkpoint_id, past.next, past.state)
             ```
         """
-        return self._reader("history").history(thread, before, limit)
+        return self._reader("history").history(thread, before, limit, _namespace(namespace))
 
     async def update_state(
-        self, thread: str, update: Any = None, goto: Goto | None = None
+        self,
+        thread: str,
+        update: Any = None,
+        goto: Goto | None = None,
+        namespace: Sequence[str] = (),
     ) -> Result[StateT]:
         """Write to a thread without running it. The thread is made if it is new.
 
@@ -224,14 +238,18 @@ class CompiledGraph(Generic[StateT]):
             goto: Names, `Send`s or `END`, to replace the tasks that were to run next. The results
                 of finished tasks are merged first, and open questions are dropped. By default,
                 the pending tasks and the questions stay.
+            namespace: The subgraph in progress to write to, as parts and interrupts name it.
+                `update` and `goto` then name its fields and nodes, and it hands the update to its
+                parent as it does its nodes' writes. By default, the root graph.
 
         Returns:
-            Where the thread stands now. An input of `None` continues it.
+            Where the thread, or the subgraph, stands now. An input of `None` continues it.
 
         Raises:
             GraphError: The graph has no store, `thread` is not text, or `goto` names no node.
             UpdateError: `update` cannot be written to the state.
             ResumeError: What is stored no longer fits the graph, and this call does not mend it.
+                Or no such subgraph is in progress.
             ThreadConflictError: A run has the thread.
             StoreError: The store cannot be read or written.
 
@@ -244,6 +262,13 @@ class CompiledGraph(Generic[StateT]):
         from stepstream.checkpoint.store import check_thread
 
         store, options = self._needed_store("update_state"), {"thread": check_thread(thread)}
+        if (inside := _namespace(namespace)).names:
+            from stepstream.engine.durable.subgraph_update import update_subgraph
+
+            at = await update_subgraph(
+                store, self._plan, thread, inside, update, goto, updating_thread.get()
+            )
+            return await self._reader("update_state").state(thread, at, inside)
         execution: Execution[StateT] = Execution(self._plan, store, {}, options)
         return await update_state(execution, current_loop(), update, goto)
 
@@ -252,8 +277,8 @@ class CompiledGraph(Generic[StateT]):
     ) -> Result[StateT]:
         """Copy a thread, with its history, to a new thread that does not depend on it.
 
-        A log is never rewritten, so this is the way to go back. Continuing the copy repeats
-        whatever was done after `at`, the effects of `rt.once` included.
+        Continuing the copy repeats whatever was done after `at`, the effects of `rt.once` included.
+        To go back within the thread, use `rewind`.
 
         Args:
             thread: The id of the thread to copy.
@@ -278,6 +303,39 @@ class CompiledGraph(Generic[StateT]):
         """
         return await self._reader("fork").fork(thread, at, to)
 
+    async def rewind(self, thread: str, to: int) -> Result[StateT]:
+        """Take a thread back to a past checkpoint, to go on from there. No node runs.
+
+        This adds a checkpoint that has the state and the pending tasks of `to`. All that came after
+        `to` stays in `history`, and can be rewound to in its turn. Steps count on from the latest,
+        so the pending tasks are new ones: they ask their questions and make their `rt.once` calls
+        afresh. The thread keeps its metadata.
+
+        Args:
+            thread: The thread's id.
+            to: A `checkpoint_id` from the thread's past, in any branch or subgraph.
+
+        Returns:
+            Where the thread stands now. An input of `None` continues it.
+
+        Raises:
+            GraphError: The graph has no store, or `thread` is not text.
+            ResumeError: The store has no such thread or checkpoint, as after `prune`, or the state
+                there no longer fits the state class.
+            ThreadConflictError: A run has the thread.
+            StoreError: The store cannot be read or written.
+
+        Example:
+            ```python
+            first = (await app.history("t1"))[-1]
+            await app.rewind("t1", to=first.checkpoint_id)
+            result = await app.invoke(None, thread="t1")
+            ```
+        """
+        from stepstream.engine.durable.rewind import rewind
+
+        return await rewind(self._needed_store("rewind"), self._reader("rewind"), thread, to)
+
     def _needed_store(self, call: str) -> "Store":
         if self._store is None:
             raise needs_store(call)
@@ -287,3 +345,10 @@ class CompiledGraph(Generic[StateT]):
         from stepstream.engine.durable.thread_reader import ThreadReader
 
         return ThreadReader(self._needed_store(call), self._plan)
+
+
+def _namespace(names: Sequence[str]) -> "Namespace":
+    """Its module is imported on first use, since a graph with no store needs none of it."""
+    from stepstream.engine.durable.namespaces import Namespace
+
+    return Namespace(names)

@@ -247,19 +247,23 @@ class Execution(Generic[StateT]):
         at = progress.at
         state = partial(frame.plan.schema.plain, at.values)
         thread = self.options.thread
-        checkpoint_id = recorder.writer.committed if recorder and self.caller is None else None
+        checkpoint_id = parent = None
+        if recorder is not None and self.caller is None:
+            checkpoint_id, parent = recorder.writer.committed, recorder.checkpoints[0] or None
         has_questions = recorder is not None and bool(recorder.replay.open)
         status = status_of(has_tasks=bool(at.tasks), has_questions=has_questions)
         if status == "completed":
-            return Result(state, status, at.step, thread, checkpoint_id)
+            return Result(state, status, at.step, thread, checkpoint_id, (), (), None, parent)
         nodes = unfinished([task.node.name for task in at.tasks], progress.results)
         if recorder is None or status == "paused":
             reason = frame.run.reason or ("cancelled" if frame.run.is_stopping else "error")
-            return Result(state, status, at.step, thread, checkpoint_id, nodes, (), reason)
+            return Result(state, status, at.step, thread, checkpoint_id, nodes, (), reason, parent)
         from stepstream.engine.durable.interrupts import interrupts_of
 
         interrupts = interrupts_of(recorder.replay, recorder.packer)
-        return Result(state, status, at.step, thread, checkpoint_id, nodes, interrupts)
+        return Result(
+            state, status, at.step, thread, checkpoint_id, nodes, interrupts, None, parent
+        )
 
 
 async def _close_after(error: BaseException, recorder: "Recorder", frame: Frame) -> None:

@@ -11,7 +11,8 @@ StateT = TypeVar("StateT")
 class Result(Generic[StateT]):
     """Where a run ended, or where a thread stands.
 
-    `invoke`, `get_state`, `history`, `update_state`, `fork` and a finished stream all give one.
+    `invoke`, `get_state`, `history`, `update_state`, `fork`, `rewind` and a finished stream all
+    give one.
 
     Attributes:
         status: `"completed"` if nothing is left to run, `"waiting"` if a question is open,
@@ -21,13 +22,16 @@ class Result(Generic[StateT]):
         thread: The thread's id, or `None` without a store.
         checkpoint_id: The position of the thread's latest record, which `get_state` and `fork`
             take as `at`. It is `None` without a store.
+        parent_id: The `checkpoint_id` of the item of `history` that this one follows from. That is
+            the next older one, except after a `rewind`. It is `None` for a graph's first
+            checkpoint, and without a store.
         next: The node of each task that has yet to finish.
         interrupts: The open questions, which a `Resume` answers.
         reason: Why the status is `"paused"`, or else `None`. A run that was asked to pause has
             `"pause_before"`, `"pause_after"`, `"steps"`, `"command"` or `"requested"`, and one
             that was cut short has `"error"` or `"cancelled"`. `"updated"` means that
-            `update_state` wrote last, `"running"` that a run has the thread now, and `"stopped"`
-            that no reason is stored, as after a crash.
+            `update_state` wrote last, `"rewound"` that `rewind` did, `"running"` that a run has the
+            thread now, and `"stopped"` that no reason is stored, as after a crash.
 
     Args:
         make_state: Builds `state` when that is first read. The other parameters are the
@@ -35,8 +39,8 @@ class Result(Generic[StateT]):
     """
 
     __slots__ = (
-        "_make_state", "_state", "checkpoint_id", "interrupts", "next", "reason",
-        "status", "step", "thread",
+        "_make_state", "_state", "checkpoint_id", "interrupts", "next", "parent_id",
+        "reason", "status", "step", "thread",
     )  # fmt: skip
 
     _state: StateT
@@ -51,12 +55,14 @@ class Result(Generic[StateT]):
         next: tuple[str, ...] = (),
         interrupts: tuple[Interrupt, ...] = (),
         reason: str | None = None,
+        parent_id: int | None = None,
     ) -> None:
         self._make_state: Callable[[], StateT] | None = make_state
         self.status = status
         self.step = step
         self.thread = thread
         self.checkpoint_id = checkpoint_id
+        self.parent_id = parent_id
         self.next = next
         self.interrupts = interrupts
         self.reason = reason

@@ -47,6 +47,8 @@ class AsyncGraph(Protocol[StateT]):
     def update_state(self) -> Callable[..., Awaitable[Result[StateT]]]: ...
     @property
     def fork(self) -> Callable[..., Awaitable[Result[StateT]]]: ...
+    @property
+    def rewind(self) -> Callable[..., Awaitable[Result[StateT]]]: ...
 
 
 class BlockingGraph(Generic[StateT]):
@@ -116,23 +118,32 @@ class BlockingGraph(Generic[StateT]):
         return block(partial(self._app.get_state, thread, at, namespace), "app.get_state")
 
     def history(
-        self, thread: str, before: int | None = None, limit: int | None = None
+        self,
+        thread: str,
+        before: int | None = None,
+        limit: int | None = None,
+        namespace: Sequence[str] = (),
     ) -> Iterator[Result[StateT]]:
-        """List where a thread stands, then each earlier checkpoint of the root graph.
+        """List where a thread stands, then each earlier checkpoint of the root or a subgraph.
 
         Args:
             thread: The thread's id.
             before: List only what came before this `checkpoint_id`.
             limit: The most results to give. By default, all.
+            namespace: The subgraph whose checkpoints to list. By default, the root graph.
 
         Returns:
             An iterator of the results, newest first, which reads the store as it goes.
         """
-        listing = self._app.history(thread, before, limit)
+        listing = self._app.history(thread, before, limit, namespace)
         return iter(partial(block, partial(anext, listing, None), "app.history"), None)
 
     def update_state(
-        self, thread: str, update: Any = None, goto: Goto | None = None
+        self,
+        thread: str,
+        update: Any = None,
+        goto: Goto | None = None,
+        namespace: Sequence[str] = (),
     ) -> Result[StateT]:
         """Write to a thread without running it.
 
@@ -140,11 +151,13 @@ class BlockingGraph(Generic[StateT]):
             thread: The thread's id.
             update: The fields to write, which go through their reducers.
             goto: Names, `Send`s or `END`, to replace the tasks that were to run next.
+            namespace: The subgraph in progress to write to. By default, the root graph.
 
         Returns:
             Where the thread stands now.
         """
-        return _update(partial(self._app.update_state, thread, update, goto), "app.update_state")
+        write = partial(self._app.update_state, thread, update, goto, namespace)
+        return _update(write, "app.update_state")
 
     def fork(self, thread: str, at: int | None = None, to: str | None = None) -> Result[StateT]:
         """Copy a thread, with its history, to a new thread.
@@ -158,6 +171,18 @@ class BlockingGraph(Generic[StateT]):
             Where the copy stands. Its id is the result's `thread`.
         """
         return block(partial(self._app.fork, thread, at, to), "app.fork")
+
+    def rewind(self, thread: str, to: int) -> Result[StateT]:
+        """Take a thread back to a past checkpoint. What came after it stays in `history`.
+
+        Args:
+            thread: The thread's id.
+            to: A `checkpoint_id` from the thread's past.
+
+        Returns:
+            Where the thread stands now.
+        """
+        return block(partial(self._app.rewind, thread, to), "app.rewind")
 
 
 async def _invoke(execution: Execution[StateT], loop: Loop) -> Result[StateT]:

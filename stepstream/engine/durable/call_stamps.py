@@ -47,9 +47,8 @@ def find_earlier_call(
             calls.taken.update(cancelled_calls(recorder, attempt.identity, earlier))
         calls.matcher = CallMatcher(earlier, calls.taken, updates, partial(_remembered, attempt))
     matcher = calls.matcher
-    kind = _hash(json.encode([current_once.get(), plan.schema.cls.__name__]), size=4)
     stamp = Stamp(
-        kind,
+        kind_of(plan, current_once.get()),
         input=_input_hash(attempt, plan, inputs),
         graph=identity_of(plan),
         nodes=tuple(sorted(plan.nodes)),
@@ -66,6 +65,11 @@ def find_earlier_call(
             f"{reason}. To run it afresh, use update_state(goto=)."
         )
         raise attempt.suspend(refusal) from None
+
+
+def kind_of(plan: Plan, once: str = "") -> str:
+    """The `Stamp.kind` of a call of `plan`, made inside the `rt.once` with that id or in none."""
+    return _hash(json.encode([once, plan.schema.cls.__name__]), size=4)
 
 
 def _input_hash(attempt: Attempt, plan: Plan, inputs: dict[str, Any]) -> str:

@@ -1,6 +1,6 @@
 """The ways in which a run takes up a thread: new input, `None`, `Resume`, and `update_state`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from stepstream.channels.inputs import admit_correction
 from stepstream.channels.reducers import Overwrite
-from stepstream.channels.schema import Values
+from stepstream.channels.schema import Update, Values
+from stepstream.checkpoint.format.bodies import Write
 from stepstream.checkpoint.format.head import Head
+from stepstream.checkpoint.format.records import Kind
 from stepstream.checkpoint.sql.search import check_metadata
 from stepstream.concurrency.offload import LARGE_BYTES, has_many_items, off_loop_if
 from stepstream.control import Json, PauseReason, Resume
@@ -110,8 +112,26 @@ async def _go_on(frame: Frame, recorder: Recorder, found: Found, resume: Resume 
 
 async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any) -> None:
     """Write `given` to the thread. With `goto`, those tasks take the place of the pending ones."""
-    plan, who = frame.plan, "update_state"
     found = await recorder.open(is_new=False, go_on=goto is None)
+    restore = partial(_progress, frame, recorder, found, goto is None)
+    await write_update(frame, recorder, restore, given, goto)
+
+
+async def write_update(
+    frame: Frame,
+    recorder: Recorder,
+    restore: Callable[[Collection[str]], Awaitable[GraphProgress]],
+    given: Any,
+    goto: Any,
+    for_parent: Callable[[Update], dict[str, list[Write]]] | None = None,
+) -> None:
+    """Store an update to the root or a subgraph, in the last commit of `recorder`, which is open.
+
+    `restore` loads the graph, but for the fields that it is given. `for_parent` says what a
+    subgraph is to hand up of the update.
+    """
+    plan, who = frame.plan, "update_state"
+    kind: Kind = "subupdate" if frame.path else "update"
     is_large, is_json = has_many_items(given), type(given) is Json
     given = await off_loop_if(is_large, fields_of, plan, given)
     # A value that is replaced whole is not loaded, which is how one that no longer fits is mended.
@@ -120,16 +140,17 @@ async def update_thread(frame: Frame, recorder: Recorder, given: Any, goto: Any)
         for name, value in (given.items() if isinstance(given, Mapping) else ())
         if name not in plan.schema.reducers or type(value) is Overwrite
     ]
-    progress = frame.start_from(await _progress(frame, recorder, found, goto is None, replaced))
+    progress = frame.start_from(await restore(replaced))
     values, void = (progress.at.values, []) if goto is None else await _salvaged(frame)
     update = await off_loop_if(is_large, admit_correction, plan.schema, given, values, who, is_json)
     values = await at_barrier(frame, written, plan, values, update, who, is_large=is_large)
+    handed = await off_loop_if(is_large, for_parent, update) if for_parent else None
     if goto is None:
-        await recorder.amend(frame, values, update, is_large)
+        await recorder.amend(frame, kind, values, update, is_large, handed)
         progress.at = replace(progress.at, values=values)
     else:
         reached = redirect(progress.at, values, tasks_for(plan, goto, who))
-        await recorder.restart(frame, "update", reached, void, update, is_large)
+        await recorder.restart(frame, kind, reached, void, update, is_large, handed=handed)
         progress.move_to(reached)
     recorder.writer.flush(last=True, reason="updated")
     await recorder.commit()

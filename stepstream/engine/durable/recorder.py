@@ -20,11 +20,12 @@ from stepstream.checkpoint.format.bodies import (
     Once,
     Question,
     Void,
+    Write,
 )
 from stepstream.checkpoint.format.codec import Packer
 from stepstream.checkpoint.format.diff import Differ
 from stepstream.checkpoint.format.head import NO_REPLAY, Head, Replay, StoredGraph
-from stepstream.checkpoint.format.records import Kind
+from stepstream.checkpoint.format.records import CHECKPOINT_KINDS, Kind
 from stepstream.checkpoint.sql.search import merged_metadata
 from stepstream.checkpoint.store import Store
 from stepstream.concurrency.loops import Loop
@@ -60,6 +61,7 @@ class _LeftThread(Struct):
     progress: GraphProgress
     replay: Replay
     began: str
+    checkpoints: tuple[int, int]
     was_streamed: bool
     """If so, a reader may still hold parts that share the state's containers."""
 
@@ -92,6 +94,8 @@ class Recorder:
         self.replay = Replay()
         self.salt = ""
         """The digest of the record that began the root's step. It sets threads' ids apart."""
+        self.checkpoints = (0, 0)
+        """The position of the root's latest checkpoint, after that of the one it follows from."""
         self._root_plan, self._sink, self._modes = plan, sink, options.modes
         self._durability = options.durability
         self._has_tasks = self._is_blank = False
@@ -119,10 +123,12 @@ class Recorder:
         self.replay, self.salt = found.replay, found.began
         for question in self.replay.open.values():
             self._index(question)
-        self._has_tasks = bool(
-            found.root.tasks if isinstance(found, Head) else found.progress.at.tasks
-        )
-        return found if isinstance(found, Head) else found.progress
+        if isinstance(found, Head):
+            root = found.root
+            self._has_tasks, self.checkpoints = bool(root.tasks), (root.parent, root.checkpoint)
+            return found
+        self._has_tasks, self.checkpoints = bool(found.progress.at.tasks), found.checkpoints
+        return found.progress
 
     def refuse(self, refusal: ResumeError) -> None:
         self.refusal = self.refusal or refusal
@@ -148,8 +154,12 @@ class Recorder:
         written: Iterable[str],
         is_large: bool,
         reason: str | None = None,
+        handed: dict[str, list[Write]] | None = None,
     ) -> None:
-        """Record a barrier that drops what was pending, and keeps the results not in `void`."""
+        """Record a barrier that drops what was pending, and keeps the results not in `void`.
+
+        For a subgraph, `handed` is what the update that causes this has for its parent.
+        """
         results = frame.progress.results
         kept = [results[index] for index in sorted(results.keys() - set(void))]
         changes = await off_loop_if(
@@ -158,16 +168,25 @@ class Recorder:
         barrier = record_bodies.barrier_entry(frame, reached, changes, reason)
         if void:
             self.void(frame, void)
+        if frame.path:
+            barrier.handed, barrier.withdrawn = handed or {}, self._withdraw_below(frame.address)
         self._barrier(frame, kind, barrier, reached)
 
     async def amend(
-        self, frame: RecordedFrame, values: Values, written: Iterable[str], is_large: bool
+        self,
+        frame: RecordedFrame,
+        kind: Kind,
+        values: Values,
+        written: Iterable[str],
+        is_large: bool,
+        handed: dict[str, list[Write]] | None = None,
     ) -> None:
         """Record a change to the state that leaves the step in progress as it is."""
         changes = await off_loop_if(is_large, record_bodies.changes_of, frame, values, (), written)
         self._is_blank = False
         self.replay.updates += bool(changes)
-        self._append(frame, "update", Barrier((), frame.progress.at.step, changes, None))
+        barrier = Barrier(frame.path, frame.progress.at.step, changes, None, handed=handed or {})
+        self._append(frame, kind, barrier)
         frame.progress.stored = values
 
     def enter(
@@ -268,6 +287,11 @@ class Recorder:
         asked = self._asked.pop((*frame.address, frame.progress.at.step + 1, index), ())
         return sorted(id for id in asked if self.replay.open.pop(id, None))
 
+    def _withdraw_below(self, address: Address) -> list[str]:
+        """Close the questions of all the tasks in the subgraph at `address`."""
+        asked = [id for id, q in self.replay.open.items() if q.address[: len(address)] == address]
+        return sorted(id for id in asked if self.replay.open.pop(id))
+
     def _append(
         self, frame: RecordedFrame, kind: Kind, entry: Any, step: int | None = None
     ) -> None:
@@ -275,6 +299,8 @@ class Recorder:
             raise StepstreamError(f"The run on thread {self.thread!r} has ended.")
         body = entry if type(entry) is bytes else _encode(entry)
         record = self.writer.append(kind, self.status, body)
+        if kind in CHECKPOINT_KINDS:
+            self.checkpoints = (self.checkpoints[1], record.position)
         if self._sink is None or self._modes.isdisjoint(("checkpoints", "debug")):
             return
         if step is None:
@@ -337,7 +363,9 @@ class Recorder:
         )
         if is_clean and _stands_for_log(root.progress):
             was_streamed = self._sink is not None and not self._sink_stores_parts
-            left = _LeftThread(root.progress, self.replay, self.salt, was_streamed)
+            left = _LeftThread(
+                root.progress, self.replay, self.salt, self.checkpoints, was_streamed
+            )
             writer.remember(self._root_plan, left, overhead)
 
 

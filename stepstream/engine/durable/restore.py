@@ -136,7 +136,8 @@ class Restorer:
             progress = GraphProgress(Checkpoint(scope.next_number, values, (), joins, deferred))
             for index, result in scope.results.items():
                 writes = [write for write in result.writes if write.field in plan.schema.fields]
-                progress.results[index] = Outcome(self._update(plan, writes))
+                update = {} if result.parent else self._update(plan, writes)
+                progress.results[index] = Outcome(update, parent=result.parent)
         progress.exact = self._unpacker.exact
         if progress.exact:
             progress.stored = values if len(stored) == len(values) else stored

@@ -210,7 +210,7 @@ def salvage(plan: Plan, progress: GraphProgress) -> tuple[Values, list[int]]:
 
     Returns the state, and the indexes of the finished tasks whose results had to be left out.
     """
-    kept = dict(sorted(progress.results.items()))
+    kept = {i: outcome for i, outcome in sorted(progress.results.items()) if not outcome.parent}
     while kept:
         updates = [outcome.update for outcome in kept.values()]
         try:

@@ -74,13 +74,15 @@ def too_slow() -> str:
 
 
 def read_query(request: Request, kind: type[T]) -> T:
-    """The query as a `kind`, or else a 422."""
+    """The query as a `kind`, or else a 422. A list of text takes a repeated parameter."""
     given = request.query_params
+    lists = {name for name, hint in kind.__annotations__.items() if hint == list[str]}
+    values = {name: given.getlist(name) if name in lists else given[name] for name in given}
     try:
-        query = msgspec.convert(dict(given), kind, strict=False)
+        query = msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
         raise HTTPException(422, f"The query is wrong: {error}") from None
-    for name in filter(partial(hasattr, query), given):
+    for name in filter(partial(hasattr, query), given.keys() - lists):
         if len(given.getlist(name)) > 1 or getattr(query, name) is None:
             raise HTTPException(422, f"The query is wrong: give `{name}` one value, or omit it.")
     return query

@@ -171,9 +171,9 @@ class Api:
         """A served graph, on the store as the request's user has it."""
         return self.runs.graph(name).with_store(self.store(request, *guards))
 
-    async def thread(self, request: Request, thread: str) -> ThreadInfo:
+    async def thread(self, request: Request, thread: str, *guards: Guard) -> ThreadInfo:
         """A thread of the request's user. Any other raises `NotFoundError`."""
-        info = await self.store(request).info(thread)
+        info = await self.store(request, *guards).info(thread)
         if info is None:
             raise no_thread(thread)
         return info

@@ -79,12 +79,14 @@ class ThreadList(Struct):
 
 class ThreadQuery(Struct):
     at: CheckpointId | None = None
+    namespace: list[str] = []
 
 
 class Checkpoint(Struct):
-    """Where a thread stands, or stood."""
+    """Where a thread stands, or stood. `parent_id` is the checkpoint that this one follows from."""
 
     checkpoint_id: int | None
+    parent_id: int | None
     step: int
     status: Status
     reason: str | None
@@ -103,6 +105,7 @@ class Thread(Checkpoint):
 class HistoryQuery(Struct):
     before: CheckpointId | None = None
     limit: Limit = 20
+    namespace: list[str] = []
 
 
 class History(Struct):
@@ -113,10 +116,20 @@ class History(Struct):
 
 
 class Edit(Struct, forbid_unknown_fields=True):
-    """`update` goes through the reducers. `goto` replaces what is to run, under --inspect only."""
+    """`update` goes through the reducers. `goto` replaces what is to run, under --inspect only.
+
+    With `namespace`, both apply to that subgraph, which must be in progress.
+    """
 
     update: dict[str, Any] = {}
     goto: list[str] | None = None
+    namespace: list[str] = []
+
+
+class Rewind(Struct, forbid_unknown_fields=True):
+    """Go back to the checkpoint `to`. What came after it stays in the history."""
+
+    to: CheckpointId
 
 
 class Fork(Struct, forbid_unknown_fields=True):

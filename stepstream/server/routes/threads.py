@@ -1,5 +1,7 @@
-"""Lists, reads, edits, forks and deletes threads."""
+"""Lists, reads, edits, forks, rewinds and deletes threads."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec.structs import asdict
@@ -7,10 +9,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stepstream import CompiledGraph, Result, control, to_json
-from stepstream.checkpoint import ThreadInfo
+from stepstream.checkpoint import Guard, ThreadInfo, Transaction
 from stepstream.concurrency import off_loop
-from stepstream.engine import describe
+from stepstream.engine import StoredThread, describe, load_thread, stored_history
 from stepstream.errors import GraphError
+from stepstream.extend import ThreadRow
 from stepstream.runs import (
     GRAPH,
     OWNER,
@@ -52,8 +55,8 @@ async def list_threads(api: Api, request: Request, query: models.ThreadsQuery) -
     "GET /threads/{thread}", Operation("getThread", "A thread's state", models.Thread, (404, 409))
 )
 async def read_thread(api: Api, request: Request, query: models.ThreadQuery) -> Response:
-    info = await _thread_in_path(api, request, query.at)
-    return await _thread_response(api, request, info, query.at)
+    thread = request.path_params["thread"]
+    return await _thread_response(api, request, thread, query.at, query.namespace)
 
 
 @routes.add(
@@ -63,16 +66,37 @@ async def read_thread(api: Api, request: Request, query: models.ThreadQuery) -> 
 async def edit_thread(api: Api, request: Request, body: models.Edit) -> Response:
     info = await _thread_in_path(api, request)
     graph = api.graph_of(request, info)
-    check_writable(describe(graph), body.update, "update")
+    if body.namespace:
+        await _check_writable_inside(api, request, graph, body)
+    else:
+        check_writable(describe(graph), body.update, "update")
     if body.goto is not None and not api.inspect:  # it could skip an approval
         raise InputError("`goto` is taken only under --inspect.")
     try:
-        await graph.update_state(info.thread, control.Json(body.update), body.goto)
+        await graph.update_state(info.thread, control.Json(body.update), body.goto, body.namespace)
     except GraphError as error:
         raise InputError(f"`goto` is wrong: {error}") from None
     if has_dense_body(request):  # the cache would keep far more memory than it counts
         api.runs.store.uncache(info.thread)
-    return await _thread_response(api, request, await _thread_in_path(api, request))
+    return await _thread_response(api, request, info.thread, namespace=body.namespace)
+
+
+async def _check_writable_inside(
+    api: Api, request: Request, graph: CompiledGraph[Any], edit: models.Edit
+) -> None:
+    """Refuse an edit of a subgraph that would give a client more than it has at the root.
+
+    A subgraph's own fields may hold an approval, and those that it shares go up to its parent. So
+    without --inspect, a field must be one that clients may write in every graph on the way down.
+    """
+    async with heavy_reads.slot(user_of(request)):
+        stored = await _load(api, request, request.path_params["thread"])
+    below = stored.subgraphs(graph, edit.namespace)
+    for description in below[-1:] if api.inspect else [describe(graph), *below]:
+        if description is not None:
+            check_writable(description, edit.update, "update")
+        elif not api.inspect:
+            raise InputError("A graph that a node has called is written to only under --inspect.")
 
 
 @routes.add(
@@ -95,12 +119,15 @@ async def read_history(api: Api, request: Request, query: models.HistoryQuery) -
     page = Page(query.limit)
 
     def add(result: Result[Any]) -> bool:
-        return page.add(to_json(_checkpoint(api, graph, result)))
+        return page.add(to_json(_checkpoint(result)))
 
+    store = api.store(request, same_thread(info))
+    wanted = (info.thread, query.before, query.limit + 1, query.namespace)
     async with heavy_reads.slot(user_of(request)):
-        async for result in graph.history(info.thread, query.before, query.limit + 1):
-            if page.is_full or not await off_loop(add, result):
-                return page.response("checkpoints", more=True)
+        with _blaming_namespace():
+            async for result in stored_history(store, *wanted, graph=graph, private=api.inspect):
+                if page.is_full or not await off_loop(add, result):
+                    return page.response("checkpoints", more=True)
         return page.response("checkpoints", more=False)
 
 
@@ -135,36 +162,65 @@ async def fork_thread(api: Api, request: Request, body: models.Fork) -> Response
         await api.graph_of(request, info).get_state(info.thread, body.at)
         store = api.store(request, same_thread(info))
         copy = await store.fork(info.thread, body.at, body.to)
-    return await _thread_response(api, request, await api.thread(request, copy))
+    return await _thread_response(api, request, copy)
+
+
+@routes.add(
+    "POST /threads/{thread}/rewind",
+    Operation("rewindThread", "Take a thread back to a checkpoint", models.Thread, (404, 409)),
+)
+async def rewind_thread(api: Api, request: Request, body: models.Rewind) -> Response:
+    async with heavy_reads.slot(user_of(request)):
+        info = await _thread_in_path(api, request, body.to)
+        await api.graph_of(request, info).rewind(info.thread, body.to)
+    return await _thread_response(api, request, info.thread)
+
+
+def _reaching(at: int | None) -> Guard:
+    """Makes a 404 of a thread that ends before `at`."""
+
+    def guard(_: Transaction, thread: str, row: ThreadRow | None) -> None:
+        if row is not None and at is not None and at > row.position:
+            raise NotFoundError(
+                f"Thread {thread!r} has no checkpoint {at}. Its last is {row.position}."
+            )
+
+    return guard
 
 
 async def _thread_in_path(api: Api, request: Request, at: int | None = None) -> ThreadInfo:
     """The thread that the URL names. It is a 404 if it is missing, or ends before `at`."""
-    info = await api.thread(request, request.path_params["thread"])
-    if at is not None and at > info.checkpoint_id:
-        raise NotFoundError(
-            f"Thread {info.thread!r} has no checkpoint {at}. Its last is {info.checkpoint_id}."
-        )
-    return info
+    return await api.thread(request, request.path_params["thread"], _reaching(at))
+
+
+async def _load(api: Api, request: Request, thread: str, at: int | None = None) -> StoredThread:
+    stored = await load_thread(api.store(request, _reaching(at)), thread, at)
+    if stored is None:
+        raise no_thread(thread)
+    return stored
 
 
 async def _thread_response(
-    api: Api, request: Request, info: ThreadInfo, at: int | None = None
+    api: Api, request: Request, thread: str, at: int | None = None, namespace: Sequence[str] = ()
 ) -> Response:
-    graph = api.graph_of(request, info)
-    about = {name: getattr(info, name) for name in ("thread", "metadata", "created", "updated")}
+    """The thread's owner, labels and state all come from one transaction."""
     async with heavy_reads.slot(user_of(request)):
-        checkpoint = _checkpoint(api, graph, await graph.get_state(info.thread, at))
-        return await off_loop(JsonResponse, models.Thread(**asdict(checkpoint), **about))
+        stored = await _load(api, request, thread, at)
+        info = stored.info
+        with _blaming_namespace():
+            result = await stored.result(api.graph_of(request, info), namespace, api.inspect)
+        about = {name: getattr(info, name) for name in ("thread", "metadata", "created", "updated")}
+        return await off_loop(JsonResponse, models.Thread(**asdict(_checkpoint(result)), **about))
 
 
-def _checkpoint(api: Api, graph: CompiledGraph[Any], result: Result[Any]) -> models.Checkpoint:
-    return models.Checkpoint(
-        checkpoint_id=result.checkpoint_id,
-        step=result.step,
-        status=result.status,
-        reason=result.reason,
-        next=result.next,
-        interrupts=result.interrupts,
-        state=api.state(graph, result.state),
-    )
+@contextmanager
+def _blaming_namespace() -> Iterator[None]:
+    try:
+        yield
+    except GraphError as error:
+        raise InputError(f"`namespace` cannot be read: {error}") from None
+
+
+def _checkpoint(result: Result[Any]) -> models.Checkpoint:
+    names = models.Checkpoint.__struct_fields__
+    return models.Checkpoint(**{name: getattr(result, name) for name in names})

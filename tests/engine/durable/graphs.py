@@ -123,7 +123,7 @@ def keys(result):
 def standing(result):
     """All that a result says, in a form that compares."""
     names = ("status", "reason", "next", "interrupts", "state", "checkpoint_id", "step", "thread")
-    return {name: getattr(result, name) for name in names}
+    return {name: getattr(result, name) for name in (*names, "parent_id")}
 
 
 async def records(app):
