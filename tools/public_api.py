@@ -21,11 +21,12 @@ _SINGLE_NAMES = {
 SUPPORTING_TYPES = [
     "stepstream.engine.api.options.RunOptions",
     "stepstream.engine.api.sync.BlockingGraph",
-    "stepstream.engine.api.sync.BlockingStream",
+    "stepstream.engine.api.blocking_stream.BlockingStream",
     "stepstream.engine.scheduler.runtime.BlockingRuntime",
     "stepstream.llm.chat.BlockingModel",
     "stepstream.modes.parts.Part",
     "stepstream.checkpoint.listing.Listing",
+    "stepstream.checkpoint.sync.BlockingStore",
 ]
 """Classes that public calls take or give, and that users have no need to import."""
 

@@ -1,6 +1,8 @@
 """Stores: each keeps threads as append-only logs of records, in SQLite or PostgreSQL.
 
 store, connect  `Store`, which is what callers hold, and `open_store`
+change          an item of a store's feed of changes
+sync            a store's calls in blocking form
 replication     copies one store's changes to another
 guards          a view of a store that checks each thread as it is used
 bundled         names the extensions that every store has
@@ -16,6 +18,7 @@ from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.backends.sqlite import MEMORY as MEMORY
+    from stepstream.checkpoint.change import Change
     from stepstream.checkpoint.connect import open_store
     from stepstream.checkpoint.format.codec import Packer as Packer, is_clean as is_clean
     from stepstream.checkpoint.format.diff import Differ as Differ
@@ -41,7 +44,6 @@ if TYPE_CHECKING:
         merged_metadata as merged_metadata,
     )
     from stepstream.checkpoint.store import (
-        Change,
         Store,
         check_thread as check_thread,
         new_thread_id as new_thread_id,
@@ -66,6 +68,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         __name__,
         {
             "stepstream.checkpoint.backends.sqlite": "MEMORY",
+            "stepstream.checkpoint.change": "Change",
             "stepstream.checkpoint.connect": "open_store",
             "stepstream.checkpoint.format.codec": "Packer is_clean",
             "stepstream.checkpoint.format.diff": "Differ",
@@ -78,7 +81,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.checkpoint.sql.search": (
                 "ThreadInfo check_metadata cursor_of merged_metadata"
             ),
-            "stepstream.checkpoint.store": "Change Store check_thread new_thread_id",
+            "stepstream.checkpoint.store": "Store check_thread new_thread_id",
             "stepstream.control": "Codec",
         },
     )

@@ -42,6 +42,19 @@ class Listing(Generic[T]):
         self._left -= 1
         return self._page.popleft()
 
+    async def next_batch(self) -> list[T]:
+        """Read on to the end of a page.
+
+        Returns:
+            The next items. There are none only at the end.
+        """
+        batch = []
+        async for item in self:
+            batch.append(item)
+            if not self._page:
+                break
+        return batch
+
     def __await__(self) -> Generator[Any, None, list[T]]:
         async def collect() -> list[T]:
             return [item async for item in self]

@@ -4,10 +4,9 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from msgspec import Struct
-
+from stepstream.checkpoint.change import Change as Change
 from stepstream.checkpoint.commit import claims
 from stepstream.checkpoint.commit.closing import close_with
 from stepstream.checkpoint.commit.head_cache import HeadCache
@@ -31,24 +30,15 @@ from stepstream.checkpoint.sql.search import Search, ThreadInfo, info_of
 from stepstream.concurrency.loops import current_loop
 from stepstream.errors import GraphError, StoreError
 
+if TYPE_CHECKING:
+    from stepstream.checkpoint.sync import BlockingStore
+
 T = TypeVar("T")
 Item = TypeVar("Item")
 
 _THREADS_PER_PAGE = 256
 _CHANGES_PER_PAGE = 1000
 _BYTES_PER_PAGE = 4 * 1024 * 1024
-
-
-class Change(Struct, frozen=True, gc=False):
-    """A record from a store's feed of changes.
-
-    Attributes:
-        cursor: Its place in the feed. Pass it to `Store.changes` as `after` to go on from there.
-        record: The record.
-    """
-
-    cursor: str
-    record: Record
 
 
 class Store:
@@ -95,6 +85,13 @@ class Store:
     def name(self) -> str:
         """Names the store in messages: its path, or its address without the password."""
         return self.queue.database.name
+
+    @property
+    def sync(self) -> "BlockingStore":
+        """The same calls in blocking form, for scripts, notebooks and plain `def` nodes."""
+        from stepstream.checkpoint.sync import BlockingStore
+
+        return BlockingStore(self)
 
     async def __aenter__(self) -> Self:
         return self

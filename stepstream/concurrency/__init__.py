@@ -6,7 +6,7 @@ from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from stepstream.concurrency.background import Background as Background, stop_all as stop_all
-    from stepstream.concurrency.blocking import block_on as block_on
+    from stepstream.concurrency.blocking import block_on as block_on, shared_loop as shared_loop
     from stepstream.concurrency.loops import (
         AsyncioLoop as AsyncioLoop,
         Loop as Loop,
@@ -31,7 +31,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         __name__,
         {
             "stepstream.concurrency.background": "Background stop_all",
-            "stepstream.concurrency.blocking": "block_on",
+            "stepstream.concurrency.blocking": "block_on shared_loop",
             "stepstream.concurrency.loops": (
                 "AsyncioLoop Loop LoopEvent current_loop running_loop"
             ),

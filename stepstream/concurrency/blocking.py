@@ -6,6 +6,7 @@ may await only `Loop.checkpoint` and the calls of its `CallingThread`, until it 
 `CallingThread.move_to_loop`. From there on the same coroutine runs in a task of the loop.
 """
 
+import threading
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import partial
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 from stepstream.concurrency.background import Background, Stoppable
 from stepstream.concurrency.calling_thread import TO_LOOP, CallingThread
 from stepstream.concurrency.loops import Loop, detached_context
+from stepstream.concurrency.workers import blocking_loop
 from stepstream.errors import StepstreamError
 
 T = TypeVar("T")
@@ -69,8 +71,16 @@ class BlockingTask:
 
     def wait(self) -> None:
         """Block until the work has ended."""
-        if not self.is_ended or self._thread.is_suspendable():  # its parts must reach the reader
+        if not self.is_ended:
             self._thread.wait(lambda: self.is_ended)
+
+    def run(self) -> None:
+        """Start the work, and block until it has ended."""
+        if self._is_here:
+            self._step()
+            self.wait()
+        else:
+            self._thread.wait(lambda: self.is_ended, self.start)
 
     async def _main(self) -> None:
         await self._work()
@@ -125,6 +135,14 @@ def _rest_of(coroutine: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]:
     yield from coroutine
 
 
+def shared_loop(name: str) -> Loop:
+    """The loop for a blocking call outside any run. `name` is that of the call's async form."""
+    loop = blocking_loop.loop
+    if threading.get_ident() == blocking_loop.thread_id:
+        raise StepstreamError(f"This code runs on an event loop. Use `await {name}(...)`.")
+    return loop
+
+
 def block_on(
     loop: Loop, work: Callable[[], Awaitable[T]], owned: set[Stoppable] | None = None
 ) -> T:
@@ -144,8 +162,7 @@ def block_as(
     errors: list[BaseException | None] = []
     task = BlockingTask(thread, partial(_keep, work, results), errors.append, owned)
     try:
-        task.start()
-        task.wait()
+        task.run()
     except BaseException:
         task.cancel()
         task.wait()

@@ -207,6 +207,8 @@ class BackgroundLoop:
 
 bridge = BackgroundLoop("stepstream-bridge")
 """Where libraries that need asyncio run when their caller is on trio, or on no loop at all."""
+blocking_loop = BackgroundLoop("stepstream-sync")
+"""Where the async work of blocking calls runs, unless a node has made them."""
 
 
 on_fork(after_in_child=_idle.clear)

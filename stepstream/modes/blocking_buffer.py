@@ -26,7 +26,8 @@ class BlockingBuffer(PartBuffer):
 
     def admit(self) -> None:
         """As `PartBuffer.admit`, but no writer waits for a reader whose thread a node has."""
-        while self.writers and (self.thread.is_busy or len(self.parts) < self.capacity):
+        reader = self.thread.reader
+        while self.writers and (reader.is_busy or len(self.parts) < self.capacity):
             self.capacity -= 1
             self.writers.popleft().set()
 

@@ -6,7 +6,7 @@ bounded in the same way: about a millisecond, and then other tasks get a turn. W
 benchmarks of a chat and of a stored loop are 9-15% slower.
 """
 
-from _thread import LockType, allocate_lock
+import threading
 from time import monotonic
 from typing import Protocol
 
@@ -27,7 +27,7 @@ class InlineWait:
     """Learns, for each kind of job, whether waiting on the spot pays."""
 
     def __init__(self) -> None:
-        self._held: dict[Awaited, LockType] = {}
+        self._held: dict[Awaited, threading.Lock] = {}
         self._skips: dict[type, int] = {}
         """For each kind of job, how many of the next ones are not waited for on the spot."""
         self._setbacks: dict[type, int] = {}
@@ -43,7 +43,7 @@ class InlineWait:
         if self._skips.get(kind):
             self._skips[kind] -= 1
             return False
-        lock = allocate_lock()
+        lock = threading.Lock()
         lock.acquire()
         try:
             self._held[job] = lock

@@ -5,12 +5,12 @@ transaction. That group commit is what lets many runs share one disk sync.
 """
 
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
-from queue import Empty, SimpleQueue
 from time import monotonic
 from types import CoroutineType
 from typing import Any, Generic, TypeVar
@@ -130,7 +130,7 @@ class JobQueue:
         reset_in_children(self)
 
     def _start_afresh(self) -> None:
-        self._jobs: SimpleQueue[StoreJob[Any]] = SimpleQueue()
+        self._jobs: queue.SimpleQueue[StoreJob[Any]] = queue.SimpleQueue()
         self._lock = threading.RLock()  # a finalizer may submit while its thread holds this
         self._serving = False
         self._process: int | None = None
@@ -167,6 +167,8 @@ class JobQueue:
                     "could not be reset: its database does not support that, or the server skipped "
                     "Python's fork hooks. Use no store until after the fork."
                 )
+            if not self._serving:  # then it is empty, and gevent may have replaced its class since
+                self._jobs = queue.SimpleQueue()
             self._submitted += 1
             self._jobs.put(job)
             if not self._serving:
@@ -224,7 +226,7 @@ class JobQueue:
         """The waiting jobs, up to the first `CloseJob`. If there are none, serving ends."""
         try:
             jobs = [self._jobs.get(timeout=_LINGER_SECONDS)]
-        except Empty:
+        except queue.Empty:
             with self._lock:
                 self._serving = not self._jobs.empty()
                 if not self._serving:

@@ -12,6 +12,7 @@ import click
 from stepstream import open_store
 from stepstream.cli.commands.serve import context_option, grace_option
 from stepstream.cli.loading import load_graphs
+from stepstream.cli.signals import catching
 from stepstream.cli.stores import store_option
 from stepstream.cli.temporal import take_temporal, temporal_options
 from stepstream.errors import ungrouped
@@ -73,8 +74,8 @@ async def _work(worker: "Worker", grace: float) -> None:
 
 async def _heed_signals(working: anyio.CancelScope, *, task_status: Any) -> None:
     """The first signal asks for a clean stop, which is a success. A second does not wait."""
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    with catching(signal.SIGINT, signal.SIGTERM) as next_signal:
         task_status.started()
-        await anext(signals)
+        await next_signal()
         working.cancel()
-        os._exit(128 + await anext(signals))
+        os._exit(128 + await next_signal())

@@ -65,13 +65,14 @@ class BlockingProducer(Producer[StateT]):
         if not self.execution.has_started:
             self.raise_error()
 
-    def wait_for_part(self) -> None:
-        """Block until there is a part, or will be none. A node's wait ends with its attempt."""
+    def wait_for_part(self) -> bool:
+        """Block for a part, and say whether there is one. A node's wait ends with its attempt."""
         buffer, attempt = self.buffer, calling_attempt()
         loop_for(attempt, "app.stream")
         self.thread.wait(lambda: buffer.parts or buffer.is_ended or (attempt and attempt.is_over))
         if attempt is not None and not buffer.parts and not buffer.is_ended:
             raise attempt.over()
+        return bool(buffer.parts)
 
     def stop(self) -> None:
         """Tell the run to stop, without waiting. This is safe in a finalizer, and in any thread."""
@@ -85,7 +86,7 @@ class BlockingProducer(Producer[StateT]):
         self.is_exhausted = True
         is_running = not self.buffer.is_ended
         self.stop()
-        with self.thread.job_set_aside():
+        with self.thread.reader.job_set_aside():
             self.task.wait()
         self.buffer.parts.clear()
         if is_running:
@@ -158,41 +159,36 @@ class BlockingStream(Generic[StateT]):
         producer = self._producer
         if producer is not None and (producer.is_exhausted or producer.is_stopped):
             raise read_twice()
-        return self if self._is_entered else self._until_left(threading.get_ident())
-
-    def _until_left(self, asked_in: int) -> Iterator[StreamPart[StateT]]:
-        try:
-            if self._producer is None:
-                self._start(sys._getframe(1) if asked_in == threading.get_ident() else None)
-            yield from iter(self.__next__, None)
-        finally:
-            self.__exit__()
+        return self._parts(threading.get_ident(), stops_run=not self._is_entered)
 
     def __next__(self) -> StreamPart[StateT]:
+        return next(self._parts(None, stops_run=False))
+
+    def _parts(self, loop_thread: int | None, stops_run: bool) -> Iterator[StreamPart[StateT]]:
+        """The parts from here on. `loop_thread` is where a `for` has asked for them, if one has."""
         producer = self._producer
         try:
             if producer is None:
-                producer = self._start(None)
-            parts = producer.buffer.parts  # a deque is safe across threads
-            # Part after part from a plain node takes no more than `resume`.
-            if not parts and not (producer.thread.resume() and parts):
-                producer.wait_for_part()
-        except BaseException:  # such as Ctrl-C, or gevent's timeout
-            self.__exit__()
+                is_in_loop = loop_thread == threading.get_ident()
+                producer = self._start(sys._getframe(1) if is_in_loop else None)
+            buffer, resume = producer.buffer, producer.thread.reader.resume
+            # A deque is safe across threads. Part after part from a plain node takes only `resume`.
+            while buffer.parts or (resume() and buffer.parts) or producer.wait_for_part():
+                part = buffer.parts.popleft()
+                force_setattr(part, "seq", self._seq)
+                self._seq += 1
+                yield part
+        except BaseException as error:  # such as Ctrl-C, or gevent's timeout
+            if stops_run or not isinstance(error, GeneratorExit):
+                self.__exit__()
             raise
-        if not parts:
-            producer.is_exhausted = True
-            producer.raise_error()
-            raise StopIteration
-        part: StreamPart[StateT] = parts.popleft()
-        force_setattr(part, "seq", self._seq)
-        self._seq += 1
-        return part
+        producer.is_exhausted = True
+        producer.raise_error()
 
     def __del__(self) -> None:
         if self._producer is not None:
             self._producer.stop()
-            self._producer.thread.drop_job()
+            self._producer.thread.reader.drop_job()
 
 
 def _may_change_threads(loop_frame: FrameType | None) -> bool:

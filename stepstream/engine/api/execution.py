@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from stepstream.channels.types.registry import load_plugins
 from stepstream.concurrency.ctrl_c import protected
 from stepstream.concurrency.loops import Loop, running_loop
+from stepstream.concurrency.workers import blocking_loop
 from stepstream.control import Resume
 from stepstream.engine.api.options import check_options, needs_store
 from stepstream.engine.api.result import Result, unfinished
@@ -20,7 +21,6 @@ from stepstream.engine.graph.status import status_of
 from stepstream.engine.graph.step import Checkpoint, GraphProgress, written
 from stepstream.engine.scheduler.affinity import at_barrier, is_all_plain
 from stepstream.engine.scheduler.attempt import calling_attempt
-from stepstream.engine.scheduler.blocking import own_loop
 from stepstream.engine.scheduler.called_graph import CallInput, call_input, frame_for_call, run_call
 from stepstream.engine.scheduler.driver import drive
 from stepstream.engine.scheduler.frame import NO_MODES, Frame
@@ -120,7 +120,7 @@ class Execution(Generic[StateT]):
         if self._is_blocking:
             self.frame.calling_thread = thread = self._calling_thread
             if thread is not None and not thread.is_on_loop:
-                self.frame.run.thread_id = own_loop.thread_id
+                self.frame.run.thread_id = blocking_loop.thread_id
 
     def prepare_root(
         self,

@@ -4,15 +4,12 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from stepstream import concurrency  # which imports its blocking calls, and asyncio, on first use
 from stepstream.concurrency.loops import Loop
-from stepstream.concurrency.workers import BackgroundLoop
 from stepstream.engine.scheduler.attempt import Attempt, calling_attempt
 from stepstream.errors import StepstreamError
 
 T = TypeVar("T")
-
-own_loop = BackgroundLoop("stepstream-sync")
-"""The event loop of the blocking calls that are made outside any node."""
 
 
 def block(work: Callable[[], Awaitable[T]], name: str) -> T:
@@ -32,29 +29,23 @@ def block(work: Callable[[], Awaitable[T]], name: str) -> T:
     attempt = calling_attempt()
     if attempt is not None:
         return block_in(attempt, work, name)
-    from stepstream.concurrency.blocking import block_on
-
-    return block_on(loop_for(None, name), work)
+    return concurrency.block_on(loop_for(None, name), work)
 
 
 def block_in(attempt: Attempt, work: Callable[[], Awaitable[T]], name: str) -> T:
     """From one of an attempt's threads, run `work` on the run's loop while the attempt lasts."""
-    from stepstream.concurrency.blocking import block_on
-
-    return block_on(loop_for(attempt, name), attempt.on_behalf(work), attempt.loose_ends().to_stop)
+    loop = loop_for(attempt, name)
+    return concurrency.block_on(loop, attempt.on_behalf(work), attempt.loose_ends().to_stop)
 
 
 def loop_for(attempt: Attempt | None, name: str) -> Loop:
     """The loop for the blocking form of the call `name`, if that may be made here and now."""
-    if attempt is not None:
-        refuse_on_loop(attempt, name)
-        if attempt.is_over:
-            raise attempt.over()
-        return attempt.frame.run.loop
-    loop = own_loop.loop
-    if threading.get_ident() == own_loop.thread_id:
-        raise StepstreamError(f"This code runs on an event loop. Use `await {name}(...)`.")
-    return loop
+    if attempt is None:
+        return concurrency.shared_loop(name)
+    refuse_on_loop(attempt, name)
+    if attempt.is_over:
+        raise attempt.over()
+    return attempt.frame.run.loop
 
 
 def refuse_on_loop(attempt: Attempt, name: str) -> None:

@@ -11,7 +11,7 @@ from stepstream.concurrency.workers import Wakeup
 from stepstream.engine.scheduler.attempt import RUNNING, Attempt, AttemptState
 from stepstream.engine.scheduler.blocking import block_in, refuse_on_loop
 from stepstream.errors import GraphError, did_you_mean
-from stepstream.modes.buffer import PartBuffer
+from stepstream.modes.buffer import PartBuffer, PartSink
 from stepstream.modes.parts import CustomPart, MessageChunk, MessagesPart
 
 EmitMode = Literal["custom", "messages"]
@@ -50,34 +50,37 @@ def emit_from_thread(attempt: Attempt, data: Any, mode: EmitMode | None = None) 
     """`emit`, for code in another thread than the run's. It blocks until there is room."""
     frame = attempt.frame
     run, sink, thread = frame.run, frame.sink, frame.calling_thread
-    is_in_reader = thread is not None and thread.is_in_job(sink)
-    if not is_in_reader:
-        refuse_on_loop(attempt, "rt.emit")
     if mode is None and attempt.state is RUNNING:
         mode = "messages" if type(data) is MessageChunk else "custom"
     else:
         mode = _checked_mode(attempt, data, mode)
-    if mode not in frame.modes or sink is None:
-        return
-    if is_in_reader and not run.inbox:  # what another thread has emitted must come first
-        assert thread is not None
-        if mode == "messages":
-            attempt.put_chunk(data)
-            thread.hand_on(None)
-        else:
-            thread.hand_on(
-                attempt.part(CustomPart, data if type(data) in ATOMS else _snapshot(data))
+    # A reader in this same thread is given the part directly, once other threads' have arrived.
+    if thread is not None and mode in frame.modes and not run.inbox:
+        if mode == "custom":
+            shown, node = data if type(data) in ATOMS else _snapshot(data), attempt.task.node.name
+            part = CustomPart(
+                shown, frame.namespace, node, attempt.id, attempt.number, attempt.step
             )
-        if attempt.state is not RUNNING and attempt.is_over:
-            raise attempt.over()
-        return
+            is_read = thread.hand_on(sink, part)
+        elif is_read := thread.is_above_reader(sink):
+            attempt.put_chunk(data)
+            thread.hand_on(sink, None)
+        if is_read:
+            if attempt.state is _ABANDONED:  # the reader has left meanwhile
+                raise attempt.over()
+            return
+    refuse_on_loop(attempt, "rt.emit")
+    if mode in frame.modes and sink is not None:
+        _send_to_loop(attempt, sink, data, mode)
+
+
+def _send_to_loop(attempt: Attempt, sink: PartSink, data: Any, mode: EmitMode) -> None:
+    run, thread = attempt.frame.run, attempt.frame.calling_thread
     # Room that nobody else can take needs no round trip to the loop, which would cost far more
     # than the part. The inbox is counted first, since parts only move from it to the sink.
-    may_sleep = thread is None or not thread.is_suspendable()
-    if (
-        may_sleep
-        and attempt.emits_alone()
-        and (len(run.inbox or ()) + len(sink.parts) < sink.capacity or _wait_alone(attempt))
+    is_alone = (thread is None or not thread.is_above_reader()) and attempt.emits_alone()
+    if is_alone and (
+        len(run.inbox or ()) + len(sink.parts) < sink.capacity or _wait_alone(attempt)
     ):
         run.post(partial(_put, attempt, data if type(data) in ATOMS else _snapshot(data), mode))
     else:

@@ -38,7 +38,8 @@ class Runtime(Generic[ContextT]):
         ```
     """
 
-    __slots__ = ("_attempt",)
+    __slots__ = ("_attempt", "_sync")
+    _sync: "BlockingRuntime"
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
@@ -87,7 +88,11 @@ class Runtime(Generic[ContextT]):
     @property
     def sync(self) -> "BlockingRuntime":
         """`emit`, `interrupt` and `once` in blocking form, for a plain `def` node."""
-        return BlockingRuntime(self._attempt)
+        try:
+            return self._sync
+        except AttributeError:  # it is made on first use, and kept for a node that emits in a loop
+            self._sync = BlockingRuntime(self._attempt)
+            return self._sync
 
     def emit(self, data: Any, mode: EmitMode | None = None) -> Coroutine[Any, Any, None]:
         """Send a part to the reader, and wait if the stream's buffer is full.
@@ -194,7 +199,7 @@ class _AwaitedAnswer(Generic[T]):
 
 
 class BlockingRuntime:
-    """`rt.sync`: the calls of a `Runtime` for code in a worker thread.
+    """`rt.sync`: the calls of a `Runtime` for plain code.
 
     Each raises what its async form does, and `StepstreamError` if it is made on the event loop.
 
