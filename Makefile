@@ -1,10 +1,14 @@
 # Each target sets up what it needs, in a virtual environment inside the checkout.
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
+# What the tests of the core and the stores import, beside the package's own dependencies.
+CORE_TEST_TOOLS := email-validator hypothesis numpy pandas pydantic pytest pytest-timeout \
+	pytest-xdist python-dateutil pytz pyyaml starlette
 # Tests start many processes, each of which would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-lowest check format docs bench constraints clean
+.PHONY: demo test test-slow test-lowest test-newest check format docs bench constraints clean
 
 demo: .venv/.runtime
 	$(BIN)/stepstream run examples/digest.py:graph --store demo.db --no-state
@@ -19,6 +23,11 @@ test-slow: .venv/.development
 test-lowest: .venv-lowest/.installed
 	.venv-lowest/bin/pytest -n 3 --dist worksteal -m 'not slow' --ignore tests/engine/steps/test_typing.py \
 		tests/channels tests/checkpoint tests/engine tests/modes
+
+# The core, on the newest Python that we support. The other targets are run on the oldest.
+test-newest: .venv-newest/.installed
+	.venv-newest/bin/pytest -n 3 --dist worksteal -m 'not slow' --ignore tests/engine/steps/test_typing.py \
+		--ignore tests/checkpoint/postgres tests/channels tests/checkpoint tests/engine tests/modes
 
 check: .venv/.development
 	$(BIN)/ruff check .
@@ -43,7 +52,7 @@ constraints: .venv/bin/uv
 		--no-header --no-annotate --python-version 3.11 pyproject.toml --output-file constraints.txt
 
 clean:
-	rm -rf .venv .venv-bench .venv-lowest demo.db* site
+	rm -rf .venv .venv-bench .venv-lowest .venv-newest demo.db* site
 
 %/bin/uv:
 	$(PYTHON) -m venv $*
@@ -66,10 +75,15 @@ clean:
 # The tests' own tools keep their pins. The floors go in last, so that nothing raises them.
 .venv-lowest/.installed: pyproject.toml constraints.txt | .venv/bin/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
-	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python -c constraints.txt \
-		hypothesis numpy pydantic pytest pytest-timeout pytest-xdist pyyaml
+	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python -c constraints.txt $(CORE_TEST_TOOLS)
 	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
 		-r pyproject.toml --extra langchain --extra postgres -e .
+	touch $@
+
+.venv-newest/.installed: pyproject.toml constraints.txt | .venv/bin/uv
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) .venv-newest
+	$(BIN)/uv pip install --quiet --python .venv-newest/bin/python -c constraints.txt \
+		$(CORE_TEST_TOOLS) -e '.[langchain,postgres]'
 	touch $@
 
 # Agent Framework pins an older msgspec than ours, so it goes in without its dependencies.

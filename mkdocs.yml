@@ -12,6 +12,7 @@ nav:
       - streaming.md
       - checkpoints.md
       - interrupts.md
+      - hosts.md
       - examples.md
       - from-langgraph.md
   - Models and agents:

@@ -10,10 +10,14 @@ inside `asyncio.run`.
 import asyncio
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import greenlet
+
+from stepstream.concurrency.forking import on_fork
 
 _Running = tuple[asyncio.AbstractEventLoop, "asyncio.Task[Any] | None"]
 
@@ -41,11 +45,27 @@ def outside_loop(switch: Callable[[], object]) -> None:
         _show(running)
 
 
-def confine_loops() -> None:
-    """Under gevent, hide each event loop from now on for as long as its greenlet is waiting."""
+def as_greenlet(loop: asyncio.AbstractEventLoop) -> Callable[[], None]:
+    """What a thread calls to run `loop` for ever, given that gevent may make it a greenlet."""
     if not is_gevent_patched():
-        return
-    hub = sys.modules["gevent"].get_hub()
+        return loop.run_forever
+    gevent = sys.modules["gevent"]
+    _confine_loops(gevent.get_hub())
+
+    def run() -> None:
+        # A greenlet survives a fork, and the child's would take the wake-ups meant for this one.
+        on_fork(after_in_child=partial(gevent.kill, greenlet.getcurrent()))
+        with suppress(greenlet.GreenletExit):
+            loop.run_forever()
+        while True:  # `threading` has forgotten this thread, and would complain of its end
+            with suppress(greenlet.GreenletExit):
+                gevent.get_hub().switch()
+
+    return run
+
+
+def _confine_loops(hub: greenlet.greenlet) -> None:
+    """Hide each event loop from now on, for as long as its greenlet waits in gevent's hub."""
     if hub in _traced_hubs:
         return
     _traced_hubs[hub] = True

@@ -180,12 +180,13 @@ class BackgroundLoop:
             if self._loop is None:
                 import asyncio
 
-                if "gevent.monkey" in sys.modules:
-                    from stepstream.concurrency.green import confine_loops
-
-                    confine_loops()
                 native = asyncio.new_event_loop()
-                thread = threading.Thread(target=native.run_forever, name=self._name, daemon=True)
+                run: Callable[[], None] = native.run_forever
+                if "gevent.monkey" in sys.modules:
+                    from stepstream.concurrency.green import as_greenlet
+
+                    run = as_greenlet(native)
+                thread = threading.Thread(target=run, name=self._name, daemon=True)
                 thread.start()
                 self.thread_id, self._loop = thread.ident, AsyncioLoop(asyncio, native)
             return self._loop

@@ -224,9 +224,12 @@ class JobQueue:
 
     def _take(self) -> list[StoreJob[Any]]:
         """The waiting jobs, up to the first `CloseJob`. If there are none, serving ends."""
+        waiting = self._jobs
         try:
-            jobs = [self._jobs.get(timeout=_LINGER_SECONDS)]
+            jobs = [waiting.get(timeout=_LINGER_SECONDS)]
         except queue.Empty:
+            if waiting is not self._jobs:  # under gevent, the parent's threads survive a fork
+                return []
             with self._lock:
                 self._serving = not self._jobs.empty()
                 if not self._serving:

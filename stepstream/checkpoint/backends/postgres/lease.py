@@ -53,7 +53,7 @@ class Lease:
         self._own = OwnConnection({})
         self._setup: list[Statement] = []
         self._renewed = float("-inf")
-        self._is_failing = False
+        self._is_failing = self._is_disowned = False
         self._wanted = threading.Event()
         self._ended = threading.Event()
         self._thread: threading.Thread | None = None
@@ -90,6 +90,7 @@ class Lease:
 
     def disown(self) -> None:
         """In a forked child: leave the lease, and the session that renews it, to the parent."""
+        self._is_disowned = True  # under gevent, its thread survives the fork
         self._own.reset_after_fork()
 
     def _serve(self) -> None:
@@ -107,7 +108,7 @@ class Lease:
         """Returns False once the store is known to hold nothing."""
         began = time.monotonic()
         try:
-            if not self._is_needed():
+            if self._is_disowned or not self._is_needed():
                 self._is_failing = False
                 return False
             self._exchange(self.renewal, COMMIT)

@@ -16,7 +16,6 @@ never locks, and which lasts as long as any connection does.
 
 import os
 import sqlite3
-import sys
 import threading
 import time
 import weakref
@@ -28,7 +27,7 @@ from typing import Any, TypeVar
 from stepstream.checkpoint.backends.sqlite import files, inheritance
 from stepstream.concurrency.forking import on_fork, wait_for_imports
 
-if sys.platform != "win32":
+if files.HAS_FCNTL:
     import fcntl
 
 T = TypeVar("T")
@@ -74,7 +73,7 @@ class Connection:
     def join_wal(self) -> None:
         """Start to take turns. Call this once the file is in WAL mode."""
         assert self.sqlite is not None
-        if self.path is None or sys.platform == "win32":
+        if self.path is None or not files.HAS_FCNTL:
             return
         self.sqlite.execute("PRAGMA schema_version").fetchall()  # the first read opens the WAL
         inheritance.check_wal(self.path)

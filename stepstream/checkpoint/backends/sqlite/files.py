@@ -9,6 +9,13 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+try:
+    import fcntl  # noqa: F401
+except ImportError:  # as on Windows
+    HAS_FCNTL = False
+else:
+    HAS_FCNTL = True
+
 _PRIVATE = 0o600
 
 
@@ -43,6 +50,7 @@ def match_store(path: Path, side: Path) -> None:
             return
         if stat.S_IMODE(found.st_mode) != stat.S_IMODE(wanted.st_mode):
             side.chmod(stat.S_IMODE(wanted.st_mode))
-        if (found.st_uid, found.st_gid) != (wanted.st_uid, wanted.st_gid):
+        is_others = (found.st_uid, found.st_gid) != (wanted.st_uid, wanted.st_gid)
+        if is_others and hasattr(os, "chown"):
             user = wanted.st_uid if os.geteuid() == 0 else -1  # only root may give a file away
             os.chown(side, user, wanted.st_gid, follow_symlinks=False)

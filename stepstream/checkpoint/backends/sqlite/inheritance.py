@@ -7,14 +7,13 @@ inherited descriptors, as closing one of our own would drop the locks again.
 """
 
 import os
-import sys
 from pathlib import Path
 
-from stepstream.checkpoint.backends.sqlite.files import beside
+from stepstream.checkpoint.backends.sqlite.files import HAS_FCNTL, beside
 from stepstream.concurrency.forking import inherited_descriptor, open_descriptors
 from stepstream.errors import StoreError
 
-if sys.platform != "win32":
+if HAS_FCNTL:
     import fcntl
 
 _FILE_IN_USE = (510, 2**30 + 2)  # a length and an offset. This lock keeps the WAL from deletion
