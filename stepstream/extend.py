@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from stepstream.channels.schema import reducer_of
     from stepstream.channels.types.annotation import Annotation
     from stepstream.channels.types.hints import LocalNames, describe_value, innermost, signature_of
-    from stepstream.channels.types.plugin import TypePlugin
+    from stepstream.channels.types.numbers import parse_float, parse_json, plain_json
+    from stepstream.channels.types.plugin import JsonKeys, TypePlugin
     from stepstream.channels.types.registry import adapted, load_plugins, plugin_of, register_plugin
     from stepstream.channels.types.shape import Shape
+    from stepstream.channels.types.to_json import tool_result_json
     from stepstream.channels.types.validator import Declarations, FieldScope, Validator
     from stepstream.checkpoint.format.body_codec import BodyCodec
     from stepstream.checkpoint.sql.database import Transaction
@@ -67,6 +69,7 @@ __all__ = [
     "ExtraRows",
     "FieldScope",
     "InsertTarget",
+    "JsonKeys",
     "ListReducer",
     "LocalNames",
     "Middleware",
@@ -99,12 +102,16 @@ __all__ = [
     "from_column",
     "innermost",
     "load_plugins",
+    "parse_float",
+    "parse_json",
+    "plain_json",
     "plugin_of",
     "reducer_of",
     "register_plugin",
     "signature_of",
     "thread_key",
     "to_column",
+    "tool_result_json",
 ]
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
@@ -115,9 +122,11 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.channels.schema": "reducer_of",
             "stepstream.channels.types.annotation": "Annotation",
             "stepstream.channels.types.hints": "LocalNames describe_value innermost signature_of",
-            "stepstream.channels.types.plugin": "TypePlugin",
+            "stepstream.channels.types.numbers": "parse_float parse_json plain_json",
+            "stepstream.channels.types.plugin": "JsonKeys TypePlugin",
             "stepstream.channels.types.registry": "adapted load_plugins plugin_of register_plugin",
             "stepstream.channels.types.shape": "Shape",
+            "stepstream.channels.types.to_json": "tool_result_json",
             "stepstream.channels.types.validator": "Declarations FieldScope Validator",
             "stepstream.checkpoint.format.body_codec": "BodyCodec",
             "stepstream.checkpoint.sql.database": "Transaction",

@@ -6,11 +6,13 @@ from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from stepstream.channels.types.checks import NOTHING as NOTHING
+    from stepstream.channels.types.to_json import fields_in_json as fields_in_json
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
             "stepstream.channels.types.checks": "NOTHING",
+            "stepstream.channels.types.to_json": "fields_in_json",
         },
     )

@@ -16,6 +16,7 @@ from stepstream.channels.constraints.declared import (
 from stepstream.channels.fields import Field
 from stepstream.channels.reducers import Reducer, operand_hints
 from stepstream.channels.types.hints import class_of, field_hints, has_fields, is_typeddict, members
+from stepstream.channels.types.registry import plugin_of
 from stepstream.channels.types.shape import Default
 from stepstream.channels.values.copies import Copies, with_copies
 from stepstream.channels.values.freezing import TOO_DEEP, freeze, thaw, traits_of
@@ -84,7 +85,7 @@ class Schema(Generic[StateT]):
         self, cls: type[StateT], check_types: bool = True, input: Any = None, is_input: bool = False
     ) -> None:
         hints = declared_fields(cls, "input" if is_input else "state")
-        self._declared = cls  # which may have arguments, as in `State[int]`
+        self.declared = cls  # which may have arguments, as in `State[int]`
         self.cls = cls = get_origin(cls) or cls
         self.is_dict = is_typeddict(cls)
         self._shape = None if self.is_dict else shape_of(cls)
@@ -108,6 +109,11 @@ class Schema(Generic[StateT]):
         self.make: Callable[[dict[str, Any]], StateT] = make
         """A new state object, from values in the order of the fields."""
         self.has_hidden_parts = self._shape is not None and self._shape.has_hidden_parts
+        keys = plugin_of(cls).json_keys(cls)
+        self.has_own_json = keys is not None and (
+            bool(keys.custom) or any(keys.written.get(name) != name for name in self.fields)
+        )
+        """Whether its library gives some field an alias or a serializer, or leaves it out."""
         self.field_values = self._getter()
         """The values of a state object's fields, in order. None if they cannot be assigned."""
         for name, field in self.private.items():
@@ -116,17 +122,17 @@ class Schema(Generic[StateT]):
         self.rules: StateRules | None = None
         self.input: Schema[Any] | None = None
         self.raw_fields: set[str] = set()
-        if declares_anything(self._declared):
+        if declares_anything(self.declared):
             self._add_rules()
-        if input is not None and input != self._declared and declares_anything(input):
+        if input is not None and input != self.declared and declares_anything(input):
             self.input = Schema(input, check_types=False, is_input=True)
             self.raw_fields |= self.input.raw_fields
 
     def _add_rules(self) -> None:
         from stepstream.channels.constraints.state import StateRules  # most classes never need it
 
-        places = field_places(Place(self._declared))
-        self.rules = StateRules(self._declared, self.fields, places, self.make, self.read)
+        places = field_places(Place(self.declared))
+        self.rules = StateRules(self.declared, self.fields, places, self.make, self.read)
         for name in self.rules.checks:
             validators = validators_in(places[name])
             if any(validator.transforms for validator in validators):
@@ -225,7 +231,7 @@ class Schema(Generic[StateT]):
 
     def hints(self) -> Iterable[Any]:
         """The annotations from which the classes of stored values are looked up."""
-        yield self._declared
+        yield self.declared
         for reducer in self.reducers.values():
             yield from operand_hints(reducer)
 

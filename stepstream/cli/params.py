@@ -9,6 +9,7 @@ import click
 
 from stepstream.cli.display.text import clipped
 from stepstream.errors import did_you_mean
+from stepstream.extend import parse_float
 from stepstream.modes import MODES
 
 loop_option = click.option(
@@ -23,7 +24,12 @@ loop_option = click.option(
 def parse_json(source: str | bytes) -> Any:
     """Strict JSON. Raises ValueError with the position. Bytes may be in UTF-8, -16 or -32."""
     try:
-        return json.loads(source, parse_constant=_refuse_constant, object_pairs_hook=_object)
+        return json.loads(
+            source,
+            parse_float=parse_float,
+            parse_constant=_refuse_constant,
+            object_pairs_hook=_object,
+        )
     except json.JSONDecodeError as error:
         what = error.msg.removesuffix(" at")
         raise ValueError(f"{what} at line {error.lineno}, column {error.colno}") from None

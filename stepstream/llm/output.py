@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from stepstream.extend import Annotation
+from stepstream.extend import Annotation, parse_json
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message
 
@@ -50,7 +50,7 @@ class Output:
         """The value in `message`. A reply that holds none is a `ModelError`."""
         fenced = _FENCED.fullmatch(message.content)
         try:
-            data = msgspec.json.decode(fenced[1] if fenced else message.content)
+            data = parse_json(fenced[1] if fenced else message.content)
             if self._is_wrapped and type(data) is dict and data.keys() == {_WRAPPER_KEY}:
                 data = data[_WRAPPER_KEY]
             return self._annotation.from_json(data, "the reply")

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from stepstream.modes.json import fields_in_json as fields_in_json
     from stepstream.modes.open_messages import discard_of as discard_of
     from stepstream.modes.parts import MODES as MODES, Part as Part
 
@@ -13,7 +12,6 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.modes.json": "fields_in_json",
             "stepstream.modes.open_messages": "discard_of",
             "stepstream.modes.parts": "MODES Part",
         },

@@ -5,11 +5,13 @@ as a mutable model: each task gets a copy, which is compared with the original a
 """
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from functools import partial
+from typing import Any, get_args, get_origin
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from stepstream.channels.types.numbers import plain_json
 from stepstream.channels.types.plugin import TypePlugin
 from stepstream.channels.types.shape import Contents, Shape
 from stepstream.control import Codec
@@ -63,6 +65,16 @@ class NumpyPlugin(TypePlugin):
         except (OverflowError, TypeError) as error:
             raise ValueError(str(error)) from None
 
+    def reader(
+        self, hint: Any, marks: tuple[Any, ...], state: type | None
+    ) -> Callable[[Any], Any] | None:
+        """An annotation such as `NDArray[np.float32]` says which numbers the array is to hold."""
+        dtypes = get_args(get_args(hint)[-1]) if get_origin(hint) is np.ndarray else ()
+        is_concrete = bool(dtypes) and dtypes[0] in np.sctypeDict.values()
+        if not is_concrete or np.dtype(dtypes[0]).kind not in "biuf" or _has_validators(marks):
+            return None
+        return partial(_numbers_from_json, np.dtype(dtypes[0]))
+
     def json_schema(self, cls: type) -> dict[str, Any]:
         kinds = {np.ndarray: "array", np.bool_: "boolean", np.integer: "integer"}
         kinds |= {np.floating: "number", np.generic: "string"}
@@ -94,6 +106,21 @@ def array_from_json(data: Any) -> Array:
         return cells.astype(np.int64 if kinds == {int} else np.float64)
     except OverflowError:
         return cells
+
+
+def _has_validators(marks: tuple[Any, ...]) -> bool:
+    """Whether pydantic is to read the annotation. It then asks for the bare type in its turn."""
+    return any(type(mark).__module__.startswith("pydantic.") for mark in marks)
+
+
+def _numbers_from_json(dtype: np.dtype[Any], data: Any) -> Array:
+    array = array_from_json(plain_json(data))
+    if array.dtype.kind in ("b" if dtype.kind == "b" else "if") or not array.size:
+        with np.errstate(all="ignore"):
+            typed = array.astype(dtype)
+        if dtype.kind == "f" or np.array_equal(typed, array):
+            return typed
+    raise ValueError(f"not all of its items are of the type {dtype}")
 
 
 def _holds_objects(array: Array) -> bool:

@@ -1,36 +1,62 @@
-"""The type plugin for pydantic's models. Where pydantic has a rule, pydantic applies it."""
+"""The type plugin for pydantic. Where pydantic has a rule, pydantic applies it.
 
-from collections.abc import Iterable, Mapping
+The modules that read JSON and make schemas are imported on first use, as most programs never do.
+"""
+
+import datetime as dt
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Annotated, Any
 
-from stepstream.channels.types.plugin import TypePlugin
+from stepstream.channels.types.hints import class_of
+from stepstream.channels.types.plugin import JsonKeys, TypePlugin
+from stepstream.channels.types.registry import cached_by_class, plugin_of
 from stepstream.channels.types.shape import Shape
 from stepstream.channels.types.validator import Declarations, Validator
+from stepstream.channels.values.comparing import same
 from stepstream.control import Codec
+from stepstream.plugins.pydantic_core_schemas import keys_of_model
+from stepstream.plugins.pydantic_hints import (
+    is_model,
+    is_pydantics,
+    is_secret,
+    pydantic_marks,
+    real_type_of,
+    with_enum_values,
+)
 from stepstream.plugins.pydantic_shape import PydanticShape
+from stepstream.plugins.pydantic_writing import model_to_json
+
+_TIMES = (dt.date, dt.datetime, dt.time, dt.timedelta)
 
 
 class PydanticPlugin(TypePlugin):
-    """Owns every subclass of `pydantic.BaseModel`."""
+    """Owns models, pydantic's dataclasses, and the classes that tell pydantic how to read them."""
 
     def owns(self, cls: type) -> bool:
-        # `import pydantic` does not load `BaseModel` yet, and asking for it here would.
-        return hasattr(cls, "__pydantic_fields_set__")
+        return is_pydantics(cls)
 
-    def shape(self, cls: type) -> Shape:
-        return PydanticShape(cls)
+    def shape(self, cls: type) -> Shape | None:
+        return PydanticShape(cls) if is_model(cls) else None
 
-    def field_hints(self, cls: Any, scope: Mapping[str, Any]) -> dict[str, Any]:
+    def field_hints(self, cls: Any, scope: Mapping[str, Any]) -> dict[str, Any] | None:
+        if not is_model(cls):
+            return None
         if not cls.__pydantic_complete__:  # or a field would lose its reducer and its type
             cls.model_rebuild(_types_namespace=dict(scope))
+        hints = {name: field.annotation for name, field in cls.model_fields.items()}
+        if cls.model_config.get("use_enum_values"):
+            hints = {name: with_enum_values(hint) for name, hint in hints.items()}
         # `Annotated` needs at least one item of metadata, hence the None.
         return {
-            name: Annotated[(field.annotation, *field.metadata, None)]
+            name: Annotated[(hints[name], *field.metadata, None)]
             for name, field in cls.model_fields.items()
         }
 
     def accepts_field(self, model: Any, name: str, value: Any) -> bool:
         """A validator may give a field a value of another type, so pydantic has the last word."""
+        if not is_model(type(model)):
+            return False
         probe = model.model_copy()
         try:
             type(model).__pydantic_validator__.validate_assignment(probe, name, value)
@@ -38,27 +64,71 @@ class PydanticPlugin(TypePlugin):
             return bool(model.model_config.get("frozen"))  # it refuses every assignment
         return type(getattr(probe, name)) is type(value)
 
-    def from_json(self, cls: type, data: Any) -> Any:
-        from stepstream.plugins.pydantic_json import model_from_json  # most programs never need it
+    def checked_as(self, cls: Any) -> Any:
+        if is_model(cls):
+            return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin")
+        return real_type_of(cls)
 
-        return model_from_json(cls, data)
-
-    def to_json(self, value: Any) -> dict[str, Any]:
-        fields = type(value).model_fields
-        return {
-            name: item for name, item in value if name not in fields or not fields[name].exclude
-        }
-
-    def to_tool_result(self, value: Any) -> Any:
-        return value.model_dump(mode="json")
-
-    def annotation_schema(self, hint: Any) -> dict[str, Any] | None:
+    def accepts(self, cls: type, value: Any) -> bool:
+        """Some classes, such as a phone number's, only validate values of another."""
         from pydantic import TypeAdapter
 
         try:
-            return TypeAdapter(hint).json_schema()
-        except Exception:  # pydantic has several ways to say that a type has no schema
+            return type(TypeAdapter(cls).validate_python(value)) is type(value)
+        except Exception:
+            return False
+
+    def to_json(self, value: Any) -> Any:
+        cls = type(value)
+        if is_model(cls):
+            return model_to_json(value)
+        if hasattr(cls, "__dataclass_fields__") or issubclass(cls, list | dict | tuple | set):
+            return NotImplemented
+        try:
+            return _adapter_of(cls).dump_python(value, mode="json", by_alias=True, warnings=False)
+        except Exception:
+            return str(value) if is_secret(cls) else NotImplemented
+
+    def json_keys(self, cls: type) -> JsonKeys | None:
+        return keys_of_model(cls) if is_model(cls) else None
+
+    def unmask(self, value: Any) -> Any:
+        if is_secret(type(value)):
+            secret = value.get_secret_value()
+            return secret.decode(errors="replace") if isinstance(secret, bytes) else secret
+        if not is_model(type(value)):
+            return self.to_json(value)
+        return value.root if value.__pydantic_root_model__ else dict(value)
+
+    def keep_hidden(self, old: Any, new: Any) -> Any:
+        """Excluded fields and private attributes, unless the edit or a validator has set them."""
+        if not is_model(type(old)):
+            return new
+        excluded = {name for name, field in type(old).model_fields.items() if field.exclude}
+        unset = (excluded & old.__dict__.keys()) - new.model_fields_set
+        kept = new.model_copy(update={name: getattr(old, name) for name in unset})
+        kept.model_fields_set.difference_update(unset - old.model_fields_set)
+        for name, value in (old.__pydantic_private__ or {}).items():
+            if _has_default(kept, name):
+                kept.__pydantic_private__[name] = value
+        return kept
+
+    def reader(self, hint: Any, marks: tuple[Any, ...], state: Any) -> Callable[[Any], Any] | None:
+        own_marks = pydantic_marks(marks)
+        if own_marks or _is_ours(hint):
+            return _reader(hint, own_marks, {})
+        if state is None or not is_model(state):
             return None
+        config = {key: value for key, value in state.model_config.items() if "_json_" in key}
+        return _reader(hint, [], config) if hint in _TIMES or (hint is bytes and config) else None
+
+    def annotation_schema(self, hint: Any, marks: tuple[Any, ...]) -> dict[str, Any] | None:
+        own_marks = pydantic_marks(marks)
+        if not own_marks and not _is_ours(hint):
+            return None
+        from stepstream.plugins.pydantic_adapters import schema_for
+
+        return schema_for(hint, own_marks)
 
     def declarations(self, cls: type) -> Declarations | None:
         from stepstream.plugins.pydantic_declarations import declarations_of
@@ -74,7 +144,7 @@ class PydanticPlugin(TypePlugin):
 
     def generated_fields(self, cls: type) -> Iterable[str]:
         """Whether a field was set or took its default is no part of what a model means."""
-        return ("$set",) if self.owns(cls) else ()
+        return ("$set",) if is_model(cls) else ()
 
     def codecs(self) -> Iterable[Codec[Any]]:
         from stepstream.plugins.pydantic_values import value_codecs  # it imports all of pydantic
@@ -85,3 +155,59 @@ class PydanticPlugin(TypePlugin):
         from pydantic import ByteSize
 
         return [ByteSize]
+
+
+def _is_ours(hint: Any) -> bool:
+    """Whether `hint` names one of pydantic's classes, which no later plugin has claimed."""
+    cls = class_of(hint)
+    return cls is not None and isinstance(plugin_of(cls), PydanticPlugin)
+
+
+def _has_default(model: Any, name: str) -> bool:
+    """Whether a private attribute is as it would be if nothing had set it."""
+    held, attribute = model.__pydantic_private__, model.__private_attributes__.get(name)
+    if attribute is None or name not in held:
+        return True
+    factory = attribute.default_factory
+    if factory is None:
+        return same(held[name], attribute.default)
+    # A factory that gives something new each time, such as an id, says nothing either way.
+    return same(held[name], factory()) or not same(factory(), factory())
+
+
+@cached_by_class
+def _adapter_of(cls: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(cls)
+
+
+class _ById:
+    """A cache key for annotations. Many cannot be hashed, and some that differ are equal."""
+
+    def __init__(self, *parts: Any) -> None:
+        self.parts = parts
+        self._ids = tuple(map(id, parts))
+
+    def __hash__(self) -> int:
+        return hash(self._ids)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ById) and self._ids == other._ids
+
+
+def _reader(hint: Any, marks: list[Any], config: dict[str, Any]) -> Callable[[Any], Any]:
+    settings = tuple((key, value) for key, value in config.items() if isinstance(value, str))
+    return _cached_reader(_ById(hint, *marks), settings)
+
+
+@lru_cache(maxsize=1024)
+def _cached_reader(
+    annotation: _ById, settings: tuple[tuple[str, str], ...]
+) -> Callable[[Any], Any]:
+    from stepstream.plugins.pydantic_adapters import adapter_for
+    from stepstream.plugins.pydantic_reading import Reader
+
+    hint, *marks = annotation.parts
+    config = dict(settings) or None
+    return Reader(adapter_for(hint, marks, config), config)

@@ -194,7 +194,7 @@ class _PydanticValidator(Validator):
     def convert(self, hint: Any, value: Any, is_json: bool) -> Any:
         if is_json and _is_model(hint):
             try:
-                return from_json(hint, value, "")
+                return from_json(hint, value, "", state=self._owner or object)
             except ValueError as error:
                 raise Misfit(str(error).__str__, not isinstance(value, dict)) from None
         if id(hint) not in self._converters:

@@ -28,22 +28,22 @@ from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, 
 from stepstream.runs.rows import GRAPH, OWNER, Given, IfBusy, RunRequest, RunRow
 
 
-def check_input(plan: Plan, update: Any, is_new: bool) -> None:
+def check_input(plan: Plan, update: Any, is_new: bool, state: Any) -> None:
     """Refuse JSON that a client may not write: a `Private` field, or one outside `input=`."""
     try:
-        check_client_input(plan, update, is_new)
+        check_client_input(plan, update, is_new, state)
     except UpdateError as error:
         raise InputError(str(error)) from None
 
 
-def _check_given(plan: Plan, given: Given, thread: str | None) -> None:
+def _check_given(plan: Plan, given: Given, thread: str | None, state: Any) -> None:
     for name, value in (("input", given.input), ("resume", given.resume)):
         if value is not None and not isinstance(value, dict):
             raise InputError(f"{name} must be a JSON object, not {type(value).__name__}.")
     if given.input is not None and given.resume is not None:
         raise InputError("A run takes input or resume, not both.")
     if given.input is not None:
-        check_input(plan, given.input, is_new=thread is None)
+        check_input(plan, given.input, thread is None, state)
     elif thread is None:
         raise InputError("A run needs input, or else the thread that it is to resume or continue.")
 
@@ -66,12 +66,14 @@ def new_row(
     user: str | None,
     key: str | None,
     backend: str,
+    state: Any = None,
 ) -> RunRow:
     """Check a request as far as can be done without the store, and make the row for its run.
 
-    The arguments are those of `Runs.start`. Raises `InputError` if one is wrong.
+    The arguments are those of `Runs.start`. Raises `InputError` if one is wrong. `state` is the
+    thread's, in which the values that the input has masks for are found.
     """
-    _check_given(plan, given, thread)
+    _check_given(plan, given, thread, state)
     for name, text in (("user", user), ("key", key)):
         if text is not None and type(text) is not str:
             raise InputError(f"{name} must be text, not {type(text).__name__}.")

@@ -15,10 +15,10 @@ from stepstream.errors import GraphError, ResumeError, StoreError, did_you_mean
 from stepstream.runs import admission, rows
 from stepstream.runs.capacity import Limits
 from stepstream.runs.ending import log
-from stepstream.runs.errors import NotFoundError
+from stepstream.runs.errors import InputError, NotFoundError
 from stepstream.runs.journal.follower import Follower
 from stepstream.runs.local import LocalBackend
-from stepstream.runs.ownership import run_exists
+from stepstream.runs.ownership import owned_by, run_exists
 from stepstream.runs.rows import Given, IfBusy, RunEnding, RunInfo, RunRow
 from stepstream.runs.runner import RunContext, Runner
 from stepstream.runs.tables import drop_runs
@@ -227,11 +227,19 @@ class Runs:
         from anyio import CancelScope
 
         runner, given = await self.open(), Given(input, resume)
-        row = await off_loop_if(
-            has_many_items([input, resume, metadata, modes]), admission.new_row,
+        new_row = partial(
+            off_loop_if, has_many_items([input, resume, metadata, modes]), admission.new_row,
             self.graph(graph).plan, graph, given, thread, modes, if_busy, abandon,
             metadata or {}, user, key, self._backend.name,
         )  # fmt: skip
+        try:
+            row: RunRow = await new_row()
+        except InputError:
+            # The input may have masks, which fit only with the thread's own values in their place.
+            state = await self._state_of(graph, thread, user) if input else None
+            if state is None:
+                raise
+            row = await new_row(state)
         while row.id in self._launching:  # a request with the same idempotency key came first
             await self._launching[row.id].wait()
         self._launching[row.id] = runner.loop.event()
@@ -241,6 +249,13 @@ class Runs:
         finally:
             self._launching.pop(row.id).set()
         return info
+
+    async def _state_of(self, graph: str, thread: str | None, user: str | None) -> Any:
+        """The state of a thread of this user's. None if there is none that `graph` can read."""
+        app = self.graph(graph).with_store(GuardedStore(self.store, owned_by(user)))
+        with suppress(GraphError, NotFoundError, ResumeError):
+            return None if thread is None else (await app.get_state(thread)).state
+        return None
 
     async def _launch(self, runner: Runner, row: RunRow, given: Given) -> RunInfo:
         await self.store.settled(row.thread)

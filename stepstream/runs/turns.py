@@ -1,11 +1,11 @@
 """Finds out whether a stored run may have its thread now, and from where it goes on."""
 
-from msgspec import Struct, json
+from msgspec import Struct
 
 from stepstream import Store
 from stepstream.checkpoint import CHECKPOINT_KINDS, Transaction
 from stepstream.engine import pauses_since
-from stepstream.extend import ThreadRow, find_row
+from stepstream.extend import ThreadRow, find_row, parse_json
 from stepstream.runs import rows
 from stepstream.runs.crashes.tries import WorkProgress
 from stepstream.runs.journal.appender import Bookmark, read_bookmark
@@ -58,7 +58,7 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
     [(given, began)] = sql.run("SELECT input, began FROM stepstream_runs WHERE id = ?", run)
     paused = pauses_since(sql, thread, began) if thread and began else frozenset()
     progress = WorkProgress(_latest_checkpoint(sql, thread) if thread else "", position)
-    given = json.decode(sql.codec.decode(given), type=Given) if given else Given()
+    given = parse_json(sql.codec.decode(given), Given) if given else Given()
     return Go(row, given, read_bookmark(sql, run), position, paused, progress)
 
 

@@ -127,7 +127,7 @@ def test_pydantics_fields_describe_and_bound_a_parameter():
 
     tool = as_tool(take)
     assert tool.parameters["properties"]["n"]["description"] == "How many."
-    with pytest.raises(ToolError, match="maximum of 3"):
+    with pytest.raises(ToolError, match="n: Input should be less than or equal to 3"):
         tool.check({"n": 4})
 
 
@@ -149,7 +149,7 @@ async def test_arguments_arrive_as_their_declared_types():
         ({"stops": [{"town": "Oslo"}]}, r"stops\[0\] has no field 'town'"),
         ({"bag": 1}, "Did you mean 'bags'"),
         ({"bags": True}, "bags must be int"),
-        ({"bags": 4}, "bags: 4 is greater than the maximum of 3"),
+        ({"bags": 4}, "bags: Expected `int` <= 3"),
         ({"guest": {}}, "guest.name"),
     ],
 )

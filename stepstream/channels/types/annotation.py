@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from stepstream.channels.types.from_json import from_json, json_schema
+from stepstream.channels.types.from_json import from_json
 from stepstream.channels.types.hints import (
     LocalNames,
     describe,
@@ -12,6 +12,7 @@ from stepstream.channels.types.hints import (
     resolve,
     unwrap,
 )
+from stepstream.channels.types.json_schema import json_schema
 
 
 class Annotation:
@@ -79,7 +80,7 @@ class Annotation:
         return json_schema(self.hint)
 
     def from_json(self, data: Any, name: str) -> Any:
-        """Convert parsed JSON to this type.
+        """Convert parsed JSON to this type, and apply its constraints and validators.
 
         Args:
             data: The parsed JSON, which may come from anyone.

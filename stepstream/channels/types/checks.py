@@ -7,44 +7,28 @@ from collections import Counter, abc, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
-from itertools import chain, repeat
-from operator import attrgetter, itemgetter
+from itertools import chain, compress, repeat
+from operator import attrgetter, is_not, itemgetter, not_
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from stepstream.channels.types.hints import (
     class_of,
-    describe,
-    describe_value,
     field_hints,
     has_fields,
     is_typeddict,
     members,
     unwrap,
 )
+from stepstream.channels.types.layout import is_fixed_tuple, is_unconstrained, item_hint, item_hints
+from stepstream.channels.types.mismatch import Mismatch
 from stepstream.channels.types.registry import plugin_of
-from stepstream.channels.values.columns import MANY, are_all
+from stepstream.channels.values.columns import MANY, Groups, are_all
 from stepstream.channels.values.comparing import same
 from stepstream.channels.values.frozen import ATOMS, fresh_positions
 from stepstream.channels.values.shapes import shape_of
 
 NOTHING: Any = object()
 """Stands for the old value when there is none."""
-
-
-class Mismatch(NamedTuple):
-    """The place in a value that does not fit."""
-
-    hint: Any
-    value: Any
-    path: str = ""
-
-    def under(self, step: str) -> "Mismatch":
-        return self._replace(path=step + self.path)
-
-    def explain(self, name: str) -> str:
-        is_choice = get_origin(self.hint) is Literal and type(self.value) in ATOMS
-        got = repr(self.value)[:80] if is_choice else describe_value(self.value)
-        return f"{name}{self.path} must be {describe(self.hint)}, not {got}"
 
 
 class Check(NamedTuple):
@@ -90,24 +74,22 @@ def compile_check(hint: Any, _enclosing: tuple[Any, ...] = ()) -> Check:
     if get_origin(bare) is Literal:
         return _literal(bare)
     cls = class_of(bare)
-    if (
-        cls is None
-        or cls is object
-        or getattr(cls, "_is_protocol", False)
-        or cls.__module__ == "typing"
-    ):
+    if cls is None or is_unconstrained(cls):
         return ANYTHING
+    stand_in = plugin_of(cls).checked_as(cls)
     if has_fields(cls):
-        return _model(cls)
-    args = get_args(bare)
-    if not issubclass(cls, abc.Iterable) or not args:
+        return _model(bare, cls, stand_in or cls)
+    if stand_in is not None:
+        return compile_check(stand_in, enclosing)
+    if is_fixed_tuple(bare):
+        return _fixed_tuple(bare, [compile_check(arg, enclosing) for arg in get_args(bare)])
+    if not issubclass(cls, abc.Iterable) or not item_hints(bare):
         return _instance(cls)
-    inner = [compile_check(arg, enclosing) for arg in args if arg is not Ellipsis]
-    if cls is tuple and args[-1] is not Ellipsis:
-        return _fixed_tuple(bare, inner)
     if issubclass(cls, abc.Mapping):
-        return _mapping(bare, cls, inner[0], ANYTHING if cls is Counter else inner[-1])
-    return _iterable(bare, cls, inner[0])
+        key, item = (*item_hints(bare), Any)[:2]
+        item = Any if issubclass(cls, Counter) else item  # which counts with any kind of number
+        return _mapping(bare, cls, compile_check(key, enclosing), compile_check(item, enclosing))
+    return _iterable(bare, cls, compile_check(item_hint(bare), enclosing))
 
 
 def _instance(cls: type) -> Check:
@@ -116,25 +98,29 @@ def _instance(cls: type) -> Check:
 
     def test(value: Any, old: Any) -> Mismatch | None:
         fits = isinstance(value, accepted) and not (is_number and type(value) is bool)
-        return None if fits else Mismatch(cls, value)
+        return None if fits or plugin_of(cls).accepts(cls, value) else Mismatch(cls, value)
 
-    return Check(
-        ATOMS.intersection(accepted),
-        test,
-        lambda values: not is_number and _are_instances(values, accepted),
-    )
+    def sweep(values: list[Any]) -> bool:
+        return _are_instances(values, accepted) and not (is_number and bool in map(type, values))
+
+    return Check(ATOMS.intersection(accepted), test, sweep)
 
 
 def _literal(hint: Any) -> Check:
     choices = get_args(hint)
     texts = {choice for choice in choices if type(choice) is str}
+    atoms = {(type(choice), choice) for choice in choices if type(choice) in ATOMS}
 
     def test(value: Any, old: Any) -> Mismatch | None:
         fits = value in texts if type(value) is str else any(same(value, c) for c in choices)
         return None if fits else Mismatch(hint, value)
 
     def sweep(values: list[Any]) -> bool:
-        return set(map(type, values)) == {str} and texts.issuperset(values)
+        kinds = set(map(type, values))
+        if kinds == {str}:
+            return texts.issuperset(values)
+        typed = zip(map(type, values), values, strict=True)  # so that True is not taken for 1
+        return ATOMS.issuperset(kinds) and atoms.issuperset(typed)
 
     return Check(frozenset(), test, sweep)
 
@@ -158,8 +144,9 @@ def _union(hint: Any, options: list[Check]) -> Check:
     atoms = frozenset[type]().union(*(option.atoms for option in options))
 
     def sweep(values: list[Any]) -> bool:
-        rest = [value for value in values if type(value) not in atoms]
-        return any(option.sweep(rest) for option in options)
+        rest = list(compress(values, map(not_, map(atoms.__contains__, map(type, values)))))
+        groups = Groups(rest).lists if rest else ()
+        return all(any(option.sweep(group) for option in options) for group in groups)
 
     return Check(atoms, test, sweep)
 
@@ -181,7 +168,10 @@ def _iterable(hint: Any, cls: type, item: Check) -> Check:
         if item is ANYTHING or not isinstance(value, _ITERABLES) or not value:
             return None
         if isinstance(value, list) and isinstance(old, list) and old:
-            fresh: Iterable[tuple[int, Any]] = ((i, value[i]) for i in fresh_positions(old, value))
+            places = list(fresh_positions(old, value))
+            if len(places) > MANY and item.clears(map(value.__getitem__, places)):
+                return None
+            fresh: Iterable[tuple[int, Any]] = ((i, value[i]) for i in places)
         elif item.atoms.issuperset(map(type, value)) or (len(value) > MANY and item.clears(value)):
             return None
         else:
@@ -203,21 +193,32 @@ def _fixed_tuple(hint: Any, items: list[Check]) -> Check:
             return Mismatch(hint, value)
         return _first(((i, items[i], part, NOTHING) for i, part in enumerate(value)), "[{}]")
 
-    return Check(frozenset(), test)
+    def sweep(values: list[Any]) -> bool:
+        if not _are_instances(values, tuple) or not {len(items)}.issuperset(map(len, values)):
+            return False
+        return all(item.clears(map(itemgetter(i), values)) for i, item in enumerate(items))
+
+    return Check(frozenset(), test, sweep)
 
 
 def _mapping(hint: Any, cls: type, key: Check, item: Check) -> Check:
     def test(value: Any, old: Any) -> Mismatch | None:
         if not isinstance(value, cls) or not isinstance(value, abc.Mapping):
             return Mismatch(hint, value)
-        if not key.atoms.issuperset(map(type, value)):
+        if not key.atoms.issuperset(map(type, value)) and not key.sweep(list(value)):
             found = _first(((k, key, k, NOTHING) for k in value), "'s key {!r}")
             if found is not None:
                 return found
         if item is ANYTHING or item.atoms.issuperset(map(type, value.values())):
             return None
         before = old if isinstance(old, dict) else {}
-        return _first(((k, item, v, before.get(k, NOTHING)) for k, v in value.items()), "[{!r}]")
+        fresh: Iterable[Any] = value
+        if len(value) > MANY:
+            olds = map(before.get, value, repeat(NOTHING))
+            fresh = keys = list(compress(value, map(is_not, value.values(), olds)))
+            if len(keys) > MANY and item.clears(map(value.__getitem__, keys)):
+                return None
+        return _first(((k, item, value[k], before.get(k, NOTHING)) for k in fresh), "[{!r}]")
 
     def sweep(values: list[Any]) -> bool:
         if not _are_instances(values, dict) or (
@@ -230,13 +231,14 @@ def _mapping(hint: Any, cls: type, key: Check, item: Check) -> Check:
     return Check(frozenset(), test, sweep)
 
 
-def _model(cls: type) -> Check:
+def _model(hint: Any, cls: type, base: type) -> Check:
+    """The check of a model or a TypedDict. Any instance of `base` fits, if its fields do."""
     is_dict = is_typeddict(cls)
 
     @cache
     def fields() -> list[tuple[str, Check]]:  # on first use, since a model may hold itself
         with suppress(NameError):
-            checks = [(name, compile_check(hint)) for name, hint in field_hints(cls).items()]
+            checks = [(name, compile_check(part)) for name, part in field_hints(hint).items()]
             return [(name, check) for name, check in checks if check is not ANYTHING]
         return []
 
@@ -245,12 +247,12 @@ def _model(cls: type) -> Check:
         default = (shape.fields() or {}).get(name) if shape else None
         return default is not None and same(part, default())
 
-    expected = dict if is_dict else cls
+    expected = dict if is_dict else base
     read: Callable[[Any, str, Any], Any] = dict.get if is_dict else getattr
 
     def test(value: Any, old: Any) -> Mismatch | None:
         if not isinstance(value, expected):
-            return Mismatch(cls, value)
+            return Mismatch(hint, value)
         for name, check in fields():
             part = read(value, name, NOTHING)
             if type(part) in check.atoms or part is NOTHING:
@@ -259,7 +261,8 @@ def _model(cls: type) -> Check:
             found = None if part is before else check.test(part, before)
             if found is None or is_default(name, part):
                 continue
-            if not plugin_of(type(value)).accepts_field(value, name, part):
+            is_own = not is_dict and isinstance(value, cls)  # or its own rules would be too loose
+            if not (is_own and plugin_of(type(value)).accepts_field(value, name, part)):
                 return found.under(f"[{name!r}]" if is_dict else f".{name}")
         return None
 

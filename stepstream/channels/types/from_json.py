@@ -1,45 +1,59 @@
 """Converts parsed JSON to the types that annotations declare.
 
 `msgspec.convert` alone would drop unknown keys, and refuses unions that users write, so this
-module walks the structure and leaves the scalars to msgspec. The JSON may come from anyone, so the
-time that this takes grows no faster than its size.
+module walks the structure. It leaves a library's own types to its plugin, and the rest to
+`scalars`. The JSON may come from anyone, so the time that this takes grows no faster than its size.
 """
 
-from collections import abc, defaultdict, deque
+from collections import abc, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import repeat
-from typing import Any, NamedTuple, get_args
+from types import MappingProxyType
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
 
-from stepstream.channels.schema import Schema
 from stepstream.channels.types.hints import (
     class_of,
     describe,
-    describe_value,
     field_hints,
     has_fields,
     is_typeddict,
     members,
     unwrap,
 )
+from stepstream.channels.types.layout import (
+    is_array_like,
+    is_fixed_tuple,
+    is_sequence,
+    is_unconstrained,
+    item_hint,
+    item_hints,
+    keys_of,
+    names_outside_init,
+    tag_of,
+)
 from stepstream.channels.types.misfit import Misfit
+from stepstream.channels.types.numbers import ExactFloat, parse_json, plain_json
 from stepstream.channels.types.registry import load_plugins, plugin_of
+from stepstream.channels.types.scalars import PLAIN, Converter, scalar_converter, wrong_type
 from stepstream.channels.values.freezing import TOO_DEEP
-from stepstream.errors import UpdateError, did_you_mean
+from stepstream.errors import did_you_mean
 
-Converter = Callable[[Any], Any]
-
-_PLAIN = (str, int, float, bool)
 _SPARE_COMPARISONS = 500_000
 _COMPARISONS_PER_KEY = 20
 
 
-def from_json(hint: Any, data: Any, path: str) -> Any:
-    """`data` as a value of type `hint`. Raises ValueError, with a message that starts at `path`."""
+def from_json(hint: Any, data: Any, path: str, state: type | None = None) -> Any:
+    """`data` as a value of type `hint`. Raises ValueError, with a message that starts at `path`.
+
+    `state` is the state class, if `hint` is that of one of its fields. The constraints and
+    validators in `Annotated` are then left out, because they run when the field is written.
+    """
     try:
-        return _Conversion().converter(hint)(data)
+        return _Conversion(state is None, state).converter(hint)(data)
     except Misfit as misfit:
         raise ValueError(path + misfit.explain()) from None
     except RecursionError:
@@ -48,43 +62,29 @@ def from_json(hint: Any, data: Any, path: str) -> Any:
         raise ValueError(f"{path} cannot be {describe(hint)}: {error}") from None
 
 
-def update_from_json(schema: Schema[Any], data: Any) -> dict[str, Any]:
-    """A JSON object as an update. Unknown keys stay, for the caller to refuse."""
-    if not isinstance(data, dict):
-        raise UpdateError(f"The input must be a JSON object, not {describe_value(data)}.")
-    update = dict(data)
-    for name in data.keys() & schema.fields.keys():
-        field = schema.fields[name]
-        if field.reducer is not None and field.reducer.reads_json:
-            continue
-        is_raw = name in schema.raw_fields  # its validators convert it
-        if is_raw and field.reducer is None:
-            continue
-        try:
-            update[name] = from_json(field.hint, data[name], name)
-        except ValueError as error:
-            # A reducer may take another type than it gives, so its result is checked instead.
-            if not is_raw and (field.reducer is None or type(data[name]) is class_of(field.hint)):
-                raise UpdateError(f"The input does not fit {name!r}: {error}") from None
-    return update
-
-
 class _Layout(NamedTuple):
-    """How to make one class from a JSON object."""
+    """How to make one class from JSON."""
 
     fields: dict[str, tuple[str, Converter]]
-    """By its key in JSON, each field's name and converter."""
-    tag: tuple[str, Any] | None
+    """By each key that JSON may have for it, a field's name and converter."""
+    order: list[str]
+    """The keys as they are written."""
+    computed: frozenset[str]
+    tag: dict[str, Any]
     make: Callable[..., Any]
 
 
 class _Conversion:
     """The conversion of one value. It reads each annotation once, however many items have it."""
 
-    def __init__(self) -> None:
+    def __init__(self, applies_marks: bool, state: type | None = None) -> None:
+        self._applies_marks, self._state = applies_marks, state
+        self._plugins = load_plugins()
+        # A state's library may be lenient, which would let the wrong member of a union fit.
+        self._in_unions = self if state is None else _Conversion(applies_marks)
         self._converters: dict[int, tuple[Any, Converter]] = {}
         """By the id of the annotation, which is held so that the id stays its own."""
-        self._layouts: dict[type, _Layout] = {}
+        self._layouts: dict[int, _Layout] = {}
         self._tried: dict[tuple[int, int], Any] | None = None
         """Inside a union: the value or error that each inner union made of each container.
 
@@ -94,73 +94,103 @@ class _Conversion:
 
     def converter(self, hint: Any) -> Converter:
         if id(hint) not in self._converters:
-            self._converters[id(hint)] = (hint, self._choose(unwrap(hint)[0]))
+            self._converters[id(hint)] = (hint, self._choose(hint))
         return self._converters[id(hint)][1]
 
     def _choose(self, hint: Any) -> Converter:
-        options = members(hint)
-        if len(options) > 1:
-            real = [option for option in options if option is not type(None)]
-            return partial(self._union, hint, options, real)
-        cls = class_of(hint)
-        if cls is None:
-            return partial(_scalar, hint)
-        own_rule = self._own_rule(hint, cls)
-        return partial(_by_plugin, cls, own_rule) if plugin_of(cls).owns(cls) else own_rule
+        bare, marks = unwrap(hint)
+        marks = marks if self._applies_marks else ()
+        readers = (plugin.reader(bare, marks, self._state) for plugin in self._plugins)
+        reader = next(filter(None, readers), None)
+        convert = self._by_class(bare) if reader is None else partial(_by_plugin, reader)
+        bounds = [mark for mark in marks if isinstance(mark, msgspec.Meta)]
+        return partial(_bounded, convert, bounds) if bounds else convert
 
-    def _own_rule(self, hint: Any, cls: type) -> Converter:
-        args = get_args(hint)
+    def _by_class(self, hint: Any) -> Converter:
+        cls, own_rule = class_of(hint), self._own_rule(hint)
+        if cls is None or not plugin_of(cls).owns(cls):
+            return own_rule
+
+        def convert(data: Any) -> Any:
+            value = _by_plugin(partial(plugin_of(cls).from_json, cls), plain_json(data))
+            return own_rule(data) if value is NotImplemented else value
+
+        return convert
+
+    def _own_rule(self, hint: Any) -> Converter:
+        options, cls = members(hint), class_of(hint)
+        if len(options) > 1:
+            real = [option for option in options if option not in (type(None), msgspec.UnsetType)]
+            return partial((self._in_unions if len(real) > 1 else self)._union, hint, real)
+        if isinstance(hint, TypeVar) and hint.__bound__ is not None:
+            return self.converter(hint.__bound__)
+        if get_origin(hint) is Literal:
+            return scalar_converter(hint)
+        if cls is None or is_unconstrained(cls) or cls is abc.Hashable:
+            return plain_json
         if has_fields(cls):
             return partial(self._model, hint, cls)
         if issubclass(cls, abc.Mapping):
-            return partial(self._mapping, hint, cls, *(*args, Any, Any)[:2])
-        if cls is tuple and args and args[-1] is not Ellipsis:
-            return partial(self._fixed_tuple, hint, args)
-        if _is_sequence(cls):
-            return partial(self._sequence, hint, cls, args[0] if args else Any)
-        return partial(_scalar, hint)
+            return partial(self._mapping, hint, cls, *(*item_hints(hint), Any, Any)[:2])
+        if is_fixed_tuple(hint):
+            return partial(self._fixed_tuple, hint, get_args(hint))
+        if is_sequence(cls):
+            return partial(self._sequence, hint, cls, item_hint(hint))
+        return scalar_converter(hint)
 
     def _sequence(self, hint: Any, cls: Any, item: Any, data: Any) -> Any:
-        if not isinstance(data, list):
-            return _scalar(hint, data)
-        if item is Any or (item in _PLAIN and set(map(type, data)) <= {item}):
+        if not isinstance(data, list | tuple | set | frozenset):
+            raise wrong_type(hint, data)
+        if item in PLAIN and set(map(type, data)) <= {item}:
             items = list(data)
+        elif item is Any:
+            items = plain_json(list(data))
         else:
             items = _items(repeat(self.converter(item)), data)
         if issubclass(cls, abc.Set):
             _check_hashes(items)
-            return set(items) if cls is abc.Set else cls(items)
+            return set(items) if issubclass(set, cls) else cls(items)
         return items if isinstance(items, cls) else cls(items)
 
     def _fixed_tuple(self, hint: Any, items: tuple[Any, ...], data: Any) -> Any:
-        if not isinstance(data, list) or len(data) != len(items):
-            return _scalar(hint, data)
+        if not isinstance(data, list | tuple) or len(data) != len(items):
+            raise wrong_type(hint, data)
         return tuple(_items(map(self.converter, items), data))
 
     def _mapping(self, hint: Any, cls: Any, key: Any, item: Any, data: Any) -> Any:
         if not isinstance(data, dict):
-            return _scalar(hint, data)
-        keys = [_scalar(key, given, strict=False) for given in data]
-        if key is not str:
+            raise wrong_type(hint, data)
+        keys = list(data)
+        if key is not Any and (key is not str or set(map(type, keys)) != {str}):
+            keys = [_key(self.converter(key), given) for given in data]
             _check_hashes(keys)
-        convert, converted = self.converter(item), {}
-        for new_key, (given, value) in zip(keys, data.items(), strict=True):
-            try:
-                converted[new_key] = convert(value)
-            except Misfit as misfit:
-                raise misfit.in_item(given) from None
+        if item is Any or (item in PLAIN and set(map(type, data.values())) <= {item}):
+            converted = dict(zip(keys, plain_json(list(data.values())), strict=True))
+        else:
+            convert, converted = self.converter(item), {}
+            for new_key, (given, value) in zip(keys, data.items(), strict=True):
+                try:
+                    converted[new_key] = convert(value)
+                except Misfit as misfit:
+                    raise misfit.in_item(given) from None
         if isinstance(converted, cls):
             return converted
+        if cls is MappingProxyType:
+            return cls(converted)
         mapping = cls()
         mapping.update(converted)
         return mapping
 
     def _model(self, hint: Any, cls: Any, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return _scalar(hint, data)
-        if cls not in self._layouts:
-            self._layouts[cls] = self._layout_of(cls)
-        known, tag, make = self._layouts[cls]
+        if id(hint) not in self._layouts:
+            self._layouts[id(hint)] = self._layout_of(hint, cls)
+        known, order, computed, tag, make = self._layouts[id(hint)]
+        if isinstance(data, list | tuple) and is_array_like(cls) and len(data) <= len(order):
+            data = dict(zip(order, data, strict=False))
+        elif type(data) is cls:
+            return data
+        elif not isinstance(data, dict):
+            raise wrong_type(hint, data)
         fields = {}
         for key, value in data.items():
             if key in known:
@@ -169,34 +199,38 @@ class _Conversion:
                     fields[name] = convert(value)
                 except Misfit as misfit:
                     raise misfit.in_field(key) from None
-            elif (key, value) != tag:
-                raise Misfit(partial(_no_field, key, known))
+            elif key not in computed and (key, value) not in tag.items():
+                raise Misfit(partial(_no_field, key, [k for k in order if k in known]))
         try:
             return make(**fields)
         except TypeError as error:
             words = f" is not a whole {cls.__name__}: {error}"
-            raise Misfit(lambda: words) from None
+        except ValueError as error:  # the refusal of its own `__post_init__`
+            words = f": {error}"
+        raise Misfit(lambda: words)
 
-    def _layout_of(self, cls: Any) -> _Layout:
-        hints = field_hints(cls)
-        keys = getattr(cls, "__struct_encode_fields__", hints)
-        config = getattr(cls, "__struct_config__", None)
-        return _Layout(
-            {
-                key: (name, self.converter(hints[name]))
-                for key, name in zip(keys, hints, strict=True)
-            },
-            config and (config.tag_field, config.tag),
-            dict if is_typeddict(cls) else cls,
-        )
+    def _layout_of(self, hint: Any, cls: Any) -> _Layout:
+        hints, keys, tag = field_hints(hint), keys_of(cls), tag_of(cls)
+        known = {
+            key: (name, self.converter(hints[name]))
+            for key, name in keys.read.items()
+            if key not in keys.computed
+        }
+        later = names_outside_init(cls)
+        make = dict if is_typeddict(cls) else partial(_assigning, cls, later) if later else cls
+        return _Layout(known, [*tag, *keys.written.values()], keys.computed, tag, make)
 
-    def _union(self, hint: Any, options: tuple[Any, ...], real: list[Any], data: Any) -> Any:
-        if type(data) in options:
+    def _union(self, hint: Any, options: list[Any], data: Any) -> Any:
+        if type(data) in members(hint) and not isinstance(data, dict | list):
             return data
-        if len(real) == 1:
-            return self.converter(real[0])(data)
+        if type(data) is ExactFloat and float in options:
+            return float(data)
+        if type(data) in options:
+            return plain_json(data)
+        if len(options) == 1:
+            return self.converter(options[0])(data)
         if not isinstance(data, dict | list):
-            return self._first_that_fits(hint, options, data)
+            return self._first_that_fits(hint, members(hint), data)
         if self._tried is None:
             self._tried = {}
             try:
@@ -213,7 +247,7 @@ class _Conversion:
             raise self._tried[key]
         return self._tried[key]
 
-    def _first_that_fits(self, hint: Any, options: tuple[Any, ...], data: Any) -> Any:
+    def _first_that_fits(self, hint: Any, options: Iterable[Any], data: Any) -> Any:
         """If none does, the error is that of the first option which has the right kind."""
         closest = None
         for option in options:
@@ -222,30 +256,50 @@ class _Conversion:
             except ValueError as error:  # a misfit, or the refusal of a class's own constructor
                 if closest is None and not (isinstance(error, Misfit) and error.is_wrong_type):
                     closest = error.with_traceback(None)
-        raise closest or Misfit(
-            lambda: f" must be {describe(hint)}, not {describe_value(data)}", is_wrong_type=True
-        )
+        raise closest or wrong_type(hint, data)
 
 
-def _by_plugin(cls: type, own_rule: Converter, data: Any) -> Any:
+def _by_plugin(read: Converter, data: Any) -> Any:
     try:
-        value = plugin_of(cls).from_json(cls, data)
+        return read(data)
     except Misfit:
         raise
     except ValueError as error:
         words = f": {error}"
         raise Misfit(lambda: words) from None
-    return own_rule(data) if value is NotImplemented else value
 
 
-def _is_sequence(cls: type) -> bool:
+def _bounded(convert: Converter, bounds: list[msgspec.Meta], data: Any) -> Any:
+    value = convert(data)
+    kind = dict if isinstance(value, dict) else list if isinstance(data, list) else type(value)
     try:
-        return cls in (tuple, set, frozenset, deque, abc.Set) or issubclass(list, cls)
-    except TypeError:  # a protocol that cannot be checked
-        return False
+        with suppress(TypeError):  # these bounds mean nothing for this type, such as None
+            msgspec.convert(data if kind is list else value, Annotated[(kind, *bounds)])
+    except msgspec.ValidationError as error:
+        words = f": {error}"
+        raise Misfit(lambda: words) from None
+    return value
 
 
-def _items(converters: Iterable[Converter], data: list[Any]) -> list[Any]:
+def _assigning(cls: type, later: frozenset[str], /, **fields: Any) -> Any:
+    """Make a dataclass, and then assign the fields that its constructor does not take."""
+    value = cls(**{name: part for name, part in fields.items() if name not in later})
+    for name in later.intersection(fields):
+        object.__setattr__(value, name, fields[name])
+    return value
+
+
+def _key(convert: Converter, text: Any) -> Any:
+    """A key whose own JSON is no string, such as a number or a tuple, is that JSON as a string."""
+    try:
+        return convert(text)
+    except Misfit as misfit:
+        with suppress(msgspec.DecodeError, ValueError, TypeError):
+            return convert(parse_json(text))
+        raise misfit.in_key(text) from None
+
+
+def _items(converters: Iterable[Converter], data: Iterable[Any]) -> list[Any]:
     items: list[Any] = []
     try:
         for convert, item in zip(converters, data, strict=False):
@@ -274,40 +328,3 @@ def _check_hashes(keys: list[Any]) -> None:
         comparisons_left -= len(alike)
         if comparisons_left < 0:
             raise Misfit(lambda: " has too many members with the same hash")
-
-
-def _scalar(hint: Any, data: Any, strict: bool = True) -> Any:
-    if hint is type(data) and hint in _PLAIN:
-        return data
-    try:
-        return msgspec.convert(data, hint, strict=strict, dec_hook=_from_text)
-    except (msgspec.ValidationError, TypeError, NameError) as error:
-        raise Misfit(partial(_must_be, hint, data, str(error)), is_wrong_type=True) from None
-
-
-def _must_be(hint: Any, data: Any, error: str) -> str:
-    got = repr(data)[:80] if isinstance(data, str) else describe_value(data)
-    cause = f" ({error})" if error.startswith("Invalid") else ""  # a date's format, say
-    return f" must be {describe(hint)}, not {got}{cause}"
-
-
-def _from_text(cls: type, data: Any) -> Any:
-    from pathlib import PurePath
-
-    return cls(data) if issubclass(cls, PurePath) else data
-
-
-def json_schema(hint: Any) -> dict[str, Any] | None:
-    """The JSON Schema of `hint`, if it has one."""
-    try:
-        return msgspec.json.schema(hint, schema_hook=_schema_by_plugin)
-    except (TypeError, NameError):
-        schemas = (plugin.annotation_schema(hint) for plugin in load_plugins())
-        return next((schema for schema in schemas if schema is not None), None)
-
-
-def _schema_by_plugin(cls: type) -> dict[str, Any]:
-    schema = plugin_of(cls).json_schema(cls)
-    if schema is None:
-        raise NotImplementedError  # which tells msgspec to go on as if there were no hook
-    return schema

@@ -253,6 +253,7 @@ def reachable_classes(hints: Iterable[Any], scope: LocalNames = None) -> list[ty
         cls = class_of(hint)
         if cls is not None and cls not in found:
             found[cls] = None
+            pending += filter(None, [plugin_of(cls).checked_as(cls)])
             if has_fields(cls):
                 with suppress(NameError):
                     pending += field_hints(cls, scope).values()

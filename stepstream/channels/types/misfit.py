@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+NO_REAL_VALUE = "is a mask, and the value that it stands for cannot be found. Send the real value"
+"""What follows the path of a mask that a client has sent where it would be taken for a value."""
+
 
 class Misfit(ValueError):
     """A value cannot have the type that is wanted.
@@ -23,3 +26,6 @@ class Misfit(ValueError):
 
     def in_item(self, key: object) -> "Misfit":
         return Misfit(lambda: f"[{key!r}]{self.explain()}")
+
+    def in_key(self, key: object) -> "Misfit":
+        return Misfit(lambda: f"'s key {key!r:.80}{self.explain()}")

@@ -1,11 +1,27 @@
 """`TypePlugin`: how a library's classes are checked, stored, copied and shown."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepstream.channels.types.shape import Shape
 from stepstream.channels.types.validator import Declarations, Validator
 from stepstream.control import Codec
+
+
+class JsonKeys(NamedTuple):
+    """The keys of the JSON object for a model.
+
+    Attributes:
+        written: The key of each field, by its name. A field that JSON leaves out has none.
+        read: The name of the field for each key that is taken.
+        computed: The keys that are written, but are passed over when they come back.
+        custom: The fields whose JSON is not simply that of their value, as with a serializer.
+    """
+
+    written: Mapping[str, str]
+    read: Mapping[str, str]
+    computed: frozenset[str] = frozenset()
+    custom: frozenset[str] = frozenset()
 
 
 class TypePlugin:
@@ -81,6 +97,30 @@ class TypePlugin:
         """
         return False
 
+    def checked_as(self, cls: type) -> Any:
+        """Name the type that values really have, where an annotation's class only stands for it.
+
+        Args:
+            cls: A class that this plugin owns.
+
+        Returns:
+            An annotation to check values against, or None for `cls` itself. For a model, the class
+            whose instances fit if their fields do, such as `Page` for `Page[Row]`.
+        """
+        return None
+
+    def accepts(self, cls: type, value: Any) -> bool:
+        """Overrule the check of a value that is no instance of its annotation's class.
+
+        Args:
+            cls: A class that this plugin owns, and that has no fields.
+            value: The value.
+
+        Returns:
+            True if the library allows that value all the same.
+        """
+        return False
+
     def from_json(self, cls: type, data: Any) -> Any:
         """Make a value from JSON, such as an HTTP client's input or a tool's arguments.
 
@@ -118,25 +158,79 @@ class TypePlugin:
         """
         return self.to_json(value)
 
+    def json_keys(self, cls: type) -> JsonKeys | None:
+        """Say which keys the fields of a model have in JSON.
+
+        Args:
+            cls: A class that this plugin owns, and whose shape has fields.
+
+        Returns:
+            The keys, or None if they are the fields' names.
+        """
+        return None
+
+    def unmask(self, value: Any) -> Any:
+        """Give what `to_json` would, if it hid nothing. No client or model ever sees this.
+
+        It is how a mask that a client sends back is told from a value, and replaced by that.
+
+        Args:
+            value: An instance of a class that this plugin owns.
+
+        Returns:
+            A simpler value whose JSON `from_json` takes, or `NotImplemented`.
+        """
+        return self.to_json(value)
+
+    def keep_hidden(self, old: Any, new: Any) -> Any:
+        """Give a model that a client has edited the parts that its JSON did not show.
+
+        Args:
+            old: The model that the client was shown. It must not be changed.
+            new: The model of the same class that was made from the client's JSON.
+
+        Returns:
+            `new`, or a copy of it with the hidden parts of `old`.
+        """
+        return new
+
     def json_schema(self, cls: type) -> dict[str, Any] | None:
         """Describe the JSON that `from_json` takes, wherever an annotation names the class.
 
         Args:
-            cls: A class that this plugin owns, and that msgspec does not know.
+            cls: A class that this plugin owns.
 
         Returns:
             A JSON Schema with no references, or None.
         """
         return None
 
-    def annotation_schema(self, hint: Any) -> dict[str, Any] | None:
+    def reader(
+        self, hint: Any, marks: tuple[Any, ...], state: type | None
+    ) -> Callable[[Any], Any] | None:
+        """Take over the conversion from JSON for a whole annotation, with its arguments and marks.
+
+        Args:
+            hint: Any annotation, or part of one, without `Annotated`.
+            marks: What `Annotated` adds to it. Empty in a state's field, since constraints and
+                validators run when the field is written.
+            state: The state class, if the annotation is in one of its fields.
+
+        Returns:
+            A function of parsed JSON that raises ValueError as `from_json` does, or None. The JSON
+            may have floats of a subclass, which `plain_json` replaces.
+        """
+        return None
+
+    def annotation_schema(self, hint: Any, marks: tuple[Any, ...]) -> dict[str, Any] | None:
         """Describe a whole annotation, for a library that has its own generator of schemas.
 
         Args:
-            hint: An annotation for which stepstream has found no schema.
+            hint: Any annotation, or part of one, without `Annotated`.
+            marks: What `Annotated` adds to it.
 
         Returns:
-            A JSON Schema, or None.
+            A JSON Schema, which may have `$defs`, or None.
         """
         return None
 

@@ -19,6 +19,7 @@ from stepstream.cli.stores import existing_store, store_option
 from stepstream.control import Status
 from stepstream.engine import load_thread, rewind_stored, stored_history
 from stepstream.errors import StepstreamError
+from stepstream.extend import plain_json
 
 # Columns have a fixed width, so that a row can be printed before the next is read.
 _THREAD_ROW = "{:<24}  {:<9}  {:>10}  {:<19}  {}"
@@ -69,7 +70,7 @@ async def list_threads(
 ) -> None:
     """List the threads, newest first."""
     output = StandardOutput()
-    wanted = (where or {}) | ({"status": status} if status else {})
+    wanted = plain_json(where or {}) | ({"status": status} if status else {})
     if not as_json:
         output.lines([_THREAD_ROW.format("THREAD", "STATUS", "CHECKPOINT", "UPDATED", "METADATA")])
     async for info in store.threads(wanted, limit):

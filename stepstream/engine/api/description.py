@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from stepstream.channels.types.from_json import json_schema
+from stepstream.channels.types.hints import field_hints
+from stepstream.channels.types.json_schema import json_schema, move_definitions
+from stepstream.channels.types.layout import keys_of
 from stepstream.control import END
 from stepstream.engine.api.compiled import CompiledGraph
 from stepstream.engine.graph.outcome import check_client_input
@@ -52,6 +54,12 @@ class GraphDescription:
     def writable(self) -> list[str]:
         """The names of the fields that a client may write."""
         return client_fields(self._plan)
+
+    @property
+    def json_keys(self) -> Mapping[str, str]:
+        """The key of each field in JSON and in the schemas: its alias, or else its name."""
+        written = keys_of(self._plan.schema.cls).written
+        return {name: written.get(name, name) for name in self.fields}
 
     @property
     def reducers(self) -> Mapping[str, object]:
@@ -115,7 +123,7 @@ class GraphDescription:
         """Refuse the fields that a client may not write.
 
         Args:
-            names: The names of the fields in an update.
+            names: The names of the fields in an update, or its JSON object.
             who: What the message calls the update, such as "The input".
 
         Raises:
@@ -124,16 +132,17 @@ class GraphDescription:
         """
         check_client_fields(self._plan, names, who)
 
-    def check_input(self, update: dict[str, Any]) -> None:
+    def check_input(self, update: dict[str, Any], state: Any = None) -> None:
         """Refuse a client's input if a run would, without starting one.
 
         Args:
             update: The input, as parsed JSON.
+            state: The thread's state, in which the values that `update` has masks for are found.
 
         Raises:
             UpdateError: A field may not be written, or its value does not fit its type.
         """
-        check_client_input(self._plan, update)
+        check_client_input(self._plan, update, state=state)
 
     def values_of(self, state: Any) -> dict[str, Any]:
         """Read a state object, whichever kind of class the state is.
@@ -164,13 +173,11 @@ class GraphDescription:
         """Built field by field, so that one without a schema does not cost the others theirs."""
         properties: dict[str, Any] = {}
         definitions: dict[str, Any] = {}
+        schema, keys = self._plan.schema, self.json_keys
+        declared = field_hints(schema.declared)
         for name in names:
-            schema = json_schema(self._plan.schema.fields[name].hint) or {}
-            own = schema.pop("$defs", {})
-            if any(definitions.get(title, body) != body for title, body in own.items()):
-                schema, own = {}, {}  # Two classes have one name. Say nothing rather than mislead.
-            properties[name] = schema
-            definitions |= own
+            found = json_schema(declared[name]) or json_schema(schema.fields[name].hint) or {}
+            properties[keys[name]] = move_definitions(found, definitions)
         described = {"type": "object", "properties": properties}
         return described | {"$defs": definitions} if definitions else described
 

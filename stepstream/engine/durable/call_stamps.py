@@ -18,12 +18,12 @@ from stepstream.checkpoint.format.codec import Unstorable
 from stepstream.checkpoint.format.fingerprint import fingerprint
 from stepstream.engine.durable.call_matching import CallMatcher, Indistinct, Match, Remembered
 from stepstream.engine.durable.failed_calls import cancelled_calls
+from stepstream.engine.durable.format_1_json import format_1_json
 from stepstream.engine.durable.restore import packer_of
 from stepstream.engine.graph.identity import family_of, identity_of
 from stepstream.engine.graph.plan import Plan
 from stepstream.engine.scheduler.attempt import Attempt, current_once
 from stepstream.errors import ResumeError
-from stepstream.modes.json import to_json
 
 _CLOCK_SLACK = 5.0
 """A time that is this many seconds from now, or fewer, was read from the clock for the call."""
@@ -56,7 +56,7 @@ def find_earlier_call(
         updates=updates,
         timeless_input=_timeless_hash(attempt, plan, inputs) if is_in_order else "",
     )
-    old_input = _hash(to_json(given), size=8) if matcher.has_format_1_calls else ""
+    old_input = _hash(format_1_json(given), size=8) if matcher.has_format_1_calls else ""
     try:
         return matcher.match(stamp, is_in_order, plan, context, old_input)
     except Indistinct as reason:

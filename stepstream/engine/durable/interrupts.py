@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from stepstream.channels.json_answers import answer_from_json, storable_json
 from stepstream.channels.types.checks import NOTHING, compile_check
-from stepstream.channels.types.from_json import from_json, json_schema
 from stepstream.channels.types.hints import reachable_classes
+from stepstream.channels.types.json_schema import json_schema
+from stepstream.channels.types.numbers import plain_json
 from stepstream.channels.values.freezing import thaw
 from stepstream.channels.values.frozen import ATOMS
 from stepstream.checkpoint.format.bodies import Answer, Question
@@ -62,7 +64,7 @@ async def interrupt(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
     if answer is not None:
         try:
             is_large = has_many_items(answer.value)
-            return await off_loop_if(is_large, _read_answer, answer, hint, frame.packer)
+            return await off_loop_if(is_large, _read_answer, answer, hint, frame.packer, value)
         except (ValueError, Unstorable) as error:
             refusal = _refused(question.id, key, str(error))
     if question.id not in replay.open:
@@ -103,10 +105,10 @@ def _knowing(packer: Packer, hint: Any) -> Packer:
     return packer if hint is Any else packer.extended(reachable_classes([hint]))
 
 
-def _read_answer(answer: Answer, hint: Any, packer: Packer) -> Any:
+def _read_answer(answer: Answer, hint: Any, packer: Packer, asked: Any) -> Any:
     value = Unpacker(_knowing(packer, hint)).unpack(answer.value)
     if answer.is_json:
-        return from_json(hint, thaw(value), "the answer")
+        return answer_from_json(hint, thaw(value), asked)
     if mismatch := compile_check(hint).test(value, NOTHING):
         raise ValueError(mismatch.explain("the answer"))
     return thaw(value)
@@ -151,13 +153,14 @@ def check_answers(given: Any, replay: "Replay", packer: Packer, thread: str) -> 
                 f"unknown, or was answered or dropped. Open now: {ids or 'none'}."
             )
         interrupt, is_json = pending[question_id], type(answer) is Json
-        value = answer.data if is_json else answer
+        value = storable_json(answer.data) if is_json else answer
         try:
             packed = pack_value(packer.extended(open_ended=type(value) not in ATOMS), value, "it")
         except UpdateError as error:
             raise _refused(question_id, interrupt.key, str(error)) from None
-        if interrupt.schema and _is_json(packed):
-            reason = _violation(interrupt.schema, value)
+        has_digits = is_json and value is not answer.data
+        if interrupt.schema and (has_digits or _is_json(packed)):
+            reason = _violation(interrupt.schema, plain_json(answer.data) if is_json else value)
             if reason:
                 raise _refused(question_id, interrupt.key, reason)
         answers[question_id] = Answer(packed, is_json)

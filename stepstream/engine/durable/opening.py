@@ -26,6 +26,7 @@ from stepstream.engine.graph.step import (
     salvage,
     written,
 )
+from stepstream.engine.graph.writable import named_fields
 from stepstream.engine.scheduler.affinity import at_barrier
 from stepstream.engine.scheduler.driver import pause_reason
 from stepstream.engine.scheduler.frame import Frame
@@ -133,8 +134,8 @@ async def write_update(
     plan, who = frame.plan, "update_state"
     kind: Kind = "subupdate" if frame.path else "update"
     is_large, is_json = has_many_items(given), type(given) is Json
-    given = await off_loop_if(is_large, fields_of, plan, given)
-    # A value that is replaced whole is not loaded, which is how one that no longer fits is mended.
+    given = named_fields(plan, given.data) if is_json else fields_of(plan, given, {})
+    # A value that is replaced whole need not load, which is how one that no longer fits is mended.
     replaced = [
         name
         for name, value in (given.items() if isinstance(given, Mapping) else ())
@@ -142,6 +143,8 @@ async def write_update(
     ]
     progress = frame.start_from(await restore(replaced))
     values, void = (progress.at.values, []) if goto is None else await _salvaged(frame)
+    if is_json:
+        given = await off_loop_if(is_large, fields_of, plan, Json(given), values)
     update = await off_loop_if(is_large, admit_correction, plan.schema, given, values, who, is_json)
     values = await at_barrier(frame, written, plan, values, update, who, is_large=is_large)
     handed = await off_loop_if(is_large, for_parent, update) if for_parent else None

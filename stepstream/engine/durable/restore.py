@@ -5,11 +5,12 @@ names it, raised before anything is written.
 """
 
 from collections.abc import Collection, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from stepstream.channels.fields import Field
 from stepstream.channels.reducers import Overwrite, Writes
 from stepstream.channels.schema import Update, Values
 from stepstream.channels.types.checks import NOTHING
@@ -81,19 +82,27 @@ class Restorer:
     def values(
         self, plan: Plan, scope: StoredGraph, replaced: Collection[str] = ()
     ) -> dict[str, Any]:
-        """The stored values, but for those to be `replaced`. A removed field stays in the log."""
+        """The stored values. A removed field stays in the log.
+
+        One that is to be `replaced` is left out if it no longer fits.
+        """
         values = {}
         for name, field in plan.schema.fields.items():
-            if name in scope.values and name not in replaced:
-                values[name] = self._unpack(scope.values[name], f"a value in field {name!r}")
-                if self._is_frozen and type(packed := scope.values[name]) in (list, dict):
-                    self._unpacker.known[id(packed)] = (packed, values[name])
-                if misfit := field.misfit(values[name]):
-                    raise self._error(
-                        f"has a value in field {name!r} that no longer fits: {misfit}. "
-                        "Widen the field's type, or replace the value with update_state."
-                    )
+            if name in scope.values:
+                with suppress(ResumeError) if name in replaced else nullcontext():
+                    values[name] = self._value(field, scope.values[name])
         return values
+
+    def _value(self, field: Field, packed: Any) -> Any:
+        value = self._unpack(packed, f"a value in field {field.name!r}")
+        if misfit := field.misfit(value):
+            raise self._error(
+                f"has a value in field {field.name!r} that no longer fits: {misfit}. "
+                "Widen the field's type, or replace the value with update_state."
+            )
+        if self._is_frozen and type(packed) in (list, dict):
+            self._unpacker.known[id(packed)] = (packed, value)
+        return value
 
     def share(self, scope: StoredGraph, values: Values) -> None:
         """Take `values`, which another restorer has made of `scope`, as if this one had."""

@@ -26,7 +26,12 @@ from stepstream.channels.values.shapes import shape_of
 from stepstream.control import END, Command, Json, Send
 from stepstream.engine.graph.plan import Node, Outcome, Plan, Task
 from stepstream.engine.graph.step import written
-from stepstream.engine.graph.writable import caller_fields, check_caller_fields, check_client_fields
+from stepstream.engine.graph.writable import (
+    caller_fields,
+    check_caller_fields,
+    check_client_fields,
+    named_fields,
+)
 from stepstream.errors import GraphError, UpdateError, did_you_mean
 
 ParentGraph = tuple[Plan, Node, Values]
@@ -195,32 +200,39 @@ def input_of(
     plan: Plan, given: Any, values: Values, who: str = "The input", writer: Writer = Writer.CALLER
 ) -> Update:
     """The update that a caller's input makes: a dict, a state object, or an object of `input=`."""
-    given = fields_of(plan, given)
+    given = fields_of(plan, given, values)
     if plan.input is not None and isinstance(given, Mapping):
         check_caller_fields(plan, given, who)
     return admit_input(plan.schema, given, values, who, writer)
 
 
-def check_client_input(plan: Plan, update: dict[str, Any], is_new: bool = False) -> None:
+def check_client_input(
+    plan: Plan, update: dict[str, Any], is_new: bool = False, state: Any = None
+) -> None:
     """Raise `UpdateError` if a client may not start a run on `update`, which is parsed JSON.
 
-    Unless the thread `is_new`, what depends on its state is left for the run to judge.
+    Unless the thread `is_new`, what depends on its state is left for the run to judge. Its `state`
+    serves only to find the values for which `update` has masks.
     """
     check_client_fields(plan, update, "The input")
     defaults = plan.schema.with_defaults({})
     writer = Writer.CALLER if is_new else Writer.TRIAL
-    admitted = input_of(plan, Json(update), defaults, writer=writer)
+    given = fields_of(plan, Json(update), defaults if state is None else plan.schema.read(state))
+    admitted = input_of(plan, given, defaults, writer=writer)
     if is_new and plan.schema.rules is not None:
         written(plan, defaults, admitted, "The input")
 
 
-def fields_of(plan: Plan, given: Any) -> Any:
-    """`given` as a dict, if it is JSON or an object of the state's or the input's class."""
+def fields_of(plan: Plan, given: Any, values: Mapping[str, Any]) -> Any:
+    """`given` as a dict, if it is JSON or an object of the state's or the input's class.
+
+    What JSON has of `values` in a masked form is taken from there.
+    """
     schema = plan.schema
     if type(given) is Json:
-        from stepstream.channels.types.from_json import update_from_json
+        from stepstream.channels.json_updates import update_from_json
 
-        return update_from_json(schema, given.data)
+        return update_from_json(schema, named_fields(plan, given.data), values)
     if type(given) is dict or isinstance(given, Mapping):
         return given
     classes = (schema.cls, class_of(plan.input))

@@ -5,9 +5,10 @@ class, or all of them if there is none. A *client* sends JSON to a served graph.
 same fields, except those that are `Private`.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
-from stepstream.channels.types.hints import field_hints
+from stepstream.channels.types.hints import describe_value, field_hints
 from stepstream.engine.graph.plan import Plan
 from stepstream.errors import UpdateError, did_you_mean
 
@@ -36,9 +37,23 @@ def check_caller_fields(plan: Plan, names: Iterable[str], who: str) -> None:
 def check_client_fields(plan: Plan, names: Iterable[str], who: str) -> None:
     """Raise `UpdateError` if a client may not write one of `names`. `who` starts the message.
 
-    The message does not tell a `Private` field from one that does not exist.
+    The message does not tell a `Private` field from one that does not exist. If `names` is a
+    JSON object, its keys may be aliases.
     """
-    _check(names, client_fields(plan), who, "callers cannot write")
+    allowed = client_fields(plan)
+    if isinstance(names, Mapping):
+        written = {key: named_fields(plan, {key: value}) for key, value in names.items()}
+        names = [key for key, fields in written.items() if not fields.keys() <= set(allowed)]
+    _check(names, allowed, who, "callers cannot write")
+
+
+def named_fields(plan: Plan, data: Any) -> dict[str, Any]:
+    """The JSON object `data`, with the names of the fields that it writes as its keys."""
+    from stepstream.channels.json_updates import by_field_name  # most programs read no JSON
+
+    if not isinstance(data, Mapping):
+        raise UpdateError(f"The input must be a JSON object, not {describe_value(data)}.")
+    return by_field_name(plan.schema, data, plan.input)
 
 
 def _check(names: Iterable[str], allowed: Collection[str], who: str, reason: str) -> None:

@@ -13,6 +13,7 @@ from enum import Enum
 from functools import partial
 from typing import Any, TypeVar
 
+from stepstream.channels.shown import ShownUpdate
 from stepstream.channels.values.frozen import InPlaceError, refusal_listeners
 from stepstream.concurrency.background import StoppableBlock
 from stepstream.concurrency.deadlines import Deadline
@@ -277,8 +278,12 @@ class Attempt:
     def report(self, outcome: Outcome) -> None:
         """Emit its `updates` part, once its result is as durable as the run asks."""
         frame, node = self.frame, self.task.node.name
-        plan = frame.above[0] if outcome.parent and frame.above else frame.plan
-        data = {node: plan.schema.show_update(outcome.update)}
+        above = frame.above if outcome.parent else None
+        schema = (frame.plan if above is None else above[0]).schema
+        update = schema.show_update(outcome.update)
+        if schema.has_own_json:
+            update = ShownUpdate(update, schema, above[2] if above else frame.progress.at.values)
+        data = {node: update}
         frame.report(UpdatesPart(data, frame.namespace, node, self.id, self.number, self.step))
 
     def note_wait(self) -> None:

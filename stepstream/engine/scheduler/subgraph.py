@@ -136,7 +136,7 @@ def _inherited(frame: Frame) -> Values:
 
 def _sent_fields(plan: Plan, arg: Any) -> Any:
     """A `Send`'s argument as an update, which replaces the values of reducer fields too."""
-    given, reducers = fields_of(plan, arg), plan.schema.reducers
+    given, reducers = fields_of(plan, arg, {}), plan.schema.reducers
     if not isinstance(given, Mapping):
         return given
     fields = {k: Overwrite(v) if k in reducers else v for k, v in given.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 
-from msgspec import DecodeError, Struct, json, structs
+from msgspec import DecodeError, Struct, structs
 
 from stepstream import Overwrite, Runtime
 from stepstream.control import Command
@@ -15,11 +15,12 @@ from stepstream.errors import (
     UpdateError,
     did_you_mean,
 )
-from stepstream.extend import ParentCommand, current_task, describe_value
+from stepstream.extend import ParentCommand, current_task, describe_value, parse_json
 from stepstream.llm.agents.approvals import Decision, ask_approval
 from stepstream.llm.conversation import Remove
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message, ToolCall, one_or_many, to_message
+from stepstream.llm.tools.arguments import Arguments
 from stepstream.llm.tools.results import as_text, describe_error, failure_of, result_of
 from stepstream.llm.tools.tool import Tool, ToolError
 
@@ -86,7 +87,7 @@ class ToolNode:
             return Decision(True)
         tool, arguments = self._find(call), _parse(call)
         tool.check(arguments)  # nobody is asked about a call that cannot run
-        return await ask_approval(rt, tool, call, arguments)
+        return await ask_approval(rt, tool, call, dict(arguments))
 
     async def _run(self, call: ToolCall) -> Any:
         try:
@@ -106,12 +107,12 @@ def _no_such_tool(name: str, known: Collection[str]) -> str:
 
 def _parse(call: ToolCall) -> dict[str, Any]:
     try:
-        arguments = json.decode(call.arguments.strip() or "{}")
+        arguments = parse_json(call.arguments.strip() or "{}")
     except (DecodeError, UnicodeError, RecursionError) as error:
         raise ToolError(f"Bad arguments for {call.name}: they are not JSON ({error})") from None
     if not isinstance(arguments, dict):
         raise ToolError(f"Bad arguments for {call.name}: they must be one JSON object")
-    return arguments
+    return Arguments(arguments)
 
 
 def _stops_the_run(error: BaseException) -> bool:

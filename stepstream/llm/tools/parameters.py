@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable
 from functools import partial
 from inspect import Parameter
-from typing import Any, get_args
+from typing import Any
 
 from stepstream import Runtime, get_runtime
 from stepstream.errors import GraphError, did_you_mean, missing_extra
 from stepstream.extend import Annotation, LocalNames, describe_value, innermost, signature_of
+from stepstream.llm.tools.arguments import Arguments
 
 # The entries for parameters, in Google, NumPy and reST style. They move into the schema.
 _ENTRIES = re.compile(
@@ -46,7 +47,7 @@ class Parameters:
     def _add(self, parameter: Parameter, scope: LocalNames, note: str | None) -> None:
         name, who = parameter.name, f"Parameter {parameter.name!r} of tool {self.name!r}"
         hint = self._hints[name] = _hint_of(parameter, self._function, scope, who)
-        schema = _schema_of(hint)
+        schema = hint.json_schema()
         if schema is None:
             raise GraphError(
                 f"{who} is a {hint}, which a model cannot write as JSON. Fix its value "
@@ -66,6 +67,7 @@ class Parameters:
 
     def convert(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Parsed JSON as the types that the function declares. Raises ValueError."""
+        arguments = arguments.exact if isinstance(arguments, Arguments) else arguments
         for name in arguments:
             if name not in self._hints:
                 raise ValueError(
@@ -110,20 +112,6 @@ def _is_runtime(annotation: Any, function: Any, scope: LocalNames) -> bool:
     return Runtime in declared.members
 
 
-def _schema_of(declared: Annotation) -> dict[str, Any] | None:
-    if not _is_pydantics(declared.hint):
-        return declared.json_schema()
-    from pydantic import TypeAdapter  # msgspec would pass over its bounds and descriptions
-
-    return TypeAdapter(declared.hint).json_schema()
-
-
-def _is_pydantics(value: Any) -> bool:
-    """Whether `value` is a `Field(...)` or a bound of pydantic's, or an annotation with one."""
-    is_mark = type(value).__module__ in ("pydantic.fields", "pydantic.types", "annotated_types")
-    return is_mark or any(map(_is_pydantics, get_args(value)))
-
-
 def _hint_of(parameter: Parameter, function: Any, scope: LocalNames, who: str) -> Annotation:
     annotation = parameter.annotation
     if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
@@ -133,7 +121,7 @@ def _hint_of(parameter: Parameter, function: Any, scope: LocalNames, who: str) -
         )
     if annotation is Parameter.empty:
         raise GraphError(f"{who} has no type. Annotate it, as in `{parameter.name}: str`.")
-    if _is_pydantics(parameter.default):
+    if type(parameter.default).__module__ == "pydantic.fields":
         raise GraphError(f"{who} has a Field as its default. Write Annotated[type, Field(...)].")
     declared = Annotation.in_function(annotation, function, scope)
     if declared.hint is Any and str(annotation).rpartition(".")[2] != "Any":

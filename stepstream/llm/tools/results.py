@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from msgspec import json, structs
+from msgspec import structs
 
 from stepstream.errors import message_of
-from stepstream.extend import plugin_of
+from stepstream.extend import tool_result_json
 from stepstream.llm.conversation import Remove
 from stepstream.llm.messages import Message, ToolCall
 from stepstream.llm.tools.tool import ToolError
@@ -45,17 +45,7 @@ def describe_error(error: BaseException) -> str:
 
 def as_text(value: Any) -> str:
     """Text as it is, and anything else as JSON. What JSON cannot hold is shown by `str`."""
-    if isinstance(value, str):
-        return str.__str__(value)
-    try:
-        return json.encode(value, enc_hook=_simplified).decode()
-    except (TypeError, ValueError, RecursionError):
-        return str(value)
-
-
-def _simplified(value: Any) -> Any:
-    simpler = plugin_of(type(value)).to_tool_result(value)
-    return str(value) if simpler is NotImplemented else simpler
+    return str.__str__(value) if isinstance(value, str) else tool_result_json(value)
 
 
 def _encodable(text: str) -> str:

@@ -67,7 +67,7 @@ class Tool(Struct, frozen=True, eq=False, dict=True):
             ToolError: They do not fit the schema, or `convert` refuses them.
         """
         try:
-            converted = arguments if self.convert is None else self.convert(arguments)
+            converted = dict(arguments) if self.convert is None else self.convert(arguments)
             self._validate(arguments)  # which also knows bounds and patterns
         except ValueError as error:
             reason = str(error).rstrip(".")

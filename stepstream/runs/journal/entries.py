@@ -11,9 +11,8 @@ from msgspec import UNSET, Raw, Struct, json, msgpack
 from msgspec.structs import replace
 
 from stepstream import ValuesPart, to_json
-from stepstream.channels import NOTHING
+from stepstream.channels import NOTHING, fields_in_json
 from stepstream.checkpoint import Differ, Op, Packer, Put, Same, evaluate, is_clean
-from stepstream.modes import fields_in_json
 
 _REMEMBERED_NAMESPACES = 512
 _BYTES_PER_VALUE = 32

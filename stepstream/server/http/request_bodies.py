@@ -4,7 +4,7 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import anyio
 import msgspec
@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from stepstream.concurrency import LARGE_BYTES, off_loop_if
+from stepstream.extend import parse_json
 from stepstream.runs import PerUser, parsed_size
 from stepstream.server.http import limits
 from stepstream.server.http.json_limits import check_structure
@@ -119,7 +120,7 @@ def _measure(body: bytes) -> int:
 
 def _decode(body: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(body, type=kind)
+        return cast(T, parse_json(body, kind))
     except msgspec.ValidationError as error:
         raise HTTPException(422, f"The body is wrong: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

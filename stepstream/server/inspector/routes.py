@@ -72,7 +72,8 @@ async def list_graphs(api: Api, request: Request) -> Response:
 
 
 def _inspected(name: str, graph: GraphDescription) -> InspectedGraph:
-    schema, defaults = graph.input_schema(), graph.defaults()
+    schema, keys = graph.input_schema(), graph.json_keys
+    defaults = {keys[name]: value for name, value in graph.defaults().items()}
     fields = {
         field: rules | ({"default": defaults[field]} if field in defaults else {})
         for field, rules in schema["properties"].items()

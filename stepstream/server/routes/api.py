@@ -19,6 +19,7 @@ from stepstream import CompiledGraph, Store
 from stepstream.checkpoint import Guard, GuardedStore, ThreadInfo
 from stepstream.engine import GraphDescription, describe
 from stepstream.errors import ThreadConflictError, UpdateError
+from stepstream.extend import plain_json
 from stepstream.runs import (
     GRAPH,
     OWNER,
@@ -125,7 +126,7 @@ class Api:
             input,
             thread=thread,
             modes=modes,
-            metadata={**(metadata or {}), GRAPH: graph},
+            metadata={**plain_json(metadata or {}), GRAPH: graph},
             user=user,
             **options,
         )

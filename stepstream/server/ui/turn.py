@@ -168,7 +168,7 @@ class Turn(ABC):
         self, graph: GraphDescription, found: Result[Any] | None, stored: dict[str, Any]
     ) -> RunStart:
         """The start of a run for a request that answers no question."""
-        update, rewind = self._changes(graph, stored) | self._input, None
+        update, rewind = self._changes(graph, found, stored) | self._input, None
         is_chat = _takes_messages(graph)
         if is_chat and self.said and CONVERSATION in update:
             raise InputError(f"`input` has {CONVERSATION!r} too. Send each message in one place.")
@@ -185,7 +185,7 @@ class Turn(ABC):
         if found and not update and (is_chat or found.status != "completed"):
             return RunStart()
         with as_input_error():
-            graph.check_input(update)
+            graph.check_input(update, found.state if found else None)
         return RunStart(update, rewind=rewind)
 
     def _new_messages(self, stored: Sequence[Any]) -> tuple[list[Message], dict[str, Any] | None]:
@@ -198,17 +198,22 @@ class Turn(ABC):
             return [last], {CONVERSATION: Overwrite(list(stored[: places[last.id] + 1]))}
         return list(takewhile(lambda m: m.id not in places, reversed(self.said)))[::-1], None
 
-    def _changes(self, graph: GraphDescription, stored: dict[str, Any]) -> dict[str, Any]:
+    def _changes(
+        self, graph: GraphDescription, found: Result[Any] | None, stored: dict[str, Any]
+    ) -> dict[str, Any]:
         """The client's state, less what merely comes back from the state that it was sent."""
-        fields, writable, reducers = graph.fields, graph.writable, graph.reducers
-        held = json.decode(to_json(stored or graph.defaults()))
+        writable, reducers, keys = graph.writable, graph.reducers, graph.json_keys
+        names = {name: name for name in keys} | {key: name for name, key in keys.items()}
+        defaults = {keys[name]: value for name, value in graph.defaults().items()}
+        held = json.decode(to_json(found.state if found and stored else defaults))
         changes = {}
-        for name, value in self._state.items():
-            if name not in fields:
-                check_writable(graph, {name: value}, "state")
+        for key, value in self._state.items():
+            name = names.get(key)
+            if name is None:
+                check_writable(graph, {key: value}, "state")
             # A reducer would add the whole value to itself.
             is_folded = name in reducers and (stored or name == CONVERSATION)
-            if name in writable and not is_folded and (name not in held or held[name] != value):
+            if name in writable and not is_folded and (key not in held or held[key] != value):
                 changes[name] = value
         return changes
 

@@ -1,4 +1,4 @@
-"""Has pydantic make a model of parsed JSON, at no higher cost for wrong values than for right.
+"""Refuses the JSON on which pydantic would spend far more time or memory than its size warrants.
 
 pydantic reports every wrong value, each with its own copy of the keys above it, and no other thread
 runs meanwhile. A few megabytes of wrong values would take seconds and gigabytes, and under a long
@@ -9,33 +9,26 @@ in a recursive union the time doubles with each level, and a kilobyte can take a
 from collections import Counter
 from typing import Any
 
-import msgspec
-
 from stepstream.channels.types.misfit import Misfit
+from stepstream.plugins.pydantic_core_schemas import (
+    fields_of,
+    item_schemas,
+    key_written,
+    keys_read,
+    wrapped,
+)
 
 _MOST_PATH_BYTES = 250_000_000
-_MOST_FAULTS = 50_000
 _FREE_VISITS = 32
 _MOST_REPEATS = 50_000
-_LARGE_BYTES = 256 * 1024
-_COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict", "deque")
 
 
-def model_from_json(cls: Any, data: Any) -> Any:
-    """`data` as a `cls`. Unless the class says otherwise, a key that it lacks is a `Misfit`."""
-    text = msgspec.json.encode(data)
-    if len(text) ** 2 > _MOST_PATH_BYTES and _paths_are_too_long(data):
+def check_cost(schema: Any, data: Any, size: int) -> None:
+    """Raise `Misfit` if `data`, of `size` bytes, is too costly for this core schema."""
+    if size**2 > _MOST_PATH_BYTES and _paths_are_too_long(data):
         raise Misfit(lambda: " has too many values under too long a key")
-    if _repeats_too_much(cls.__pydantic_core_schema__, data):
+    if _repeats_too_much(schema, data):
         raise Misfit(lambda: " is nested too deep for a recursive union with no discriminator")
-    extra = cls.model_config.get("extra") or "forbid"
-    try:
-        if len(text) > _LARGE_BYTES:
-            _stop_at_first_fault(cls, text, extra)
-        return cls.model_validate_json(text, extra=extra)
-    except ValueError as error:
-        words = _first_fault(error)
-        raise Misfit(lambda: words) from None
 
 
 def _paths_are_too_long(data: Any) -> bool:
@@ -80,58 +73,22 @@ def _repeats_too_much(root: Any, data: Any) -> bool:
 
 def _options(schema: Any, value: Any) -> list[Any]:
     """The schemas to which `schema` hands all of `value`."""
-    if schema["type"] == "union":
-        return [choice[0] if type(choice) is tuple else choice for choice in schema["choices"]]
     if schema["type"] == "tagged-union":
         key = schema["discriminator"]
         tag = value.get(key) if isinstance(key, str) and isinstance(value, dict) else None
         return [choice for name, choice in schema["choices"].items() if name == tag]
-    return [schema[key] for key in ("schema", "json_schema", "lax_schema") if key in schema]
+    return wrapped(schema)
 
 
 def _children(schema: Any, value: Any) -> list[tuple[Any, Any]]:
     """The items of `value` that `schema` validates, each with its own schema."""
     if isinstance(value, list):
-        items = schema.get("items_schema", [])
-        items = items if isinstance(items, list) else [items]  # a tuple has one for each place
+        items = item_schemas(schema)
         return [(items[min(i, len(items) - 1)], v) for i, v in enumerate(value)] if items else []
     if "values_schema" in schema:
         return [(schema["values_schema"], item) for item in value.values()]
-    fields = schema.get("fields", {})
-    if isinstance(fields, list):  # a dataclass's
-        fields = {field["name"]: field for field in fields}
     return [
         (field["schema"], value[key])
-        for name, field in fields.items()
-        for key in {name, str(field.get("validation_alias", name))} & value.keys()
+        for name, field in fields_of(schema).items()
+        for key in {*keys_read(name, field), key_written(name, field)} & value.keys()
     ]
-
-
-def _stop_at_first_fault(cls: Any, text: bytes, extra: Any) -> None:
-    """Validate `text` as if each collection in `cls` had pydantic's `FailFast`."""
-    from pydantic_core import SchemaValidator
-
-    schema = _failing_fast(cls.__pydantic_core_schema__)
-    try:
-        # By default it would take each model's own validator, and not read the changed schema.
-        validator = SchemaValidator(schema, _use_prebuilt=False)
-    except TypeError:  # a release of pydantic that lacks the option
-        return
-    validator.validate_json(text, extra=extra)
-
-
-def _failing_fast(schema: Any) -> Any:
-    if type(schema) in (list, tuple):
-        return type(schema)(map(_failing_fast, schema))
-    if type(schema) is not dict:
-        return schema
-    is_default = schema.get("type") == "default"  # its value is the user's, and no schema
-    copy = {k: v if is_default and k == "default" else _failing_fast(v) for k, v in schema.items()}
-    return copy | {"fail_fast": True} if schema.get("type") in _COLLECTIONS else copy
-
-
-def _first_fault(error: Any) -> str:
-    if error.error_count() > _MOST_FAULTS:  # pydantic describes either all of them or none
-        return f" has {error.error_count():,} values that do not fit {error.title}"
-    first = error.errors(include_url=False)[0]
-    return f"{''.join(f'.{step}' for step in first['loc'])}: {first['msg']}"

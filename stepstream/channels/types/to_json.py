@@ -1,0 +1,135 @@
+"""Writes any value as JSON.
+
+msgspec writes the types that it knows, and asks about the others. Those are simplified by the type
+plugin that owns them, or else by the table of the standard library's classes.
+"""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from stepstream.channels.types.layout import keys_of, tag_of
+from stepstream.channels.types.numbers import ExactFloat
+from stepstream.channels.types.registry import plugin_of
+from stepstream.channels.types.standard import form_of
+from stepstream.channels.values.freezing import MAX_DEPTH
+from stepstream.channels.values.shapes import shape_of
+
+_TRIES = 8  # levels at which a value is first encoded whole, each of which may read it all
+
+
+class JsonWriter:
+    """Writes JSON, and never fails.
+
+    Args:
+        simplify: Gives a simpler value for one that msgspec does not know, or `NotImplemented`.
+        unknown: Gives the text for a value that has no JSON.
+    """
+
+    def __init__(self, simplify: Callable[[Any], Any], unknown: Callable[[Any], str]) -> None:
+        self._simplify, self._unknown = simplify, unknown
+        self._encode = msgspec.json.Encoder(enc_hook=self._substitute).encode
+
+    def write(self, value: Any) -> bytes:
+        try:
+            return self._encode(value)
+        except Exception:
+            return self._encode(self._salvage(value, ()))
+
+    def parsed(self, value: Any) -> Any:
+        """The JSON of `value`, as a client has it after parsing."""
+        return msgspec.json.decode(self.write(value))
+
+    def _substitute(self, value: Any) -> Any:
+        if value is None or isinstance(value, tuple | frozenset | bool | msgspec.Struct):
+            raise TypeError("msgspec asks about these only as keys, which `_salvage` spells out")
+        simpler = self._simplify(value)
+        return self._unknown(value) if simpler is NotImplemented else simpler
+
+    def _salvage(self, value: Any, within: tuple[int, ...]) -> Any:
+        """`value` without what made encoding fail: a cycle, an odd key, a lone surrogate."""
+        if isinstance(value, str):
+            return value.encode(errors="backslashreplace").decode()
+        if id(value) in within or len(within) > 2 * MAX_DEPTH:
+            return type(value).__name__
+        if len(within) < _TRIES:
+            with suppress(Exception):
+                return msgspec.Raw(self._encode(value))
+        within = (*within, id(value))
+        try:
+            simpler = self._simplify(value)
+            if simpler is not NotImplemented and type(simpler) is not type(value):
+                return self._salvage(simpler, within)
+            fields = _declared_fields(value)
+            value = value if fields is None else fields
+            if isinstance(value, Mapping):
+                return {self._key(k, within): self._salvage(v, within) for k, v in value.items()}
+            if isinstance(value, list | tuple | set | frozenset | deque):
+                return [self._salvage(item, within) for item in value]
+            return msgspec.Raw(self._encode(value))
+        except Exception:
+            return type(value).__name__
+
+    def _key(self, key: Any, within: tuple[int, ...]) -> str:
+        text = self._encode(self._salvage(key, within))
+        return msgspec.json.decode(text, type=str) if text.startswith(b'"') else text.decode()
+
+
+def _simplifier(method: str) -> Callable[[Any], Any]:
+    """The function that simplifies a value by this method of its plugin, or else by our table."""
+
+    def simplify(value: Any) -> Any:
+        kind = type(value)
+        if kind is ExactFloat:
+            return msgspec.Raw(value.text)
+        simpler = getattr(plugin_of(kind), method)(value)
+        if simpler is not NotImplemented or kind is bool:
+            return simpler
+        form = form_of(kind)
+        return NotImplemented if form is None else form.write(value)
+
+    return simplify
+
+
+def _class_name(value: Any) -> str:
+    """Not the `repr`, which may hold secrets."""
+    return type(value).__name__
+
+
+FOR_CLIENTS = JsonWriter(_simplifier("to_json"), _class_name)
+FOR_MODELS = JsonWriter(_simplifier("to_tool_result"), str)
+UNMASKED = JsonWriter(_simplifier("unmask"), _class_name)
+"""Writes what masks hide. Its JSON must never leave the process."""
+
+
+def tool_result_json(value: Any) -> str:
+    """Write what a tool has returned as JSON, for a model to read. It never fails.
+
+    Args:
+        value: Any value. What has no JSON is shown by `str`.
+
+    Returns:
+        The JSON.
+    """
+    return FOR_MODELS.write(value).decode()
+
+
+def fields_in_json(value: Any) -> dict[str, Any] | None:
+    """The entries of the JSON object for a model. None for any other value."""
+    fields = _declared_fields(value)
+    simpler = NotImplemented if fields is None else plugin_of(type(value)).to_json(value)
+    if simpler is NotImplemented:
+        return fields
+    return simpler if isinstance(simpler, dict) else None
+
+
+def _declared_fields(value: Any) -> dict[str, Any] | None:
+    cls = type(value)
+    shape = None if isinstance(value, tuple) else shape_of(cls)
+    if shape is None or shape.fields() is None:
+        return None
+    keys = keys_of(cls).written.items()
+    return tag_of(cls) | {key: getattr(value, name) for name, key in keys if hasattr(value, name)}
