@@ -128,23 +128,23 @@ async def write_update(
 ) -> None:
     """Store an update to the root or a subgraph, in the last commit of `recorder`, which is open.
 
-    `restore` loads the graph, but for the fields that it is given. `for_parent` says what a
+    `restore` loads the graph, given the fields that need not fit. `for_parent` says what a
     subgraph is to hand up of the update.
     """
     plan, who = frame.plan, "update_state"
     kind: Kind = "subupdate" if frame.path else "update"
     is_large, is_json = has_many_items(given), type(given) is Json
-    given = named_fields(plan, given.data) if is_json else fields_of(plan, given, {})
+    fields = named_fields(plan, given.data) if is_json else fields_of(plan, given, {})
     # A value that is replaced whole need not load, which is how one that no longer fits is mended.
     replaced = [
         name
-        for name, value in (given.items() if isinstance(given, Mapping) else ())
+        for name, value in (fields.items() if isinstance(fields, Mapping) else ())
         if name not in plan.schema.reducers or type(value) is Overwrite
     ]
     progress = frame.start_from(await restore(replaced))
     values, void = (progress.at.values, []) if goto is None else await _salvaged(frame)
-    if is_json:
-        given = await off_loop_if(is_large, fields_of, plan, Json(given), values)
+    # JSON is converted only now, as it may have masks for values that the thread holds.
+    given = await off_loop_if(is_large, fields_of, plan, given, values) if is_json else fields
     update = await off_loop_if(is_large, admit_correction, plan.schema, given, values, who, is_json)
     values = await at_barrier(frame, written, plan, values, update, who, is_large=is_large)
     handed = await off_loop_if(is_large, for_parent, update) if for_parent else None
