@@ -28,16 +28,6 @@ def check_only_read(
     if copies is not None:
         held = values | copies.by_field
         _check_models(node, copies, chosen)
-    # Every step with a router comes this way. `==` takes an object for equal to itself without
-    # looking inside, so while nothing was assigned it costs a pointer's comparison for each field.
-    try:
-        if schema.is_dict:
-            if state == held:
-                return
-        elif not schema.field_values or schema.field_values(state) == tuple(held.values()):
-            return
-    except Exception:  # an array was assigned, say, whose `==` gives no bool
-        pass
     _check_fields(schema, node, schema.read(state), held, chosen)
 
 

@@ -56,7 +56,18 @@ def ask_router(frame: Frame, node: Node, router: Router, values: Values) -> tupl
         tasks = router.choices.get(choice) if type(choice) is str else None
         if tasks is None:
             tasks = _tasks_for(frame, node, router, choice)
-        check_only_read(schema, node, state, values, copies, tasks)
+        # Most steps come this way, so first a quick look. `==` on containers takes an object for
+        # equal to itself, and so costs one comparison of pointers for each field that is as it was.
+        try:
+            if schema.is_dict:
+                is_untouched = copies is None and state == values
+            else:
+                read = schema.field_values
+                is_untouched = copies is None and (not read or read(state) == (*values.values(),))
+        except Exception:  # an array was assigned, say, whose `==` gives no bool
+            is_untouched = False
+        if not is_untouched:
+            check_only_read(schema, node, state, values, copies, tasks)
     except Exception as error:
         _accuse(frame, node, error)
         raise
