@@ -4,6 +4,7 @@ import datetime as dt
 from collections import Counter
 from contextlib import contextmanager
 from decimal import Decimal
+from typing import Annotated
 
 import anyio
 import pydantic
@@ -84,6 +85,16 @@ async def test_a_task_runs_on_its_queue_with_exact_values_and_streams_to_the_run
         return not await fleet.rows()
 
     await until(is_cleared)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_queued_tasks_write_passes_its_validator_once(fleet):
+    class Stamped(pydantic.BaseModel):
+        word: Annotated[str, pydantic.AfterValidator(lambda word: word + "!")] = ""
+
+    graph = StateGraph(Stamped).add_node("work", lambda s: {"word": s.word + "b"}, queue="gpu")
+    await fleet.run(graph.add_edge(START, "work").compile(), {"word": "a"})
+    assert (await fleet.state()).word == "a!b!"
 
 
 @pytest.mark.parametrize("anyio_backend", ["trio"])
