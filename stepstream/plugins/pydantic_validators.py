@@ -16,6 +16,7 @@ from stepstream.channels.types.misfit import Misfit
 from stepstream.channels.types.registry import cached_by_class
 from stepstream.channels.types.validator import FieldScope, Validator
 from stepstream.plugins.pydantic_declarations import MethodMark, config_of
+from stepstream.plugins.pydantic_hints import real_type_of
 
 # Marks go by the names of their classes, so that a class which has none imports nothing more.
 _TAKE_RAW = frozenset(
@@ -59,7 +60,7 @@ def validator_for(
     # Outside pydantic's classes, the marks of annotated-types alone do not call for pydantic.
     is_ours = owner is not None or any(_package_of(mark) == "pydantic" for mark in marks)
     is_wanted = any(is_ours or _package_of(mark) != "annotated_types" for mark in run)
-    if not is_wanted and not (is_scalar and _is_constrained_by_settings(hint, owner)):
+    if not is_wanted and not (is_scalar and _is_constrained(hint, owner)):
         return None
     ours = [mark for mark in flat if _is_run(mark) or (is_scalar and _is_option(mark))]
     return _PydanticValidator(hint, ours, owner, is_scalar)
@@ -110,7 +111,19 @@ def _is_run(mark: Any) -> bool:
     return name in _TRANSFORM or type(mark) is MethodMark or _is_custom(mark)
 
 
-def _is_constrained_by_settings(hint: Any, owner: type | None) -> bool:
+@cached_by_class
+def _is_constraint(cls: type) -> bool:
+    """Whether a class, like `AwareDatetime` or `EmailStr`, stands for some values of another."""
+    if not hasattr(cls, "__get_pydantic_core_schema__"):
+        return False
+    real = real_type_of(cls)
+    return isinstance(real, type) and real is not Any
+
+
+def _is_constrained(hint: Any, owner: type | None) -> bool:
+    """Whether a scalar with no marks is constrained, by its class or by its owner's settings."""
+    if any(isinstance(member, type) and _is_constraint(member) for member in members(hint)):
+        return True
     config = config_of(owner)
     settings = (_SETTINGS.get(member, {}) for member in members(hint) if isinstance(member, type))
     return bool(config) and any(

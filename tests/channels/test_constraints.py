@@ -5,7 +5,7 @@ import operator
 import subprocess
 import sys
 from collections import OrderedDict, deque
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Annotated, NamedTuple
 
@@ -71,6 +71,8 @@ NOON = datetime(2030, 1, 1, 12)
         (Annotated[list[int], Field(max_length=1, strict=True)], [1], [1, 2]),
         (Annotated[Decimal, Field(decimal_places=2)], Decimal("1.25"), Decimal("1.255")),
         (Annotated[str, Field(pattern=r"^\d+$")], "12", "1a"),
+        (pydantic.AwareDatetime | None, NOON.replace(tzinfo=UTC), NOON),
+        (list[pydantic.PastDate], [date.min], [date.max]),
         (pydantic.FiniteFloat, 1.5, float("inf")),
         (pydantic.conlist(pydantic.PositiveInt, max_length=2), [1, 2], [1, 0]),
         (pydantic.PositiveInt | str, "-1", -1),

@@ -357,6 +357,15 @@ def test_a_value_of_the_wrong_type_is_still_refused(hint, raw, words):
         written(state_with(hint), raw)
 
 
+@pytest.mark.parametrize(
+    ("hint", "collect"), [(set[int], list), (dict[int, int], lambda ns: {str(n): 0 for n in ns})]
+)
+def test_raw_json_cannot_make_a_set_or_dict_of_colliding_hashes(hint, collect):
+    graph = chain(state_with(Annotated[hint, BeforeValidator(lambda value: value)]), a=idle)
+    with pytest.raises(UpdateError, match="same hash"):
+        final(graph, Json({"value": collect(n * (2**61 - 1) for n in range(2000))}))
+
+
 def test_a_nested_model_is_validated_by_its_constructor_alone():
     state = state_with(Annotated[list[Item], AfterValidator(lambda items: items[-2:])])
     graph = chain(state, a=lambda s: {"value": [*s["value"], Item(name="c")]})

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stepstream.channels.constraints.bounds import bounds_in
 from stepstream.channels.types.hints import class_of, has_fields, known_field_hints, members, unwrap
-from stepstream.channels.types.registry import cached_by_class, load_plugins
+from stepstream.channels.types.registry import cached_by_class, load_plugins, plugin_of
 from stepstream.channels.types.validator import Declarations, Validator
 
 _NO_DECLARATIONS = Declarations()
@@ -122,9 +122,14 @@ def _by_plugin(
     return next((each for each in found if each is not None), None)
 
 
+def _is_owned(hint: Any) -> bool:
+    """Whether `hint` names a plugin's class, which may itself be a constraint, as on a date."""
+    return any(isinstance(cls, type) and plugin_of(cls).owns(cls) for cls in members(hint))
+
+
 def own_validators(place: Place) -> tuple[list[Validator], Place]:
     """The validators to run at `place`, the innermost first, and the place as it is below them."""
-    if place.level is Level.NOTHING or (not place.marks and place.owner is None):
+    if place.level is Level.NOTHING or not (place.marks or place.owner or _is_owned(place.hint)):
         return [], place
     theirs = _by_plugin(place.hint, place.marks, place.owner, is_scalar(place.hint))
     if theirs is not None and theirs.transforms and place.level is Level.CONSTRAINTS:

@@ -12,6 +12,7 @@ from operator import is_
 from typing import Any
 
 from stepstream.channels.types.checks import NOTHING
+from stepstream.channels.types.from_json import check_hashes
 from stepstream.channels.types.misfit import Misfit
 from stepstream.channels.types.shape import Default
 from stepstream.channels.types.validator import FieldScope
@@ -122,14 +123,16 @@ def each_entry(key_rule: Rule, item_rule: Rule, value: Any, old: Any, scope: Fie
     if not isinstance(value, Mapping):
         return value
     held = old if isinstance(old, Mapping) else {}
-    entries, has_changed = {}, False
+    keys, items = [], []
     for key, item in value.items():
         before = held.get(key, NOTHING)
-        new_key = key if before is not NOTHING else _key(key_rule, key, scope)
-        new_item = item if is_held(item, before) else _item(item_rule, key, item, before, scope)
-        entries[new_key] = new_item
-        has_changed = has_changed or new_key is not key or new_item is not item
-    return _like(value, entries) if has_changed else value
+        keys.append(key if before is not NOTHING else _key(key_rule, key, scope))
+        items.append(item if is_held(item, before) else _item(item_rule, key, item, before, scope))
+    if not all(map(is_, keys, value)):
+        check_hashes(keys)  # text from JSON may have become numbers
+    elif all(map(is_, items, value.values())):
+        return value
+    return _like(value, dict(zip(keys, items, strict=True)))
 
 
 def _key(rule: Rule, key: Any, scope: FieldScope) -> Any:

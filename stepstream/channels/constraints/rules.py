@@ -28,6 +28,7 @@ from stepstream.channels.constraints.declared import (
 from stepstream.channels.constraints.parts import COLLECTIONS, Rule, unchanged
 from stepstream.channels.constraints.scratch import ScratchCopy, changes_by_model_validator
 from stepstream.channels.types.checks import NOTHING, compile_check
+from stepstream.channels.types.from_json import check_hashes
 from stepstream.channels.types.hints import (
     class_of,
     describe,
@@ -191,7 +192,10 @@ def _collection(place: Place, converter: Validator | None) -> Rule:
             return _concrete(cls)(rule(dict(value), old, scope))
         if is_fixed and len(value) != len(inner):
             raise Misfit(lambda: f" must have {len(inner)} items")
-        return _concrete(cls)(rule(tuple(value) if is_fixed else list(value), old, scope))
+        items = rule(tuple(value) if is_fixed else list(value), old, scope)
+        if issubclass(cls, abc.Set):
+            check_hashes(items)
+        return _concrete(cls)(items)
 
     return converted
 

@@ -148,7 +148,7 @@ class _Conversion:
         else:
             items = _items(repeat(self.converter(item)), data)
         if issubclass(cls, abc.Set):
-            _check_hashes(items)
+            check_hashes(items)
             return set(items) if issubclass(set, cls) else cls(items)
         return items if isinstance(items, cls) else cls(items)
 
@@ -163,7 +163,7 @@ class _Conversion:
         keys = list(data)
         if key is not Any and (key is not str or set(map(type, keys)) != {str}):
             keys = [_key(self.converter(key), given) for given in data]
-            _check_hashes(keys)
+            check_hashes(keys)
         if item is Any or (item in PLAIN and set(map(type, data.values())) <= {item}):
             converted = dict(zip(keys, plain_json(list(data.values())), strict=True))
         else:
@@ -313,7 +313,7 @@ def _no_field(key: str, names: Iterable[str]) -> str:
     return f" has no field {key!r}. {did_you_mean(key, names)}"
 
 
-def _check_hashes(keys: list[Any]) -> None:
+def check_hashes(keys: list[Any]) -> None:
     """Refuse keys of which a set or dict would take quadratic time to build, with no way to stop.
 
     Python salts the hash of text, but anyone can list numbers that have the same one.
