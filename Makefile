@@ -3,8 +3,8 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 # What the tests of the core and the stores import, beside the package's own dependencies.
-CORE_TEST_TOOLS := email-validator hypothesis numpy pandas pydantic pytest pytest-timeout \
-	pytest-xdist python-dateutil pytz pyyaml starlette
+CORE_TEST_TOOLS := email-validator hypothesis langgraph numpy pandas pydantic pytest \
+	pytest-timeout pytest-xdist python-dateutil pytz pyyaml starlette
 # Tests start many processes, each of which would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 

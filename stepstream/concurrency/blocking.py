@@ -118,6 +118,8 @@ class BlockingTask:
         self._thread.loop.post(self._thread.release)
 
     def _end(self, error: BaseException | None) -> None:
+        if self.is_ended:
+            return
         if self._owned is not None and self._task is not None:
             self._owned.discard(self._task)
         try:
@@ -126,6 +128,7 @@ class BlockingTask:
         finally:
             self._on_end(error)
             self.is_ended = True
+            del self._on_end, self._work  # which lead back here, and would keep the run's state
             self._thread.wake()
 
 

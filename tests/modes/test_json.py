@@ -163,7 +163,7 @@ async def test_a_value_that_holds_itself_is_cut_where_it_repeats():
 
 def test_a_value_nested_too_deep_is_cut():
     deep = []
-    for _ in range(5000):
+    for _ in range(300_000):  # from Python 3.14, only the size of the stack limits code in C
         deep = [deep]
     value = shown(deep)
     while isinstance(value, list):

@@ -163,7 +163,8 @@ def test_two_classes_of_one_name_are_told_apart():
     old, new = (dataclasses.make_dataclass("Item", ["n"]) for _ in range(2))
     with pytest.raises(UpdateError, match=r"must be Item, not another class named Item. .* twice"):
         written(Annotated[old, "a note"], new(1))
-    other = dataclasses.make_dataclass("Row", ["n"], namespace={"__module__": "shop"})
+    other = dataclasses.make_dataclass("Row", ["n"])
+    other.__module__ = "shop"
     with pytest.raises(UpdateError, match=r"must be tests\..*\.Row, not \w+\.Row"):
         written(Row, other(1))
 

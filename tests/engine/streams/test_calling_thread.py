@@ -6,6 +6,7 @@ import operator
 import sqlite3
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from contextvars import ContextVar, copy_context
@@ -388,6 +389,19 @@ def test_a_stream_that_is_dropped_unwinds_its_node(store):
     del stream
     gc.collect()
     assert len(events) == 1
+
+
+def test_a_run_that_has_ended_is_freed_without_the_cycle_collector():
+    context = threading.Event()
+    watched = weakref.ref(context)
+    gc.disable()
+    try:
+        inner.sync.invoke({}, context=context)
+        list(inner.sync.stream({}, context=context))
+        del context
+        assert watched() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("signal", [KeyboardInterrupt, SystemExit])
