@@ -9,6 +9,7 @@ nav:
   - Graphs:
       - graphs.md
       - state.md
+      - types.md
       - streaming.md
       - checkpoints.md
       - interrupts.md

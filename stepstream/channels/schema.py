@@ -16,6 +16,7 @@ from stepstream.channels.constraints.declared import (
 from stepstream.channels.fields import Field
 from stepstream.channels.reducers import Reducer, operand_hints
 from stepstream.channels.types.hints import class_of, field_hints, has_fields, is_typeddict, members
+from stepstream.channels.types.layout import keys_of
 from stepstream.channels.types.registry import plugin_of
 from stepstream.channels.types.shape import Default
 from stepstream.channels.values.copies import Copies, with_copies
@@ -109,7 +110,7 @@ class Schema(Generic[StateT]):
         self.make: Callable[[dict[str, Any]], StateT] = make
         """A new state object, from values in the order of the fields."""
         self.has_hidden_parts = self._shape is not None and self._shape.has_hidden_parts
-        keys = plugin_of(cls).json_keys(cls)
+        keys = keys_of(cls) if plugin_of(cls).owns(cls) else None
         self.has_own_json = keys is not None and (
             bool(keys.custom) or any(keys.written.get(name) != name for name in self.fields)
         )

@@ -25,10 +25,10 @@ def to_json(part: Any) -> bytes:
             print(to_json(part).decode())
         ```
     """
-    if type(part) is UpdatesPart and type(part.data) is dict:
-        part = replace(part, data={node: _in_json(update) for node, update in part.data.items()})
-    return FOR_CLIENTS.write(_in_json(part))
-
-
-def _in_json(update: Any) -> Any:
-    return update.in_json() if type(update) is ShownUpdate else update
+    if type(part) is ShownUpdate:
+        part = part.in_json()
+    elif type(part) is UpdatesPart and type(part.data) is dict:
+        update = part.data.get(part.node or "")
+        if type(update) is ShownUpdate:
+            part = replace(part, data={part.node: update.in_json()})
+    return FOR_CLIENTS.write(part)

@@ -3,19 +3,28 @@
 The modules that read JSON and make schemas are imported on first use, as most programs never do.
 """
 
+import copy
 import datetime as dt
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any
 
-from stepstream.channels.types.hints import class_of
+from stepstream.channels.types.hints import class_of, members
 from stepstream.channels.types.plugin import JsonKeys, TypePlugin
 from stepstream.channels.types.registry import cached_by_class, plugin_of
 from stepstream.channels.types.shape import Shape
+from stepstream.channels.types.to_json import leave_to_plugin
 from stepstream.channels.types.validator import Declarations, Validator
 from stepstream.channels.values.comparing import same
 from stepstream.control import Codec
-from stepstream.plugins.pydantic_core_schemas import keys_of_model
+from stepstream.plugins.pydantic_core_schemas import (
+    class_schema,
+    fields_of,
+    is_custom_dataclass,
+    keys_in,
+    keys_of_model,
+    table_in,
+)
 from stepstream.plugins.pydantic_hints import (
     is_model,
     is_pydantics,
@@ -25,9 +34,11 @@ from stepstream.plugins.pydantic_hints import (
     with_enum_values,
 )
 from stepstream.plugins.pydantic_shape import PydanticShape
-from stepstream.plugins.pydantic_writing import model_to_json
+from stepstream.plugins.pydantic_writing import model_to_json, written_whole
 
 _TIMES = (dt.date, dt.datetime, dt.time, dt.timedelta)
+_PLAIN = (str, int, float, bool, type(None))
+_is_custom_dataclass = cached_by_class(is_custom_dataclass)
 
 
 class PydanticPlugin(TypePlugin):
@@ -37,6 +48,8 @@ class PydanticPlugin(TypePlugin):
         return is_pydantics(cls)
 
     def shape(self, cls: type) -> Shape | None:
+        if _is_custom_dataclass(cls):  # this is asked before any instance gets into a state
+            leave_to_plugin(cls)
         return PydanticShape(cls) if is_model(cls) else None
 
     def field_hints(self, cls: Any, scope: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -82,6 +95,8 @@ class PydanticPlugin(TypePlugin):
         cls = type(value)
         if is_model(cls):
             return model_to_json(value)
+        if _is_custom_dataclass(cls):
+            return written_whole(value)
         if hasattr(cls, "__dataclass_fields__") or issubclass(cls, list | dict | tuple | set):
             return NotImplemented
         try:
@@ -89,13 +104,21 @@ class PydanticPlugin(TypePlugin):
         except Exception:
             return str(value) if is_secret(cls) else NotImplemented
 
-    def json_keys(self, cls: type) -> JsonKeys | None:
-        return keys_of_model(cls) if is_model(cls) else None
+    def json_keys(self, cls: Any, state: type | None = None) -> JsonKeys | None:
+        if is_model(cls):
+            return keys_of_model(cls)
+        within = state if state is not None and is_model(state) else None
+        if within is None and not _is_custom_dataclass(cls):
+            return None
+        table = table_in(class_schema(cls, within))
+        return None if table is None else keys_in(table, custom=fields_of(table))
 
     def unmask(self, value: Any) -> Any:
         if is_secret(type(value)):
             secret = value.get_secret_value()
             return secret.decode(errors="replace") if isinstance(secret, bytes) else secret
+        if _is_custom_dataclass(type(value)):
+            return {name: getattr(value, name) for name in value.__pydantic_fields__}
         if not is_model(type(value)):
             return self.to_json(value)
         return value.root if value.__pydantic_root_model__ else dict(value)
@@ -103,7 +126,7 @@ class PydanticPlugin(TypePlugin):
     def keep_hidden(self, old: Any, new: Any) -> Any:
         """Excluded fields and private attributes, unless the edit or a validator has set them."""
         if not is_model(type(old)):
-            return new
+            return _with_excluded(old, new) if _is_custom_dataclass(type(old)) else new
         excluded = {name for name, field in type(old).model_fields.items() if field.exclude}
         unset = (excluded & old.__dict__.keys()) - new.model_fields_set
         kept = new.model_copy(update={name: getattr(old, name) for name in unset})
@@ -115,7 +138,7 @@ class PydanticPlugin(TypePlugin):
 
     def reader(self, hint: Any, marks: tuple[Any, ...], state: Any) -> Callable[[Any], Any] | None:
         own_marks = pydantic_marks(marks)
-        if own_marks or _is_ours(hint):
+        if own_marks or _is_ours(hint) or _is_our_union(hint):
             return _reader(hint, own_marks, {})
         if state is None or not is_model(state):
             return None
@@ -161,6 +184,21 @@ def _is_ours(hint: Any) -> bool:
     """Whether `hint` names one of pydantic's classes, which no later plugin has claimed."""
     cls = class_of(hint)
     return cls is not None and isinstance(plugin_of(cls), PydanticPlugin)
+
+
+def _is_our_union(hint: Any) -> bool:
+    """Whether `hint` is a choice between models, of which pydantic picks the one that fits best."""
+    options = [option for option in members(hint) if option not in _PLAIN]
+    return len(options) > 1 and all(map(_is_ours, options))
+
+
+def _with_excluded(old: Any, new: Any) -> Any:
+    """The dataclass `new`, in which each excluded field that has its default is that of `old`."""
+    kept = copy.copy(new)
+    for name, field in old.__pydantic_fields__.items():
+        if field.exclude and same(getattr(new, name), field.get_default(call_default_factory=True)):
+            object.__setattr__(kept, name, getattr(old, name))
+    return kept
 
 
 def _has_default(model: Any, name: str) -> bool:

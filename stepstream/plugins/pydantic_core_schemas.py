@@ -1,6 +1,6 @@
 """Reads core schemas, the trees of dicts in which pydantic says how it treats a type."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from stepstream.channels.types.plugin import JsonKeys
@@ -10,6 +10,8 @@ CoreSchema = dict[str, Any]
 NOT_FOR_JSON = frozenset({"config", "default", "metadata", "python_schema", "serialization"})
 """The entries of a schema that hold no schema for JSON input, though they may look like one."""
 
+CLASSES = ("model", "dataclass", "typed-dict")
+_TABLES = ("model-fields", "dataclass-args", "typed-dict")
 _SERIALIZING = ("serialization_alias", "serialization_exclude", "serialization_exclude_if")
 
 
@@ -80,12 +82,50 @@ def has_serializer(schema: CoreSchema) -> bool:
     return not str(module).startswith("pydantic._internal.")
 
 
-def model_schema(cls: Any) -> CoreSchema | None:
-    """The schema of a model itself, inside those of its validators. None if it has none."""
-    if not cls.__pydantic_complete__:
-        cls.model_rebuild(raise_errors=False)
-    nodes = nodes_in(cls.__pydantic_core_schema__)
-    return next((node for node in nodes if node["type"] == "model" and node["cls"] is cls), None)
+def class_schema(cls: Any, within: Any = None) -> CoreSchema | None:
+    """The schema of a class itself, inside those of its validators. None if it has none.
+
+    That of a plain dataclass or a TypedDict is found `within` a model that has it in a field.
+    """
+    owner = within or cls
+    if not owner.__pydantic_complete__ and hasattr(owner, "model_rebuild"):
+        owner.model_rebuild(raise_errors=False)
+    nodes = nodes_in(owner.__pydantic_core_schema__)
+    return next(
+        (node for node in nodes if node["type"] in CLASSES and node.get("cls") is cls), None
+    )
+
+
+def table_in(schema: CoreSchema | None) -> CoreSchema | None:
+    """The part of a class's schema that lists its fields."""
+    return next((node for node in nodes_in(schema) if node["type"] in _TABLES), None)
+
+
+def keys_in(table: CoreSchema, custom: Iterable[str] = ()) -> JsonKeys:
+    fields = fields_of(table)
+    shown = {name: f for name, f in fields.items() if not f.get("serialization_exclude")}
+    written = {name: key_written(name, field) for name, field in shown.items()}
+    read = {key: name for name, key in written.items()} | {name: name for name in fields}
+    read |= {key: name for name, field in fields.items() for key in keys_read(name, field)[1:]}
+    return JsonKeys(written, read, frozenset(computed_keys(table)), frozenset(custom))
+
+
+def is_custom_dataclass(cls: Any) -> bool:
+    """Whether `cls` is a pydantic dataclass whose JSON is not simply that of its fields."""
+    if not hasattr(cls, "__dataclass_fields__") or "__pydantic_core_schema__" not in vars(cls):
+        return False
+    schema = class_schema(cls)
+    if schema is None or has_own_formats(schema):
+        return schema is not None
+    return _is_custom(schema, definitions_in(cls.__pydantic_core_schema__), set(), _has_own_rule)
+
+
+def _has_own_rule(schema: CoreSchema) -> bool:
+    """`has_serializer`, but not for a URL or a secret, which is written alike wherever it is."""
+    function = schema.get("serialization", {}).get("function")
+    name = f"{getattr(function, '__module__', '')}.{getattr(function, '__name__', '')}"
+    is_by_value = name.startswith(("pydantic.networks.", "pydantic.types._serialize_secret"))
+    return has_serializer(schema) and not is_by_value
 
 
 def is_written_whole(model: CoreSchema) -> bool:
@@ -95,17 +135,13 @@ def is_written_whole(model: CoreSchema) -> bool:
 
 def keys_of_model(cls: Any) -> JsonKeys:
     """The keys of a model's JSON, and the fields that only pydantic can write."""
-    model = model_schema(cls)
-    table = next((node for node in nodes_in(model) if node["type"] == "model-fields"), None)
+    model = class_schema(cls)
+    table = table_in(model)
     if model is None or table is None or model.get("root_model"):
         names = {name: name for name in cls.model_fields}
         return JsonKeys(names, names, custom=frozenset(names if model else ()))
     fields, definitions = fields_of(table), definitions_in(cls.__pydantic_core_schema__)
     is_all_custom = has_serializer(model) or has_own_formats(model)
-    shown = {name: f for name, f in fields.items() if not f.get("serialization_exclude")}
-    written = {name: key_written(name, field) for name, field in shown.items()}
-    read = {key: name for name, key in written.items()} | {name: name for name in fields}
-    read |= {key: name for name, field in fields.items() for key in keys_read(name, field)[1:]}
     custom = [
         name
         for name, field in fields.items()
@@ -113,7 +149,7 @@ def keys_of_model(cls: Any) -> JsonKeys:
         or "serialization_exclude_if" in field
         or _is_custom(field["schema"], definitions, set())
     ]
-    return JsonKeys(written, read, frozenset(computed_keys(table)), frozenset(custom))
+    return keys_in(table, custom)
 
 
 def has_own_formats(model: CoreSchema) -> bool:
@@ -121,14 +157,19 @@ def has_own_formats(model: CoreSchema) -> bool:
     return any(key.startswith(("ser_json_", "val_json_")) for key in model.get("config", ()))
 
 
-def _is_custom(schema: CoreSchema, definitions: dict[str, CoreSchema], seen: set[str]) -> bool:
+def _is_custom(
+    schema: CoreSchema,
+    definitions: dict[str, CoreSchema],
+    seen: set[str],
+    is_special: Callable[[CoreSchema], bool] = has_serializer,
+) -> bool:
     """A model inside `schema` does not count, because it is asked for its JSON in its turn."""
     for node in nodes_in(schema, into_models=False):
-        if has_serializer(node) or computed_keys(node) or any(map(node.get, _SERIALIZING)):
+        if is_special(node) or computed_keys(node) or any(map(node.get, _SERIALIZING)):
             return True
         reference = node.get("schema_ref")
         if reference is not None and reference not in seen:
             seen.add(reference)
-            if _is_custom(definitions.get(reference, {}), definitions, seen):
+            if _is_custom(definitions.get(reference, {}), definitions, seen, is_special):
                 return True
     return False

@@ -29,7 +29,6 @@ from stepstream.plugins.pydantic_limits import check_cost
 
 _MOST_FAULTS = 50_000
 _COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict", "deque")
-_WITH_CONFIG = ("model", "dataclass", "typed-dict")
 _MASK = "**********"
 
 
@@ -138,10 +137,10 @@ def _changed(node: Any, is_custom: bool, hints: Mapping[Any, Any]) -> Any:
     if kind == "model" and not node.get("root_model"):
         copy = node | {"schema": _changed_fields(node["schema"], node["cls"], is_custom)}
     else:
-        is_custom = is_custom or kind == "model"
+        is_custom = is_custom or kind == "model" or schemas.is_custom_dataclass(node.get("cls"))
         parts = (key for key in node if key not in schemas.NOT_FOR_JSON)
         copy = node | {key: _changed(node[key], is_custom, hints) for key in parts}
-    if kind in _WITH_CONFIG:
+    if kind in schemas.CLASSES:
         copy["config"] = {"extra_fields_behavior": "forbid", **node.get("config", {})}
     return copy | {"fail_fast": True} if kind in _COLLECTIONS else copy
 

@@ -12,16 +12,14 @@ from typing import Any
 from stepstream.channels.types.layout import keys_of
 from stepstream.channels.types.registry import cached_by_class
 from stepstream.channels.types.to_json import FOR_CLIENTS
-from stepstream.plugins.pydantic_core_schemas import is_written_whole, model_schema
+from stepstream.plugins.pydantic_core_schemas import class_schema, is_written_whole
 
 
 def model_to_json(model: Any) -> Any:
     """What stands for `model` in JSON. A part whose serializer fails shows its class's name."""
     cls = type(model)
     if _is_written_whole(cls):
-        with suppress(Exception):
-            return _dump(model, None)
-        return cls.__name__
+        return written_whole(model)
     keys, fields = keys_of(cls), model.__dict__
     shown = {key: fields[name] for name, key in keys.written.items() if name in fields}
     shown |= model.__pydantic_extra__ or {}
@@ -34,9 +32,16 @@ def model_to_json(model: Any) -> Any:
     return shown
 
 
+def written_whole(value: Any) -> Any:
+    """The JSON of a model or a pydantic dataclass, all of which pydantic writes."""
+    with suppress(Exception):
+        return _dump(value, None)
+    return type(value).__name__
+
+
 @cached_by_class
 def _is_written_whole(cls: type) -> bool:
-    schema = model_schema(cls)
+    schema = class_schema(cls)
     return schema is not None and is_written_whole(schema)
 
 

@@ -12,7 +12,7 @@ from operator import is_
 from typing import Any
 
 from stepstream.channels.types.checks import NOTHING
-from stepstream.channels.types.from_json import check_hashes
+from stepstream.channels.types.collisions import check_hashes
 from stepstream.channels.types.misfit import Misfit
 from stepstream.channels.types.shape import Default
 from stepstream.channels.types.validator import FieldScope

@@ -28,7 +28,7 @@ from stepstream.channels.constraints.declared import (
 from stepstream.channels.constraints.parts import COLLECTIONS, Rule, unchanged
 from stepstream.channels.constraints.scratch import ScratchCopy, changes_by_model_validator
 from stepstream.channels.types.checks import NOTHING, compile_check
-from stepstream.channels.types.from_json import check_hashes
+from stepstream.channels.types.collisions import check_hashes
 from stepstream.channels.types.hints import (
     class_of,
     describe,

@@ -5,16 +5,17 @@ module walks the structure. It leaves a library's own types to its plugin, and t
 `scalars`. The JSON may come from anyone, so the time that this takes grows no faster than its size.
 """
 
-from collections import abc, defaultdict
+from collections import abc
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import repeat
 from types import MappingProxyType
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
 
+from stepstream.channels.types.collisions import check_hashes
 from stepstream.channels.types.hints import (
     class_of,
     describe,
@@ -25,6 +26,7 @@ from stepstream.channels.types.hints import (
     unwrap,
 )
 from stepstream.channels.types.layout import (
+    extra_items_of,
     is_array_like,
     is_fixed_tuple,
     is_sequence,
@@ -38,12 +40,15 @@ from stepstream.channels.types.layout import (
 from stepstream.channels.types.misfit import Misfit
 from stepstream.channels.types.numbers import ExactFloat, parse_json, plain_json
 from stepstream.channels.types.registry import load_plugins, plugin_of
-from stepstream.channels.types.scalars import PLAIN, Converter, scalar_converter, wrong_type
+from stepstream.channels.types.scalars import (
+    PLAIN,
+    Converter,
+    bounded,
+    scalar_converter,
+    wrong_type,
+)
 from stepstream.channels.values.freezing import TOO_DEEP
 from stepstream.errors import did_you_mean
-
-_SPARE_COMPARISONS = 500_000
-_COMPARISONS_PER_KEY = 20
 
 
 def from_json(hint: Any, data: Any, path: str, state: type | None = None) -> Any:
@@ -67,6 +72,8 @@ class _Layout(NamedTuple):
 
     fields: dict[str, tuple[str, Converter]]
     """By each key that JSON may have for it, a field's name and converter."""
+    other: Converter | None
+    """The converter for any other key, if the class takes those."""
     order: list[str]
     """The keys as they are written."""
     computed: frozenset[str]
@@ -77,11 +84,12 @@ class _Layout(NamedTuple):
 class _Conversion:
     """The conversion of one value. It reads each annotation once, however many items have it."""
 
-    def __init__(self, applies_marks: bool, state: type | None = None) -> None:
+    def __init__(self, applies_marks: bool, state: type | None, is_exact: bool = False) -> None:
         self._applies_marks, self._state = applies_marks, state
         self._plugins = load_plugins()
         # A state's library may be lenient, which would let the wrong member of a union fit.
-        self._in_unions = self if state is None else _Conversion(applies_marks)
+        self._in_unions = self if state is None or is_exact else _Conversion(False, state, True)
+        self._lenient_state = None if is_exact else state
         self._converters: dict[int, tuple[Any, Converter]] = {}
         """By the id of the annotation, which is held so that the id stays its own."""
         self._layouts: dict[int, _Layout] = {}
@@ -100,11 +108,11 @@ class _Conversion:
     def _choose(self, hint: Any) -> Converter:
         bare, marks = unwrap(hint)
         marks = marks if self._applies_marks else ()
-        readers = (plugin.reader(bare, marks, self._state) for plugin in self._plugins)
+        readers = (plugin.reader(bare, marks, self._lenient_state) for plugin in self._plugins)
         reader = next(filter(None, readers), None)
         convert = self._by_class(bare) if reader is None else partial(_by_plugin, reader)
         bounds = [mark for mark in marks if isinstance(mark, msgspec.Meta)]
-        return partial(_bounded, convert, bounds) if bounds else convert
+        return partial(bounded, convert, bounds) if bounds else convert
 
     def _by_class(self, hint: Any) -> Converter:
         cls, own_rule = class_of(hint), self._own_rule(hint)
@@ -184,7 +192,7 @@ class _Conversion:
     def _model(self, hint: Any, cls: Any, data: Any) -> Any:
         if id(hint) not in self._layouts:
             self._layouts[id(hint)] = self._layout_of(hint, cls)
-        known, order, computed, tag, make = self._layouts[id(hint)]
+        known, other, order, computed, tag, make = self._layouts[id(hint)]
         if isinstance(data, list | tuple) and is_array_like(cls) and len(data) <= len(order):
             data = dict(zip(order, data, strict=False))
         elif type(data) is cls:
@@ -193,8 +201,8 @@ class _Conversion:
             raise wrong_type(hint, data)
         fields = {}
         for key, value in data.items():
-            if key in known:
-                name, convert = known[key]
+            name, convert = known.get(key, (key, other))
+            if convert is not None:
                 try:
                     fields[name] = convert(value)
                 except Misfit as misfit:
@@ -211,14 +219,19 @@ class _Conversion:
 
     def _layout_of(self, hint: Any, cls: Any) -> _Layout:
         hints, keys, tag = field_hints(hint), keys_of(cls), tag_of(cls)
+        if self._state is not None and not plugin_of(cls).owns(cls):
+            renamed = plugin_of(self._state).json_keys(cls, self._state)
+            keys = keys if renamed is None else keys._replace(read=renamed.read)
         known = {
             key: (name, self.converter(hints[name]))
             for key, name in keys.read.items()
-            if key not in keys.computed
+            if key not in keys.computed and name in hints
         }
         later = names_outside_init(cls)
         make = dict if is_typeddict(cls) else partial(_assigning, cls, later) if later else cls
-        return _Layout(known, [*tag, *keys.written.values()], keys.computed, tag, make)
+        extra = extra_items_of(cls)
+        other = None if extra is None else self.converter(extra)
+        return _Layout(known, other, [*tag, *keys.written.values()], keys.computed, tag, make)
 
     def _union(self, hint: Any, options: list[Any], data: Any) -> Any:
         if type(data) in members(hint) and not isinstance(data, dict | list):
@@ -269,18 +282,6 @@ def _by_plugin(read: Converter, data: Any) -> Any:
         raise Misfit(lambda: words) from None
 
 
-def _bounded(convert: Converter, bounds: list[msgspec.Meta], data: Any) -> Any:
-    value = convert(data)
-    kind = dict if isinstance(value, dict) else list if isinstance(data, list) else type(value)
-    try:
-        with suppress(TypeError):  # these bounds mean nothing for this type, such as None
-            msgspec.convert(data if kind is list else value, Annotated[(kind, *bounds)])
-    except msgspec.ValidationError as error:
-        words = f": {error}"
-        raise Misfit(lambda: words) from None
-    return value
-
-
 def _assigning(cls: type, later: frozenset[str], /, **fields: Any) -> Any:
     """Make a dataclass, and then assign the fields that its constructor does not take."""
     value = cls(**{name: part for name, part in fields.items() if name not in later})
@@ -311,20 +312,3 @@ def _items(converters: Iterable[Converter], data: Iterable[Any]) -> list[Any]:
 
 def _no_field(key: str, names: Iterable[str]) -> str:
     return f" has no field {key!r}. {did_you_mean(key, names)}"
-
-
-def check_hashes(keys: list[Any]) -> None:
-    """Refuse keys of which a set or dict would take quadratic time to build, with no way to stop.
-
-    Python salts the hash of text, but anyone can list numbers that have the same one.
-    """
-    if len(set(map(hash, keys))) == len(keys):
-        return
-    comparisons_left = _SPARE_COMPARISONS + _COMPARISONS_PER_KEY * len(keys)
-    by_hash: defaultdict[int, set[Any]] = defaultdict(set)
-    for key in keys:
-        alike = by_hash[hash(key)]
-        alike.add(key)
-        comparisons_left -= len(alike)
-        if comparisons_left < 0:
-            raise Misfit(lambda: " has too many members with the same hash")

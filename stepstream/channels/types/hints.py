@@ -248,6 +248,7 @@ def reachable_classes(hints: Iterable[Any], scope: LocalNames = None) -> list[ty
             continue
         seen[id(hint)] = hint
         hint, _ = unwrap(hint)
+        pending += filter(None, [_stand_in_for(hint)] if isinstance(hint, TypeVar) else ())
         is_literal = get_origin(hint) is Literal
         pending += map(type, get_args(hint)) if is_literal else get_args(hint)
         cls = class_of(hint)

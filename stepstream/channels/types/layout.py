@@ -32,6 +32,12 @@ def names_outside_init(cls: type) -> frozenset[str]:
     return frozenset(name for name, field in fields.items() if not field.init)
 
 
+def extra_items_of(cls: type) -> Any:
+    """The annotation for the keys that a TypedDict does not list, if it has `extra_items`."""
+    extra = getattr(cls, "__extra_items__", None)
+    return None if type(extra).__name__.startswith("NoExtraItems") else extra
+
+
 def tag_of(cls: type) -> dict[str, Any]:
     """The entry by which the JSON of a tagged Struct names its class. Empty for other classes."""
     config = getattr(cls, "__struct_config__", None)

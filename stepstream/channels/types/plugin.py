@@ -158,11 +158,13 @@ class TypePlugin:
         """
         return self.to_json(value)
 
-    def json_keys(self, cls: type) -> JsonKeys | None:
+    def json_keys(self, cls: type, state: type | None = None) -> JsonKeys | None:
         """Say which keys the fields of a model have in JSON.
 
         Args:
-            cls: A class that this plugin owns, and whose shape has fields.
+            cls: A class with fields. This plugin owns it, or else owns `state`.
+            state: The state class in one of whose fields `cls` is read, since its settings may
+                rename the fields of a plain dataclass or a TypedDict.
 
         Returns:
             The keys, or None if they are the fields' names.

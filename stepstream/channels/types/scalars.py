@@ -5,7 +5,7 @@ from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from functools import partial
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -44,6 +44,19 @@ def by_msgspec(hint: Any, data: Any) -> Any:
     except (msgspec.ValidationError, TypeError, NameError) as error:
         cause = str(error)  # which is worth showing if it tells of a date's format, say
         raise wrong_type(hint, data, cause if cause.startswith("Invalid") else "") from None
+
+
+def bounded(convert: Converter, bounds: list[msgspec.Meta], data: Any) -> Any:
+    """Convert `data`, and have msgspec hold the result against `bounds`."""
+    value = convert(data)
+    kind = dict if isinstance(value, dict) else list if isinstance(data, list) else type(value)
+    try:
+        with suppress(TypeError):  # these bounds mean nothing for this type, such as None
+            msgspec.convert(data if kind is list else value, Annotated[(kind, *bounds)])
+    except msgspec.ValidationError as error:
+        words = f": {error}"
+        raise Misfit(lambda: words) from None
+    return value
 
 
 def wrong_type(hint: Any, data: Any, cause: str = "") -> Misfit:

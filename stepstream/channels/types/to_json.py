@@ -5,20 +5,45 @@ plugin that owns them, or else by the table of the standard library's classes.
 """
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from stepstream.channels.types.layout import keys_of, tag_of
+from stepstream.channels.types.layout import is_array_like, keys_of, tag_of
 from stepstream.channels.types.numbers import ExactFloat
 from stepstream.channels.types.registry import plugin_of
 from stepstream.channels.types.standard import form_of
 from stepstream.channels.values.freezing import MAX_DEPTH
+from stepstream.channels.values.frozen import ATOMS
 from stepstream.channels.values.shapes import shape_of
 
 _TRIES = 8  # levels at which a value is first encoded whole, each of which may read it all
+
+_plugins_dataclasses: set[type] = set()
+
+
+def leave_to_plugin(cls: type) -> None:
+    """Have a dataclass written by its plugin, though msgspec would write it without asking.
+
+    From then on every value is searched for one, so this is only for a class whose JSON differs.
+    """
+    _plugins_dataclasses.add(cls)
+
+
+def _needs_plugin(value: Any, seen: dict[int, Any]) -> bool:
+    """Whether `value` has, anywhere in it, a dataclass that msgspec must not write."""
+    if type(value) in ATOMS or id(value) in seen:
+        return False
+    seen[id(value)] = value  # which keeps the id its own
+    shape = shape_of(type(value))  # which is when a plugin first sees the class
+    if type(value) in _plugins_dataclasses:
+        return True
+    parts: Iterable[Any] = () if shape is None else shape.parts(value)
+    if isinstance(value, dict | list | set):
+        parts = value.values() if isinstance(value, dict) else value
+    return any(_needs_plugin(part, seen) for part in parts)
 
 
 class JsonWriter:
@@ -35,13 +60,18 @@ class JsonWriter:
 
     def write(self, value: Any) -> bytes:
         try:
-            return self._encode(value)
+            return self._whole(value)
         except Exception:
             return self._encode(self._salvage(value, ()))
 
     def parsed(self, value: Any) -> Any:
         """The JSON of `value`, as a client has it after parsing."""
         return msgspec.json.decode(self.write(value))
+
+    def _whole(self, value: Any) -> bytes:
+        if _plugins_dataclasses and _needs_plugin(value, {}):
+            raise TypeError("it has to be written part by part")
+        return self._encode(value)
 
     def _substitute(self, value: Any) -> Any:
         if value is None or isinstance(value, tuple | frozenset | bool | msgspec.Struct):
@@ -57,14 +87,15 @@ class JsonWriter:
             return type(value).__name__
         if len(within) < _TRIES:
             with suppress(Exception):
-                return msgspec.Raw(self._encode(value))
+                return msgspec.Raw(self._whole(value))
         within = (*within, id(value))
         try:
             simpler = self._simplify(value)
             if simpler is not NotImplemented and type(simpler) is not type(value):
                 return self._salvage(simpler, within)
             fields = _declared_fields(value)
-            value = value if fields is None else fields
+            if fields is not None:
+                value = list(fields.values()) if is_array_like(type(value)) else fields
             if isinstance(value, Mapping):
                 return {self._key(k, within): self._salvage(v, within) for k, v in value.items()}
             if isinstance(value, list | tuple | set | frozenset | deque):
@@ -114,6 +145,8 @@ def tool_result_json(value: Any) -> str:
     Returns:
         The JSON.
     """
+    with suppress(Exception):
+        _needs_plugin(value, {})  # no plugin may have seen its classes yet
     return FOR_MODELS.write(value).decode()
 
 

@@ -128,6 +128,8 @@ class Question(Body):
     """`Replay.updates`, as it was when the question was asked."""
     changes: int = 0
     """How many times in a row the value has changed after an answer, with no update to cause it."""
+    json: str | None = None
+    """The value as JSON, if it has a class that a reader may lack, such as that of `answer=`."""
 
 
 class Answer(Body):

@@ -2,19 +2,19 @@
 
 An answer holds only for the value that was shown. A node that runs again may ask with another, as
 after `update_state`. The question then gets a new version, whose id follows from the one before.
+
+The modules for JSON are imported where they are used, as every run with a store imports this.
 """
 
 from collections.abc import Mapping
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
+from msgspec import json
 from msgspec.structs import replace
 
-from stepstream.channels.json_answers import answer_from_json, storable_json
 from stepstream.channels.types.checks import NOTHING, compile_check
 from stepstream.channels.types.hints import reachable_classes
-from stepstream.channels.types.json_schema import json_schema
-from stepstream.channels.types.numbers import plain_json
 from stepstream.channels.values.freezing import thaw
 from stepstream.channels.values.frozen import ATOMS
 from stepstream.checkpoint.format.bodies import Answer, Question
@@ -68,9 +68,14 @@ async def interrupt(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
         except (ValueError, Unstorable) as error:
             refusal = _refused(question.id, key, str(error))
     if question.id not in replay.open:
+        from stepstream.channels.types.json_schema import json_schema
+        from stepstream.channels.types.to_json import FOR_CLIENTS
+
         schema = None if hint is Any else json_schema(hint)
         about = pack_value(packer, [key, node.name, list(frame.namespace), schema], what)
-        recorder.ask(frame, replace(question, address=attempt.address, about=[*about, shown]))
+        text = FOR_CLIENTS.write(value).decode() if _has_own_classes(shown) else None
+        question = replace(question, address=attempt.address, about=[*about, shown], json=text)
+        recorder.ask(frame, question)
     # A graph that the node streams is not waited for: the question may be whether it is to go on.
     # Whoever catches this commits the question.
     raise await attempt.suspend_after(("once", "invoke"), refusal)
@@ -108,6 +113,8 @@ def _knowing(packer: Packer, hint: Any) -> Packer:
 def _read_answer(answer: Answer, hint: Any, packer: Packer, asked: Any) -> Any:
     value = Unpacker(_knowing(packer, hint)).unpack(answer.value)
     if answer.is_json:
+        from stepstream.channels.json_answers import answer_from_json
+
         return answer_from_json(hint, thaw(value), asked)
     if mismatch := compile_check(hint).test(value, NOTHING):
         raise ValueError(mismatch.explain("the answer"))
@@ -125,14 +132,21 @@ def interrupts_of(replay: "Replay", packer: Packer) -> tuple[Interrupt, ...]:
     """The open questions, in the order of their tasks."""
     interrupts = []
     for question in sorted(replay.open.values(), key=lambda question: question.address):
-        key, node, namespace, schema, value = thaw(
-            Unpacker(packer, lenient=True).unpack(question.about)
-        )
+        key, node, namespace, schema = thaw(Unpacker(packer).unpack(question.about[:-1]))
+        value = _value_of(question, packer)
         reason = question.replaces and _CHANGED.format(question.replaces)
         interrupts.append(
             Interrupt(question.id, key, value, node, tuple(namespace), schema, reason)
         )
     return tuple(interrupts)
+
+
+def _value_of(question: Question, packer: Packer) -> Any:
+    """Its JSON, if `packer` lacks one of its classes. The stored form would show what is masked."""
+    try:
+        return thaw(Unpacker(packer, lenient=question.json is None).unpack(question.about[-1]))
+    except Unstorable:
+        return json.decode(question.json or "null")
 
 
 def check_answers(given: Any, replay: "Replay", packer: Packer, thread: str) -> dict[str, Answer]:
@@ -143,6 +157,9 @@ def check_answers(given: Any, replay: "Replay", packer: Packer, thread: str) -> 
     """
     if not isinstance(given, Mapping) or not given:
         raise ResumeError("Resume takes a dict of answers by interrupt id: Resume({id: answer}).")
+    from stepstream.channels.json_answers import storable_json
+    from stepstream.channels.types.numbers import plain_json
+
     pending = {interrupt.id: interrupt for interrupt in interrupts_of(replay, packer)}
     answers = {}
     for question_id, answer in given.items():
@@ -161,10 +178,32 @@ def check_answers(given: Any, replay: "Replay", packer: Packer, thread: str) -> 
         has_digits = is_json and value is not answer.data
         if interrupt.schema and (has_digits or _is_json(packed)):
             reason = _violation(interrupt.schema, plain_json(answer.data) if is_json else value)
-            if reason:
+            if reason and not (is_json and _may_have_masks(interrupt, answer.data)):
                 raise _refused(question_id, interrupt.key, reason)
         answers[question_id] = Answer(packed, is_json)
     return answers
+
+
+def _may_have_masks(interrupt: Interrupt, data: Any) -> bool:
+    """Whether `data` looks like a copy of a model in the question whose masks break the schema.
+
+    Only the node has the real values, so such an answer is left for it to judge.
+    """
+    from stepstream.channels.types.to_json import FOR_CLIENTS
+
+    if not isinstance(data, dict):
+        return False
+    shown = FOR_CLIENTS.parsed(interrupt.value)
+    objects = [shown, *shown.values()] if isinstance(shown, dict) else []
+    copied = (each for each in objects if isinstance(each, dict) and each.keys() == data.keys())
+    return any(_violation(interrupt.schema or {}, each) for each in copied)
+
+
+def _has_own_classes(packed: Any) -> bool:
+    """Whether a packed value has a class that is not built in. Only their names have a module."""
+    if isinstance(packed, dict):
+        return "." in packed.get(TAG, "") or any(map(_has_own_classes, packed.values()))
+    return isinstance(packed, list) and any(map(_has_own_classes, packed))
 
 
 def _is_json(packed: Any) -> bool:

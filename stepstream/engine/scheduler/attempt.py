@@ -13,7 +13,6 @@ from enum import Enum
 from functools import partial
 from typing import Any, TypeVar
 
-from stepstream.channels.shown import ShownUpdate
 from stepstream.channels.values.frozen import InPlaceError, refusal_listeners
 from stepstream.concurrency.background import StoppableBlock
 from stepstream.concurrency.deadlines import Deadline
@@ -282,6 +281,8 @@ class Attempt:
         schema = (frame.plan if above is None else above[0]).schema
         update = schema.show_update(outcome.update)
         if schema.has_own_json:
+            from stepstream.channels.shown import ShownUpdate  # late, as few programs write JSON
+
             update = ShownUpdate(update, schema, above[2] if above else frame.progress.at.values)
         data = {node: update}
         frame.report(UpdatesPart(data, frame.namespace, node, self.id, self.number, self.step))

@@ -23,9 +23,9 @@ import numpy.typing as npt
 import pydantic
 import pytest
 import pytz
+import typing_extensions
 from pydantic import BaseModel, Field, computed_field, field_serializer
 from pydantic.alias_generators import to_camel
-from typing_extensions import TypeAliasType
 
 from stepstream import START, Json, Overwrite, Resume, StateGraph, UpdateError
 from stepstream.engine import describe
@@ -108,7 +108,7 @@ class Seat:
     row: Annotated[int, Field(gt=0)]
 
 
-Tree = TypeAliasType("Tree", "dict[str, Tree] | dt.date")
+Tree = typing_extensions.TypeAliasType("Tree", "dict[str, Tree] | dt.date")
 
 LINE = {"unitPrice": "1.50", "qty": 2, "lineTotal": "3.00"}
 VALUES = [
@@ -416,3 +416,26 @@ def test_two_classes_of_one_name_each_have_their_schema():
     jsonschema.validate({"a": {"item": {"n": 1}}, "b": {"text": "a"}}, schema)
     with pytest.raises(jsonschema.ValidationError, match="'text' is a required property"):
         jsonschema.validate({"b": {"n": 1}}, schema)
+
+
+def test_a_state_renames_the_keys_of_a_plain_class_in_it_as_pydantic_does():
+    class Meta(typing_extensions.TypedDict, extra_items=dt.date):
+        trace_id: int
+
+    class State(BaseModel, alias_generator=to_camel):
+        meta: Meta | list[int]
+
+    data = {"meta": {"traceId": 1, "day": "2020-01-02"}}
+    state = idle(State).compile().sync.invoke(Json(data)).state
+    assert (state.meta, shown(state)) == ({"trace_id": 1, "day": dt.date(2020, 1, 2)}, data)
+
+
+def test_of_two_models_the_one_that_pydantic_would_choose_is_made():
+    numbered, named = (
+        pydantic.create_model("Numbered", id=int),
+        pydantic.create_model("Named", id=str),
+    )
+    assert converted(list[numbered | named], [{"id": "1"}, {"id": 1}]) == [
+        named(id="1"),
+        numbered(id=1),
+    ]

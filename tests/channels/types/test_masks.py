@@ -4,6 +4,8 @@ import dataclasses
 import datetime as dt
 import math
 import operator
+import subprocess
+import sys
 from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
@@ -333,3 +335,50 @@ async def test_an_answer_with_a_mask_that_has_no_place_is_refused(store, asked, 
     [question] = (await app.invoke({}, thread="t")).interrupts
     with pytest.raises(ResumeError, match=r"the answer.* (is a mask|must be str).* still open"):
         await app.invoke(Resume({question.id: Json(data)}), thread="t")
+
+
+def test_a_pydantic_dataclass_is_masked_and_kept_like_a_model():
+    # In a process of its own, since from then on every value is searched for such a class.
+    program = """
+import json
+from pydantic import Field, field_serializer
+from pydantic.dataclasses import dataclass
+from stepstream import START, Json, StateGraph, open_store, to_json
+
+@dataclass
+class Card:
+    number: str
+    holder_name: str = Field("", serialization_alias="holder")
+    row_id: int = Field(0, exclude=True)
+
+    @field_serializer("number")
+    def mask(self, number):
+        return "*" + number[-2:]
+
+@dataclass
+class State:
+    cards: list[Card]
+
+graph = StateGraph(State).add_node("a", lambda _: None).add_edge(START, "a")
+app = graph.compile(store=open_store(":memory:")).sync
+*_, part = app.stream({"cards": [Card("1234", "ada", 7)]}, thread="t", modes="values")
+print(text := to_json(part.data).decode())
+print(app.invoke(Json(json.loads(text.replace("ada", "eve"))), thread="t").state.cards)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).splitlines() == [
+        '{"cards":[{"number":"*34","holder":"ada"}]}',
+        "[Card(number='1234', holder_name='eve', row_id=7)]",
+    ]
+
+
+async def test_a_question_whose_class_only_the_answer_names_is_shown_as_its_json(store):
+    async def review(state, rt):
+        answer = await rt.interrupt("review", card("ada", "12345678"), answer=Card)
+        return {"owner": answer.holder, "number": answer.number}
+
+    app = StateGraph(Wallet).add_node(review).add_edge(START, "review").compile(store=store)
+    await app.invoke({}, thread="t")
+    [question] = (await app.get_state("t")).interrupts
+    assert shown(question.value) == {"holder": "ada", "number": "*78"}
+    result = await app.invoke(Resume({question.id: Json(question.value)}), thread="t")
+    assert (result.state.owner, result.state.number) == ("ada", "12345678")
