@@ -17,7 +17,7 @@ from stepstream.channels.types.numbers import ExactFloat, plain_json
 from stepstream.channels.types.pairing import canonical
 from stepstream.channels.types.to_json import FOR_CLIENTS
 from stepstream.channels.types.unmasking import Purpose, convert_echo
-from stepstream.channels.values.freezing import TOO_DEEP
+from stepstream.channels.values.freezing import TOO_DEEP, thaw
 from stepstream.channels.values.shapes import shape_of
 from stepstream.errors import UpdateError
 
@@ -89,8 +89,10 @@ def _write_from_json(
     adds = field.reducer is not None and isinstance(shown, list)
     purpose = Purpose.ADDITION if adds else Purpose.REPLACEMENT
     write = convert_echo(convert, data, held, shown, field.name, purpose)
-    is_unchanged = write is held and write is not data
-    return NOTHING if is_unchanged and field.reducer is None else write
+    if write is not held or write is data:
+        return write
+    # A reducer gets a copy, because the field's very own container would count as no write.
+    return NOTHING if field.reducer is None else thaw(held)
 
 
 def _hides_parts(value: Any) -> bool:

@@ -18,8 +18,7 @@ from stepstream.channels.types.from_json import from_json
 from stepstream.channels.types.hints import class_of, unwrap
 from stepstream.channels.types.layout import keys_of
 from stepstream.channels.types.misfit import NO_REAL_VALUE, Misfit
-from stepstream.channels.types.numbers import ExactFloat, has_exact_floats
-from stepstream.channels.types.to_json import FOR_CLIENTS
+from stepstream.channels.types.numbers import ExactFloat, has_exact_floats, unparse_json
 from stepstream.channels.values.shapes import shape_of
 from stepstream.plugins import pydantic_core_schemas as schemas
 from stepstream.plugins.pydantic_adapters import foreign_hint
@@ -51,7 +50,7 @@ class Reader:
     def __call__(self, data: Any) -> Any:
         if self._has_written_keys or (self._has_decimals and has_exact_floats(data)):
             data = self._readable(data, [self._schema])
-        text = FOR_CLIENTS.write(data)
+        text = unparse_json(data)
         check_cost(self._schema, data, len(text))
         try:
             value = self._validator.validate_json(text, by_alias=True, by_name=True)

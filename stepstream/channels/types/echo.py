@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from stepstream.channels.types.hints import has_fields
-from stepstream.channels.types.layout import is_array_like, keys_of
+from stepstream.channels.types.layout import is_array_like, keys_of, tag_of
 from stepstream.channels.types.pairing import canonical, pair_items
 from stepstream.channels.types.to_json import FOR_CLIENTS, UNMASKED
 from stepstream.channels.values.comparing import same
@@ -48,6 +48,13 @@ class Echo(Struct):
             yield self
         for part in self.parts.values():
             yield from part.masks()
+
+    def computed(self) -> Iterator[Any]:
+        """The JSON of the computed fields of the models in it."""
+        if isinstance(self.sent, dict) and is_object(self.held):
+            yield from map(self.sent.get, keys_of(type(self.held)).computed)
+        for part in self.parts.values():
+            yield from part.computed()
 
     def unmasked(self, only_secrets: bool) -> Any:
         """The client's JSON, with that of the real values in place of the masks."""
@@ -100,11 +107,15 @@ def is_object(value: Any) -> bool:
 def _parts_of(held: Any, shown: Any) -> dict[Any, Any]:
     """The parts of `held` by their key or index in `shown`, as far as they can be told."""
     if isinstance(shown, dict) and is_object(held):
-        written = keys_of(type(held)).written.items()
-        return {key: getattr(held, name) for name, key in written if hasattr(held, name)}
+        keys = keys_of(type(held))
+        names = {key: name for name, key in keys.written.items() if key in shown}
+        others = shown.keys() - names.keys() - keys.computed - tag_of(type(held)).keys()
+        whole = UNMASKED.parsed(held) if others else None
+        names |= {key: key for key in others if isinstance(whole, dict) and key in whole}
+        return {key: getattr(held, name) for key, name in names.items() if hasattr(held, name)}
     if isinstance(shown, dict) and isinstance(held, Mapping):
-        keys = FOR_CLIENTS.parsed(dict.fromkeys(held))
-        return dict(zip(keys, held.values(), strict=True)) if len(keys) == len(held) else {}
+        written = FOR_CLIENTS.parsed(dict.fromkeys(held))
+        return dict(zip(written, held.values(), strict=True)) if len(written) == len(held) else {}
     if isinstance(shown, list) and isinstance(held, list | tuple | deque | set | frozenset):
         items, natural = list(held), FOR_CLIENTS.parsed(held)
         if natural == shown:

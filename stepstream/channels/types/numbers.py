@@ -75,6 +75,16 @@ def plain_json(data: Any) -> Any:
     return replace_all(data, ExactFloat, float) if has_exact_floats(data) else data
 
 
+def _spelt(number: Any) -> msgspec.Raw:
+    if type(number) is not ExactFloat:
+        raise TypeError(f"JSON has no {type(number).__name__}")
+    return msgspec.Raw(number.text)
+
+
+unparse_json = msgspec.json.Encoder(enc_hook=_spelt).encode
+"""Writes parsed JSON as text again. Unlike `to_json`, it raises for what JSON cannot hold."""
+
+
 def has_exact_floats(data: Any) -> bool:
     """Whether `data` may hold an `ExactFloat`. Encoding it is the quickest search for one."""
     if not isinstance(data, dict | list):

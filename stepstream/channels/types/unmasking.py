@@ -16,7 +16,6 @@ from stepstream.channels.types.misfit import NO_REAL_VALUE
 from stepstream.channels.types.pairing import canonical, pair_items
 from stepstream.channels.types.registry import plugin_of
 from stepstream.channels.types.to_json import FOR_CLIENTS, UNMASKED
-from stepstream.channels.values.frozen import ATOMS
 from stepstream.channels.values.shapes import shape_of
 
 
@@ -123,9 +122,13 @@ def _restored_model(value: Any, echo: Echo, path: str, purpose: Purpose) -> Any:
     assert shape is not None
     contents = shape.open(value)
     for key, part in echo.parts.items():
-        if names[key] in contents:
+        if names.get(key) in contents:
             contents[names[key]] = _restored(contents[names[key]], part, f"{path}.{key}", purpose)
     value = shape.build(contents)
+    # A model may allow keys beyond its fields.
+    for key in [key for key in echo.parts if key not in names and hasattr(value, key)]:
+        part = echo.parts[key]
+        setattr(value, key, _restored(getattr(value, key), part, f"{path}.{key}", purpose))
     if echo.is_edit and purpose is not Purpose.ADDITION:
         return plugin_of(cls).keep_hidden(echo.held, value)
     return value
@@ -159,22 +162,19 @@ def _all_alike_or_in_place(places: Mapping[int, int], echo: Echo) -> bool:
 
 
 def _refuse_masks(value: Any, all_shown: Echo | None, path: str) -> None:
-    """Raise if `value` has, as if it were real, the text that masks some part of the held value."""
+    """Raise if `value` has, as if it were real, text that masks some part of the held value.
+
+    A mask is any text that was shown and is not held, unless it was computed or only respelt.
+    """
     if all_shown is None:
         return
-    masks = {
-        mask.sent
-        for mask in all_shown.masks()
-        if isinstance(mask.sent, str) and not _is_respelling(mask.sent, mask.held)
-    }
-    masks.difference_update(text for _, text in _texts(UNMASKED.parsed(all_shown.held)))
+    real = {text.strip().casefold() for _, text in _texts(UNMASKED.parsed(all_shown.held))}
+    shown = {text for _, text in _texts(all_shown.sent)}
+    shown.difference_update(text for _, text in _texts(list(all_shown.computed())))
+    masks = {text for text in shown if text.strip().casefold() not in real}
     for place, text in _texts(UNMASKED.parsed(value)) if masks else ():
         if text in masks:
             raise ValueError(f"{path}{place} {NO_REAL_VALUE}")
-
-
-def _is_respelling(shown: str, held: Any) -> bool:
-    return type(held) in ATOMS and shown.strip().casefold() == str(held).strip().casefold()
 
 
 def _texts(data: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple["_Path", str]]:

@@ -283,6 +283,7 @@ def test_a_serializer_that_fails_hides_its_field_and_no_other():
             {"stop": {"town": 1}, "loose": {}, "image": ""},
             r"value\.stop has no field 'town'",
         ),
+        (Loose, {"a": object()}, "JSON has no object"),
         (Seat, {"row": 0}, r"value\.row: Input should be greater than 0"),
     ],
 )

@@ -44,6 +44,26 @@ class Voucher(BaseModel):
     number: str
 
 
+class Brief(BaseModel):
+    number: str
+
+    @field_serializer("number")
+    def mask(self, number):
+        return "*" + number[-2:]
+
+    @pydantic.computed_field
+    def kind(self) -> str:
+        return "card"
+
+
+class Briefs(pydantic.RootModel[dict[str, Brief]]):
+    pass
+
+
+class Open(BaseModel, extra="allow"):
+    name: str
+
+
 class Server(msgspec.Struct, rename="camel"):
     host_name: str
     api_key: SecretStr
@@ -139,11 +159,29 @@ EDITS = {
         {"a": MASK, "b": "two"},
         {"a": S1, "b": S2},
     ),
+    "unchanged, for a reducer": (
+        Annotated[dict[str, SecretStr], lambda old, new: {key + "'": new[key] for key in new}],
+        {"a": S1},
+        {"a'": MASK},
+        {"a''": S1},
+    ),
     "a date under Any": (
         dict,
         {"on": dt.date.min, "n": 1},
         {"on": "0001-01-01", "n": 2},
         {"on": dt.date.min, "n": 2},
+    ),
+    "in an extra key": (
+        Open,
+        Open(name="a", key=S1),
+        {"name": "b", "key": MASK},
+        Open(name="b", key=S1),
+    ),
+    "text like a computed field": (
+        list[Brief],
+        [Brief(number="1234")],
+        [{"number": "*34", "kind": "card"}, {"number": "card"}],
+        [Brief(number="1234"), Brief(number="card")],
     ),
     "infinity": (float | None, math.inf, None, math.inf),
 }
@@ -177,6 +215,12 @@ REFUSALS = {
         {"a": card("ada", "12345678")},
         {"a": {"holder": "anyone", "number": "1"}, "b": {"holder": "anyone", "number": "*78"}},
         r"value\['b'\]\['number'\]",
+    ),
+    "in a model that is written whole": (
+        Briefs,
+        Briefs({"a": Brief(number="1234")}),
+        {"a": {"number": "*34"}, "b": {"number": "5678"}},
+        r"value\['a'\]\['number'\]",
     ),
     "for a reducer": (Annotated[list[Login], operator.add], [], [masked("eve")], r".*password"),
 }
