@@ -109,7 +109,7 @@ class Opaque:
         ({"é": [1, True]}, '{"é":[1,true]}'),
         ([Item(price="1.50")], '[{"price":"1.50"}]'),
         (Opaque(), '"a table"'),
-        (["caf\udce9"], "['caf\\udce9']"),
+        (["caf\udce9"], r'["caf\\udce9"]'),
         ("caf\udce9", "caf\\udce9"),
     ],
     ids=lambda value: type(value).__name__,
