@@ -216,7 +216,6 @@ async def _goes_everywhere_and_back(typed, value):
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @settings(max_examples=100)
-@given(data=st.data())
-async def test_a_valid_value_goes_everywhere_and_back(data, anyio_backend):
-    typed = data.draw(annotations)
-    await _goes_everywhere_and_back(typed, data.draw(typed.values))
+@given(case=annotations.flatmap(lambda typed: st.tuples(st.just(typed), typed.values)))
+async def test_a_valid_value_goes_everywhere_and_back(case, anyio_backend):
+    await _goes_everywhere_and_back(*case)
