@@ -79,28 +79,28 @@ async def all_modes(lib: Library, trial: Trial) -> float:
 
 async def blocking_invoke(lib: Library, trial: Trial) -> float:
     app = lib.build(cycle(lib, trial.size, plain_increment, blocking=True))
-    seconds, state = _timed_off_loop(lambda: lib.invoke_blocking(app, {"count": 0}))
+    seconds, state = timed_off_loop(lambda: lib.invoke_blocking(app, {"count": 0}))
     expect(state, {"count": trial.size})
     return seconds
 
 
 async def blocking_stream(lib: Library, trial: Trial) -> float:
     app = lib.build(cycle(lib, trial.size, plain_increment, blocking=True))
-    seconds, parts = _timed_off_loop(lambda: lib.stream_blocking(app, {"count": 0}, ["updates"]))
+    seconds, parts = timed_off_loop(lambda: lib.stream_blocking(app, {"count": 0}, ["updates"]))
     _check_steps(parts, ["updates"], trial.size)
     return seconds
 
 
 async def blocking_custom(lib: Library, trial: Trial) -> float:
     app = lib.build(single(lib, lib.plain_emitter(range(trial.size))))
-    seconds, parts = _timed_off_loop(lambda: lib.stream_blocking(app, {"count": 0}, ["custom"]))
+    seconds, parts = timed_off_loop(lambda: lib.stream_blocking(app, {"count": 0}, ["custom"]))
     expect([data for _, data in parts], list(range(trial.size)))
     return seconds
 
 
 async def blocking_tiny_runs(lib: Library, trial: Trial) -> float:
     app = lib.build(single(lib, plain_increment))
-    seconds, states = _timed_off_loop(
+    seconds, states = timed_off_loop(
         lambda: [lib.invoke_blocking(app, {"count": n}) for n in range(trial.size)]
     )
     expect(states, _counts(trial.size))
@@ -111,12 +111,12 @@ async def blocking_stored(lib: Library, trial: Trial) -> float:
     with lib.blocking_store(str(trial.folder / "store.db")) as store:
         lib.invoke_blocking(lib.build(single(lib, plain_increment), store), {"count": 0}, "set-up")
         app = lib.build(cycle(lib, trial.size, plain_increment, blocking=True), store)
-        seconds, state = _timed_off_loop(lambda: lib.invoke_blocking(app, {"count": 0}, "timed"))
+        seconds, state = timed_off_loop(lambda: lib.invoke_blocking(app, {"count": 0}, "timed"))
     expect(state, {"count": trial.size})
     return seconds
 
 
-def _timed_off_loop(work: Callable[[], Any]) -> tuple[float, Any]:
+def timed_off_loop(work: Callable[[], Any]) -> tuple[float, Any]:
     """Time blocking work as a script would do it, in a thread where no event loop is running."""
 
     def time_it() -> tuple[float, Any]:

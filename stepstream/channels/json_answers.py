@@ -15,7 +15,8 @@ from stepstream.channels.types.numbers import (
 )
 from stepstream.channels.types.to_json import FOR_CLIENTS, UNMASKED
 from stepstream.channels.types.unmasking import Purpose, convert_echo
-from stepstream.channels.values.freezing import TOO_DEEP, thaw
+from stepstream.channels.values.freezing import TOO_DEEP
+from stepstream.channels.values.thawing import thaw
 
 _NAME = "the answer"
 

@@ -8,8 +8,9 @@ from stepstream.channels.fields import Field
 from stepstream.channels.reducers import Overwrite, RefusedWrite, each_write
 from stepstream.channels.schema import Schema, Update, Values
 from stepstream.channels.types.checks import NOTHING
-from stepstream.channels.values.freezing import too_large, traits_of
+from stepstream.channels.values.freezing import too_large
 from stepstream.channels.values.frozen import ATOMS, COPIED, distinct
+from stepstream.channels.values.traits import traits_of
 from stepstream.errors import UpdateError
 
 Namer = Callable[[int], str]

@@ -11,8 +11,17 @@ from stepstream.channels.types.hints import describe_value, is_typeddict, resolv
 from stepstream.channels.types.registry import load_plugins
 from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Copies
-from stepstream.channels.values.freezing import freeze, traits_of_all
-from stepstream.channels.values.frozen import FrozenDict, FrozenList, extended, seal_dict, seal_list
+from stepstream.channels.values.freezing import freeze
+from stepstream.channels.values.frozen import (
+    FrozenDict,
+    FrozenList,
+    extended,
+    seal_dict,
+    seal_list,
+    updated,
+)
+from stepstream.channels.values.lazy_lists import LazyList
+from stepstream.channels.values.traits import traits_of_all
 from stepstream.errors import GraphError
 
 
@@ -155,6 +164,8 @@ class Reducer:
 
 
 def _shallow(value: Any) -> Any:
+    if isinstance(value, LazyList):
+        return value + []  # noqa: RUF005 - which, unlike `copy`, leaves its items unread
     return value.copy() if type(value) in (list, dict, set) else value
 
 
@@ -165,7 +176,7 @@ class _UserReducer(Reducer):
         self.function = function
 
     def fold(self, old: Any, writes: Sequence[Any]) -> Any:
-        copies = Copies()
+        copies = Copies(is_checked=False)
         value, ours = copies.with_copies(old), None
         for index, write in enumerate(writes):
             if value is not ours:
@@ -235,11 +246,7 @@ class _Or(_UserReducer):
             old = seal_dict({}, 0)
         if any(type(part) is not FrozenDict for part in (old, *writes)):
             return super().fold(old, writes)
-        merged, traits = old.copy(), old.traits
-        for write in writes:
-            merged.update(write)
-            traits |= write.traits
-        return seal_dict(merged, traits)
+        return updated(old, writes)
 
 
 class ListReducer(Reducer):

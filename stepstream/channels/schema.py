@@ -20,9 +20,11 @@ from stepstream.channels.types.layout import keys_of
 from stepstream.channels.types.registry import plugin_of
 from stepstream.channels.types.shape import Default
 from stepstream.channels.values.copies import Copies, with_copies
-from stepstream.channels.values.freezing import TOO_DEEP, freeze, thaw, traits_of
+from stepstream.channels.values.freezing import TOO_DEEP, freeze
 from stepstream.channels.values.frozen import ATOMS, COPIED, distinct
 from stepstream.channels.values.shapes import shape_of
+from stepstream.channels.values.thawing import thaw_lazily
+from stepstream.channels.values.traits import traits_of
 from stepstream.errors import GraphError, UpdateError
 
 if TYPE_CHECKING:
@@ -225,7 +227,7 @@ class Schema(Generic[StateT]):
         plain = {}
         for name, value in values.items():
             try:
-                plain[name] = thaw(value)
+                plain[name] = thaw_lazily(value)
             except RecursionError:
                 raise UpdateError(f"The value of field {name!r} {TOO_DEEP}.") from None
         return self.make(plain)

@@ -14,8 +14,8 @@ from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Copies, models_in
 from stepstream.channels.values.freezing import freeze, too_large
 from stepstream.channels.values.frozen import InPlaceError, distinct
+from stepstream.channels.values.shadows import tampered
 from stepstream.channels.values.shapes import shape_of
-from stepstream.channels.values.tampering import Inspection, tampered
 from stepstream.errors import UpdateError, did_you_mean
 
 
@@ -67,7 +67,9 @@ def is_own(value: Any, held: Any) -> bool:
 
 
 def _last_value(field: Field, value: Any, old: Any, who: str, copies: Copies | None) -> Any:
-    value = freeze(value.value if type(value) is Overwrite else value, old, copies)
+    value = freeze(
+        value.value if type(value) is Overwrite else value, old, copies, field.check.item
+    )
     if misfit := field.misfit(value, old):
         raise UpdateError(f"{who} wrote the wrong type to {field.name!r}: {misfit}.")
     return value
@@ -84,7 +86,7 @@ def _write(field: Field, value: Any, old: Any, who: str, copies: Copies | None) 
         raise UpdateError(f"{who} cannot write that to {field.name!r}: {error}") from error
     if overwrites:
         return Overwrite(_last_value(field, prepared, old, who, copies))
-    return freeze(prepared, None, copies)
+    return freeze(prepared, None, copies, field.check.item)
 
 
 def _as_mapping(schema: Schema[Any], given: Any, values: Values, who: str) -> dict[str, Any]:
@@ -148,9 +150,9 @@ def check_returned(
     schema: Schema[Any], copies: Copies, update: Update, sent: Iterable[Any], who: str
 ) -> None:
     """Refuse a change that a task made to its copy of a mutable model and did not pass on."""
-    for name, by_field in copies.by_field.items():
-        if Inspection().undo(by_field):
-            raise tampered(f"field {name!r}")
+    rearranged = copies.rearranged_field()
+    if rearranged is not None:
+        raise tampered(f"field {rearranged!r}" if rearranged else "the argument of a Send")
     passed_on: list[Any] | None = None
     for name, copy, original in copies.changed():
         if not name and _changed_parts(copy, original) <= update.keys():

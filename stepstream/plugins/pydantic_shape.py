@@ -1,22 +1,46 @@
 """The shape of a pydantic model. It needs no import of pydantic."""
 
 from collections.abc import Callable, Collection, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import repeat
 from operator import attrgetter, is_
 from typing import Any
 
 from stepstream.channels.types.shape import Columns, Contents, Default, Shape
 from stepstream.channels.values.comparing import same
-from stepstream.channels.values.freezing import thaw
-from stepstream.channels.values.frozen import for_each
-from stepstream.channels.values.shapes import columns_in_dicts, copies_by_dict
+from stepstream.channels.values.frozen import (
+    ATOMS,
+    FrozenAttributes,
+    FrozenSet,
+    seal_dict,
+    seal_set,
+)
+from stepstream.channels.values.shapes import columns_in_dicts, dicts_with, instances_with
+from stepstream.channels.values.thawing import thaw
 
 # A RootModel has no slots for these, so they may be among its fields, in a store too.
 _HIDDEN = ("__pydantic_extra__", "__pydantic_private__")
 _extra_of = attrgetter("__pydantic_extra__")
 _private_of = attrgetter("__pydantic_private__")
 _fields_set_of = attrgetter("__pydantic_fields_set__")
+
+
+_NO_EXTRA = seal_dict({}, 0)
+
+
+@lru_cache(maxsize=256)
+def _frozen_set(names: frozenset[str]) -> FrozenSet:
+    return seal_set(set(names), 0)
+
+
+def _assigns_through_its_dict(cls: Any) -> bool:
+    """Whether an assignment to a model calls a method of its `__dict__`, and comes from the user.
+
+    pydantic runs a model's "after" validators even on an instance, and those often assign.
+    """
+    validators = cls.__pydantic_decorators__.model_validators.values()
+    is_revalidated = any(validator.info.mode != "before" for validator in validators)
+    return not (is_revalidated or cls.model_config.get("validate_assignment"))
 
 
 class _PrivateAttributes(dict[str, Any]):
@@ -50,6 +74,8 @@ class PydanticShape(Shape):
         self._takes_extra = cls.model_config.get("extra") == "allow"
         self.has_hidden_parts = bool(cls.__private_attributes__)
         self._has_slots = not cls.__pydantic_root_model__
+        if self.mutable and self._has_slots and not self._caches and _assigns_through_its_dict(cls):
+            self.guard = "refusal"
 
     def fields(self) -> dict[str, Default]:
         return {
@@ -114,16 +140,33 @@ class PydanticShape(Shape):
         return columns_in_dicts(self._names, values)
 
     def copies(self, values: list[Any], changed: Columns) -> list[Any]:
-        copies = copies_by_dict(self.cls, values, changed)
-        hidden: dict[str, Iterable[Any]] = {
-            "__pydantic_fields_set__": map(set, map(_fields_set_of, values))
-        }
-        if self._has_slots:
-            extras: Iterable[Any] = map(dict, repeat(())) if self._takes_extra else repeat(None)
-            hidden |= {"__pydantic_extra__": extras, "__pydantic_private__": repeat(None)}
-        for name, column in hidden.items():
-            for_each(object.__setattr__, copies, repeat(name), column)
-        return copies
+        extras: Iterable[Any] = map(dict, repeat(())) if self._takes_extra else repeat(None)
+        sets = map(set, map(_fields_set_of, values))
+        return self._instances(dicts_with(values, changed), sets, extras)
+
+    def guarded_copies(self, values: list[Any], changed: Columns) -> list[Any]:
+        sets = list(map(_fields_set_of, values))
+        frozen_sets: Iterable[Any] = map(_frozen_set, map(frozenset, sets))
+        if sets.count(sets[0]) == len(sets):
+            frozen_sets = repeat(_frozen_set(frozenset(sets[0])))
+        extras = repeat(_NO_EXTRA if self._takes_extra else None)
+        return self._instances(dicts_with(values, changed, FrozenAttributes), frozen_sets, extras)
+
+    def _instances(self, dicts: list[Any], sets: Iterable[Any], extras: Iterable[Any]) -> list[Any]:
+        slots = {"__pydantic_extra__": extras, "__pydantic_private__": repeat(None)}
+        return instances_with(
+            self.cls,
+            __dict__=dicts,
+            __pydantic_fields_set__=sets,
+            **(slots if self._has_slots else {}),
+        )
+
+    def put_on_guard(self, value: Any) -> None:
+        assign = object.__setattr__
+        assign(value, "__dict__", FrozenAttributes(value.__dict__))
+        assign(value, "__pydantic_fields_set__", _frozen_set(frozenset(_fields_set_of(value))))
+        if self._takes_extra and not value.__pydantic_extra__:
+            assign(value, "__pydantic_extra__", _NO_EXTRA)
 
     def differ_unseen(self, ours: list[Any], theirs: list[Any]) -> bool:
         return list(map(_fields_set_of, ours)) != list(map(_fields_set_of, theirs))
@@ -135,6 +178,20 @@ class PydanticShape(Shape):
 
     def parts(self, value: Any) -> Collection[Any]:
         return value.__dict__.values() if self._is_bare(value) else super().parts(value)
+
+    def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
+        if not (self.mutable and self._has_slots and self._is_bare(value)):
+            return super().map(value, convert)
+        fields = value.__dict__.copy()
+        for name, part in fields.items():
+            if type(part) not in ATOMS:
+                fields[name] = convert(part)
+        copy, assign = object.__new__(self.cls), object.__setattr__
+        assign(copy, "__dict__", fields)
+        assign(copy, "__pydantic_fields_set__", set(value.__pydantic_fields_set__))
+        assign(copy, "__pydantic_extra__", {} if self._takes_extra else None)
+        assign(copy, "__pydantic_private__", None)
+        return copy
 
     def comparable(self, a: Any, b: Any) -> tuple[Contents, Contents]:
         same_set = a.__pydantic_fields_set__ == b.__pydantic_fields_set__

@@ -102,6 +102,9 @@ def messages_field():
     return Annotated[list, add_messages]
 
 
+langchain_messages_field = messages_field
+
+
 def own_message(role, text):
     from benchmarks.wide.states import langchain_message
 

@@ -103,6 +103,12 @@ def messages_field():
     return Messages
 
 
+def langchain_messages_field():
+    from stepstream.llm.langchain import LangChainMessages
+
+    return LangChainMessages
+
+
 def own_message(role, text):
     from stepstream.llm import Message
 

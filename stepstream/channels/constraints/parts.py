@@ -17,9 +17,10 @@ from stepstream.channels.types.misfit import Misfit
 from stepstream.channels.types.shape import Default
 from stepstream.channels.types.validator import FieldScope
 from stepstream.channels.values.comparing import same
-from stepstream.channels.values.freezing import thaw, traits_of
 from stepstream.channels.values.frozen import ATOMS, fresh_positions
 from stepstream.channels.values.shapes import shape_of
+from stepstream.channels.values.thawing import thaw
+from stepstream.channels.values.traits import traits_of
 
 Rule = Callable[[Any, Any, FieldScope], Any]
 """Takes a value, the validated one that it replaces, and its field. Gives the value to keep.

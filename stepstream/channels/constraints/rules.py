@@ -38,9 +38,9 @@ from stepstream.channels.types.hints import (
 )
 from stepstream.channels.types.misfit import Misfit
 from stepstream.channels.types.validator import FieldScope, Validator
-from stepstream.channels.values.freezing import thaw
 from stepstream.channels.values.frozen import ATOMS
 from stepstream.channels.values.shapes import shape_of
+from stepstream.channels.values.thawing import thaw
 
 
 def rule_of(place: Place) -> Rule:

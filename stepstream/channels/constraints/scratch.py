@@ -6,7 +6,7 @@ from typing import Any
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.types.validator import FieldScope, Validator
 from stepstream.channels.values.comparing import same
-from stepstream.channels.values.freezing import thaw
+from stepstream.channels.values.thawing import thaw
 
 
 class ScratchCopy:

@@ -25,8 +25,9 @@ from stepstream.channels.types.hints import class_of
 from stepstream.channels.types.misfit import Misfit
 from stepstream.channels.types.validator import FieldScope
 from stepstream.channels.values.comparing import same
-from stepstream.channels.values.freezing import freeze, thaw
+from stepstream.channels.values.freezing import freeze
 from stepstream.channels.values.frozen import distinct
+from stepstream.channels.values.thawing import thaw
 from stepstream.errors import UpdateError
 
 _Fields = Mapping[str, Any]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from itertools import chain, compress, repeat
-from operator import attrgetter, is_not, itemgetter, not_
+from operator import attrgetter, is_not, itemgetter
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from stepstream.channels.types.hints import (
@@ -22,9 +22,9 @@ from stepstream.channels.types.hints import (
 from stepstream.channels.types.layout import is_fixed_tuple, is_unconstrained, item_hint, item_hints
 from stepstream.channels.types.mismatch import Mismatch
 from stepstream.channels.types.registry import plugin_of
-from stepstream.channels.values.columns import MANY, Groups, are_all
+from stepstream.channels.values.columns import ITEMS, MANY, Column
 from stepstream.channels.values.comparing import same
-from stepstream.channels.values.frozen import ATOMS, fresh_positions
+from stepstream.channels.values.frozen import ATOMS, fresh_positions, written_entries
 from stepstream.channels.values.shapes import shape_of
 
 NOTHING: Any = object()
@@ -39,20 +39,30 @@ class Check(NamedTuple):
         test: `test(value, old)` finds a mismatch in the parts of `value` that `old` does not share.
         sweep: Takes many values, and gives True if they all surely fit. It goes by columns, with no
             Python call for each value. After False, `test` has to decide.
+        item: For the check of a list or the like, that of its items.
     """
 
     atoms: frozenset[type]
     test: Callable[[Any, Any], Mismatch | None]
-    sweep: Callable[[list[Any]], bool] = lambda values: False
+    sweep: Callable[[Column], bool] = lambda column: False
+    item: "Check | None" = None
 
-    def clears(self, values: Iterable[Any]) -> bool:
+    def clears(self, values: Column | Iterable[Any]) -> bool:
         """Whether all of `values` surely fit, by the two quick forms of the check."""
-        column = values if type(values) is list else list(values)
-        return self.atoms.issuperset(map(type, column)) or self.sweep(column)
+        column = values if isinstance(values, Column) else Column(list(values))
+        return self.atoms.issuperset(column.kinds) or self.sweep(column)
 
 
-def _are_instances(values: list[Any], cls: type | tuple[type, ...]) -> bool:
-    return all(map(isinstance, values, repeat(cls)))
+def _are_instances(column: Column, cls: type | tuple[type, ...]) -> bool:
+    return all(issubclass(kind, cls) for kind in column.kinds)
+
+
+def _items_in(group: Column) -> Column | Iterable[Any]:
+    """All that containers of one type hold. Of dicts, that is their values."""
+    if group.parts is not None and ITEMS in group.parts:
+        return group.parts[ITEMS]
+    are_dicts = issubclass(group.kind, dict)
+    return chain.from_iterable(map(dict.values, group.values) if are_dicts else group.values)
 
 
 ANYTHING = Check(ATOMS, lambda value, old: None, lambda values: True)
@@ -100,8 +110,8 @@ def _instance(cls: type) -> Check:
         fits = isinstance(value, accepted) and not (is_number and type(value) is bool)
         return None if fits or plugin_of(cls).accepts(cls, value) else Mismatch(cls, value)
 
-    def sweep(values: list[Any]) -> bool:
-        return _are_instances(values, accepted) and not (is_number and bool in map(type, values))
+    def sweep(column: Column) -> bool:
+        return _are_instances(column, accepted) and not (is_number and bool in column.kinds)
 
     return Check(ATOMS.intersection(accepted), test, sweep)
 
@@ -115,8 +125,8 @@ def _literal(hint: Any) -> Check:
         fits = value in texts if type(value) is str else any(same(value, c) for c in choices)
         return None if fits else Mismatch(hint, value)
 
-    def sweep(values: list[Any]) -> bool:
-        kinds = set(map(type, values))
+    def sweep(column: Column) -> bool:
+        kinds, values = column.kinds, column.values
         if kinds == {str}:
             return texts.issuperset(values)
         typed = zip(map(type, values), values, strict=True)  # so that True is not taken for 1
@@ -143,12 +153,10 @@ def _union(hint: Any, options: list[Check]) -> Check:
 
     atoms = frozenset[type]().union(*(option.atoms for option in options))
 
-    def sweep(values: list[Any]) -> bool:
-        rest = list(compress(values, map(not_, map(atoms.__contains__, map(type, values)))))
-        groups = Groups(rest).lists if rest else ()
-        return all(any(option.sweep(group) for option in options) for group in groups)
+    def sweep(column: Column) -> bool:
+        return all(any(option.clears(group) for option in options) for group in column.groups)
 
-    return Check(atoms, test, sweep)
+    return Check(atoms, test, sweep, next((o.item for o in options if o.item is not None), None))
 
 
 def _first(checked: Iterable[tuple[Any, Check, Any, Any]], step: str) -> Mismatch | None:
@@ -167,6 +175,8 @@ def _iterable(hint: Any, cls: type, item: Check) -> Check:
             return Mismatch(hint, value)
         if item is ANYTHING or not isinstance(value, _ITERABLES) or not value:
             return None
+        if len(value) > MANY and getattr(value, "cleared_by", None) is item:
+            return None
         if isinstance(value, list) and isinstance(old, list) and old:
             places = list(fresh_positions(old, value))
             if len(places) > MANY and item.clears(map(value.__getitem__, places)):
@@ -178,13 +188,11 @@ def _iterable(hint: Any, cls: type, item: Check) -> Check:
             fresh = enumerate(value)
         return _first(((i, item, part, NOTHING) for i, part in fresh), "[{}]")
 
-    def sweep(values: list[Any]) -> bool:
-        are_sound = _are_instances(values, cls) and (
-            cls in _ITERABLES or _are_instances(values, _ITERABLES)
-        )
-        return are_sound and item.clears(chain.from_iterable(values))
+    def sweep(column: Column) -> bool:
+        are_sound = _are_instances(column, cls) and _are_instances(column, _ITERABLES)
+        return are_sound and all(g.is_hollow or item.clears(_items_in(g)) for g in column.groups)
 
-    return Check(frozenset(), test, sweep)
+    return Check(frozenset(), test, sweep, None if item is ANYTHING else item)
 
 
 def _fixed_tuple(hint: Any, items: list[Check]) -> Check:
@@ -193,8 +201,9 @@ def _fixed_tuple(hint: Any, items: list[Check]) -> Check:
             return Mismatch(hint, value)
         return _first(((i, items[i], part, NOTHING) for i, part in enumerate(value)), "[{}]")
 
-    def sweep(values: list[Any]) -> bool:
-        if not _are_instances(values, tuple) or not {len(items)}.issuperset(map(len, values)):
+    def sweep(column: Column) -> bool:
+        values = column.values
+        if not _are_instances(column, tuple) or not {len(items)}.issuperset(map(len, values)):
             return False
         return all(item.clears(map(itemgetter(i), values)) for i, item in enumerate(items))
 
@@ -205,7 +214,9 @@ def _mapping(hint: Any, cls: type, key: Check, item: Check) -> Check:
     def test(value: Any, old: Any) -> Mismatch | None:
         if not isinstance(value, cls) or not isinstance(value, abc.Mapping):
             return Mismatch(hint, value)
-        if not key.atoms.issuperset(map(type, value)) and not key.sweep(list(value)):
+        written = written_entries(old, value)
+        value = value if written is None else written
+        if not key.atoms.issuperset(map(type, value)) and not key.clears(value):
             found = _first(((k, key, k, NOTHING) for k in value), "'s key {!r}")
             if found is not None:
                 return found
@@ -220,13 +231,13 @@ def _mapping(hint: Any, cls: type, key: Check, item: Check) -> Check:
                 return None
         return _first(((k, item, value[k], before.get(k, NOTHING)) for k in fresh), "[{!r}]")
 
-    def sweep(values: list[Any]) -> bool:
-        if not _are_instances(values, dict) or (
-            cls is not dict and not _are_instances(values, cls)
-        ):
-            return False
-        items = chain.from_iterable(map(dict.values, values))
-        return key.clears(chain.from_iterable(values)) and (item is ANYTHING or item.clears(items))
+    def clears(group: Column) -> bool:
+        has_good_keys = key is ANYTHING or key.clears(chain.from_iterable(group.values))
+        return has_good_keys and (item is ANYTHING or item.clears(_items_in(group)))
+
+    def sweep(column: Column) -> bool:
+        are_sound = _are_instances(column, dict) and _are_instances(column, cls)
+        return are_sound and all(group.is_hollow or clears(group) for group in column.groups)
 
     return Check(frozenset(), test, sweep)
 
@@ -266,16 +277,17 @@ def _model(hint: Any, cls: type, base: type) -> Check:
                 return found.under(f"[{name!r}]" if is_dict else f".{name}")
         return None
 
-    def sweep(values: list[Any]) -> bool:
-        shape = shape_of(cls) if not is_dict and are_all(values, cls) else None
-        columns = None if shape is None else shape.columns(values)
-        if columns:
-            return all(check.clears(columns[name]) for name, check in fields())
+    def clears(group: Column) -> bool:
+        parts = (None if is_dict else group.parts) or {}
         get = itemgetter if is_dict else attrgetter
         with suppress(KeyError, AttributeError):
-            return _are_instances(values, expected) and all(
-                check.clears(map(get(name), values)) for name, check in fields()
+            return all(
+                check.clears(parts[name] if name in parts else map(get(name), group.values))
+                for name, check in fields()
             )
         return False
+
+    def sweep(column: Column) -> bool:
+        return _are_instances(column, expected) and all(map(clears, column.groups))
 
     return Check(frozenset(), test, sweep)

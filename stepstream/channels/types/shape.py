@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from stepstream.channels.values.frozen import ATOMS
 
@@ -30,11 +30,15 @@ class Shape:
         mutable: Whether an instance can be changed in place. If so, each task gets its own copy.
         omitted: The defaults that the class asks not to have stored, by field.
         has_hidden_parts: Whether an instance has attributes beside its fields.
+        guard: How the engine's own instances of a mutable class are kept from change: they refuse
+            it, or their `__dict__` is a frozen dict whose shadow shows it. A long list of guarded
+            models is copied as it is read. A shape that sets this implements `put_on_guard`.
     """
 
     mutable = False
     omitted: Contents = {}
     has_hidden_parts = False
+    guard: Literal["refusal", "shadow"] | None = None
 
     def __init__(self, cls: Any) -> None:
         self.cls = cls
@@ -168,6 +172,29 @@ class Shape:
             A shallow copy of each value.
         """
         raise NotImplementedError
+
+    def put_on_guard(self, value: Any) -> None:
+        """Protect an instance as `guard` says. Copies of it must be plain again.
+
+        Args:
+            value: A new instance, whose parts are frozen.
+        """
+        raise NotImplementedError
+
+    def guarded_copies(self, values: list[Any], changed: Columns) -> list[Any]:
+        """Do what `copies` does, and put each copy on guard.
+
+        Args:
+            values: Instances for which `columns` gave a result.
+            changed: The columns that the copies have in place of those of `values`.
+
+        Returns:
+            A shallow copy of each value.
+        """
+        copies = self.copies(values, changed)
+        for copy in copies:
+            self.put_on_guard(copy)
+        return copies
 
     def differ_unseen(self, ours: list[Any], theirs: list[Any]) -> bool:
         """Compare whatever `columns` leaves out.

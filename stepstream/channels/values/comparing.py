@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from itertools import chain, compress
-from operator import is_not
+from operator import is_, is_not
 from typing import Any
 
-from stepstream.channels.values.columns import MANY, Groups, are_all, is_container, items_of
-from stepstream.channels.values.frozen import ATOMS, FrozenDict, FrozenList, FrozenSet
+from stepstream.channels.values.columns import ITEMS, MANY, Column, are_all, is_container, items_of
+from stepstream.channels.values.frozen import ATOMS, StandsIn
+from stepstream.channels.values.lazy_dict import LazyDict
+from stepstream.channels.values.lazy_lists import LazyList
 from stepstream.channels.values.shapes import shape_of
 
 
@@ -18,9 +20,13 @@ def same(a: Any, b: Any) -> bool:
     if a is b:
         return True
     kind, theirs = type(a), type(b)
-    if kind is not theirs and _plain(kind) is not _plain(theirs):
+    if isinstance(kind, StandsIn) or isinstance(theirs, StandsIn):
+        if isinstance(a, LazyList) or isinstance(b, LazyList):
+            return _are_same_lists(a, b)
+        a, b = (each.peek() if type(each) is LazyDict else each for each in (a, b))
+        kind, theirs = _plain(kind), _plain(theirs)
+    if kind is not theirs:
         return False
-    kind = _plain(kind)
     if kind in ATOMS:
         return repr(a) == repr(b) if kind is float else bool(a == b)
     if kind is not dict and kind is not list:
@@ -38,10 +44,18 @@ def same(a: Any, b: Any) -> bool:
     return all(same(member, twins[member]) for member in a)
 
 
+def _are_same_lists(a: Any, b: Any) -> bool:
+    """`same` where a list is lazy. Its unread items are the originals, and need no copy."""
+    a, b = (each.peek() if isinstance(each, LazyList) else each for each in (a, b))
+    if _plain(type(a)) is not _plain(type(b)) or len(a) != len(b):
+        return False
+    is_other = list(map(is_not, a, b))
+    return all_same(list(compress(a, is_other)), Column(list(compress(b, is_other))))
+
+
 def _plain(kind: type) -> type:
     """The plain container type for a frozen one, and any other type as it is."""
-    is_frozen = kind is FrozenDict or kind is FrozenList or kind is FrozenSet
-    return kind.__bases__[0] if is_frozen else kind
+    return kind.__mro__[-2] if isinstance(kind, StandsIn) else kind
 
 
 def _each_same(ours: Iterable[Any], theirs: Iterable[Any]) -> bool:
@@ -51,32 +65,35 @@ def _each_same(ours: Iterable[Any], theirs: Iterable[Any]) -> bool:
     return True
 
 
-def all_same(copies: list[Any], originals: list[Any]) -> bool:
+def all_same(copies: list[Any], originals: Column) -> bool:
     """`same` for each pair, by columns. The originals are frozen, so none refers to itself."""
-    is_other = list(map(is_not, copies, originals))
-    if not any(is_other):
+    if len(copies) <= MANY:
+        return _each_same(copies, originals.values)
+    if all(map(is_, copies, originals.values)):
         return True
-    groups = Groups(list(compress(originals, is_other)))
-    return all(map(_alike, groups.split(list(compress(copies, is_other))), groups.lists))
+    groups = originals.groups
+    return all(map(_alike, originals.split(copies), groups))
 
 
-def _alike(copies: list[Any], originals: list[Any]) -> bool:
+def _alike(copies: list[Any], group: Column) -> bool:
     """`all_same` for originals that have one type."""
-    kind = _plain(type(originals[0]))
-    if len(copies) <= MANY or not are_all(copies, kind):
+    kind, originals = _plain(group.kind), group.values
+    theirs = group.parts if len(copies) > MANY and are_all(copies, kind) else None
+    if not theirs:
         return _each_same(copies, originals)
+    if group.is_hollow:
+        return not any(copies)
     if is_container(kind):
         if list(map(len, copies)) != list(map(len, originals)):
             return False
         keys = chain.from_iterable
-        if kind is dict and not all_same(list(keys(copies)), list(keys(originals))):
+        if kind is dict and not all_same(list(keys(copies)), Column(list(keys(originals)))):
             return False
-        return all_same(list(items_of(copies)), list(items_of(originals)))
+        return all_same(list(items_of(copies)), theirs[ITEMS])
     shape = shape_of(kind)
-    if shape is None:
-        return _each_same(copies, originals)
-    ours, theirs = shape.columns(copies), shape.columns(originals)
-    if not ours or not theirs:
+    assert shape is not None
+    ours = shape.columns(copies)
+    if not ours:
         return _each_same(copies, originals)
     return not shape.differ_unseen(copies, originals) and all(
         all_same(ours[name], theirs[name]) for name in theirs

@@ -1,21 +1,32 @@
 """Copies of mutable models. Such a model cannot be frozen, so whoever is given one gets a copy."""
 
 from collections.abc import Iterator
-from itertools import count
-from typing import Any
+from functools import partial, reduce
+from itertools import repeat
+from operator import or_
+from typing import Any, NamedTuple
 
-from stepstream.channels.values.columns import MANY
+from stepstream.channels.values.columns import Column
 from stepstream.channels.values.comparing import all_same, same
-from stepstream.channels.values.freezing import thaw_all, traits_of
 from stepstream.channels.values.frozen import (
     ATOMS,
     COPIED,
+    UNGUARDED,
     FrozenDict,
     FrozenList,
     seal_dict,
     seal_list,
 )
+from stepstream.channels.values.lazy_dict import LazyDict
+from stepstream.channels.values.lazy_lists import FrozenLazyList, LazyList, can_be_lazy
+from stepstream.channels.values.shadows import are_equal
 from stepstream.channels.values.shapes import shape_of
+from stepstream.channels.values.thawing import Thawer
+from stepstream.channels.values.traits import traits_of, traits_of_all
+
+_LONGEST_EAGER = 16
+"""A list or dict of more models than this is copied as it is read."""
+_thawer = Thawer(_LONGEST_EAGER)
 
 
 def _is_mutable(kind: type) -> bool:
@@ -23,66 +34,114 @@ def _is_mutable(kind: type) -> bool:
     return shape is not None and shape.mutable
 
 
+class _Batch(NamedTuple):
+    """Some copies that were made together, and the field that their originals are in."""
+
+    field: str
+    copies: list[Any]
+    originals: Column
+    traits: int
+    """At least the traits of each original."""
+
+
 class Copies:
     """The copies of mutable models that one task or reducer was given, each with its original.
 
     The originals tell afterwards which copies were changed, and stand in for those that were not.
+    They are compared once, so nothing may be asked about them until their holder is done.
+    With `is_checked`, that holder must end with a call of `rearranged_field`.
     """
 
-    __slots__ = ("_copies", "_fields", "_originals", "_places", "by_field")
+    __slots__ = ("_batches", "_changed", "_containers", "_unchanged", "by_field")
 
-    def __init__(self) -> None:
-        self._copies: list[Any] = []
-        self._originals: list[Any] = []
-        self._fields: list[str] = []
-        self._places: dict[int, int] = {}
+    def __init__(self, is_checked: bool = True) -> None:
+        self._batches: list[_Batch] = []
+        self._containers: list[tuple[str, Any]] | None = [] if is_checked else None
+        self._changed: list[tuple[str, Any, Any]] | None = None
+        self._unchanged: dict[int, tuple[Any, int]] | None = None
         self.by_field: dict[str, Any] = {}
         """Each value that was handed out with copies in it, by the name of its field."""
 
-    @property
-    def has_originals(self) -> bool:
-        return bool(self._copies)
-
-    def _copy(self, models: list[Any], field: str) -> list[Any]:
-        copies = thaw_all(models)
-        self._copies += copies
-        self._originals += models
-        self._fields += [field] * len(models)
-        return copies
-
     def with_copies(self, value: Any, field: str = "") -> Any:
         """The frozen `value`, with a copy in place of each mutable model."""
-        shape = shape_of(type(value))
-        if shape is not None and shape.mutable:
-            return self._copy([value], field)[0]
-        if not traits_of(value) & COPIED:
+        kind = type(value)
+        if kind is FrozenList or kind is FrozenDict:
+            return self._container(value, field) if value.traits & COPIED else value
+        shape = shape_of(kind)
+        if shape is None or not (traits := traits_of(value)) & COPIED:
             return value
-        if shape is not None:
-            return shape.map(value, lambda part: self.with_copies(part, field))
-        if isinstance(value, FrozenList):
-            if len(value) > MANY and all(map(_is_mutable, set(map(type, value)))):
-                return seal_list(self._copy(value.copy(), field), value.traits)
-            return seal_list([self.with_copies(item, field) for item in value], value.traits)
-        return seal_dict({k: self.with_copies(v, field) for k, v in value.items()}, value.traits)
+        if shape.mutable:
+            return self._models(field, traits, Column([value]))[0]
+        return shape.map(value, lambda part: self.with_copies(part, field))
 
-    def original_of(self, value: Any) -> Any:
-        """The original of `value`, if `value` is one of the copies and has not been changed."""
-        known = len(self._places)  # the index by id is built on demand, as most tasks need none
-        if known < len(self._copies):
-            self._places.update(zip(map(id, self._copies[known:]), count(known)))
-        place = self._places.get(id(value))
-        original = None if place is None else self._originals[place]
-        return original if original is not None and same(value, original) else None
+    def _container(self, value: Any, field: str) -> Any:
+        copy_all = partial(self._items, field, value.traits)
+        own: Any
+        is_long = len(value) > _LONGEST_EAGER
+        if type(value) is FrozenDict and is_long and not value.traits & UNGUARDED:
+            own = LazyDict.of(value, copy_all)
+        elif type(value) is FrozenDict:
+            items = copy_all(list(value.values()))
+            own = seal_dict(dict(zip(value, items, strict=True)), value.traits)
+        elif is_long and can_be_lazy(value):
+            own = FrozenLazyList.of(value, copy_all)
+        else:
+            own = seal_list(copy_all(value.copy()), value.traits)
+        if self._containers is not None:
+            self._containers.append((field, own))
+        return own
 
-    def changed(self) -> Iterator[tuple[str, Any, Any]]:
+    def _items(self, field: str, traits: int, items: list[Any]) -> list[Any]:
+        column = Column(items)
+        if all(map(_is_mutable, column.kinds)):
+            return self._models(field, traits, column).copy()
+        return [self.with_copies(item, field) for item in items]
+
+    def _models(self, field: str, traits: int, models: Column) -> list[Any]:
+        copies = _thawer.thaw_column(models)
+        self._batches.append(_Batch(field, copies, models, traits))
+        return copies
+
+    # Once their holder is done.
+
+    def rearranged_field(self) -> str | None:
+        """The field, if any, whose list or dict of copies has been changed by code in C."""
+        containers, self._containers = self._containers or (), None  # a lazy list refers to us
+        for field, own in containers:
+            is_lazy = isinstance(own, LazyList | LazyDict)
+            if own.is_rearranged() if is_lazy else not are_equal(own, own.shadow):
+                return field
+        return None
+
+    def changed(self) -> list[tuple[str, Any, Any]]:
         """Each copy that its holder has changed, between its field and its original."""
-        if all_same(self._copies, self._originals):
-            return
-        for copied, original, field in zip(
-            self._copies, self._originals, self._fields, strict=True
-        ):
-            if not same(copied, original):
-                yield field, copied, original
+        if self._changed is None:
+            self._changed = [
+                (batch.field, copy, original)
+                for batch in self._batches
+                if not all_same(batch.copies, batch.originals)
+                for copy, original in zip(batch.copies, batch.originals.values, strict=True)
+                if not same(copy, original)
+            ]
+        return self._changed
+
+    def originals_of(self, values: list[Any]) -> tuple[list[Any], int]:
+        """The original of each value that is an unchanged copy, or else None, and their traits."""
+        if self._unchanged is None:  # built on demand, as most tasks return no copy
+            self._unchanged = {}
+            for batch in self._batches:
+                entries = zip(batch.originals.values, repeat(batch.traits))
+                self._unchanged.update(zip(map(id, batch.copies), entries, strict=True))
+            for _, copy, _ in self.changed():
+                del self._unchanged[id(copy)]
+        originals, traits = zip(
+            *map(self._unchanged.get, map(id, values), repeat((None, 0))), strict=True
+        )
+        return list(originals), reduce(or_, set(traits))
+
+    @property
+    def has_originals(self) -> bool:
+        return bool(self._batches)
 
 
 class Originals(Copies):
@@ -92,13 +151,13 @@ class Originals(Copies):
 
     has_originals = True
 
-    def original_of(self, value: Any) -> Any:
-        return value
+    def originals_of(self, values: list[Any]) -> tuple[list[Any], int]:
+        return values, traits_of_all(values)
 
 
 def with_copies(value: Any) -> Any:
     """The frozen `value` for someone whose changes to it do not matter."""
-    return value if type(value) in ATOMS else Copies().with_copies(value)
+    return value if type(value) in ATOMS else Copies(is_checked=False).with_copies(value)
 
 
 def copy_of_argument(arg: Any) -> tuple[Any, Copies | None]:

@@ -4,17 +4,22 @@ A value is frozen once, when it is written. After that it is shared, except for 
 inside it: those are handed out as copies (see `copies`), and the originals never leave the engine.
 """
 
-from collections.abc import Iterable
-from contextlib import suppress
-from operator import is_
+from itertools import compress, count, repeat
+from operator import is_, is_not
 from typing import Any, Protocol
+from weakref import ref
 
-from stepstream.channels.values.columns import MANY, Groups, contents_with, inner_columns, rebuilt
+from stepstream.channels.values.columns import (
+    MANY,
+    Column,
+    contents_with,
+    rebuilt,
+    unless_same,
+)
 from stepstream.channels.values.frozen import (
     ATOMS,
     CONTAINER,
     COPIED,
-    NESTED,
     OPAQUE,
     UNSEALED,
     FrozenDict,
@@ -26,16 +31,25 @@ from stepstream.channels.values.frozen import (
     seal_dict,
     seal_list,
     seal_set,
+    updated,
 )
+from stepstream.channels.values.lazy_dict import LazyDict
+from stepstream.channels.values.lazy_lists import LazyList
 from stepstream.channels.values.shapes import shape_of
+from stepstream.channels.values.traits import (
+    height,
+    inner_parts,
+    nested,
+    traits_of,
+    traits_of_all,
+    traits_of_model,
+)
 
 MAX_DEPTH = 100
 TOO_DEEP = f"refers to itself, or is nested more than {MAX_DEPTH} deep"
 
 _REPEATS_ALLOWED = 250_000
 _REPEATS_PER_PART = 1000
-_EMPTY = ()
-_NO_VALUE_HASH: tuple[Any, ...] = (None, object.__hash__)
 
 
 class TooRepetitive(RecursionError):
@@ -52,21 +66,38 @@ class HandedOut(Protocol):
 
     @property
     def has_originals(self) -> bool: ...
-    def original_of(self, value: Any) -> Any: ...
+    def originals_of(self, values: list[Any]) -> tuple[list[Any], int]: ...
 
 
-def freeze(value: Any, old: Any = None, copies: HandedOut | None = None) -> Any:
+class ItemCheck(Protocol):
+    """The type check for the items of a list. `types.checks.Check` is one."""
+
+    def clears(self, values: Column) -> bool: ...
+
+
+def freeze(
+    value: Any, old: Any = None, copies: HandedOut | None = None, check: ItemCheck | None = None
+) -> Any:
     """A version of `value` that nobody else can change.
 
     What `value` shares with the frozen value `old` is not looked at again. Raises RecursionError
-    for a value that is past a limit, which `too_large` explains.
+    for a value that is past a limit, which `too_large` explains. If `value` is a long list, `check`
+    is tried while its items lie open, and becomes the result's `cleared_by` if they pass.
     """
     kind = type(value)
     if kind is str or value is old or kind in ATOMS:
         return value
     if kind is list and all_atoms(map(type, value)):  # the commonest write, at the least cost
         return seal_list(value.copy(), 0)
-    return _Freezer(copies).freeze(value, old, 0)
+    freezer = _Freezer(copies)
+    if kind is list and check is not None and len(value) > MANY and not _is_known(old):
+        return freezer.checked_list(value, check)
+    return freezer.freeze(value, old, 0)
+
+
+def _is_known(old: Any) -> bool:
+    """Whether `old` is a frozen list whose very items a task may have put in another list."""
+    return type(old) is FrozenList and bool(old) and not old.traits & UNSEALED
 
 
 class _Freezer:
@@ -78,7 +109,7 @@ class _Freezer:
     __slots__ = ("_copies", "_done", "_repeated", "_visited")
 
     def __init__(self, copies: HandedOut | None) -> None:
-        self._copies = copies
+        self._copies = copies if copies is not None and copies.has_originals else None
         self._done: dict[int, tuple[Any, Any, int]] = {}
         """By id: each part, its frozen version, and how many parts it stands for."""
         self._visited = self._repeated = 0
@@ -88,7 +119,7 @@ class _Freezer:
         if kind is str or value is old or kind in ATOMS:
             return value
         if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
-            if not value.traits & COPIED and depth + _height(value.traits) < MAX_DEPTH:
+            if not value.traits & COPIED and depth + height(value.traits) < MAX_DEPTH:
                 return value
             kind, old = kind.__bases__[0], None
         if id(value) in self._done:
@@ -103,9 +134,19 @@ class _Freezer:
             frozen = self._dict(value, old, depth + 1)
         elif kind is set:
             frozen = seal_set(set(value), traits_of_all(value) & OPAQUE)
+        elif isinstance(value, LazyList):
+            frozen = self._lazy_list(value, depth + 1)
+        elif kind is LazyDict:
+            frozen = self._lazy_dict(value, depth + 1)
         else:
             frozen = self._model(value, depth + 1)
         self._done[id(value)] = (value, frozen, self._visited + self._repeated - before)
+        return frozen
+
+    def checked_list(self, value: list[Any], check: ItemCheck) -> FrozenList:
+        column = Column(value.copy())
+        frozen = seal_list(*self._all(column, depth=1))
+        frozen.cleared_by = check if check.clears(column) else None
         return frozen
 
     def _again(self, value: Any, depth: int) -> Any:
@@ -117,33 +158,63 @@ class _Freezer:
                 f"holds the same parts so many times over that a copy would have more than "
                 f"{_REPEATS_PER_PART:,} times as many"
             )
-        if size > 1 and depth + _height(traits_of(frozen)) > MAX_DEPTH:
+        if size > 1 and depth + height(traits_of(frozen)) > MAX_DEPTH:
             raise RecursionError(TOO_DEEP)
         self._visited += 1
         return frozen
 
     def _model(self, value: Any, depth: int) -> Any:
         shape, copies = shape_of(type(value)), self._copies
-        if shape is None or (not shape.mutable and not _inner(shape.parts(value))):
+        if shape is None or (not shape.mutable and not inner_parts(shape.parts(value))):
             return value
-        original = None if copies is None else copies.original_of(value)
+        original = None if copies is None else copies.originals_of([value])[0][0]
         if original is not None:
             return original
-        return shape.map(value, lambda part: self.freeze(part, None, depth))
+        frozen = shape.map(value, lambda part: self.freeze(part, None, depth))
+        if shape.guard:
+            shape.put_on_guard(frozen)
+        return frozen
 
     def _list(self, value: list[Any], old: Any, depth: int) -> FrozenList:
         if all_atoms(map(type, value)):
             return seal_list(value.copy(), 0)
-        known = old if type(old) is FrozenList and not old.traits & UNSEALED else None
-        if not known and len(value) > MANY:
-            first = self.freeze(value[0], None, depth)  # alone, so that a cycle is met cheaply
-            rest, traits = self._all(value[1:], depth)
-            return seal_list([first, *rest], traits | traits_of(first))
-        items, traits = value.copy(), known.traits if known else 0
-        for i in fresh_positions(known, value) if known else range(len(value)):
-            items[i] = item = self.freeze(value[i], None, depth)
-            traits |= traits_of(item)
+        if _is_known(old):
+            return self._with_frozen(value.copy(), list(fresh_positions(old, value)), old, depth)
+        items, traits = self._each(value.copy(), depth)
         return seal_list(items, traits)
+
+    def _lazy_list(self, value: LazyList, depth: int) -> FrozenList:
+        """The items that nobody has read, or changed, are the originals and are frozen already."""
+        source, items = value.source, value.peek()
+        if depth + height(source.traits) > MAX_DEPTH:
+            return self._list(items, None, depth)
+        changed = compress(count(), map(is_not, items, source.shadow))
+        places = [*changed, *range(len(source), len(items))]
+        frozen = self._with_frozen(items, places, source, depth)
+        kept = (place for place in places if place < len(source))
+        if len(items) < len(source) or any(items[place] is not source[place] for place in kept):
+            return frozen
+        frozen.grown_from = ref(source)
+        return source if len(items) == len(source) else frozen
+
+    def _lazy_dict(self, value: LazyDict, depth: int) -> FrozenDict:
+        source, made = value.source, value.made.copy()
+        if depth + height(source.traits) > MAX_DEPTH:
+            return self._dict(value.peek(), None, depth)
+        frozen, traits = self._each(list(made.values()), depth)
+        changed = {
+            key: new for key, new in zip(made, frozen, strict=True) if new is not source[key]
+        }
+        return updated(source, [seal_dict(changed, traits)]) if changed else source
+
+    def _with_frozen(
+        self, items: list[Any], places: list[int], source: FrozenList, depth: int
+    ) -> FrozenList:
+        """Seal `items`, which are those of `source` but for the ones at `places`."""
+        fresh, traits = self._each(list(map(items.__getitem__, places)), depth)
+        for place, item in zip(places, fresh, strict=True):
+            items[place] = item
+        return seal_list(items, traits | source.traits)
 
     def _dict(self, value: dict[Any, Any], old: Any, depth: int) -> FrozenDict:
         items, traits = value.copy(), 0
@@ -152,6 +223,9 @@ class _Freezer:
         known: dict[Any, Any] = {}
         if type(old) is FrozenDict and not old.traits & UNSEALED:
             known, traits = old, old.traits
+        if len(value) > MANY and not known:
+            frozen, traits = self._each(list(value.values()), depth)
+            return seal_dict(dict(zip(value, frozen, strict=True)), traits)
         for key, item in value.items():
             before = known.get(key)
             if item is not before and type(item) not in ATOMS:
@@ -159,138 +233,64 @@ class _Freezer:
                 traits |= traits_of(item)
         return seal_dict(items, traits)
 
-    def _all(self, values: list[Any], depth: int) -> tuple[list[Any], int]:
-        """`values` frozen, by columns, with their traits. The same list, if all were frozen."""
-        groups, frozen, traits = Groups(values), [], 0
-        for group in groups.lists:
+    def _each(self, values: list[Any], depth: int) -> tuple[list[Any], int]:
+        """`values` frozen, with their traits."""
+        if len(values) <= MANY:
+            items = [self.freeze(value, None, depth) for value in values]
+            return items, traits_of_all(items)
+        first = self.freeze(values[0], None, depth)  # alone, so that a cycle is met cheaply
+        rest, traits = self._all(Column(values[1:]), depth)
+        return [first, *rest], traits | traits_of(first)
+
+    def _all(self, column: Column, depth: int) -> tuple[list[Any], int]:
+        """The column's values frozen, with their traits. Its own list, if all were frozen."""
+        frozen, traits = [], 0
+        for group in column.groups:
             items, theirs = self._alike(group, depth)
             frozen.append(items)
             traits |= theirs
-        return groups.join(frozen), traits
+        return column.join(frozen), traits
 
-    def _alike(self, group: list[Any], depth: int) -> tuple[list[Any], int]:
-        """`_all` for values of one type."""
-        kind, copies = type(group[0]), self._copies
-        if kind in ATOMS:
-            return group, 0
-        shape, is_frozen = shape_of(kind), kind is FrozenList or kind is FrozenDict
-        may_be_copies = shape is not None and copies is not None and copies.has_originals
-        columns = None if is_frozen or may_be_copies or depth >= MAX_DEPTH else inner_columns(group)
-        if columns is None:
-            items = [self.freeze(value, None, depth) for value in group]
-            return _unless_same(items, group), traits_of_all(items)
-        self._visited += len(group)
+    def _alike(self, group: Column, depth: int) -> tuple[list[Any], int]:
+        """`_all` for values of one type. Copies that were not changed give way to originals."""
+        values = group.values
+        if group.has_only_atoms:
+            return values, 0
+        if self._copies is None or shape_of(group.kind) is None:
+            return self._new(group, depth)
+        originals, traits = self._copies.originals_of(values)
+        others = list(compress(values, map(is_, originals, repeat(None))))
+        if len(others) == len(values):
+            return self._new(group, depth)
+        frozen, theirs = self._all(Column(others), depth)
+        rest = iter(frozen)
+        items = [next(rest) if original is None else original for original in originals]
+        return unless_same(items, values), traits | theirs
+
+    def _new(self, group: Column, depth: int) -> tuple[list[Any], int]:
+        """`_all` for values of one type, none of which has an original."""
+        values, kind = group.values, group.kind
+        if (kind is dict or kind is list) and group.is_hollow:
+            empty = seal_dict({}, 0) if kind is dict else seal_list([], 0)
+            return [empty] * len(values), nested(CONTAINER)
+        is_frozen = kind is FrozenList or kind is FrozenDict
+        parts = None if is_frozen or depth >= MAX_DEPTH else group.inner()
+        if parts is None:
+            items = [self.freeze(value, None, depth) for value in values]
+            return unless_same(items, values), traits_of_all(items)
+        self._visited += len(values)
         changed, inner = {}, 0
-        for name, column in columns.items():
-            frozen, traits = self._all(column, depth + 1)
+        for name, part in parts.items():
+            frozen, traits = self._all(part, depth + 1)
             inner |= traits
-            if frozen is not column:
+            if frozen is not part.values:
                 changed[name] = frozen
+        shape = shape_of(kind)
         if shape is not None:
-            return rebuilt(group, changed), _nested(inner | (COPIED if shape.mutable else 0))
-        sealed = seal_all(kind, contents_with(group, changed), len(group), inner)
+            rebuild = shape.guarded_copies if shape.guard else rebuilt
+            return rebuild(values, changed), traits_of_model(shape, inner)
+        sealed = seal_all(kind, contents_with(values, changed), len(values), inner)
         if inner & UNSEALED:  # a container that wrongly had these traits would be copied in vain
             for each in sealed:
                 each.traits = traits_of_all(each.values() if kind is dict else each)
-        return sealed, _nested(inner | CONTAINER)
-
-
-def _height(traits: int) -> int:
-    """How many levels of nesting `traits` tell of."""
-    return (traits // NESTED).bit_length()
-
-
-def _inner(parts: Iterable[Any]) -> list[Any]:
-    """Those of a model's parts that have to be looked into. Often there are none."""
-    return [part for part in parts if type(part) not in ATOMS and part is not _EMPTY]
-
-
-def _nested(inner: int) -> int:
-    """The traits of something whose parts have the traits `inner`."""
-    return inner % NESTED | (inner // NESTED * 2 + 1) * NESTED
-
-
-def _unless_same(converted: list[Any], values: list[Any]) -> list[Any]:
-    """`converted`, or the very list `values` if nothing was replaced, so callers can use `is`."""
-    return values if all(map(is_, converted, values)) else converted
-
-
-def traits_of(value: Any) -> int:
-    """The bits that sum up what a frozen value holds. They are defined in `frozen`."""
-    kind = type(value)
-    inner: int
-    if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
-        inner = value.traits | CONTAINER
-    elif kind in ATOMS:
-        return 0
-    elif kind is list:  # as a shape opens a collection
-        inner = traits_of_all(value)
-    elif (shape := shape_of(kind)) is not None:
-        inner = traits_of_all(_inner(shape.parts(value))) | (COPIED if shape.mutable else 0)
-    else:
-        # A class that hashes by value has promised that its instances do not change.
-        return OPAQUE if kind.__hash__ in _NO_VALUE_HASH else 0
-    return _nested(inner)
-
-
-def traits_of_all(values: Iterable[Any]) -> int:
-    """The traits of all of `values`, or-ed together."""
-    traits = 0
-    if not all_atoms(map(type, values)):
-        for value in values:
-            traits |= traits_of(value)
-    return traits
-
-
-def thaw(value: Any) -> Any:
-    """A deep, plain copy of `value`. Only what cannot change, or cannot be copied, is shared."""
-    kind = type(value)
-    if kind is FrozenList or kind is FrozenDict or kind is FrozenSet:
-        if not value.traits & (CONTAINER | COPIED):
-            return value.copy()
-        if kind is FrozenList and value.traits == CONTAINER | NESTED:
-            with suppress(TypeError):  # flat dicts, as a chat history often is, at the speed of C
-                return list(map(dict.copy, value))
-        kind = kind.__bases__[0]
-    if kind is dict:
-        copied = value.copy()
-        for key, item in value.items():
-            if type(item) not in ATOMS:
-                copied[key] = thaw(item)
-        return copied
-    if kind is list:
-        if all_atoms(map(type, value)):
-            return list(value)
-        first = thaw(value[0])  # alone, so that a cycle is met cheaply
-        return [first, *thaw_all(value[1:])]
-    if kind is set:
-        return set(value)
-    shape = None if kind in ATOMS else shape_of(kind)
-    if shape is None:
-        return value
-    if not shape.mutable and not _inner(shape.parts(value)):
-        return value
-    return shape.map(value, thaw)
-
-
-def thaw_all(values: list[Any]) -> list[Any]:
-    """`thaw` for each of `values`, by columns. The same list, if none needs a copy."""
-    if len(values) <= MANY:
-        return _unless_same(list(map(thaw, values)), values)
-    groups = Groups(values)
-    return groups.join(list(map(_thaw_alike, groups.lists)))
-
-
-def _thaw_alike(group: list[Any]) -> list[Any]:
-    kind = type(group[0])
-    if kind in ATOMS:
-        return group
-    columns = inner_columns(group)
-    if columns is None:
-        return _unless_same(list(map(thaw, group)), group)
-    thawed = {name: thaw_all(column) for name, column in columns.items()}
-    changed = {name: column for name, column in thawed.items() if column is not columns[name]}
-    if shape_of(kind) is not None:
-        return rebuilt(group, changed)
-    plain: Any = dict if isinstance(group[0], dict) else list
-    return list(map(plain if changed else plain.copy, contents_with(group, changed)))
+        return sealed, nested(inner | CONTAINER)

@@ -2,7 +2,7 @@
 
 Everything inside a frozen container is frozen too, so tasks, parts and checkpoints can share it,
 and two values that are the same object are known to be equal. Each also keeps a plain copy of
-itself, its `shadow`, by which `tampering` finds the changes that its methods cannot refuse.
+itself, its `shadow`, by which `shadows` finds the changes that its methods cannot refuse.
 """
 
 import weakref
@@ -27,8 +27,12 @@ OPAQUE = 2
 UNSEALED = COPIED | OPAQUE
 CONTAINER = 4
 """A frozen list, dict or set, which a plain copy has to replace."""
-NESTED = 8
+UNGUARDED = 8
+"""A mutable model whose original nothing protects, so that it must be copied before it is read."""
+NESTED = 16
 """This bit and each one above it stand for one level of nesting: or-ing keeps the deepest."""
+
+_NEW = (None, None)
 
 C = TypeVar("C", bound=type)
 
@@ -45,21 +49,25 @@ refusal_listeners: list[Callable[[object, FrozenError], None]] = []
 """Each is told of a container that refuses a change, since whoever asked may catch the error."""
 
 
-class _PassesForPlain(type):
+class StandsIn(type):
+    """The metaclass of each of the engine's subclasses of `list`, `dict` and `set`."""
+
+
+class PassesForPlain(StandsIn):
     """Makes tables that are keyed by exact type (`copy`, PyYAML) treat a class as its base."""
 
     def __hash__(cls) -> int:
-        return hash(cls.__base__)
+        return hash(cls.__mro__[-2])
 
     def __eq__(cls, other: object) -> bool:
-        return other is cls or other is cls.__base__
+        return other is cls or other is cls.__mro__[-2]
 
 
 def _refusing(methods: str, keyed: str, instead: str) -> Callable[[C], C]:
     """Override the methods that make changes. The `keyed` ones touch only their first argument."""
 
     def decorate(cls: C) -> C:
-        plain = cls.__bases__[0]
+        plain = cls.__mro__[-2]
         message = (
             f"This {plain.__name__} belongs to the state and cannot be changed in place. "
             f"Return an update instead, such as {instead}, or only the new items if the "
@@ -113,29 +121,57 @@ def _is_unchanged(before: Any, after: Any) -> bool:
     )
 
 
-@_refusing(
-    "append clear extend insert pop remove reverse sort __delitem__ __iadd__ __imul__ __setitem__",
-    keyed="",
-    instead="{'field': [*old, item]}",
+LIST_CHANGERS = (
+    "append clear extend insert pop remove reverse sort __delitem__ __iadd__ __imul__ __setitem__"
 )
-class FrozenList(list[Any], metaclass=_PassesForPlain):
-    __slots__ = ("__weakref__", "grown_from", "memo", "shadow", "traits")
+refusing_as_a_list = _refusing(LIST_CHANGERS, keyed="", instead="{'field': [*old, item]}")
+
+
+@refusing_as_a_list
+class FrozenList(list[Any], metaclass=PassesForPlain):
+    __slots__ = ("__weakref__", "cleared_by", "grown_from", "inventory", "memo", "shadow", "traits")
     traits: int
     shadow: list[Any]
     grown_from: "weakref.ref[FrozenList] | None"
     memo: Any
     """Whatever the field's reducer has worked out about the items, and would not do again."""
+    cleared_by: object
+    """If it is set: a type check that each of the items is known to pass."""
+    inventory: Any
+    """If it is set: the `tampering.Inventory` of its first items."""
 
 
-@_refusing(
-    "clear popitem update __ior__",
-    keyed="pop setdefault __delitem__ __setitem__",
-    instead="{'field': {**old, key: value}}",
+_DICT_CHANGERS = "clear popitem update __ior__"
+_KEYED_DICT_CHANGERS = "pop setdefault __delitem__ __setitem__"
+refusing_as_a_dict = _refusing(
+    _DICT_CHANGERS, keyed=_KEYED_DICT_CHANGERS, instead="{'field': {**old, key: value}}"
 )
-class FrozenDict(dict[Any, Any], metaclass=_PassesForPlain):
-    __slots__ = ("shadow", "traits")
+
+
+@refusing_as_a_dict
+class FrozenDict(dict[Any, Any], metaclass=PassesForPlain):
+    __slots__ = ("__weakref__", "grown_from", "shadow", "traits")
     traits: int
     shadow: dict[Any, Any]
+    grown_from: "tuple[weakref.ref[FrozenDict], dict[Any, Any]]"
+    """If it is set: the dict that this one is an update of, and the entries that were written."""
+
+
+class FrozenAttributes(dict[str, Any], metaclass=PassesForPlain):
+    """The `__dict__` of one of the engine's own models, if its class assigns through that dict."""
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return dict, (dict(self),)
+
+
+for _name in f"{_DICT_CHANGERS} {_KEYED_DICT_CHANGERS}".split():
+    _message = (
+        "This model belongs to the state and cannot be changed. It was taken from a long list by "
+        "code in C, such as pydantic's validation. Give that code list(value), which has copies."
+    )
+    setattr(FrozenAttributes, _name, _unless_it_changes(getattr(dict, _name), False, _message))
 
 
 @_refusing(
@@ -144,7 +180,7 @@ class FrozenDict(dict[Any, Any], metaclass=_PassesForPlain):
     keyed="add discard remove",
     instead="{'field': old | {item}}",
 )
-class FrozenSet(set[Any], metaclass=_PassesForPlain):
+class FrozenSet(set[Any], metaclass=PassesForPlain):
     __slots__ = ("shadow", "traits")
     traits: int
     shadow: set[Any]
@@ -216,13 +252,35 @@ def distinct(value: Any) -> Any:
 
 def extended(old: FrozenList, tails: Iterable[FrozenList]) -> FrozenList:
     """`old` followed by each of `tails`. It remembers `old`, so nobody has to compare the two."""
-    items, traits = old.copy(), old.traits
+    items, traits, tail = old.copy(), old.traits, old
     for tail in tails:
         items += tail
         traits |= tail.traits
     grown = seal_list(items, traits)
+    if traits & CONTAINER:
+        grown.inventory = getattr(old, "inventory", None)
+    if len(tail) == len(grown):
+        grown.cleared_by = getattr(tail, "cleared_by", None)
     grown.grown_from = weakref.ref(old)
     return grown
+
+
+def updated(old: FrozenDict, writes: Iterable[FrozenDict]) -> FrozenDict:
+    """`old` with the entries of each of `writes`. It remembers those, as `extended` does."""
+    entries: dict[Any, Any] = {}
+    traits = old.traits
+    for write in writes:
+        entries.update(write)
+        traits |= write.traits
+    grown = seal_dict(old.shadow | entries, traits)
+    grown.grown_from = weakref.ref(old), entries
+    return grown
+
+
+def written_entries(old: Any, new: Any) -> dict[Any, Any] | None:
+    """All that the dict `new` has and `old` may not, if it was made from `old` by `updated`."""
+    origin, entries = getattr(new, "grown_from", _NEW) if type(new) is FrozenDict else _NEW
+    return entries if origin is not None and origin() is old else None
 
 
 def shared_run(a: Iterable[Any], b: Iterable[Any], most: int) -> int:

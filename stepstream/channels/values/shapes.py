@@ -7,9 +7,10 @@ import copy
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, repeat
 from operator import attrgetter, is_, itemgetter, setitem
+from types import MemberDescriptorType
 from typing import Any
 
 import msgspec
@@ -17,7 +18,15 @@ from msgspec import Struct, structs
 
 from stepstream.channels.types.registry import cached_by_class, plugin_of
 from stepstream.channels.types.shape import Columns, Contents, Default, Shape
-from stepstream.channels.values.frozen import ATOMS, for_each
+from stepstream.channels.values.frozen import (
+    ATOMS,
+    FrozenDict,
+    StandsIn,
+    for_each,
+    seal_all,
+    seal_dict,
+)
+from stepstream.channels.values.shadows import are_equal, check_intact
 
 
 def _constant(value: Any) -> Callable[[], Any]:
@@ -37,14 +46,34 @@ def columns_in_dicts(names: Collection[str], values: list[Any]) -> Columns | Non
     return None
 
 
-def copies_by_dict(cls: type, values: list[Any], changed: Columns) -> list[Any]:
-    """`Shape.copies` for objects that keep their fields in their `__dict__`."""
-    dicts: list[Contents] = list(map(dict.copy, map(_dict_of, values)))
+def dicts_with(values: list[Any], changed: Columns, make: Any = dict.copy) -> list[Contents]:
+    """A copy of each object's `__dict__`, as `make` makes it, with the `changed` columns."""
+    dicts: list[Contents] = list(map(make, map(_dict_of, values)))
+    set_item = setitem if make is dict.copy else dict.__setitem__
+    constants = {}
     for name, column in changed.items():
-        for_each(setitem, dicts, repeat(name), column)
-    copies: list[Any] = list(map(object.__new__, repeat(cls, len(values))))
-    for_each(object.__setattr__, copies, repeat("__dict__"), dicts)
-    return copies
+        if all(map(is_, column, repeat(column[0]))):
+            constants[name] = column[0]
+        else:
+            for_each(set_item, dicts, repeat(name), column)
+    if constants:
+        for_each(dict.update, dicts, repeat(constants))
+    return dicts
+
+
+def instances_with(cls: type, **attributes: Iterable[Any]) -> list[Any]:
+    """New instances, each with the next of `__dict__` and of any slots. No `__init__` is run."""
+    dicts: Any = attributes["__dict__"]
+    instances: list[Any] = list(map(object.__new__, repeat(cls, len(dicts))))
+    for name, column in attributes.items():
+        for_each(_setter(cls, name), instances, column)
+    return instances
+
+
+@lru_cache(maxsize=1024)
+def _setter(cls: type, name: str) -> Any:
+    """Sets a slot or the `__dict__` of an instance, at half the cost of `object.__setattr__`."""
+    return next(vars(base)[name] for base in cls.__mro__ if name in vars(base)).__set__
 
 
 class _Struct(Shape):
@@ -122,6 +151,11 @@ class _Dataclass(Shape):
         super().__init__(cls)
         self.mutable = not cls.__dataclass_params__.frozen
         self._names = tuple(self.fields())
+        in_slots = (type(getattr(cls, name, None)) is MemberDescriptorType for name in self._names)
+        self._is_in_dict = bool(cls.__dictoffset__) and not any(in_slots)
+        assigns_plainly = cls.__setattr__ is object.__setattr__ and not self._caches
+        if self._is_in_dict and assigns_plainly:
+            self.guard = "shadow"  # an assignment goes straight into the dict, past any method
 
     def fields(self) -> dict[str, Default]:
         from dataclasses import MISSING, fields
@@ -137,6 +171,8 @@ class _Dataclass(Shape):
         return bool(self.cls.__dictoffset__)
 
     def open(self, value: Any) -> Contents:
+        if self.guard and type(value.__dict__) is FrozenDict:
+            check_intact(value.__dict__)
         declared = {name: getattr(value, name) for name in self._names if hasattr(value, name)}
         return self._without_caches(declared | getattr(value, "__dict__", {}))
 
@@ -147,10 +183,21 @@ class _Dataclass(Shape):
         return value
 
     def columns(self, values: list[Any]) -> Columns | None:
-        return columns_in_dicts(self._names, values) if self.cls.__dictoffset__ else None
+        if self.guard and type(values[0].__dict__) is FrozenDict:
+            dicts = list(map(_dict_of, values))
+            if not are_equal(dicts, list(map(getattr, dicts, repeat("shadow"), dicts))):
+                return None  # one at a time, `open` says which has been changed
+        return columns_in_dicts(self._names, values) if self._is_in_dict else None
 
     def copies(self, values: list[Any], changed: Columns) -> list[Any]:
-        return copies_by_dict(self.cls, values, changed)
+        return instances_with(self.cls, __dict__=dicts_with(values, changed))
+
+    def put_on_guard(self, value: Any) -> None:
+        value.__dict__ = seal_dict(value.__dict__, 0)
+
+    def guarded_copies(self, values: list[Any], changed: Columns) -> list[Any]:
+        dicts = seal_all(dict, dicts_with(values, changed), len(values), 0)
+        return instances_with(self.cls, __dict__=dicts)
 
 
 class _NamedTuple(Shape):
@@ -227,7 +274,7 @@ def pairs(flat: list[Any]) -> Iterable[tuple[Any, Any]]:
 @cached_by_class
 def shape_of(cls: type) -> Shape | None:
     """The shape of `cls`. None for plain containers, and for classes with no known parts."""
-    if cls in (list, dict, set):
+    if cls in (list, dict, set) or isinstance(cls, StandsIn):
         return None
     if cls in (tuple, frozenset):
         return _Constant(cls)

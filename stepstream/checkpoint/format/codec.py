@@ -17,8 +17,8 @@ from stepstream.channels.types.registry import import_library_of, load_plugins, 
 from stepstream.channels.types.shape import Shape
 from stepstream.channels.values.columns import MANY, are_all, items_of
 from stepstream.channels.values.frozen import FrozenDict, FrozenList, FrozenSet, all_atoms
+from stepstream.channels.values.shadows import check_intact
 from stepstream.channels.values.shapes import flatten, shape_of
-from stepstream.channels.values.tampering import check_intact
 from stepstream.checkpoint.format.standard_codecs import (
     SHORT_NAMED,
     STANDARD_TYPES,

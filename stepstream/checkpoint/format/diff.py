@@ -11,7 +11,6 @@ from typing import Any
 
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.values.comparing import same
-from stepstream.channels.values.freezing import traits_of
 from stepstream.channels.values.frozen import (
     ATOMS,
     OPAQUE,
@@ -19,8 +18,10 @@ from stepstream.channels.values.frozen import (
     FrozenList,
     shared_prefix,
     shared_run,
+    written_entries,
 )
-from stepstream.channels.values.tampering import check_intact
+from stepstream.channels.values.shadows import check_intact
+from stepstream.channels.values.traits import traits_of
 from stepstream.checkpoint.format.codec import TAG, Packer, is_clean
 from stepstream.checkpoint.format.ops import (
     Edit,
@@ -151,6 +152,11 @@ class Differ:
         return is_alike and not traits_of(new) & OPAQUE
 
     def _dict(self, old: dict[str, Any], new: dict[str, Any]) -> Op:
+        entries = written_entries(old, new)
+        if old and entries is not None and not traits_of(new) & OPAQUE:
+            ops = {key: self.between(old.get(key, NOTHING), item) for key, item in entries.items()}
+            ops = {key: op for key, op in ops.items() if op is not _SAME}
+            return Patch(ops, []) if ops else _SAME
         if old and len(old) <= 2 * len(new):
             drop = list(old.keys() - new.keys())
             kept = [key for key in old if key in new] if drop else list(old)

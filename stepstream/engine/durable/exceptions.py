@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from stepstream.channels.values.freezing import thaw
+from stepstream.channels.values.thawing import thaw
 from stepstream.checkpoint.format.codec import Packer, Unpacker, Unstorable
 from stepstream.errors import message_of
 

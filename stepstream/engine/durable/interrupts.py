@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from stepstream.channels.types.checks import NOTHING, compile_check
 from stepstream.channels.types.hints import reachable_classes
-from stepstream.channels.values.freezing import thaw
 from stepstream.channels.values.frozen import ATOMS
+from stepstream.channels.values.thawing import thaw
 from stepstream.checkpoint.format.bodies import Answer, Question
 from stepstream.checkpoint.format.codec import TAG, Packer, Unpacker, Unstorable
 from stepstream.checkpoint.format.fingerprint import fingerprint

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, Self
 
 from stepstream.channels.types.hints import innermost, reachable_classes, return_hint
-from stepstream.channels.values.freezing import freeze, thaw, too_large
+from stepstream.channels.values.freezing import freeze, too_large
+from stepstream.channels.values.thawing import thaw
 from stepstream.checkpoint.format.bodies import Once
 from stepstream.checkpoint.format.codec import Packer, Unpacker, Unstorable
 from stepstream.concurrency.ctrl_c import interruptibly, protected

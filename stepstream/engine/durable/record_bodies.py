@@ -13,8 +13,9 @@ from stepstream.channels.merge import MergeError
 from stepstream.channels.reducers import bare_write, each_write
 from stepstream.channels.schema import Values
 from stepstream.channels.types.checks import NOTHING
-from stepstream.channels.values.freezing import TOO_DEEP, traits_of
+from stepstream.channels.values.freezing import TOO_DEEP
 from stepstream.channels.values.frozen import OPAQUE, FrozenList, shared_prefix
+from stepstream.channels.values.traits import traits_of
 from stepstream.checkpoint.format.bodies import Barrier, GraphPath, Stamp, Target, TaskResult, Write
 from stepstream.checkpoint.format.codec import Packer, Unstorable
 from stepstream.checkpoint.format.diff import Differ, is_tiny, tiny_op

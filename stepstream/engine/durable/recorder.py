@@ -8,8 +8,8 @@ from msgspec import Struct, msgpack
 
 from stepstream.channels.schema import Values
 from stepstream.channels.types.checks import NOTHING
-from stepstream.channels.values.freezing import traits_of_all
 from stepstream.channels.values.frozen import OPAQUE
+from stepstream.channels.values.traits import traits_of_all
 from stepstream.checkpoint.commit.writer import Writer
 from stepstream.checkpoint.format.bodies import (
     Address,

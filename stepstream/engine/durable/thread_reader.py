@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from stepstream.channels.values.freezing import thaw
+from stepstream.channels.values.thawing import thaw
 from stepstream.checkpoint.format.codec import Packer, Unpacker
 from stepstream.checkpoint.format.head import Head, StoredGraph
 from stepstream.checkpoint.listing import Listing

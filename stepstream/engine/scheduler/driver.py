@@ -9,7 +9,7 @@ from time import monotonic
 
 from stepstream.channels.merge import MergeError
 from stepstream.channels.types.checks import NOTHING
-from stepstream.channels.values.tampering import TamperedError
+from stepstream.channels.values.shadows import TamperedError
 from stepstream.concurrency.ctrl_c import interruptible, protected
 from stepstream.control import PauseReason
 from stepstream.engine.graph.plan import Outcome, Plan, Task

@@ -4,8 +4,8 @@ from functools import partial
 from time import monotonic
 from typing import Any, Literal
 
-from stepstream.channels.values.freezing import thaw
 from stepstream.channels.values.frozen import ATOMS
+from stepstream.channels.values.thawing import thaw
 from stepstream.concurrency.ctrl_c import protected
 from stepstream.concurrency.workers import Wakeup
 from stepstream.engine.scheduler.attempt import RUNNING, Attempt, AttemptState

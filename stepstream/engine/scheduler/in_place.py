@@ -5,8 +5,11 @@ from typing import Any
 
 from stepstream.channels.schema import Values
 from stepstream.channels.values.frozen import ATOMS
+from stepstream.channels.values.lazy_dict import LazyDict
+from stepstream.channels.values.lazy_lists import LazyList
+from stepstream.channels.values.shadows import tampered
 from stepstream.channels.values.shapes import shape_of
-from stepstream.channels.values.tampering import Inspection, tampered
+from stepstream.channels.values.tampering import Inspection
 from stepstream.engine.graph.plan import Task
 
 _ALLOWANCE, _STORED_ALLOWANCE = 256, 4096
@@ -71,6 +74,9 @@ def holds(roots: Iterable[Any], container: object) -> bool:
         seen[id(value)] = value
         if (shape := shape_of(type(value))) is not None:
             pending += shape.parts(value)
+            pending += [vars(value)] if shape.guard else ()
+        elif isinstance(value, LazyList | LazyDict):
+            pending.append(value.peek())
         elif isinstance(value, dict | list):
             pending += value.values() if isinstance(value, dict) else value
     return False

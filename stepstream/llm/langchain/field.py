@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import Annotated, Any
 
 from langchain_core import messages as lc
@@ -17,6 +18,7 @@ from stepstream.llm.messages import Message, new_id
 from stepstream.llm.tools.tool import Tool, is_from_langchain
 
 _REMOVE_ALL = "__remove_all__"  # LangGraph's REMOVE_ALL_MESSAGES
+_id_of = attrgetter("id")
 
 
 def stored_types() -> list[type]:
@@ -36,6 +38,14 @@ def _family(cls: type[Any]) -> Iterator[type]:
         yield from _family(child)
 
 
+def _is_whole_message(cls: type) -> bool:
+    return issubclass(cls, lc.BaseMessage) and not issubclass(cls, lc.BaseMessageChunk)
+
+
+def _with_new_id(message: lc.BaseMessage) -> lc.BaseMessage:
+    return message.model_copy(update={"id": new_id()})
+
+
 class AddLangChainMessages(AddMessages):
     """Appends a message, replaces the one that has its id, or takes a `RemoveMessage`."""
 
@@ -45,7 +55,16 @@ class AddLangChainMessages(AddMessages):
     def types(self) -> tuple[type, ...]:  # type: ignore[override]
         return (Remove, *stored_types())
 
+    def prepare(self, write: Any) -> list[Any]:
+        if isinstance(write, list):
+            kinds = set(map(type, write))
+            if all(map(_is_whole_message, kinds)) and all(map(_id_of, write)):
+                return write
+        return super().prepare(write)
+
     def convert(self, item: Any) -> lc.BaseMessage:
+        if _is_whole_message(type(item)):
+            return item if item.id else _with_new_id(item)
         if isinstance(item, Message):
             return to_langchain(item)
         try:
@@ -56,7 +75,7 @@ class AddLangChainMessages(AddMessages):
                 f"with a role and content, not {describe_value(item)}."
             ) from None
         message = lc.message_chunk_to_message(message)
-        return message if message.id else message.model_copy(update={"id": new_id()})
+        return message if message.id else _with_new_id(message)
 
     def is_result(self, message: Any) -> bool:
         return isinstance(message, lc.ToolMessage)
