@@ -49,8 +49,8 @@ class LazyType(StandsIn):
     then use `list.copy`, which gives the originals.
     """
 
-    @property
-    def __mro__(cls) -> tuple[type, ...]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __mro__(cls) -> tuple[type, ...]:
         return tuple(cls.mro()[-2:])
 
 
