@@ -18,8 +18,8 @@ from stepstream.channels.types.pairing import canonical
 from stepstream.channels.types.to_json import FOR_CLIENTS
 from stepstream.channels.types.unmasking import Purpose, convert_echo
 from stepstream.channels.values.freezing import TOO_DEEP
-from stepstream.channels.values.thawing import thaw
 from stepstream.channels.values.shapes import shape_of
+from stepstream.channels.values.thawing import thaw
 from stepstream.errors import UpdateError
 
 _SHOWN_WHOLE = (str, int, bool, type(None))

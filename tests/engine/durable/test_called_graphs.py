@@ -13,7 +13,7 @@ import pytest
 
 from stepstream import START, Resume, ResumeError, Retry, StateGraph
 from stepstream.checkpoint.format.codec import Packer
-from stepstream.engine.graph.plan import compiled_plans
+from stepstream.engine.graph import identity
 from stepstream.llm import FakeModel, Message, agent
 from tests.engine.durable.graphs import Boom, State, answering, asks, line, logs, writes
 
@@ -218,11 +218,14 @@ async def test_the_time_in_an_input_does_not_make_it_another(store, restart, now
     assert (result.state.log, ran) == (["work", "q?"], ["work"])
 
 
-async def test_a_graph_that_the_node_builds_is_not_taken_for_the_one_beside_it(store, restart):
+async def test_a_graph_that_the_node_builds_is_not_taken_for_the_one_beside_it(
+    store, restart, monkeypatch
+):
     ran, rounds = [], iter(["a", "ba"])
 
     async def node(state):
-        compiled_plans.clear()  # a new process knows nothing of the graph that was built before
+        # A new process knows nothing of the graph that was built before.
+        monkeypatch.setattr(identity, "compiled_plans", ())
         await in_tasks([(w, lambda w=w: that_asks(w, ran).invoke({})) for w in next(rounds)])
 
     with pytest.raises(ResumeError, match="Build them outside the node"):
