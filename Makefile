@@ -44,6 +44,7 @@ docs: .venv/.docs
 	$(BIN)/python -m mkdocs build --strict
 
 bench: .venv-bench/.peers
+	@$(MAKE) --silent .venv-aegra/.installed || echo "Aegra could not be set up, for the reason above."
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 # Pins the newest development set that pyproject.toml allows.
@@ -52,7 +53,7 @@ constraints: .venv/bin/uv
 		--no-header --no-annotate --python-version 3.11 pyproject.toml --output-file constraints.txt
 
 clean:
-	rm -rf .venv .venv-bench .venv-lowest .venv-newest demo.db* site
+	rm -rf .venv .venv-aegra .venv-bench .venv-lowest .venv-newest demo.db* site
 
 %/bin/uv:
 	$(PYTHON) -m venv $*
@@ -87,9 +88,18 @@ clean:
 	touch $@
 
 # Agent Framework pins an older msgspec than ours, so it goes in without its dependencies.
-.venv-bench/.peers: pyproject.toml $(wildcard benchmarks/requirements*.txt) | .venv-bench/bin/uv
+.venv-bench/.peers: pyproject.toml benchmarks/requirements.txt benchmarks/requirements-no-deps.txt \
+		| .venv-bench/bin/uv
 	.venv-bench/bin/uv pip install --quiet --python .venv-bench/bin/python \
 		-e '.[all]' -r benchmarks/requirements.txt
 	.venv-bench/bin/uv pip install --quiet --python .venv-bench/bin/python \
 		--no-deps -r benchmarks/requirements-no-deps.txt
+	touch $@
+
+# Aegra needs Python 3.12, which comes from conda-forge.
+.venv-aegra/.installed: benchmarks/requirements-aegra.txt | .venv-bench/bin/uv
+	@command -v micromamba >/dev/null || { echo "Aegra's Python needs micromamba."; exit 1; }
+	rm -rf .venv-aegra
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-aegra --channel conda-forge python=3.12
+	.venv-bench/bin/uv pip install --quiet --python .venv-aegra/bin/python --compile-bytecode -r $<
 	touch $@

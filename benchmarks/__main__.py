@@ -114,7 +114,7 @@ def _require_known(
 def _installed(contenders: list[Contender]) -> list[Contender]:
     for contender in contenders:
         if not contender.version:
-            print(f"Skipping {contender.name}: see benchmarks/requirements.txt.", file=sys.stderr)
+            print(f"Skipping {contender.name}: see {contender.requirements}.", file=sys.stderr)
     return [contender for contender in contenders if contender.version]
 
 

@@ -3,7 +3,7 @@
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,13 +12,19 @@ STOP_SECONDS = 30
 
 
 @contextmanager
-def listening(arguments: list[str], log: Path) -> Iterator[tuple[int, int]]:
+def listening(
+    arguments: list[str],
+    log: Path,
+    python: str = sys.executable,
+    env: Mapping[str, str] | None = None,
+    cwd: Path = CHECKOUT,
+) -> Iterator[tuple[int, int]]:
     """Run `python -m ARGUMENTS`, and give the port that it announces and its process id."""
     with log.open("w") as output:
-        command = [sys.executable, "-m", *arguments]
-        server = subprocess.Popen(command, cwd=CHECKOUT, stdout=output, stderr=output)
+        command = [python, "-m", *arguments]
+        server = subprocess.Popen(command, cwd=cwd, env=env, stdout=output, stderr=output)
     try:
-        while not (found := re.search(r"127\.0\.0\.1:(\d+)\s", log.read_text())):
+        while not (found := re.search(r"http://127\.0\.0\.1:(\d+)\s", log.read_text())):
             with suppress(subprocess.TimeoutExpired):
                 server.wait(0.02)
                 raise RuntimeError(f"The server did not start:\n{log.read_text()}")

@@ -16,6 +16,7 @@ from benchmarks.workload import Workload
 
 ABSENT = "-"
 LANGGRAPH = CONTENDERS["langgraph"]
+AEGRA = CONTENDERS["aegra"]
 
 Row = dict[str, str]
 
@@ -66,9 +67,13 @@ class _Report:
 
     def single_tables(self, workloads: list[Workload]) -> Iterable[str]:
         shared = [w for w in workloads if set(w.contenders) - set(OURS)]
-        if shared:
+        served = [w for w in shared if AEGRA.name in w.contenders]
+        if unserved := [w for w in shared if w not in served]:
             yield "### Beside the peers"
-            yield _table([self._beside_peers(w) for w in shared])
+            yield _table([self._beside_peers(w) for w in unserved])
+        if served:
+            yield "### Served, beside Aegra"
+            yield _table([self._beside_aegra(w) for w in served])
         if alone := [w for w in workloads if w not in shared]:
             yield "### On our own"
             yield _table([self._beside_baseline(w) for w in alone])
@@ -98,9 +103,16 @@ class _Report:
     def _beside_peers(self, workload: Workload) -> Row:
         return {
             **self._opening(workload),
-            **{peer.name: self._figures(workload, [peer]) for peer in self._peers},
+            **{peer.name: self._figures(workload, [peer]) for peer in self._peers if peer != AEGRA},
             "lead over langgraph": self._lead(workload, [LANGGRAPH]),
             "lead over the best": self._lead(workload, self._peers),
+        }
+
+    def _beside_aegra(self, workload: Workload) -> Row:
+        return {
+            **self._opening(workload),
+            AEGRA.name: self._figures(workload, [AEGRA]),
+            "lead": self._lead(workload, [AEGRA]),
         }
 
     def _beside_baseline(self, workload: Workload) -> Row:

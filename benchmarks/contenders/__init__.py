@@ -18,11 +18,14 @@ graph, which is not timed, and returns an async function that runs it once.
 A store commits each step before the next one starts, SQLite with WAL and `synchronous=FULL`.
 """
 
+import sys
 from dataclasses import dataclass
 from importlib import import_module, metadata
+from pathlib import Path
 from types import ModuleType
 
 from benchmarks.loops import Asyncio, Loop, Trio
+from benchmarks.processes import CHECKOUT
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,24 @@ class Contender:
     module: str
     package: str
     loop: Loop
+    environment: Path | None = None  # For a server that cannot be installed beside the others.
+
+    @property
+    def python(self) -> str:
+        return str(self.environment / "bin/python") if self.environment else sys.executable
 
     @property
     def version(self) -> str | None:
         """The installed version, if there is one."""
-        try:
-            return metadata.version(self.package)
-        except metadata.PackageNotFoundError:
-            return "(checkout)" if self.name in OURS else None
+        folders = self.environment.glob("lib/*/site-packages") if self.environment else sys.path
+        for found in metadata.distributions(name=self.package, path=list(map(str, folders))):
+            return found.version
+        return "(checkout)" if self.name in OURS else None
+
+    @property
+    def requirements(self) -> str:
+        """The file that says how to install it."""
+        return f"benchmarks/requirements{f'-{self.name}' if self.environment else ''}.txt"
 
     def load_graphs(self) -> ModuleType:
         return import_module(f"{__name__}.{self.module}")
@@ -55,5 +68,6 @@ CONTENDERS = {
         Contender("burr", "burr", "apache-burr", Asyncio()),
         Contender("pydantic-graph", "pydantic_graph", "pydantic-graph", Asyncio()),
         Contender("agent-framework", "agent_framework", "agent-framework-core", Asyncio()),
+        Contender("aegra", "aegra", "aegra-api", Asyncio(), CHECKOUT / ".venv-aegra"),
     )
 }

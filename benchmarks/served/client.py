@@ -1,4 +1,4 @@
-"""A client on raw sockets. It only notes what arrives and when, so that it takes little CPU."""
+"""HTTP clients. The one on raw sockets only notes what arrives and when, so it takes little CPU."""
 
 import json
 import re
@@ -6,11 +6,31 @@ import selectors
 import socket
 import time
 from bisect import bisect_left
+from http.client import HTTPConnection
 from itertools import accumulate
+from typing import Any
+
+from benchmarks.workload import expect
 
 _TOKEN = re.compile(rb'"text":"(w\d+ )"')
 _LAST_CHUNK = b"\r\n0\r\n\r\n"
 _SILENCE_SECONDS = 30
+
+
+def request(connection: HTTPConnection, path: str, body: Any = None) -> bytes:
+    """The whole reply to a GET, or to a POST of `body`."""
+    if body is None:
+        connection.request("GET", path)
+    else:
+        connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+    response = connection.getresponse()
+    expect(response.status, 200)
+    return response.read()
+
+
+def events_in(reply: bytes) -> list[bytes]:
+    """The data of each server-sent event."""
+    return [line.removeprefix(b"data:") for line in reply.splitlines() if line.startswith(b"data:")]
 
 
 class Reader:

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from functools import partial
 from http.client import HTTPConnection
-from typing import Any
 
 from benchmarks.loops import Trio
 from benchmarks.processes import listening
+from benchmarks.served.client import events_in, request
 from benchmarks.wide.rows import Library, Table
 from benchmarks.workload import Trial, expect
 
@@ -53,7 +53,7 @@ async def http_state(lib: Library, trial: Trial) -> float:
     with _connect(lib, trial) as connection:
         _run(connection, trial.thread, 3)
         start = time.perf_counter()
-        replies = [_request(connection, f"/threads/{trial.thread}") for _ in range(trial.size)]
+        replies = [request(connection, f"/threads/{trial.thread}") for _ in range(trial.size)]
         seconds = time.perf_counter() - start
     expect([json.loads(each)["state"] for each in replies], [{"count": 3, "steps": 3}] * trial.size)
     return seconds
@@ -62,7 +62,7 @@ async def http_state(lib: Library, trial: Trial) -> float:
 async def http_health(lib: Library, trial: Trial) -> float:
     with _connect(lib, trial) as connection:
         start = time.perf_counter()
-        replies = {_request(connection, "/health") for _ in range(trial.size)}
+        replies = {request(connection, "/health") for _ in range(trial.size)}
         seconds = time.perf_counter() - start
     expect(replies, {b'{"status":"ok"}'})
     return seconds
@@ -82,20 +82,9 @@ def _connect(lib: Library, trial: Trial) -> closing[HTTPConnection]:
     return closing(HTTPConnection("127.0.0.1", _ports[lib], timeout=60))
 
 
-def _request(connection: HTTPConnection, path: str, body: Any = None) -> bytes:
-    if body is None:
-        connection.request("GET", path)
-    else:
-        connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
-    response = connection.getresponse()
-    expect(response.status, 200)
-    return response.read()
-
-
 def _run(connection: HTTPConnection, thread: str, steps: int) -> list[bytes]:
     body = {"input": {"count": 0, "steps": steps}, "thread": thread, "stream": True}
-    reply = _request(connection, "/graphs/graph/runs", body)
-    return [line.removeprefix(b"data:") for line in reply.splitlines() if line.startswith(b"data:")]
+    return events_in(request(connection, "/graphs/graph/runs", body))
 
 
 def _check_updates(parts: Iterable[bytes], steps: int) -> None:

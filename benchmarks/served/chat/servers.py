@@ -1,0 +1,78 @@
+"""How each server is started, and how its API starts a run and reads a state."""
+
+import json
+import os
+from contextlib import AbstractContextManager
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any, Protocol
+
+from benchmarks.contenders import CONTENDERS
+from benchmarks.processes import CHECKOUT, listening
+from benchmarks.served.client import events_in, request
+
+Listening = AbstractContextManager[tuple[int, int]]
+
+
+class ChatServer(Protocol):
+    def start(self, database: str, folder: Path) -> Listening:
+        """Serve on 127.0.0.1 with default settings, and give the port and the process id."""
+
+    def run(self, connection: HTTPConnection, thread: str, prompt: str) -> list[str]:
+        """Take a turn of the chat in one request, and return the streamed tokens."""
+
+    def read(self, connection: HTTPConnection, thread: str) -> list[str]:
+        """The text of each message in the thread's state."""
+
+
+class Stepstream:
+    def start(self, database: str, folder: Path) -> Listening:
+        command = ["stepstream.cli", "serve", f"{__package__}.on_stepstream:chat", "--port", "0"]
+        return listening(command, folder / "log", env=os.environ | {"STEPSTREAM_STORE": database})
+
+    def run(self, connection: HTTPConnection, thread: str, prompt: str) -> list[str]:
+        body = {"input": _saying(prompt), "thread": thread, "modes": "messages", "stream": True}
+        events = events_in(request(connection, "/graphs/chat/runs", body))
+        chunks = [json.loads(event)["data"] for event in events]
+        return [chunk["text"] for chunk in chunks if chunk["text"]]
+
+    def read(self, connection: HTTPConnection, thread: str) -> list[str]:
+        return _texts(json.loads(request(connection, f"/threads/{thread}"))["state"])
+
+
+class Aegra:
+    def start(self, database: str, folder: Path) -> Listening:
+        config = folder / "aegra.json"
+        graph = Path(__file__).with_name("on_langgraph.py")
+        config.write_text(json.dumps({"graphs": {"chat": f"{graph}:chat"}}))
+        # Nothing is inherited, so none of the user's variables can turn an exporter on.
+        settings = {
+            "PYTHONPATH": str(CHECKOUT),
+            "AEGRA_CONFIG": str(config),
+            "DATABASE_URL": database,
+            "OTEL_SDK_DISABLED": "true",
+            "LANGSMITH_TRACING": "false",
+        }
+        command = ["uvicorn", "aegra_api.main:app", "--host", "127.0.0.1", "--port", "0"]
+        python = CONTENDERS["aegra"].python
+        return listening(command, folder / "log", python, env=settings, cwd=folder)
+
+    def run(self, connection: HTTPConnection, thread: str, prompt: str) -> list[str]:
+        body = {"assistant_id": "chat", "input": _saying(prompt), "stream_mode": "messages-tuple"}
+        events = events_in(request(connection, f"/threads/{thread}/runs/stream", body))
+        chunks = [event[0] for event in map(json.loads, events) if isinstance(event, list)]
+        return [chunk["content"] for chunk in chunks if chunk["content"]]
+
+    def read(self, connection: HTTPConnection, thread: str) -> list[str]:
+        return _texts(json.loads(request(connection, f"/threads/{thread}/state"))["values"])
+
+
+def _saying(prompt: str) -> dict[str, Any]:
+    return {"messages": [{"role": "user", "content": prompt}]}
+
+
+def _texts(state: dict[str, Any]) -> list[str]:
+    return [message["content"] for message in state["messages"]]
+
+
+SERVERS: dict[str, ChatServer] = {"stepstream": Stepstream(), "aegra": Aegra()}
