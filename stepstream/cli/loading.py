@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from click import UsageError
+from click import BadParameter, UsageError
 
 from stepstream import CompiledGraph, StateGraph
 from stepstream.errors import StepstreamError, did_you_mean
@@ -44,6 +44,19 @@ def load_graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
             raise UsageError(f"Two graphs are named {name!r}. Give one another name.")
         graphs[name] = load_graph(target)
     return graphs
+
+
+def load_function(target: str | None, option: str) -> Any:
+    """The function at FILE:NAME, or None if `option`, which names it, was not given."""
+    if target is None:
+        return None
+    source, _, name = target.rpartition(":")
+    if not source:
+        raise BadParameter(f"Name the function as FILE:NAME, not {target!r}.", param_hint=[option])
+    function = getattr(load_module(source), name, None)
+    if not callable(function):
+        raise BadParameter(f"{source} has no function {name!r}.", param_hint=[option])
+    return function
 
 
 def load_module(source: str) -> ModuleType:

@@ -15,7 +15,11 @@ from stepstream.server.ui import UI_MODES, StreamResponse, Turn, read_turn
 if TYPE_CHECKING:
     from stepstream.server.http.access import is_loopback as is_loopback
     from stepstream.server.routes.runs import ID_HEADERS as ID_HEADERS
-    from stepstream.server.serving import serve as serve
+    from stepstream.server.serving import listen as listen, serve as serve
+    from stepstream.server.supervisor import (
+        SupervisorLink as SupervisorLink,
+        supervise as supervise,
+    )
 
 __all__ = ["UI_MODES", "App", "StreamResponse", "Turn", "create_app", "read_turn"]
 
@@ -25,6 +29,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         {
             "stepstream.server.http.access": "is_loopback",
             "stepstream.server.routes.runs": "ID_HEADERS",
-            "stepstream.server.serving": "serve",
+            "stepstream.server.serving": "listen serve",
+            "stepstream.server.supervisor": "SupervisorLink supervise",
         },
     )

@@ -18,8 +18,20 @@ _LINGER_SECONDS = 2
 _ACCEPTS_PER_TURN = 8
 
 
-def serve(app: App, host: str, port: int, on_ready: Callable[[str], object]) -> None:
-    """Serve until SIGTERM or Ctrl-C. `on_ready` is given the URL once requests are taken."""
+def serve(
+    app: App,
+    listener: socket.socket,
+    on_ready: Callable[[], object],
+    should_stop: Callable[[], bool] = lambda: False,
+) -> None:
+    """Serve until SIGTERM or Ctrl-C.
+
+    Args:
+        app: What to serve.
+        listener: A socket from `listen`. Other processes may serve on it too.
+        on_ready: Is called once requests are taken.
+        should_stop: Is asked ten times a second whether to stop, as at a signal.
+    """
     _allow_many_sockets()
     config = uvicorn.Config(
         app,
@@ -32,15 +44,14 @@ def serve(app: App, host: str, port: int, on_ready: Callable[[str], object]) -> 
         backlog=_BACKLOG,
         timeout_graceful_shutdown=_LINGER_SECONDS,
     )
-    with _listen(host, port) as listener:
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        # uvloop accepts one connection a turn from each socket. When streams make the turns long,
-        # a single socket would keep new and rejoining clients waiting for seconds.
-        copies = [listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1)]
-        _Server(config, app, lambda: on_ready(url)).run([listener, *copies])
+    # uvloop accepts one connection a turn from each socket. When streams make the turns long,
+    # a single socket would keep new and rejoining clients waiting for seconds.
+    copies = [listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1)]
+    _Server(config, app, on_ready, should_stop).run([listener, *copies])
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
+    """Open the socket on which to `serve`. Raises `StepstreamError` if the address is not free."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
@@ -66,9 +77,15 @@ def _allow_many_sockets() -> None:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, app: App, on_ready: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        config: uvicorn.Config,
+        app: App,
+        on_ready: Callable[[], object],
+        should_stop: Callable[[], bool],
+    ) -> None:
         super().__init__(config)
-        self._app, self._on_ready = app, on_ready
+        self._app, self._on_ready, self._should_stop = app, on_ready, should_stop
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         async with self._app.lifespan():  # here, so that an error at the start reaches the caller
@@ -77,6 +94,9 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._on_ready()
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._should_stop()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for server in self.servers:

@@ -1,13 +1,24 @@
 """Graphs for the server's tests. A test holds a node back with a file, which any process sees."""
 
 import operator
+import os
 from pathlib import Path
 from typing import Annotated
 
 import anyio
 import msgspec
 
-from stepstream import END, START, MessageChunk, Private, Retry, Runtime, Send, StateGraph
+from stepstream import (
+    END,
+    START,
+    MessageChunk,
+    Private,
+    Retry,
+    Runtime,
+    Send,
+    StateGraph,
+    open_store,
+)
 
 SECRET = "s3cret-value"
 
@@ -115,3 +126,18 @@ def user_in_header(request):
 
 def greeting(run):
     return f"{run.user} on {run.thread} for {run.metadata.get('team')}"
+
+
+async def say_where(state: Note, rt: Runtime):
+    await rt.emit(MessageChunk("reply", str(os.getpid())))
+    await opened(state.gate)
+    return {"log": [str(os.getpid())]}
+
+
+located = chain(say_where, sign)
+in_memory = chain(say, store=open_store(":memory:"))
+
+
+def only_at_worker(request):
+    """An `auth` that refuses a request unless it has reached the worker that it asks for."""
+    return "ada" if request.headers.get("x-worker", str(os.getpid())) == str(os.getpid()) else None

@@ -3,35 +3,30 @@
 import gc
 import logging
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from socket import socket
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from stepstream.cli.loading import load_graphs, load_module
+from stepstream.checkpoint import MEMORY
+from stepstream.cli.exits import reporting
+from stepstream.cli.loading import load_function, load_graphs
 from stepstream.cli.stores import store_option
 from stepstream.cli.temporal import take_temporal, temporal_options
 from stepstream.errors import missing_extra
 
+if TYPE_CHECKING:
+    from stepstream.server import App, SupervisorLink
+
 TOKEN_VARIABLE = "STEPSTREAM_TOKEN"
 
-
-def _function(_: click.Context, __: click.Parameter, given: str | None) -> Any:
-    """The callback of an option that takes a function as FILE:NAME."""
-    if given is None:
-        return None
-    source, _colon, name = given.rpartition(":")
-    if not source:
-        raise click.BadParameter(f"Name the function as FILE:NAME, not {given!r}.")
-    function = getattr(load_module(source), name, None)
-    if not callable(function):
-        raise click.BadParameter(f"{source} has no function {name!r}.")
-    return function
+_LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 
 
-context_option = click.option(
-    "--context", metavar="FILE:NAME", callback=_function, help="Gives rt.context."
-)
+context_option = click.option("--context", metavar="FILE:NAME", help="Gives rt.context.")
 grace_option = click.option(
     "--grace",
     metavar="SECONDS",
@@ -50,14 +45,19 @@ grace_option = click.option(
     "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks one."
 )
 @click.option(
+    "--workers",
+    type=click.IntRange(1),
+    default=1,
+    show_default=True,
+    help="How many processes serve the port. Each uses one core.",
+)
+@click.option(
     "--token",
     envvar=TOKEN_VARIABLE,
     show_envvar=True,
     help="A secret that clients send as a bearer. Prefer the variable: others can read a command.",
 )
-@click.option(
-    "--auth", metavar="FILE:NAME", callback=_function, help="Gives a request's user id, or None."
-)
+@click.option("--auth", metavar="FILE:NAME", help="Gives a request's user id, or None.")
 @context_option
 @click.option(
     "--allow-origin",
@@ -93,23 +93,48 @@ grace_option = click.option(
 )
 @grace_option
 @temporal_options("Leave the runs to workers. With no address, from TEMPORAL_ADDRESS or its file.")
-def command(
-    targets: tuple[str, ...], host: str, port: int, origins: tuple[str, ...], **options: Any
-) -> None:
+def command(host: str, port: int, workers: int, **options: Any) -> int | None:
     """Serve each graph over HTTP, under its NAME.
 
     SIGTERM or Ctrl-C pauses the runs at their next barrier, and the next start continues them.
     """
     if not all(map(find_spec, ("starlette", "uvicorn", "httptools"))):
         raise missing_extra("stepstream serve", "server")
-    from starlette.middleware.cors import CORSMiddleware
-
-    from stepstream.server import ID_HEADERS, create_app, is_loopback, serve
+    from stepstream.server import is_loopback, listen, supervise
 
     if not is_loopback(host) and options["token"] is None and options["auth"] is None:
         raise click.UsageError(
             f"Other machines can reach {host!r}. Set {TOKEN_VARIABLE}, or pass --auth."
         )
+    announce = partial(click.echo, err=True)
+    app = _app_of(**options) if workers == 1 else None
+    with listen(host, port) as listener:
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        if app is None:
+            logging.basicConfig(format=_LOG_FORMAT)
+            return supervise(partial(_work, options, url), listener, workers, announce)
+        _serve(app, listener, partial(announce, _greeting(app, url, options["inspect"])))
+    return None
+
+
+def _work(options: dict[str, Any], url: str, listener: socket, link: "SupervisorLink") -> None:
+    """All that one of several workers does. It loads the graphs for itself."""
+    with reporting():
+        app = _app_of(**options)
+        if app.runs.store.name == MEMORY:
+            raise click.UsageError(
+                "Workers share their runs through the store, and one in memory cannot be shared. "
+                "Pass --store with a file or a postgresql:// URL, or leave out --workers."
+            )
+        on_ready = partial(link.report_ready, _greeting(app, url, options["inspect"]))
+        _serve(app, listener, on_ready, link.is_closed)
+
+
+def _app_of(targets: tuple[str, ...], origins: tuple[str, ...], **options: Any) -> "App":
+    from starlette.middleware.cors import CORSMiddleware
+
+    from stepstream.server import ID_HEADERS, create_app
+
     temporal = take_temporal(options)
     if temporal is not None:
         from stepstream.runs.temporal import TemporalBackend
@@ -117,6 +142,8 @@ def command(
         if options["context"] is not None:
             raise click.UsageError("With --temporal no node runs here. Pass --context to workers.")
         options["backend"] = TemporalBackend(temporal)
+    for name in "auth", "context":
+        options[name] = load_function(options[name], f"--{name}")
     app = create_app(load_graphs(targets), **options)
     if origins:
         app.add_middleware(
@@ -127,15 +154,28 @@ def command(
             expose_headers=ID_HEADERS,
             allow_credentials="*" not in origins,
         )
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    return app
 
-    def on_ready(url: str) -> None:
+
+def _greeting(app: "App", url: str, inspect: bool) -> str:
+    serving = f"Serving {', '.join(app.runs.graphs)} at {url}"
+    return f"{serving}\nThe inspector is at {url}/inspector/" if inspect else serving
+
+
+def _serve(
+    app: "App",
+    listener: socket,
+    on_ready: Callable[[], object],
+    should_stop: Callable[[], bool] = lambda: False,
+) -> None:
+    from stepstream.server import serve
+
+    def get_ready() -> None:
         _tune_the_interpreter()
-        click.echo(f"Serving {', '.join(app.runs.graphs)} at {url}", err=True)
-        if options["inspect"]:
-            click.echo(f"The inspector is at {url}/inspector/", err=True)
+        on_ready()
 
-    serve(app, host, port, on_ready)
+    logging.basicConfig(format=_LOG_FORMAT)
+    serve(app, listener, get_ready, should_stop)
 
 
 def _tune_the_interpreter() -> None:

@@ -11,7 +11,7 @@ import click
 
 from stepstream import open_store
 from stepstream.cli.commands.serve import context_option, grace_option
-from stepstream.cli.loading import load_graphs
+from stepstream.cli.loading import load_function, load_graphs
 from stepstream.cli.signals import catching
 from stepstream.cli.stores import store_option
 from stepstream.cli.temporal import take_temporal, temporal_options
@@ -51,6 +51,7 @@ def command(targets: tuple[str, ...], store: str, grace: float, **options: Any) 
     options["temporal"] = options["temporal"] or ""
     temporal = take_temporal(options)
     assert temporal is not None
+    options["context"] = load_function(options["context"], "--context")
     worker = Worker(load_graphs(targets), open_store(store), temporal, **options)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     with ungrouped():
