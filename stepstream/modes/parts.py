@@ -133,7 +133,8 @@ class Part(Struct, Generic[DataT], frozen=True, tag_field="type"):
         attempt: The number of that task's attempt, counting from 1.
         step: The step of the part's own graph, counting from 1. A thread's steps are numbered
             across its runs.
-        seq: The part's place in its stream, counting from 0, with no gaps.
+        seq: The part's place in its stream, counting from 0. Only a served run's can have a gap,
+            after a crash.
     """
 
     data: DataT

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
         no_thread as no_thread,
     )
     from stepstream.runs.fairness import PerUser as PerUser, heavy_reads as heavy_reads
-    from stepstream.runs.journal.entries import parsed_size as parsed_size
-    from stepstream.runs.journal.follower import Event, Follower
+    from stepstream.runs.journal.entries import Event, parsed_size as parsed_size
+    from stepstream.runs.journal.follower import Follower
     from stepstream.runs.ownership import (
         owned_by as owned_by,
         run_exists as run_exists,
@@ -68,8 +68,8 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
                 "InputError NotFoundError TooManyRunsError UnavailableError no_thread"
             ),
             "stepstream.runs.fairness": "PerUser heavy_reads",
-            "stepstream.runs.journal.entries": "parsed_size",
-            "stepstream.runs.journal.follower": "Event Follower",
+            "stepstream.runs.journal.entries": "Event parsed_size",
+            "stepstream.runs.journal.follower": "Follower",
             "stepstream.runs.ownership": "owned_by run_exists same_thread",
             "stepstream.runs.paging": "page_of_runs",
             "stepstream.runs.rows": "GRAPH Given IfBusy OWNER RunInfo",

@@ -12,7 +12,7 @@ from stepstream.modes import Part
 from stepstream.runs import rows
 from stepstream.runs.errors import no_thread
 from stepstream.runs.journal.appender import Journal, read_bookmark
-from stepstream.runs.journal.notifier import JournalTail
+from stepstream.runs.journal.notifier import JournalTail, Notifier
 from stepstream.runs.rows import OWNER, RunEnding, RunRow
 from stepstream.runs.turns import Go
 
@@ -22,9 +22,10 @@ log = logging.getLogger("stepstream.runs")
 class JournalListener:
     """The `RunListener` of one job. It has the run's parts, and its end, stored in its journal."""
 
-    def __init__(self, go: Go, tail: JournalTail) -> None:
+    def __init__(self, go: Go, notifier: Notifier, tail: JournalTail) -> None:
         self.sink = Journal(go.row, go.mark)
-        self._row, self._position, self._tail = go.row, go.position, tail
+        self._row, self._position = go.row, go.position
+        self._notifier, self._tail = notifier, tail
 
     def opened(self, writer: RunLog) -> None:
         row = self._row
@@ -32,7 +33,7 @@ class JournalListener:
             raise busy_thread(row.thread)  # the look that gave this turn is out of date
         if writer.position and row.user_id not in (None, json.decode(writer.metadata).get(OWNER)):
             raise no_thread(row.thread)
-        self.sink.attach(writer, self._tail)
+        self.sink.attach(writer, self._notifier, self._tail)
 
     def stopped(self, run: RunHandle[Any], error: BaseException | None) -> None:
         """End the run, unless only this go is over: it is handed over, or has lost the store."""

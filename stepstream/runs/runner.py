@@ -290,7 +290,7 @@ class Job:
     async def _execute(self, go: Go) -> None:
         graph = self._runner.graphs[go.row.graph]
         options = _options_of(go.row) | {"context": await self._runner.context_for(self.row)}
-        listener = JournalListener(go, self._tail)
+        listener = JournalListener(go, self._runner.notifier, self._tail)
         handle = RunHandle(graph, go.given.for_engine(), listener, go.paused, **options)
         self._handle = handle
         if self._is_handing_over:

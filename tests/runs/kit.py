@@ -61,16 +61,24 @@ def play(runs, *words, **options):
 
 
 async def read(runs, run, after=-1, **options):
-    """The parts of `run` up to its end, checked to be numbered without gap or repeat."""
+    """The parts of `run` up to its end, checked to be numbered in order."""
     follower = await runs.follow(run.run, after, **options)
     return checked([event async for events in follower for event in events], after)
 
 
 def checked(events, after=-1):
     parts = [json.loads(event.json) for event in events]
-    assert [event.seq for event in events] == list(range(after + 1, after + 1 + len(events)))
+    check_seqs(parts, after)
     assert [(part["seq"], part["type"]) for part in parts] == [(e.seq, e.type) for e in events]
     return parts
+
+
+def check_seqs(parts, after=-1):
+    """No `seq` repeats, and it skips only where a crash has cut a message short."""
+    for part in parts:
+        is_discard = part["type"] == "messages" and part["data"]["kind"] == "discard"
+        assert part["seq"] == after + 1 or (is_discard and part["seq"] > after)
+        after = part["seq"]
 
 
 def data(parts, kind):

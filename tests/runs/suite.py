@@ -300,6 +300,7 @@ class Suite(Core):
         parts = await read(await make_runs(context=lambda run: ("second", run)), run)
         assert (done(parts), messages(parts)) == (["a", "hold"], (["a", "hold"], ["hold"]))
         told = RunContext("ada", run.thread, {"plan": "pro", OWNER: "ada"})
+        assert parts[-1]["seq"] == len(parts) - 1  # only a crash leaves a gap
         assert stage.contexts == [("first", told), ("first", told), ("second", told)]
 
     async def test_hand_overs_inside_subgraphs_discard_nothing(self, make_runs):

@@ -13,6 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.runs.kit import check_seqs
 from tests.server import graphs
 from tests.server.support import ROOT, Process, finish, frames, parts, start, until
 
@@ -56,12 +57,14 @@ def test_a_client_that_drops_and_rejoins_through_sigkills_sees_each_part_once(tm
         url = f"/runs/{run}/stream"
         while read(chance.randint(1, 12)):
             pass
-        assert seen == list(parts(server.client.get(url)))
+        journal = list(parts(server.client.get(url)))
         result = server.client.get(f"/runs/{run}").json()
 
     pages = [f"{r}.{w}" for r in range(graphs.ROUNDS) for w in range(graphs.WRITERS)]
     assert (kills, result["status"], result["state"]["pages"]) == (set(), "completed", pages)
-    assert [part["seq"] for part in seen] == list(range(len(seen)))
+    check_seqs(seen)
+    assert [part for part in seen if part in journal] == journal
+    assert all(part["type"] == "messages" for part in seen if part not in journal)
     updates = [part for part in seen if part["type"] == "updates"]
     assert Counter(part["node"] for part in updates if part["namespace"]) == {"write": len(pages)}
     assert len({part["task"] for part in updates}) == len(updates) == 2 * len(pages) + graphs.ROUNDS

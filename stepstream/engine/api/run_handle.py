@@ -21,9 +21,10 @@ StateT = TypeVar("StateT")
 
 
 class RunListener(Protocol):
-    """Takes a run's parts and stores them, through `RunLog.add_rows`, before anyone sees them.
+    """Takes a run's parts and stores them beside its records, through `RunLog.add_rows`.
 
-    So the run does not hold a part back until its record is committed, as it would for a stream.
+    The listener decides when a part may be seen. So the run does not hold one back until its record
+    is committed, as it would for a stream.
     """
 
     @property

@@ -2,7 +2,8 @@
 
 A journal's groups are extra rows in the commits of the run's own thread. So an `updates` part is
 stored if and only if the result that it tells of is, which is what makes it arrive exactly once
-across a crash, and a writer that has lost its claim can add nothing.
+across a crash, and a writer that has lost its claim can add nothing. Chunks of messages are the
+exception to storing a part before it is sent: see `early`.
 
 Each job that takes a run up begins by storing a group, even an empty one. Groups have unique
 numbers, so a job that has missed another's work, however brief, fails at its first commit and
@@ -11,7 +12,6 @@ before any node runs.
 
 import time
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from msgspec import Struct, json
@@ -21,8 +21,11 @@ from stepstream import MessagesPart, to_json
 from stepstream.checkpoint import Row, Transaction
 from stepstream.extend import ExtraRows, InsertTarget, OpenMessages, RunLog
 from stepstream.modes import Part, discard_of
+from stepstream.runs.journal.early import RESERVED_SEQS, EarlyChunks
 from stepstream.runs.journal.entries import (
+    Event,
     JournalEntry,
+    Reserved,
     Settled,
     ValuesWriter,
     Whole,
@@ -30,7 +33,8 @@ from stepstream.runs.journal.entries import (
     encode_entries,
     size_of,
 )
-from stepstream.runs.journal.notifier import JournalTail, PartGroup
+from stepstream.runs.journal.notifier import JournalTail, Notifier, PartGroup
+from stepstream.runs.journal.pacer import Pacer
 from stepstream.runs.rows import FIXED_COLUMNS, RunEnding, RunRow, RunStatus, fixed_columns
 from stepstream.runs.tables import PARTS, RUNS
 
@@ -51,6 +55,7 @@ class Bookmark(Struct):
 
     number: int = 0
     seq: int = 0
+    """The first that no reader can have seen."""
     discards: list[MessagesPart] = []
 
 
@@ -63,20 +68,22 @@ def read_bookmark(sql: Transaction, run: str) -> Bookmark:
         "ORDER BY number LIMIT ?",
         *(run, mark.number, _PAGE),
     ):
-        mark.number, mark.seq, _ = page[-1]
-        groups = (decode_entries(sql.codec.decode(body)) for *_, body in page)
-        for entry in chain.from_iterable(groups):
-            if type(entry) is Settled:
-                unsettled.settle(json.decode(entry.task))
-            elif type(entry) is Whole and entry.type == "messages":
-                part = json.decode(entry.json, type=MessagesPart)
-                unsettled.add(part.data, partial(discard_of, part), part.task)
+        for number, upto, body in page:
+            mark.number, mark.seq = number, upto
+            for entry in decode_entries(sql.codec.decode(body)):
+                if type(entry) is Reserved:
+                    mark.seq = entry.upto
+                elif type(entry) is Settled:
+                    unsettled.settle(json.decode(entry.task))
+                elif type(entry) is Whole and entry.type == "messages":
+                    part = json.decode(entry.json, type=MessagesPart)
+                    unsettled.add(part.data, partial(discard_of, part), part.task)
     mark.discards = list(unsettled)
     return mark
 
 
 class Journal:
-    """The sink for one run's parts. It gathers them while a commit is in flight, for the next."""
+    """The sink for one run's parts. It gathers them in a group, until the run's next commit."""
 
     def __init__(self, row: RunRow, mark: Bookmark) -> None:
         self.parts: list[JournalEntry] = []
@@ -84,17 +91,21 @@ class Journal:
         self.is_broken = False
         """Whether a commit has failed, so that no later one can succeed."""
         self._run, self._row = row.id, row
+        self._notifier: Notifier
         self._tail: JournalTail
         self._modes = {*row.asked.modes, "interrupt", "error"}
         self._number, self._first, self._seq = mark.number, mark.seq, mark.seq
         self._is_fresh, self._position = True, row.position
         self._writer: RunLog | None = None
         self._values = ValuesWriter()
-        self._streaming_tasks: set[str] = set()
-        """The tasks that have streamed messages, and whose results have yet to come."""
+        self._unsettled = OpenMessages[None]()
+        """The messages that `read_bookmark` would discard, if all that was put were stored."""
+        self._early = EarlyChunks()
+        self._pacer: Pacer | None = None
+        """What is to begin the next commit, unless the run does so first."""
         self._ending: Row | None = None
         self._size = self._in_flight = 0
-        self._has_values = self._is_due = False
+        self._has_values = False
         for part in mark.discards:
             self.put(part)
 
@@ -103,45 +114,71 @@ class Journal:
         """Whether the run should wait for `room` before it puts more parts."""
         return len(self.parts) >= self.capacity
 
-    def attach(self, writer: RunLog, tail: JournalTail) -> None:
+    def attach(self, writer: RunLog, notifier: Notifier, tail: JournalTail) -> None:
         """Store groups in the commits of the run's log, and announce each on `tail`."""
-        self._writer, self._tail = writer, tail
+        self._writer, self._notifier, self._tail = writer, notifier, tail
+        tail.early = self._early.sent
         writer.add_rows(self._extra_rows)
 
     def put(self, part: Any) -> None:
         """Number a part and add it to the next group, if the run keeps parts of its kind."""
-        kind, writer = part.type, self._writer
-        if kind == "messages":
-            self._streaming_tasks.add(part.task)
-        elif kind == "updates" and part.task in self._streaming_tasks:
-            self._streaming_tasks.remove(part.task)
+        kind, seq = part.type, self._seq
+        if kind == "updates" and self._unsettled.settle(part.task):
             self.parts.append(Settled(to_json(part.task)))
         if kind not in self._modes:
             return
-        force_setattr(part, "seq", self._seq)
+        force_setattr(part, "seq", seq)
         self._seq += 1
+        if kind == "messages":
+            self._put_chunk(part)
+            return
         entry = self._entry(part)
+        self._add(entry, size_of(entry))
+        self._early.wait_for(seq)
+        # A part that tells of a record is stored with it, in a commit that the engine begins.
+        if kind == "custom" or (self._writer is not None and not self._writer.unflushed_size):
+            self._plan_commit()
+
+    def _put_chunk(self, part: MessagesPart) -> None:
+        chunk, text = part.data, to_json(part)
+        self._add(Whole("messages", text), len(text))
+        if chunk.kind == "discard" or chunk.message_id not in self._unsettled:
+            self._unsettled.add(chunk, lambda: None, part.task)
+            self._early.wait_for(part.seq)
+        elif self._early.offer(Event(part.seq, "messages", text)):
+            self._tail.wake()
+            if self._pacer is not None:
+                return
+        if not self._in_flight:
+            self._plan_commit()
+
+    def _add(self, entry: JournalEntry, size: int) -> None:
         self.parts.append(entry)
-        self._size += size_of(entry)
+        self._size += size
         if self._size > _MOST_BYTES:
             self.capacity = 0
-        if writer is None or not writer.is_started or self._in_flight or self._ending:
+
+    def _plan_commit(self) -> None:
+        """Have what has gathered stored: soon if a reader waits for that, or else in a while."""
+        if self._writer is None or not self._writer.is_started or self._in_flight or self._ending:
             return
-        # Other parts may be halfway through telling of a record, which the engine then flushes.
-        if kind in ("messages", "custom"):
-            self._flush_soon()
-        elif not writer.unflushed_size:
-            writer.flush()
+        if self._early.needs_commit:
+            self._pace_by(self._notifier.pacer_for_parts())
+        elif self._pacer is None:
+            self._pace_by(self._notifier.pacer_for_chunks(self._tail))
 
-    def _flush_soon(self) -> None:
-        if not self._is_due:
-            self._is_due = True
-            self._tail.pace(self._flush_due)
+    def _pace_by(self, pacer: Pacer | None) -> None:
+        if pacer is not self._pacer:
+            if self._pacer is not None:
+                self._pacer.remove(self._flush)
+            if pacer is not None:
+                pacer.add(self._flush)
+            self._pacer = pacer
 
-    def _flush_due(self) -> None:
-        self._is_due = False
-        if self._writer is not None and self.parts and not self._in_flight:
-            self._writer.flush()
+    def _flush(self) -> None:
+        assert self._writer is not None
+        self._pacer = None
+        self._writer.flush()
 
     def _entry(self, part: Any) -> JournalEntry:
         if part.type != "values":
@@ -181,9 +218,12 @@ class Journal:
         group = None
         if self.parts or self._is_fresh:
             self._number += 1
-            group = PartGroup(self._number, self._first, self.parts, self._size)
-            numbers = (self._number, self._first, self._seq, int(self._has_values))
-            rows.append((_PARTS, (self._run, *numbers, encode_entries(self.parts))))
+            if self._unsettled:
+                self.parts.append(Reserved(self._seq + RESERVED_SEQS))
+            numbers = (self._number, self._first, self._seq)
+            group = PartGroup(*numbers, self._has_values, self.parts, self._size)
+            body = encode_entries(self.parts)
+            rows.append((_PARTS, (self._run, *numbers, int(self._has_values), body)))
             self.parts, self._first, self._size, self._has_values = [], self._seq, 0, False
             self.capacity = _MOST_PARTS
         if self._ending is not None:
@@ -193,6 +233,7 @@ class Journal:
     def _extra_rows(self) -> ExtraRows | None:
         """As a commit begins: the new group, and the changes to the run's own row."""
         assert self._writer is not None
+        self._pace_by(None)
         rows, group = self._take()
         position = self._writer.position
         if self._is_fresh and self._row.status == "queued":
@@ -210,15 +251,21 @@ class Journal:
     def _landed(
         self, group: PartGroup | None, has_ended: bool, error: BaseException | None
     ) -> None:
-        """Once that commit is over: show its group to readers, and send what has gathered since."""
+        """Once that commit is over: show its group to readers, and plan the next commit."""
         assert self._writer is not None
         self._in_flight -= 1
         if error is not None:
             self.is_broken = True
+            self._early.stop()
             self.capacity = 0  # so that the next writer asks for room, and meets the error
             return
         if group is not None:
+            last = group.entries[-1] if group.entries else None
+            has_news = self._early.stored(group.upto, last.upto if type(last) is Reserved else 0)
             self._tail.add(group)
-        self._tail.advance(group.number if group else 0, has_ended)
-        if self.parts and not self._in_flight:
-            self._flush_soon()
+            if has_news:
+                self._tail.wake()
+        if has_ended:
+            self._tail.advance(0, has_ended)
+        if self.parts:
+            self._plan_commit()

@@ -18,6 +18,20 @@ _REMEMBERED_NAMESPACES = 512
 _BYTES_PER_VALUE = 32
 
 
+class Event(Struct, frozen=True, gc=False):
+    """One part of a run, as JSON.
+
+    Attributes:
+        seq: Its place among the run's parts, counting from 0. It may skip after a crash.
+        type: The kind of part, such as `"updates"`.
+        json: The whole part, in UTF-8.
+    """
+
+    seq: int
+    type: str
+    json: bytes
+
+
 class _JournalEntry(Struct, array_like=True, gc=False, tag_field="entry"):
     pass
 
@@ -51,7 +65,13 @@ class Settled(_JournalEntry, tag=3):
     task: bytes
 
 
-JournalEntry = Whole | Changed | AtCheckpoint | Settled
+class Reserved(_JournalEntry, tag=4):
+    """Not a part: until the next group, chunks with a `seq` below this may be sent unstored."""
+
+    upto: int
+
+
+JournalEntry = Whole | Changed | AtCheckpoint | Settled | Reserved
 
 encode_entries = msgpack.Encoder().encode
 decode_entries = msgpack.Decoder(list[JournalEntry]).decode

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Self
 
-from msgspec import Struct, json
+from msgspec import json
 
 from stepstream import Store, to_json
 from stepstream.checkpoint import Transaction
@@ -16,6 +16,8 @@ from stepstream.runs.journal.entries import (
     ROOT,
     AtCheckpoint,
     Changed,
+    Event,
+    Reserved,
     Settled,
     ValuesReader,
     Whole,
@@ -28,20 +30,7 @@ from stepstream.runs.journal.notifier import Notifier, PartGroup, ends_of
 
 _GROUPS_PER_PAGE = 256
 _BYTES_PER_PAGE = 1024 * 1024
-
-
-class Event(Struct, frozen=True, gc=False):
-    """One part of a run, as JSON.
-
-    Attributes:
-        seq: Its place among the run's parts, counting from 0.
-        type: The kind of part, such as `"updates"`.
-        json: The whole part, in UTF-8.
-    """
-
-    seq: int
-    type: str
-    json: bytes
+_NOT_PARTS = (Settled, Reserved)
 
 
 class Follower:
@@ -71,7 +60,9 @@ class Follower:
         state_at: Callable[[int], Awaitable[Any]],
         user: str | None,
     ) -> None:
-        self._store, self._notifier, self._run, self._after = store, notifier, run, after
+        self._store, self._notifier, self._run = store, notifier, run
+        self._after = after
+        """The `seq` of the last part that the reader has, which may never have been stored."""
         self._state_at, self._user = state_at, user
         self._tail = notifier.tail(run)
         self._values = ValuesReader()
@@ -92,11 +83,23 @@ class Follower:
             while not self._unread and self._number is not None and self._number >= tail.number:
                 if tail.has_ended:
                     raise StopAsyncIteration
+                if tail.early and tail.early[-1].seq > self._after:
+                    return self._take_early()
+                tail.is_read = True
                 await self._notifier.change_of(tail)
             if not await self._advance(has_slot=False):
                 async with heavy_reads.slot(self._user):
                     await self._advance(has_slot=True)
         events, self._events = self._events, []
+        self._after = events[-1].seq
+        return events
+
+    def _take_early(self) -> list[Event]:
+        """The chunks that follow the stored groups, all of which have been read."""
+        early = self._tail.early
+        events = early[max(self._after + 1 - early[0].seq, 0) :]
+        self._after = events[-1].seq
+        self.on_size(self._values.size + sum([len(event.json) for event in events]))
         return events
 
     async def _advance(self, has_slot: bool) -> bool:
@@ -155,7 +158,12 @@ class Follower:
         recent, after = self._tail.recent, self._number or 0
         if not recent or not recent[0].number <= after + 1 <= recent[-1].number:
             return False
-        self._take([group for group in recent if group.number > after], recent[-1].number)
+        groups = [
+            group
+            for group in recent
+            if group.number > after and (group.upto > self._after + 1 or group.has_values)
+        ]
+        self._take(groups, recent[-1].number)
         return True
 
     async def _fetch(self, has_slot: bool) -> bool:
@@ -170,7 +178,7 @@ class Follower:
     def _take(self, groups: list[PartGroup], upto: int) -> None:
         self._number = upto
         for group in groups:
-            parts = [entry for entry in group.entries if not isinstance(entry, Settled)]
+            parts = [entry for entry in group.entries if not isinstance(entry, _NOT_PARTS)]
             self._unread.extend(enumerate(parts, group.seq))
 
     def _page(
@@ -203,10 +211,11 @@ class Follower:
         if total > LARGE_BYTES and not has_slot:
             return None
         rows = sql.run(
-            f"SELECT number, seq, body {wanted} AND number <= ? ORDER BY number", *parameters, upto
+            f"SELECT number, seq, upto, has_values, body {wanted} AND number <= ? ORDER BY number",
+            *(*parameters, upto),
         )
         groups = [
-            PartGroup(number, seq, decode_entries(sql.codec.decode(body)))
-            for number, seq, body in rows
+            PartGroup(number, first, end, bool(has_values), decode_entries(sql.codec.decode(body)))
+            for number, first, end, has_values, body in rows
         ]
         return groups, upto, (last, has_ended)

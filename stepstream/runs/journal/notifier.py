@@ -1,8 +1,8 @@
-"""Tells this process's readers when a run's journal has grown, and paces the commits of tokens."""
+"""Tells this process's readers when a journal has grown, and chooses the pace of its commits."""
 
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -15,12 +15,15 @@ from stepstream import Store
 from stepstream.checkpoint import Transaction
 from stepstream.concurrency import Background, Loop, LoopEvent
 from stepstream.errors import StoreError
-from stepstream.runs.journal.entries import JournalEntry
+from stepstream.runs.journal.entries import Event, JournalEntry
+from stepstream.runs.journal.pacer import Pacer
 
 _RECENT_GROUPS = 8
 _LARGEST_RECENT = 256 * 1024  # bytes
 _MANY_RUNS = 64
 _GATHER_SECONDS = 0.01
+_BATCH_SECONDS = 0.025
+_BATCH_SECONDS_IF_READ_HERE = 0.25
 _POLL_SECONDS = 0.025
 _RUNS_PER_QUERY = 500
 _GONE = (sys.maxsize, True)  # the end of a removed run: readers look for more, and find no run
@@ -32,6 +35,9 @@ class PartGroup(Struct, frozen=True, gc=False):
     number: int
     seq: int
     """The `seq` of its first part."""
+    upto: int
+    """The `seq` that follows its last part."""
+    has_values: bool
     entries: Sequence[JournalEntry]
     size: int = 0
     """The bytes of its entries, if this process wrote them."""
@@ -44,24 +50,27 @@ class JournalTail:
         "__weakref__",
         "_changed",
         "_loop",
+        "early",
         "has_ended",
         "is_local",
+        "is_read",
         "number",
-        "pace",
         "recent",
     )
 
-    def __init__(self, loop: Loop, pace: Callable[[Callable[[], None]], None]) -> None:
-        self.pace = pace
-        """Calls a function that stores tokens: at once, or with those of other runs."""
+    def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._changed: LoopEvent | None = None
         self.recent: deque[PartGroup] = deque(maxlen=_RECENT_GROUPS)
         """Kept for readers that keep up. The others read the store."""
+        self.early: list[Event] = []
+        """The chunks after the last group, which readers may have though they are not stored."""
         self.number = 0
         self.has_ended = False
         self.is_local = False
         """Whether this process writes the journal, so that it need not be polled."""
+        self.is_read = False
+        """Whether a reader here has waited for more since the last batch of chunks began."""
 
     @property
     def needs_polling(self) -> bool:
@@ -69,7 +78,8 @@ class JournalTail:
         return self._changed is not None and not self.is_local
 
     def add(self, group: PartGroup) -> None:
-        """Keep a group that was just stored, so that readers who keep up need not fetch it."""
+        """Note a group that was just stored, and keep it for readers who keep up. None is woken."""
+        self.number = max(group.number, self.number)
         if group.size > _LARGEST_RECENT:
             return  # any reader that stalls would keep it in memory
         if self.recent and self.recent[-1].number != group.number - 1:
@@ -102,31 +112,30 @@ class Notifier:
         self._loop = loop
         self._tails: WeakValueDictionary[str, JournalTail] = WeakValueDictionary()
         self._poller: Background | None = None
-        self._due: list[Callable[[], None]] = []
+        self._at_once, self._gathered = Pacer(loop, 0), Pacer(loop, _GATHER_SECONDS)
+        self._batched = Pacer(loop, _BATCH_SECONDS)
+        self._batched_if_read = Pacer(loop, _BATCH_SECONDS_IF_READ_HERE)
 
     def tail(self, run: str) -> JournalTail:
         """The one tail of a run in this process. It lasts as long as someone holds it."""
         tail = self._tails.get(run)
         if tail is None:
-            tail = self._tails[run] = JournalTail(self._loop, self._pace)
+            tail = self._tails[run] = JournalTail(self._loop)
         return tail
 
-    def _pace(self, flush: Callable[[], None]) -> None:
-        # Among many streams, a commit for every few tokens has the store's thread and the loop
+    def pacer_for_parts(self) -> Pacer:
+        """What times the commit of parts that no reader can have before they are stored."""
+        # Among many streams, a commit for every few parts has the store's thread and the loop
         # pass the GIL back and forth all the time. A short wait turns that into a few long turns.
-        if len(self._tails) < _MANY_RUNS:
-            flush()
-            return
-        if not self._due:
-            Background(
-                self._loop, partial(anyio.sleep, _GATHER_SECONDS), self._flush_due, Context()
-            )
-        self._due.append(flush)
+        return self._at_once if len(self._tails) < _MANY_RUNS else self._gathered
 
-    def _flush_due(self, _: BaseException | None) -> None:
-        due, self._due = self._due, []
-        for flush in due:
-            flush()
+    def pacer_for_chunks(self, tail: JournalTail) -> Pacer:
+        """What times the next batch of a run's chunks, which readers here do not wait for.
+
+        If the run has no reader here, it may have one elsewhere, who does wait.
+        """
+        is_read, tail.is_read = tail.is_read, False
+        return self._batched_if_read if is_read else self._batched
 
     def forget(self, run: str) -> None:
         """A new run has this id, as happens when an idempotency key outlives its first run."""

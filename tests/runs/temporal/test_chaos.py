@@ -15,7 +15,7 @@ import httpx
 import pytest
 
 from stepstream import open_store
-from tests.runs.kit import data, messages
+from tests.runs.kit import check_seqs, data, messages
 from tests.servers import postgres_url as postgres_url
 
 from . import graphs
@@ -90,7 +90,7 @@ class Reader:
 
     def check(self, state):
         numbers = list(range(len(self.ticks)))
-        assert [part["seq"] for part in self.parts] == list(range(len(self.parts)))
+        check_seqs(self.parts)
         assert messages(self.parts)[0] == list(map(str, numbers))
         assert self.ticks == state.ticks == numbers
         last = {"completed": "updates", "failed": "error", "waiting": "interrupt"}[self.ending]
