@@ -24,9 +24,9 @@ def _indented(lines: Iterator[str]) -> Iterator[str]:
     return (f"    {line}" for line in lines)
 
 
-def _text(name: object) -> str:
-    """`name` as a label that Mermaid shows as it is."""
-    return '"' + _MARKUP.sub(lambda found: f"#{ord(found[0])};", str(name)) + '"'
+def _text(name: object, note: str = "") -> str:
+    """`name` as a label that Mermaid shows as it is, followed by a `note` of ours."""
+    return '"' + _MARKUP.sub(lambda found: f"#{ord(found[0])};", str(name)) + note + '"'
 
 
 def _lines(plan: Plan, prefix: str) -> Iterator[str]:
@@ -36,10 +36,11 @@ def _lines(plan: Plan, prefix: str) -> Iterator[str]:
     for number, (name, node) in enumerate(plan.nodes.items()):
         is_plain = _PLAIN_NAME.fullmatch(name) and name.lower() not in _KEYWORDS
         ids[name] = prefix + (name if is_plain else f"_{number}")
+        label = _text(name, " (deferred)" if node.defer else "")
         if node.subgraph is None:
-            yield f"{ids[name]}[{_text(name)}]"
+            yield f"{ids[name]}[{label}]"
         else:
-            yield f"subgraph {ids[name]} [{_text(name)}]"
+            yield f"subgraph {ids[name]} [{label}]"
             yield from _indented(_lines(node.subgraph, f"{ids[name]}__"))
             yield "end"
     yield f'{ids[END]}(["end"])'

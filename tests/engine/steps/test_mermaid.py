@@ -66,3 +66,10 @@ def test_an_odd_name_stays_text(name):
 )
 def test_a_name_is_not_taken_for_markdown_an_icon_or_a_statement(name, markup):
     assert markup not in lines(talkers(name).add_edge(START, name))[2]
+
+
+def test_a_deferred_node_or_subgraph_says_so():
+    graph = talkers("a").add_node("last", returns(None), defer=True).add_edge(START, "a")
+    graph.add_node("box", chain(Notes, b=returns(None)).compile(), defer=True)
+    drawn = lines(graph.add_edge("a", "last").add_edge("a", "box"))
+    assert {'a["a"]', 'last["last (deferred)"]', 'subgraph box ["box (deferred)"]'} <= set(drawn)
