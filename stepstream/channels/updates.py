@@ -83,7 +83,8 @@ def _write(field: Field, value: Any, old: Any, who: str, copies: Copies | None) 
     try:
         prepared = field.reducer.prepare(value.value if overwrites else value)
     except (TypeError, ValueError) as error:
-        raise UpdateError(f"{who} cannot write that to {field.name!r}: {error}") from error
+        # These are the reducer's words for the sender. A server would hide those of a cause.
+        raise UpdateError(f"{who} cannot write that to {field.name!r}: {error}") from None
     if overwrites:
         return Overwrite(_last_value(field, prepared, old, who, copies))
     return freeze(prepared, None, copies, field.check.item)

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeGuard, get_args
 
-from msgspec import Struct, ValidationError, convert, field, json
+from msgspec import ValidationError, convert, field, json
 
 from stepstream.errors import did_you_mean
 from stepstream.extend import TypePlugin, adapted, describe_value, register_plugin
+from stepstream.llm.pydantic_fields import PydanticField
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
@@ -25,7 +26,7 @@ def new_id() -> str:
     return os.urandom(12).hex()
 
 
-class ToolCall(Struct, frozen=True):
+class ToolCall(PydanticField, frozen=True):
     """A model's request to call a tool.
 
     Attributes:
@@ -39,7 +40,7 @@ class ToolCall(Struct, frozen=True):
     arguments: str = "{}"
 
 
-class Usage(Struct, frozen=True):
+class Usage(PydanticField, frozen=True):
     """The tokens of one model call, as the provider counted them.
 
     Attributes:
@@ -56,7 +57,7 @@ class Usage(Struct, frozen=True):
         return self.input_tokens + self.output_tokens
 
 
-class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+class Message(PydanticField, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """One message of a conversation. It is immutable.
 
     Attributes:
@@ -94,6 +95,11 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     finish_reason: str | None = None
     usage: Usage | None = None
     provider_data: str | None = None
+
+    @classmethod
+    def _from_mapping(cls, given: Mapping[str, Any]) -> Any:
+        """A subclass has fields of its own, which OpenAI's form does not allow."""
+        return _from_dict(given) if cls is Message else convert(given, cls)
 
 
 class _MessagePlugin(TypePlugin):

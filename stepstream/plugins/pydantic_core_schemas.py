@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from stepstream.channels.types.plugin import JsonKeys
+from stepstream.plugins.pydantic_hints import is_stepstreams
 
 CoreSchema = dict[str, Any]
 
@@ -74,9 +75,11 @@ def definitions_in(root: Any) -> dict[str, CoreSchema]:
 
 
 def has_serializer(schema: CoreSchema) -> bool:
-    """Whether `schema` has a serializer, other than pydantic's own for a standard type."""
+    """Whether `schema` has a serializer, other than pydantic's or ours for a built-in type."""
     serializer = schema.get("serialization")
     if serializer is None or serializer["type"] == "any":
+        return False
+    if is_stepstreams(serializer.get("function")):
         return False
     module = getattr(serializer.get("function"), "__module__", None)
     return not str(module).startswith("pydantic._internal.")

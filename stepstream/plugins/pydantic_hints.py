@@ -26,7 +26,13 @@ def is_model(cls: type) -> bool:
 def is_pydantics(cls: type) -> bool:
     """Whether a class is a model, a pydantic dataclass, or tells pydantic how to validate it."""
     is_core = str(cls.__module__).startswith("pydantic_core") and cls.__name__.endswith("Url")
-    return is_core or is_model(cls) or hasattr(cls, _HOOK) or hasattr(cls, "__pydantic_validator__")
+    has_hook = hasattr(cls, _HOOK) and not is_stepstreams(getattr(cls, _HOOK))
+    return is_core or is_model(cls) or has_hook or hasattr(cls, "__pydantic_validator__")
+
+
+def is_stepstreams(function: Any) -> bool:
+    """Whether a hook or a serializer only teaches pydantic one of stepstream's own classes."""
+    return str(getattr(function, "__module__", None)).startswith("stepstream.")
 
 
 def is_secret(cls: type) -> bool:

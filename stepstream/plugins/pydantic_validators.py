@@ -16,7 +16,7 @@ from stepstream.channels.types.misfit import Misfit
 from stepstream.channels.types.registry import cached_by_class
 from stepstream.channels.types.validator import FieldScope, Validator
 from stepstream.plugins.pydantic_declarations import MethodMark, config_of
-from stepstream.plugins.pydantic_hints import real_type_of
+from stepstream.plugins.pydantic_hints import is_pydantics, real_type_of
 
 # Marks go by the names of their classes, so that a class which has none imports nothing more.
 _TAKE_RAW = frozenset(
@@ -114,7 +114,7 @@ def _is_run(mark: Any) -> bool:
 @cached_by_class
 def _is_constraint(cls: type) -> bool:
     """Whether a class, like `AwareDatetime` or `EmailStr`, stands for some values of another."""
-    if not hasattr(cls, "__get_pydantic_core_schema__"):
+    if not hasattr(cls, "__get_pydantic_core_schema__") or not is_pydantics(cls):
         return False
     real = real_type_of(cls)
     return isinstance(real, type) and real is not Any
