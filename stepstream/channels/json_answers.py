@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from stepstream.channels.types.checks import NOTHING, compile_check
+from stepstream.channels.types.echo import is_plugins_value
 from stepstream.channels.types.from_json import from_json
 from stepstream.channels.types.hints import has_fields, reachable_classes
 from stepstream.channels.types.numbers import (
@@ -62,5 +63,6 @@ def answer_from_json(hint: Any, stored: Any, asked: Any) -> Any:
 def _edited_part(asked: Any, classes: set[type]) -> Any:
     """A question such as `{"prompt": ..., "config": config}` is answered with its one model."""
     parts = asked.values() if isinstance(asked, dict) and dict not in classes else ()
-    models = [part for part in parts if type(part) in classes and has_fields(type(part))]
+    named = (part for part in parts if type(part) in classes)
+    models = [part for part in named if has_fields(type(part)) or is_plugins_value(part)]
     return models[0] if len(models) == 1 else asked

@@ -16,13 +16,14 @@ from stepstream.channels.constraints.declared import (
 from stepstream.channels.fields import Field
 from stepstream.channels.reducers import Reducer, operand_hints
 from stepstream.channels.types.hints import class_of, field_hints, has_fields, is_typeddict, members
-from stepstream.channels.types.layout import keys_of
+from stepstream.channels.types.layout import keys_of, serialized_fields
 from stepstream.channels.types.registry import plugin_of
 from stepstream.channels.types.shape import Default
 from stepstream.channels.values.copies import Copies, with_copies
 from stepstream.channels.values.freezing import TOO_DEEP, freeze
 from stepstream.channels.values.frozen import ATOMS, COPIED, distinct
-from stepstream.channels.values.shapes import shape_of
+from stepstream.channels.values.shapes import note_model, shape_of
+from stepstream.channels.values.state_dict import StateDict
 from stepstream.channels.values.thawing import thaw_lazily
 from stepstream.channels.values.traits import traits_of
 from stepstream.errors import GraphError, UpdateError
@@ -111,12 +112,19 @@ class Schema(Generic[StateT]):
         make: Any = dict.copy if self._shape is None else self._shape.constructor()
         self.make: Callable[[dict[str, Any]], StateT] = make
         """A new state object, from values in the order of the fields."""
+        self._is_marked_dict = self.is_dict and bool(serialized_fields(cls))
+        if self._is_marked_dict:
+            note_model(cls)
+        self.hand_out: Callable[[Any], StateT] = (
+            self._state_dict if self._is_marked_dict else self.make
+        )
+        """`make` for a state that leaves the engine, and so may be written as JSON."""
         self.has_hidden_parts = self._shape is not None and self._shape.has_hidden_parts
-        keys = keys_of(cls) if plugin_of(cls).owns(cls) else None
+        keys = keys_of(cls) if plugin_of(cls).owns(cls) or serialized_fields(cls) else None
         self.has_own_json = keys is not None and (
             bool(keys.custom) or any(keys.written.get(name) != name for name in self.fields)
         )
-        """Whether its library gives some field an alias or a serializer, or leaves it out."""
+        """Whether some field has an alias or a serializer, or is left out of JSON."""
         self.field_values = self._getter()
         """The values of a state object's fields, in order. None if they cannot be assigned."""
         for name, field in self.private.items():
@@ -130,6 +138,11 @@ class Schema(Generic[StateT]):
         if input is not None and input != self.declared and declares_anything(input):
             self.input = Schema(input, check_types=False, is_input=True)
             self.raw_fields |= self.input.raw_fields
+
+    def _state_dict(self, values: Any) -> Any:
+        state = StateDict(values)
+        state.cls = self.cls
+        return state
 
     def _add_rules(self) -> None:
         from stepstream.channels.constraints.state import StateRules  # most classes never need it
@@ -194,10 +207,11 @@ class Schema(Generic[StateT]):
         """The state as a stream shows it."""
         if self.private:
             masked = self._masked(values)
-            return self.make(
+            return self.hand_out(
                 masked | {n: with_copies(masked[n]) for n in values.copied if n in masked}
             )
-        return self.with_copies(values)
+        state = self.with_copies(values)
+        return self.hand_out(state) if self._is_marked_dict else state
 
     def show_update(self, update: Update) -> Update:
         """An update as a stream shows it."""
@@ -210,7 +224,7 @@ class Schema(Generic[StateT]):
 
     def public(self, state: StateT) -> StateT:
         """A plain state object as a stream would show it."""
-        return self.make(self._masked(self.read(state))) if self.private else state
+        return self.hand_out(self._masked(self.read(state))) if self.private else state
 
     def _masked(self, values: Mapping[str, Any]) -> dict[str, Any]:
         masked = dict(values)
@@ -230,7 +244,7 @@ class Schema(Generic[StateT]):
                 plain[name] = thaw_lazily(value)
             except RecursionError:
                 raise UpdateError(f"The value of field {name!r} {TOO_DEEP}.") from None
-        return self.make(plain)
+        return self.hand_out(plain)
 
     def hints(self) -> Iterable[Any]:
         """The annotations from which the classes of stored values are looked up."""

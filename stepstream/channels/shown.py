@@ -9,7 +9,8 @@ from typing import Any
 from stepstream.channels.reducers import Overwrite, Writes
 from stepstream.channels.schema import Schema, Update
 from stepstream.channels.types.checks import NOTHING
-from stepstream.channels.types.layout import keys_of
+from stepstream.channels.types.layout import keys_of, serialized_fields
+from stepstream.channels.types.serializers import serialized
 from stepstream.channels.types.to_json import fields_in_json
 
 
@@ -20,6 +21,8 @@ def field_in_json(schema: Schema[Any], values: Mapping[str, Any], name: str) -> 
         return NOTHING
     if name not in keys.custom:
         return values[name]
+    if name in serialized_fields(schema.cls):
+        return serialized(schema.cls, {name: values[name]})[name]
     return (fields_in_json(schema.make(dict(values))) or {}).get(keys.written[name], NOTHING)
 
 

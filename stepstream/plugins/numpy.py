@@ -14,6 +14,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from stepstream.channels.types.numbers import plain_json
 from stepstream.channels.types.plugin import TypePlugin
 from stepstream.channels.types.shape import Contents, Shape
+from stepstream.channels.types.to_json import FOR_CLIENTS
 from stepstream.control import Codec
 
 Array = np.ndarray[Any, Any]
@@ -64,6 +65,23 @@ class NumpyPlugin(TypePlugin):
             return cls(data)
         except (OverflowError, TypeError) as error:
             raise ValueError(str(error)) from None
+
+    def keep_hidden(self, old: Any, new: Any) -> Any:
+        """The dtype, if it holds every item that was sent, and the infinities that null hid."""
+        if type(old) is not np.ndarray or old.ndim != new.ndim:
+            return new
+        kinds = old.dtype.kind + new.dtype.kind
+        if kinds not in ("ff", "fi", "ii", "ui", "MU"):
+            return new
+        if kinds == "ff" and old.shape == new.shape:
+            new = np.where(np.isnan(new) & np.isinf(old), old, new)
+        try:
+            with np.errstate(all="ignore"):
+                typed = new.astype(old.dtype)
+        except ValueError:  # text that is no time
+            return new
+        is_exact = FOR_CLIENTS.parsed(typed) == FOR_CLIENTS.parsed(new)
+        return typed if is_exact else new
 
     def reader(
         self, hint: Any, marks: tuple[Any, ...], state: type | None

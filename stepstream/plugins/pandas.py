@@ -72,6 +72,13 @@ class PandasPlugin(TypePlugin):
         except (TypeError, LookupError, OverflowError, NotImplementedError) as error:
             raise ValueError(f"it is no {cls.__name__}: {error}") from None
 
+    def keep_hidden(self, old: Any, new: Any) -> Any:
+        from stepstream.plugins.pandas_edits import edited_frame, edited_series
+
+        if isinstance(old, pd.DataFrame):
+            return edited_frame(old, new)
+        return edited_series(old, new) if isinstance(old, pd.Series) else new
+
     def json_schema(self, cls: type) -> dict[str, Any]:
         if issubclass(cls, pd.DataFrame | pd.Series):
             return {"type": ["object", "array"]}

@@ -6,7 +6,7 @@ The modules that read JSON and make schemas are imported on first use, as most p
 import copy
 import datetime as dt
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 from stepstream.channels.types.hints import class_of, members
@@ -34,7 +34,7 @@ from stepstream.plugins.pydantic_hints import (
     with_enum_values,
 )
 from stepstream.plugins.pydantic_shape import PydanticShape
-from stepstream.plugins.pydantic_writing import model_to_json, written_whole
+from stepstream.plugins.pydantic_writing import model_to_json, written_by, written_whole
 
 _TIMES = (dt.date, dt.datetime, dt.time, dt.timedelta)
 _PLAIN = (str, int, float, bool, type(None))
@@ -145,6 +145,10 @@ class PydanticPlugin(TypePlugin):
         config = {key: value for key, value in state.model_config.items() if "_json_" in key}
         return _reader(hint, [], config) if hint in _TIMES or (hint is bytes and config) else None
 
+    def serializer(self, hint: Any, marks: tuple[Any, ...]) -> Callable[[Any], Any] | None:
+        own = [mark for mark in marks if _is_serializer(mark)]
+        return partial(_serialize, _ById(hint, *own)) if own else None
+
     def annotation_schema(self, hint: Any, marks: tuple[Any, ...]) -> dict[str, Any] | None:
         own_marks = pydantic_marks(marks)
         if not own_marks and not _is_ours(hint):
@@ -184,6 +188,12 @@ def _is_ours(hint: Any) -> bool:
     """Whether `hint` names one of pydantic's classes, which no later plugin has claimed."""
     cls = class_of(hint)
     return cls is not None and isinstance(plugin_of(cls), PydanticPlugin)
+
+
+def _is_serializer(mark: Any) -> bool:
+    """Whether a mark is a `PlainSerializer` or a `WrapSerializer`, or derives from one."""
+    bases = (base for base in type(mark).__mro__ if str(base.__module__).startswith("pydantic."))
+    return any(base.__name__ in ("PlainSerializer", "WrapSerializer") for base in bases)
 
 
 def _is_our_union(hint: Any) -> bool:
@@ -232,6 +242,18 @@ class _ById:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _ById) and self._ids == other._ids
+
+
+def _serialize(annotation: _ById, value: Any) -> Any:
+    return written_by(_cached_adapter(annotation).serializer, value)
+
+
+@lru_cache(maxsize=1024)
+def _cached_adapter(annotation: _ById) -> Any:
+    from stepstream.plugins.pydantic_adapters import adapter_for
+
+    hint, *marks = annotation.parts
+    return adapter_for(hint, marks)
 
 
 def _reader(hint: Any, marks: list[Any], config: dict[str, Any]) -> Callable[[Any], Any]:

@@ -60,8 +60,13 @@ def _dump_fields(model: Any, names: dict[str, str]) -> dict[str, Any]:
 
 
 def _dump(model: Any, include: set[str] | None) -> Any:
-    return model.__pydantic_serializer__.to_python(
-        model,
+    return written_by(model.__pydantic_serializer__, model, include)
+
+
+def written_by(serializer: Any, value: Any, include: set[str] | None = None) -> Any:
+    """The JSON that one of pydantic's compiled serializers gives for `value`."""
+    return serializer.to_python(
+        value,
         mode="json",
         include=include,
         by_alias=True,

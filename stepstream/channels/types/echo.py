@@ -13,7 +13,8 @@ from msgspec import Struct
 from stepstream.channels.types.hints import has_fields
 from stepstream.channels.types.layout import is_array_like, keys_of, tag_of
 from stepstream.channels.types.pairing import canonical, pair_items
-from stepstream.channels.types.to_json import FOR_CLIENTS, UNMASKED
+from stepstream.channels.types.registry import plugin_of
+from stepstream.channels.types.to_json import FOR_CLIENTS, UNMASKED, has_only_codec
 from stepstream.channels.values.comparing import same
 from stepstream.channels.values.shapes import shape_of
 
@@ -27,7 +28,7 @@ class Echo(Struct):
         is_unchanged: Whether `sent` is just what was shown for `held`.
         is_masked: Whether `sent`, or a part of it, stands for more than it shows.
         parts: The echoes among its entries or items, by their key or index in `sent`.
-        is_edit: For a model, whether this is the held one again rather than a new one.
+        is_edit: For a model or an array, whether this is the held one again rather than a new one.
     """
 
     sent: Any
@@ -80,10 +81,13 @@ def find_echo(sent: Any, shown: Any, held: Any, classes: Container[type] | None)
     if is_model and classes is not None and type(held) not in classes:
         return None
     is_unchanged = sent == shown and canonical(sent) == canonical(shown)
+    if has_only_codec(type(held)):  # its JSON cannot be read, and so counts as a mask
+        return Echo(sent, held, True, True) if is_unchanged else None
     held_parts = _parts_of(held, shown)
     if not held_parts or not isinstance(sent, type(shown)):
         if not is_unchanged:
-            return None
+            is_edit = is_plugins_value(held) and _has_same_form(sent, shown)
+            return Echo(sent, held, False, False, is_edit=True) if is_edit else None
         return Echo(sent, held, True, canonical(UNMASKED.parsed(held)) != canonical(shown))
     parts = {}
     for place, original in _counterparts(sent, shown, is_model, is_unchanged).items():
@@ -102,6 +106,19 @@ def is_object(value: Any) -> bool:
     """Whether `value` is a model whose JSON has its fields by key."""
     cls = type(value)
     return not isinstance(value, Mapping) and has_fields(cls) and not is_array_like(cls)
+
+
+def is_plugins_value(value: Any) -> bool:
+    """Whether `value` is one, such as an array, that has no fields and a shape from a plugin."""
+    cls = type(value)
+    return plugin_of(cls).owns(cls) and shape_of(cls) is not None and not has_fields(cls)
+
+
+def _has_same_form(sent: Any, shown: Any) -> bool:
+    """Whether both are arrays, or objects with the same keys."""
+    if isinstance(shown, dict):
+        return isinstance(sent, dict) and sent.keys() == shown.keys()
+    return isinstance(shown, list) and isinstance(sent, list)
 
 
 def _parts_of(held: Any, shown: Any) -> dict[Any, Any]:

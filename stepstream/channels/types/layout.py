@@ -1,12 +1,20 @@
 """Which JSON a class with fields or items has: its keys, and the annotations of its items."""
 
 from collections import Counter, UserList, abc, deque
-from typing import Any, get_args, get_origin
+from collections.abc import Callable
+from typing import Any, Literal, get_args, get_origin
 
 from stepstream.channels.types.generics import substitute
-from stepstream.channels.types.hints import class_of, field_hints
+from stepstream.channels.types.hints import (
+    class_of,
+    field_hints,
+    has_fields,
+    is_typeddict,
+    known_field_hints,
+    unwrap,
+)
 from stepstream.channels.types.plugin import JsonKeys
-from stepstream.channels.types.registry import cached_by_class, plugin_of
+from stepstream.channels.types.registry import cached_by_class, load_plugins, plugin_of
 from stepstream.channels.values.shapes import shape_of
 
 _STANDARD_MODULES = frozenset({"builtins", "collections", "collections.abc", "types"})
@@ -23,7 +31,43 @@ def keys_of(cls: Any) -> JsonKeys:
     written = dict(zip(names, getattr(cls, "__struct_encode_fields__", names), strict=True))
     read = {name: name for name in names} | {key: name for name, key in written.items()}
     computed = names_outside_init(cls) if hasattr(cls, "__post_init__") else frozenset()
-    return JsonKeys(written, read, computed)
+    return JsonKeys(written, read, computed, serialized_fields(cls))
+
+
+@cached_by_class
+def serialized_fields(cls: type) -> frozenset[str]:
+    """The fields whose annotations have a serializer, in a class that no plugin owns."""
+    if not has_fields(cls) or plugin_of(cls).owns(cls):
+        return frozenset()
+    try:
+        hints = known_field_hints(cls)
+    except Exception:  # an annotation in text may be any expression
+        return frozenset()
+    return frozenset(name for name, hint in hints.items() if has_serializer(hint))
+
+
+def serializer_in(hint: Any, marks: tuple[Any, ...]) -> Callable[[Any], Any] | None:
+    """What writes the values of the bare type `hint`, if one of its `marks` is a serializer."""
+    offers = (plugin.serializer(hint, marks) for plugin in (load_plugins() if marks else ()))
+    return next(filter(None, offers), None)
+
+
+def has_serializer(hint: Any) -> bool:
+    """Whether `hint` has a serializer anywhere but in a model, which is asked in its turn."""
+    pending, seen = [hint], dict[int, Any]()
+    while pending:
+        bare, marks = unwrap(pending.pop())
+        if serializer_in(bare, marks) is not None:
+            return True
+        if id(bare) in seen or get_origin(bare) in (Literal, type, Callable):
+            continue
+        seen[id(bare)] = bare  # which keeps the id its own
+        cls = class_of(bare)
+        if cls is None or is_typeddict(cls) or not has_fields(cls):
+            pending += get_args(bare)
+        if cls is not None and is_typeddict(cls):
+            pending += known_field_hints(cls).values()
+    return False
 
 
 def names_outside_init(cls: type) -> frozenset[str]:

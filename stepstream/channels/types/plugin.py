@@ -185,11 +185,11 @@ class TypePlugin:
         return self.to_json(value)
 
     def keep_hidden(self, old: Any, new: Any) -> Any:
-        """Give a model that a client has edited the parts that its JSON did not show.
+        """Give a value that a client has edited the parts that its JSON did not show.
 
         Args:
-            old: The model that the client was shown. It must not be changed.
-            new: The model of the same class that was made from the client's JSON.
+            old: The model, or other value with a shape, that was shown. It must not be changed.
+            new: The value of the same class that was made from the client's JSON.
 
         Returns:
             `new`, or a copy of it with the hidden parts of `old`.
@@ -221,6 +221,18 @@ class TypePlugin:
         Returns:
             A function of parsed JSON that raises ValueError as `from_json` does, or None. The JSON
             may have floats of a subclass, which `plain_json` replaces.
+        """
+        return None
+
+    def serializer(self, hint: Any, marks: tuple[Any, ...]) -> Callable[[Any], Any] | None:
+        """Say how marks change a value's JSON, in a field of a class that no plugin owns.
+
+        Args:
+            hint: The annotation of such a field, or part of one, without `Annotated`.
+            marks: What `Annotated` adds to it, of any library.
+
+        Returns:
+            A function that gives a simpler value, or None. It should be cheap to make.
         """
         return None
 

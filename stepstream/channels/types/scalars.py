@@ -9,11 +9,12 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
+from stepstream.channels.types.codec_values import offered_value
 from stepstream.channels.types.hints import class_of, describe, describe_value
 from stepstream.channels.types.misfit import Misfit
 from stepstream.channels.types.numbers import ExactFloat, digits_of, plain_json
 from stepstream.channels.types.standard import Form, form_of
-from stepstream.channels.types.to_json import FOR_CLIENTS
+from stepstream.channels.types.to_json import FOR_CLIENTS, has_only_codec
 
 Converter = Callable[[Any], Any]
 
@@ -32,7 +33,7 @@ def scalar_converter(hint: Any) -> Converter:
     form = None if cls in PLAIN else form_of(cls)
     if form is not None and form.schema is not None:
         return partial(_by_form, cls, form)
-    return partial(by_msgspec, hint)
+    return partial(offered_value, cls) if has_only_codec(cls) else partial(by_msgspec, hint)
 
 
 def by_msgspec(hint: Any, data: Any) -> Any:

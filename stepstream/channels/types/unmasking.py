@@ -10,7 +10,8 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from enum import Enum, auto
 from typing import Any
 
-from stepstream.channels.types.echo import Echo, find_echo, is_object
+from stepstream.channels.types.codec_values import offering
+from stepstream.channels.types.echo import Echo, find_echo, is_object, is_plugins_value
 from stepstream.channels.types.layout import keys_of
 from stepstream.channels.types.misfit import NO_REAL_VALUE
 from stepstream.channels.types.pairing import canonical, pair_items
@@ -54,13 +55,17 @@ def convert_echo(
         The value. If a replacement changes nothing, that is `held` itself.
     """
     may_have_masks = UNMASKED.parsed(held) != shown
-    if not may_have_masks and purpose is not Purpose.REPLACEMENT and not is_object(held):
+    is_editable = is_object(held) or is_plugins_value(held)
+    if not may_have_masks and purpose is not Purpose.REPLACEMENT and not is_editable:
         return convert(data)
     echo = find_echo(data, shown, held, classes)
     if echo is not None and echo.is_unchanged and purpose is Purpose.REPLACEMENT:
         return held
-    value = convert(data) if echo is None else _converted(convert, echo, path)
-    value = value if echo is None else _restored(value, echo, path, purpose)
+    if echo is None:
+        value = convert(data)
+    else:
+        with offering(mask.held for mask in echo.masks()):
+            value = _restored(_converted(convert, echo, path), echo, path, purpose)
     if may_have_masks:
         _refuse_masks(value, find_echo(shown, shown, held, classes), path)
     return value
@@ -90,6 +95,10 @@ def _restored(value: Any, echo: Echo, path: str, purpose: Purpose) -> Any:
         return echo.held
     if type(value) is type(echo.held) and is_object(value):
         return _restored_model(value, echo, path, purpose)
+    is_same_class = type(value) is type(echo.held)
+    if is_same_class and is_plugins_value(value) and not echo.parts:
+        keep_hidden = plugin_of(type(value)).keep_hidden
+        return value if purpose is Purpose.ADDITION else keep_hidden(echo.held, value)
     # Outside its model, a field that only that model's serializer masks would be shown to all.
     stays_masked = not is_object(echo.held) or all(mask.is_secret for mask in echo.masks())
     kinds = dict if isinstance(echo.sent, dict) else (list, tuple, deque)

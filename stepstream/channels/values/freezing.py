@@ -36,6 +36,7 @@ from stepstream.channels.values.frozen import (
 from stepstream.channels.values.lazy_dict import LazyDict
 from stepstream.channels.values.lazy_lists import LazyList
 from stepstream.channels.values.shapes import shape_of
+from stepstream.channels.values.state_dict import StateDict
 from stepstream.channels.values.traits import (
     height,
     inner_parts,
@@ -138,6 +139,8 @@ class _Freezer:
             frozen = self._lazy_list(value, depth + 1)
         elif kind is LazyDict:
             frozen = self._lazy_dict(value, depth + 1)
+        elif kind is StateDict:
+            frozen = self._dict(dict(value), old, depth + 1)
         else:
             frozen = self._model(value, depth + 1)
         self._done[id(value)] = (value, frozen, self._visited + self._repeated - before)

@@ -12,6 +12,7 @@ from itertools import chain, repeat
 from operator import attrgetter, is_, itemgetter, setitem
 from types import MemberDescriptorType
 from typing import Any
+from weakref import ref
 
 import msgspec
 from msgspec import Struct, structs
@@ -271,6 +272,15 @@ def pairs(flat: list[Any]) -> Iterable[tuple[Any, Any]]:
     return zip(flat[::2], flat[1::2], strict=True)
 
 
+new_models: set[ref[type]] = set()
+"""The model classes that have been met, and whose annotations the JSON writer has yet to read."""
+
+
+def note_model(cls: type) -> None:
+    """Add `cls` to `new_models`, without keeping it alive."""
+    new_models.add(ref(cls, new_models.discard))
+
+
 @cached_by_class
 def shape_of(cls: type) -> Shape | None:
     """The shape of `cls`. None for plain containers, and for classes with no known parts."""
@@ -281,6 +291,8 @@ def shape_of(cls: type) -> Shape | None:
     from_plugin = plugin_of(cls).shape(cls)
     if from_plugin is not None:
         return from_plugin
+    if issubclass(cls, Struct | tuple) or hasattr(cls, "__dataclass_fields__"):
+        note_model(cls)
     if issubclass(cls, Struct):
         return _Struct(cls)
     if issubclass(cls, _COLLECTIONS):

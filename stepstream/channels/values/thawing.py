@@ -23,6 +23,7 @@ from stepstream.channels.values.frozen import (
 from stepstream.channels.values.lazy_dict import LazyDict
 from stepstream.channels.values.lazy_lists import LazyList, PlainLazyList, can_be_lazy
 from stepstream.channels.values.shapes import shape_of
+from stepstream.channels.values.state_dict import StateDict
 from stepstream.channels.values.traits import inner_parts
 
 _traits_of = attrgetter("traits")
@@ -53,6 +54,8 @@ class Thawer:
             return set(value)
         if isinstance(value, LazyList | LazyDict):
             return self.thaw(value.peek())
+        if kind is StateDict:
+            return self._dict(value)
         shape = None if kind in ATOMS else shape_of(kind)
         if shape is None or (not shape.mutable and not inner_parts(shape.parts(value))):
             return value

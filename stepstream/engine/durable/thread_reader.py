@@ -173,5 +173,6 @@ class ThreadReader:
         restorer, schema = Restorer(thread, self._packer, frozen=False), plan.schema
         stored = restorer.values(plan, scope)
         values = restorer.complete(plan, schema.with_defaults(dict.fromkeys(stored)))
-        state = schema.make({n: stored[n] if n in stored else thaw(v) for n, v in values.items()})
+        fields = {n: stored[n] if n in stored else thaw(v) for n, v in values.items()}
+        state = schema.hand_out(fields)
         return state if self._shows_private else schema.public(state)

@@ -102,16 +102,19 @@ class _JsonPacker(Packer):
     """Lets `Differ` work on values as they look in JSON."""
 
     def view(self, value: Any) -> list[Any] | dict[str, Any] | None:
+        if isinstance(value, tuple) and type(value) is not tuple:
+            return None  # a named tuple's fields may have serializers
         if isinstance(value, list | tuple | deque):
             return value if isinstance(value, list) else list(value)
         if isinstance(value, dict):
-            if set(map(type, value)) <= {str} and is_clean("".join(value)):
-                return value
-            keys = _keys_in_json(dict.fromkeys(value))
+            entries = fields_in_json(value) or value  # and so may those of a TypedDict state
+            if set(map(type, entries)) <= {str} and is_clean("".join(entries)):
+                return entries
+            keys = _keys_in_json(dict.fromkeys(entries))
             # A compound key may hold a set, and so be spelt otherwise once loaded from a store.
-            if len(keys) < len(value) or any(key.startswith(("[", "{")) for key in keys):
+            if len(keys) < len(entries) or any(key.startswith(("[", "{")) for key in keys):
                 return None
-            return dict(zip(keys, value.values(), strict=True))
+            return dict(zip(keys, entries.values(), strict=True))
         config, fields = getattr(value, "__struct_config__", None), fields_in_json(value)
         if fields is None or (config and config.array_like):
             return None
