@@ -238,7 +238,11 @@ class _Collection(Shape):
     def open(self, value: Any) -> Contents:
         if isinstance(value, bytearray):
             return {"v": bytes(value)}
-        contents: Contents = {"v": flatten(value) if isinstance(value, dict) else list(value)}
+        # A subclass's own methods may show less than it holds, as those of Django's QueryDict do.
+        base = _base_of(value)
+        is_dict = isinstance(value, dict)
+        items = chain.from_iterable(base.items(value)) if is_dict else base.__iter__(value)
+        contents: Contents = {"v": list(items)}
         if isinstance(value, deque):
             contents["maxlen"] = value.maxlen
         if isinstance(value, defaultdict):
@@ -249,7 +253,7 @@ class _Collection(Shape):
         attributes = dict(contents)
         items = attributes.pop("v")
         value = self.cls.__new__(self.cls)
-        base: Any = next(base for base in _COLLECTIONS if isinstance(value, base))
+        base = _base_of(value)
         if base is deque:
             base.__init__(value, items, attributes.pop("maxlen"))
         else:
@@ -260,6 +264,10 @@ class _Collection(Shape):
 
 
 _COLLECTIONS = (Counter, OrderedDict, deque, bytearray, dict, list, set)
+
+
+def _base_of(collection: Any) -> Any:
+    return next(base for base in _COLLECTIONS if isinstance(collection, base))
 
 
 def flatten(mapping: Mapping[Any, Any]) -> list[Any]:
