@@ -4,10 +4,10 @@ Each row is written once, over the thin adapters in `libraries`, and is measured
 at ten times that. A module's rows are one group, and one table of the report.
 """
 
-from benchmarks.wide import calls, everyday, outside, shapes, states, threads
+from benchmarks.wide import apps, calls, everyday, outside, shapes, states, threads
 from benchmarks.workload import Workload
 
 
 def workloads() -> list[Workload]:
-    modules = (everyday, calls, states, shapes, threads, outside)
+    modules = (everyday, apps, calls, states, shapes, threads, outside)
     return [row for module in modules for row in module.ROWS]

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Annotated, Any, TypedDict
 
 from benchmarks.wide.calls import timed_off_loop
-from benchmarks.wide.rows import OWN_LOOP, Count, Library, Table, cycle, plain_increment
+from benchmarks.wide.rows import OWN_LOOP, Count, Library, Table, cycle, plain_increment, single
 from benchmarks.wide.states import langchain_message
 from benchmarks.workload import Trial, expect, timed
 
@@ -114,6 +114,17 @@ async def growing_dict(lib: Library, trial: Trial) -> float:
     return seconds
 
 
+async def command_loop(lib: Library, trial: Trial) -> float:
+    async def step(state):
+        count = state["count"] + 1
+        return lib.Command(update={"count": count}, goto="step" if count < trial.size else lib.END)
+
+    app = lib.build(single(lib, step))
+    seconds, parts = await timed(lambda: lib.stream(app, {"count": 0}, ["updates"]))
+    expect([data["step"]["count"] for _, data in parts], list(range(1, trial.size + 1)))
+    return seconds
+
+
 async def blocking(lib: Library, trial: Trial) -> float:
     app = lib.build(line(lib, Count, *[plain_increment] * 3))
 
@@ -167,5 +178,6 @@ ROWS = [
         30,
         contenders=OWN_LOOP,
     ),
+    *_row("command-loop", "a streamed step of {size}, routed by `Command`", command_loop, 300),
     *_row("users", "a turn, of five each by {size} users, SQLite", users, 30, store="sqlite"),
 ]

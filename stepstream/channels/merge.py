@@ -29,7 +29,7 @@ def merge(schema: Schema[Any], values: Values, updates: Sequence[Update], who: N
     """`values` after `updates`, taken in order."""
     merged = Values(values)
     merged.copied = values.copied
-    if len(updates) == 1 and schema.reducers.keys().isdisjoint(updates[0]):
+    if len(updates) == 1 and (not schema.reducers or schema.reducers.keys().isdisjoint(updates[0])):
         changed = updates[0]  # the commonest step by far: nothing to gather, fold or clash
     else:
         changed = {

@@ -227,6 +227,8 @@ class _Add(_UserReducer):
             old = seal_list([], 0)
         if type(old) is FrozenList:
             return extended(old, _lists(writes))
+        if type(old) is int and len(writes) == 1 and type(writes[0]) is int:  # a counter
+            return old + writes[0]
         return super().fold(old, writes)
 
     def combine(self, writes: Sequence[Any]) -> Any:

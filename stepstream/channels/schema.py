@@ -48,7 +48,7 @@ class Values(dict[str, Any]):
     @classmethod
     def of(cls, frozen: Mapping[str, Any]) -> "Values":
         values = cls(frozen)
-        copied = [name for name, value in frozen.items() if traits_of(value) & COPIED]
+        copied = [n for n, v in frozen.items() if type(v) not in ATOMS and traits_of(v) & COPIED]
         values.copied = frozenset(copied) if copied else _NONE
         return values
 
@@ -177,7 +177,8 @@ class Schema(Generic[StateT]):
             if name in frozen:
                 values[name] = frozen[name]
             elif field.default is not None:
-                values[name] = distinct(freeze(field.default()))
+                default = field.default()
+                values[name] = default if type(default) in ATOMS else distinct(freeze(default))
         return Values.of(values)
 
     def missing(self, values: Mapping[str, Any]) -> list[str]:

@@ -120,7 +120,7 @@ class _TableShape(Shape):
         return all(ours.identical(theirs) for ours, theirs in zip(a.axes, b.axes, strict=True))
 
     def parts(self, value: Any) -> Collection[Any]:
-        return list(self._object_cells(value).values())
+        return ()  # whatever its cells hold is copied with it
 
     def map(self, value: Any, convert: Callable[[Any], Any]) -> Any:
         copy = value.copy(deep=True)
@@ -130,7 +130,8 @@ class _TableShape(Shape):
         return copy
 
     def comparable(self, a: Any, b: Any) -> tuple[Contents, Contents]:
-        ours, theirs = self._object_cells(a), self._object_cells(b)
+        theirs = self._object_cells(b)
+        ours = self._object_cells(a) if theirs else {}
         is_same = self._have_same_labels(a, b) and self._have_equal_values(a, b, ours)
         return (
             {"is_same": is_same, "cells": ours, **self._attributes(a)},

@@ -15,7 +15,12 @@ from stepstream.channels.values.frozen import (
     seal_dict,
     seal_set,
 )
-from stepstream.channels.values.shapes import columns_in_dicts, dicts_with, instances_with
+from stepstream.channels.values.shapes import (
+    columns_in_dicts,
+    dicts_with,
+    instances_with,
+    setter_of,
+)
 from stepstream.channels.values.thawing import thaw
 
 # A RootModel has no slots for these, so they may be among its fields, in a store too.
@@ -74,6 +79,8 @@ class PydanticShape(Shape):
         self._takes_extra = cls.model_config.get("extra") == "allow"
         self.has_hidden_parts = bool(cls.__private_attributes__)
         self._has_slots = not cls.__pydantic_root_model__
+        slots = ("__dict__", "__pydantic_fields_set__", *_HIDDEN)
+        self._setters = [setter_of(cls, name) for name in slots] if self._has_slots else []
         if self.mutable and self._has_slots and not self._caches and _assigns_through_its_dict(cls):
             self.guard = "refusal"
 
@@ -186,12 +193,20 @@ class PydanticShape(Shape):
         for name, part in fields.items():
             if type(part) not in ATOMS:
                 fields[name] = convert(part)
-        copy, assign = object.__new__(self.cls), object.__setattr__
-        assign(copy, "__dict__", fields)
-        assign(copy, "__pydantic_fields_set__", set(value.__pydantic_fields_set__))
-        assign(copy, "__pydantic_extra__", {} if self._takes_extra else None)
-        assign(copy, "__pydantic_private__", None)
+        return self.with_attributes(value, fields)
+
+    def with_attributes(self, value: Any, attributes: Contents) -> Any:
+        copy = object.__new__(self.cls)
+        set_dict, set_fields_set, set_extra, set_private = self._setters
+        set_dict(copy, attributes)
+        set_fields_set(copy, set(value.__pydantic_fields_set__))
+        set_extra(copy, {} if self._takes_extra else None)
+        set_private(copy, None)
         return copy
+
+    def differ_only_in_attributes(self, copy: Any, value: Any) -> bool:
+        is_bare = not copy.__pydantic_extra__ and copy.__pydantic_private__ is None
+        return is_bare and copy.__pydantic_fields_set__ == value.__pydantic_fields_set__
 
     def comparable(self, a: Any, b: Any) -> tuple[Contents, Contents]:
         same_set = a.__pydantic_fields_set__ == b.__pydantic_fields_set__

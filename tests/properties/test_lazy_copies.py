@@ -13,6 +13,7 @@ from typing import Annotated, Any, TypedDict
 
 import anyio
 import msgspec
+import numpy as np
 import pydantic
 import pytest
 import yaml
@@ -184,6 +185,38 @@ def test_other_code_sees_the_same_list(kind):
     given = many(kind)
     with pytest.raises(UpdateError, match="in place"):
         final(chain(Box, look=look), {"value": given})
+
+
+class Digest(bytes):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Model, Plain])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (1, True),
+        (0.0, -0.0),
+        ([{"a": 1}], [{"a": 1.0}]),
+        ([[]], [()]),
+        ({"a": 1, "b": 1}, {"b": 1, "a": 1}),
+        ([np.float64(1)], [np.float64(1).tobytes()]),
+        ([Digest(b"a")], [b"a"]),
+        ("a" * 5000, "a" * 4999 + "b"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_a_model_that_is_read_again_is_still_copied_and_compared_exactly(kind, old, new):
+    def look(state):
+        assert exactly(state["value"][0].tags) == exactly(old)
+
+    def meddle(state):
+        state["value"][0].tags = new
+
+    given = kind(content="")
+    given.tags = old
+    with pytest.raises(UpdateError, match=r"'meddle' changed a \w+ in 'value'"):
+        final(chain(Box, first=look, second=look, meddle=meddle), {"value": [given]})
 
 
 def test_a_step_copies_only_what_it_reads():

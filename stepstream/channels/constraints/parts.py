@@ -17,7 +17,7 @@ from stepstream.channels.types.misfit import Misfit
 from stepstream.channels.types.shape import Default
 from stepstream.channels.types.validator import FieldScope
 from stepstream.channels.values.comparing import same
-from stepstream.channels.values.frozen import ATOMS, fresh_positions
+from stepstream.channels.values.frozen import ATOMS, OPAQUE, fresh_positions
 from stepstream.channels.values.shapes import shape_of
 from stepstream.channels.values.thawing import thaw
 from stepstream.channels.values.traits import traits_of
@@ -46,7 +46,8 @@ def is_held(value: Any, old: Any) -> bool:
         return True
     kind = type(value)
     is_scalar = kind is type(old) and kind not in ATOMS and shape_of(kind) is None
-    return is_scalar and not traits_of(old) and value == old and repr(value) == repr(old)
+    is_comparable = is_scalar and not traits_of(old) & OPAQUE
+    return is_comparable and value == old and repr(value) == repr(old)
 
 
 def _item(rule: Rule, key: Any, value: Any, old: Any, scope: FieldScope) -> Any:

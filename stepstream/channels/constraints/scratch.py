@@ -6,7 +6,7 @@ from typing import Any
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.types.validator import FieldScope, Validator
 from stepstream.channels.values.comparing import same
-from stepstream.channels.values.thawing import thaw
+from stepstream.channels.values.thawing import for_a_step, thaw
 
 
 class ScratchCopy:
@@ -19,7 +19,7 @@ class ScratchCopy:
         value: The copy.
     """
 
-    def __init__(self, original: Any) -> None:
+    def __init__(self, original: Any, thaw: Callable[[Any], Any] = thaw) -> None:
         self._original = original
         self.value = thaw(original)
         self._items = list(self.value) if type(self.value) is list else []
@@ -51,7 +51,7 @@ def changes_by_model_validator(
 
     `build` makes an instance from a dict of the fields, and `read` is its inverse.
     """
-    copies = {name: ScratchCopy(value) for name, value in values.items()}
+    copies = {name: ScratchCopy(value, for_a_step.thaw) for name, value in values.items()}
     built: list[Any] = []
 
     def inner(fields: Any) -> Any:

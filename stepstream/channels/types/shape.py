@@ -181,6 +181,32 @@ class Shape:
         """
         raise NotImplementedError
 
+    def with_attributes(self, value: Any, attributes: Contents) -> Any:
+        """Copy an instance of a guarded class, given the copy's `__dict__`.
+
+        Args:
+            value: An instance for which `differ_only_in_attributes` has held.
+            attributes: A deep copy of its `__dict__`.
+
+        Returns:
+            A new, plain instance.
+        """
+        copy = object.__new__(self.cls)
+        copy.__dict__ = attributes
+        return copy
+
+    def differ_only_in_attributes(self, copy: Any, value: Any) -> bool:
+        """Say whether two instances of a guarded class can differ in nothing but their `__dict__`.
+
+        Args:
+            copy: A copy, which may have been changed.
+            value: Its original.
+
+        Returns:
+            False if either keeps a part elsewhere.
+        """
+        return True
+
     def guarded_copies(self, values: list[Any], changed: Columns) -> list[Any]:
         """Do what `copies` does, and put each copy on guard.
 

@@ -6,10 +6,12 @@ from operator import is_, is_not
 from typing import Any
 
 from stepstream.channels.values.columns import ITEMS, MANY, Column, are_all, is_container, items_of
-from stepstream.channels.values.frozen import ATOMS, StandsIn
+from stepstream.channels.values.frozen import ATOMS, FrozenList, StandsIn
 from stepstream.channels.values.lazy_dict import LazyDict
 from stepstream.channels.values.lazy_lists import LazyList
 from stepstream.channels.values.shapes import shape_of
+
+_LONG = 4 * MANY
 
 
 def same(a: Any, b: Any) -> bool:
@@ -24,8 +26,10 @@ def same(a: Any, b: Any) -> bool:
         if isinstance(a, LazyList) or isinstance(b, LazyList):
             return _are_same_lists(a, b)
         a, b = (each.peek() if type(each) is LazyDict else each for each in (a, b))
-        kind, theirs = _plain(kind), _plain(theirs)
-    if kind is not theirs:
+        kind = _plain(kind)
+        if kind is not _plain(theirs):
+            return False
+    elif kind is not theirs:
         return False
     if kind in ATOMS:
         return repr(a) == repr(b) if kind is float else bool(a == b)
@@ -37,6 +41,8 @@ def same(a: Any, b: Any) -> bool:
     if kind is dict or kind is list:
         if len(a) != len(b):
             return False
+        if theirs is FrozenList and len(b) > _LONG:
+            return _are_same_lists(a, b)
         return not a or (_each_same(a, b) and (kind is list or _each_same(a.values(), b.values())))
     if not isinstance(a, set) or a != b:
         return False
@@ -45,7 +51,7 @@ def same(a: Any, b: Any) -> bool:
 
 
 def _are_same_lists(a: Any, b: Any) -> bool:
-    """`same` where a list is lazy. Its unread items are the originals, and need no copy."""
+    """`same` by columns. A lazy list's unread items are the originals, and need no copy."""
     a, b = (each.peek() if isinstance(each, LazyList) else each for each in (a, b))
     if _plain(type(a)) is not _plain(type(b)) or len(a) != len(b):
         return False

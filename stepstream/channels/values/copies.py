@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from functools import partial, reduce
-from itertools import repeat
-from operator import or_
+from itertools import compress, repeat
+from operator import not_, or_
 from typing import Any, NamedTuple
 
 from stepstream.channels.values.columns import Column
@@ -17,16 +17,18 @@ from stepstream.channels.values.frozen import (
     seal_dict,
     seal_list,
 )
+from stepstream.channels.values.imprints import (
+    from_imprint,
+    imprints_suit,
+    matches_imprint,
+    take_imprint,
+)
 from stepstream.channels.values.lazy_dict import LazyDict
 from stepstream.channels.values.lazy_lists import FrozenLazyList, LazyList, can_be_lazy
 from stepstream.channels.values.shadows import are_equal
 from stepstream.channels.values.shapes import shape_of
-from stepstream.channels.values.thawing import Thawer
+from stepstream.channels.values.thawing import LONGEST_EAGER, for_a_step
 from stepstream.channels.values.traits import traits_of, traits_of_all
-
-_LONGEST_EAGER = 16
-"""A list or dict of more models than this is copied as it is read."""
-_thawer = Thawer(_LONGEST_EAGER)
 
 
 def _is_mutable(kind: type) -> bool:
@@ -43,18 +45,41 @@ class _Batch(NamedTuple):
     traits: int
     """At least the traits of each original."""
 
+    def is_unchanged(self) -> bool:
+        if not imprints_suit(len(self.copies), self.traits):
+            return all_same(self.copies, self.originals)
+        originals = self.originals.values
+        unsure = list(map(not_, map(matches_imprint, self.copies, originals)))
+        return not any(unsure) or all_same(
+            list(compress(self.copies, unsure)), Column(list(compress(originals, unsure)))
+        )
+
+
+def _by_imprints(models: list[Any]) -> list[Any]:
+    """Copies of guarded models. Those that have no imprint are thawed, and get one if they can."""
+    copies = list(map(from_imprint, models))
+    places = [place for place, copy in enumerate(copies) if copy is None]
+    if places:
+        thawed = for_a_step.thaw_all([models[place] for place in places])
+        for place, copy in zip(places, thawed, strict=True):
+            take_imprint(models[place], copy)
+            copies[place] = copy
+    return copies
+
 
 class Copies:
     """The copies of mutable models that one task or reducer was given, each with its original.
 
     The originals tell afterwards which copies were changed, and stand in for those that were not.
     They are compared once, so nothing may be asked about them until their holder is done.
-    With `is_checked`, that holder must end with a call of `rearranged_field`.
+    With `is_checked`, that holder must end with a call of `rearranged_field`. A list or dict
+    of more than `longest_eager` items is copied as it is read.
     """
 
-    __slots__ = ("_batches", "_changed", "_containers", "_unchanged", "by_field")
+    __slots__ = ("_batches", "_changed", "_containers", "_longest_eager", "_unchanged", "by_field")
 
-    def __init__(self, is_checked: bool = True) -> None:
+    def __init__(self, is_checked: bool = True, longest_eager: int = LONGEST_EAGER) -> None:
+        self._longest_eager = longest_eager
         self._batches: list[_Batch] = []
         self._containers: list[tuple[str, Any]] | None = [] if is_checked else None
         self._changed: list[tuple[str, Any, Any]] | None = None
@@ -77,7 +102,7 @@ class Copies:
     def _container(self, value: Any, field: str) -> Any:
         copy_all = partial(self._items, field, value.traits)
         own: Any
-        is_long = len(value) > _LONGEST_EAGER
+        is_long = len(value) > self._longest_eager
         if type(value) is FrozenDict and is_long and not value.traits & UNGUARDED:
             own = LazyDict.of(value, copy_all)
         elif type(value) is FrozenDict:
@@ -98,7 +123,8 @@ class Copies:
         return [self.with_copies(item, field) for item in items]
 
     def _models(self, field: str, traits: int, models: Column) -> list[Any]:
-        copies = _thawer.thaw_column(models)
+        by_imprints = imprints_suit(len(models.values), traits)
+        copies = _by_imprints(models.values) if by_imprints else for_a_step.thaw_column(models)
         self._batches.append(_Batch(field, copies, models, traits))
         return copies
 
@@ -119,7 +145,7 @@ class Copies:
             self._changed = [
                 (batch.field, copy, original)
                 for batch in self._batches
-                if not all_same(batch.copies, batch.originals)
+                if not batch.is_unchanged()
                 for copy, original in zip(batch.copies, batch.originals.values, strict=True)
                 if not same(copy, original)
             ]

@@ -20,6 +20,7 @@ from stepstream.channels.values.frozen import (
     ATOMS,
     CONTAINER,
     COPIED,
+    FOREIGN,
     OPAQUE,
     UNSEALED,
     FrozenDict,
@@ -134,7 +135,7 @@ class _Freezer:
         elif kind is dict:
             frozen = self._dict(value, old, depth + 1)
         elif kind is set:
-            frozen = seal_set(set(value), traits_of_all(value) & OPAQUE)
+            frozen = seal_set(set(value), traits_of_all(value) & (OPAQUE | FOREIGN))
         elif isinstance(value, LazyList):
             frozen = self._lazy_list(value, depth + 1)
         elif kind is LazyDict:
@@ -226,9 +227,14 @@ class _Freezer:
         known: dict[Any, Any] = {}
         if type(old) is FrozenDict and not old.traits & UNSEALED:
             known, traits = old, old.traits
-        if len(value) > MANY and not known:
-            frozen, traits = self._each(list(value.values()), depth)
-            return seal_dict(dict(zip(value, frozen, strict=True)), traits)
+        if len(value) > MANY:
+            is_new = map(is_not, value.values(), map(known.get, value))
+            keys = list(compress(value, is_new)) if known else list(value)
+            if len(keys) > MANY:
+                frozen, theirs = self._each(list(map(value.__getitem__, keys)), depth)
+                items.update(zip(keys, frozen, strict=True))
+                return seal_dict(items, traits | theirs)
+            value = {key: value[key] for key in keys}
         for key, item in value.items():
             before = known.get(key)
             if item is not before and type(item) not in ATOMS:

@@ -29,7 +29,9 @@ CONTAINER = 4
 """A frozen list, dict or set, which a plain copy has to replace."""
 UNGUARDED = 8
 """A mutable model whose original nothing protects, so that it must be copied before it is read."""
-NESTED = 16
+FOREIGN = 16
+"""An object with no shape that is not an atom, such as a date or a numpy scalar."""
+NESTED = 32
 """This bit and each one above it stand for one level of nesting: or-ing keeps the deepest."""
 
 _NEW = (None, None)
@@ -150,17 +152,19 @@ refusing_as_a_dict = _refusing(
 
 @refusing_as_a_dict
 class FrozenDict(dict[Any, Any], metaclass=PassesForPlain):
-    __slots__ = ("__weakref__", "grown_from", "shadow", "traits")
+    __slots__ = ("__weakref__", "grown_from", "imprint", "shadow", "traits")
     traits: int
     shadow: dict[Any, Any]
     grown_from: "tuple[weakref.ref[FrozenDict], dict[Any, Any]]"
     """If it is set: the dict that this one is an update of, and the entries that were written."""
+    imprint: bytes
+    """If it is set, this is the `__dict__` of a model, and that is the model's imprint."""
 
 
 class FrozenAttributes(dict[str, Any], metaclass=PassesForPlain):
     """The `__dict__` of one of the engine's own models, if its class assigns through that dict."""
 
-    __slots__ = ()
+    __slots__ = ("imprint",)
 
     def __reduce_ex__(self, protocol: object) -> Any:
         return dict, (dict(self),)

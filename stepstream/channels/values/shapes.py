@@ -8,9 +8,9 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from inspect import getattr_static
 from itertools import chain, repeat
 from operator import attrgetter, is_, itemgetter, setitem
-from types import MemberDescriptorType
 from typing import Any
 from weakref import ref
 
@@ -67,12 +67,12 @@ def instances_with(cls: type, **attributes: Iterable[Any]) -> list[Any]:
     dicts: Any = attributes["__dict__"]
     instances: list[Any] = list(map(object.__new__, repeat(cls, len(dicts))))
     for name, column in attributes.items():
-        for_each(_setter(cls, name), instances, column)
+        for_each(setter_of(cls, name), instances, column)
     return instances
 
 
 @lru_cache(maxsize=1024)
-def _setter(cls: type, name: str) -> Any:
+def setter_of(cls: type, name: str) -> Any:
     """Sets a slot or the `__dict__` of an instance, at half the cost of `object.__setattr__`."""
     return next(vars(base)[name] for base in cls.__mro__ if name in vars(base)).__set__
 
@@ -152,8 +152,9 @@ class _Dataclass(Shape):
         super().__init__(cls)
         self.mutable = not cls.__dataclass_params__.frozen
         self._names = tuple(self.fields())
-        in_slots = (type(getattr(cls, name, None)) is MemberDescriptorType for name in self._names)
-        self._is_in_dict = bool(cls.__dictoffset__) and not any(in_slots)
+        members = (getattr_static(cls, name, None) for name in self._names)
+        has_descriptors = any(hasattr(type(member), "__set__") for member in members)  # or slots
+        self._is_in_dict = bool(cls.__dictoffset__) and not has_descriptors
         assigns_plainly = cls.__setattr__ is object.__setattr__ and not self._caches
         if self._is_in_dict and assigns_plainly:
             self.guard = "shadow"  # an assignment goes straight into the dict, past any method
@@ -179,6 +180,9 @@ class _Dataclass(Shape):
 
     def build(self, contents: Contents) -> Any:
         value = object.__new__(self.cls)
+        if self.guard:
+            value.__dict__.update(contents)
+            return value
         for name, part in contents.items():
             object.__setattr__(value, name, part)
         return value

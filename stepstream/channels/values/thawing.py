@@ -112,3 +112,9 @@ thaw = Thawer(sys.maxsize).thaw
 
 thaw_lazily = Thawer(64).thaw
 """A deep copy for a caller, who often reads only the end of a long list."""
+
+LONGEST_EAGER = 16
+"""Within a run, a list or dict of more items than this is copied as it is read."""
+
+for_a_step = Thawer(LONGEST_EAGER)
+"""Makes the copies that are needed at every step: for tasks, reducers and model validators."""

@@ -8,6 +8,7 @@ from stepstream.channels.values.frozen import (
     ATOMS,
     CONTAINER,
     COPIED,
+    FOREIGN,
     NESTED,
     OPAQUE,
     UNGUARDED,
@@ -34,7 +35,7 @@ def traits_of(value: Any) -> int:
     if shape is not None:
         return traits_of_model(shape, traits_of_all(inner_parts(shape.parts(value))))
     # A class that hashes by value has promised that its instances do not change.
-    return OPAQUE if kind.__hash__ in _NO_VALUE_HASH else 0
+    return FOREIGN | (OPAQUE if kind.__hash__ in _NO_VALUE_HASH else 0)
 
 
 def traits_of_all(values: Iterable[Any]) -> int:

@@ -64,9 +64,14 @@ def outcome_of(
                 given = _beyond_its_writes(schema, given, values, who, copies)
             plan, node, values = above
         update = admit(plan.schema, given, values, who, copies)
-        goto = tasks_for(plan, () if command.goto is None else command.goto, who, node.goes_to)
-        flags = map(bool, (command.follow_edges, command.pause, command.parent))
-        outcome = Outcome(update, goto, *flags)
+        choice, allowed = command.goto, node.goes_to
+        is_a_name = type(choice) is str and (allowed is None or choice in allowed)
+        goto = plan.tasks.get(choice) if is_a_name else None  # type: ignore[arg-type]
+        if goto is None:
+            goto = tasks_for(plan, () if choice is None else choice, who, allowed)
+        outcome = Outcome(
+            update, goto, bool(command.follow_edges), bool(command.pause), bool(command.parent)
+        )
     if state is not None and schema.field_values and len(outcome.update) != len(schema.fields):
         held = own_values if copies is None else own_values | copies.by_field
         now = schema.field_values(state)
@@ -200,6 +205,8 @@ def input_of(
     plan: Plan, given: Any, values: Values, who: str = "The input", writer: Writer = Writer.CALLER
 ) -> Update:
     """The update that a caller's input makes: a dict, a state object, or an object of `input=`."""
+    if type(given) is dict and plan.input is None:
+        return admit(plan.schema, given, values, who, None, writer)
     given = fields_of(plan, given, values)
     if plan.input is not None and isinstance(given, Mapping):
         check_caller_fields(plan, given, who)

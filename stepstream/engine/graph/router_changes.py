@@ -8,6 +8,7 @@ from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.values.comparing import same
 from stepstream.channels.values.copies import Copies, models_in
 from stepstream.channels.values.frozen import InPlaceError
+from stepstream.channels.values.shadows import tampered
 from stepstream.engine.graph.plan import Node, Task
 
 
@@ -32,6 +33,9 @@ def check_only_read(
 
 
 def _check_models(node: Node, copies: Copies, chosen: Sequence[Task]) -> None:
+    rearranged = copies.rearranged_field()
+    if rearranged is not None:
+        raise tampered(f"field {rearranged!r}")
     sent: list[Any] | None = None
     for name, copy, _ in copies.changed():
         if sent is None:

@@ -58,6 +58,10 @@ class Checkpoint(Struct, frozen=True):
     joins: Joins = {}
     deferred: tuple[Task, ...] = ()
 
+    def name_of(self, index: int) -> str:
+        """How an error message names one of the tasks."""
+        return f"node {self.tasks[index].label!r}"
+
 
 class GraphProgress:
     """How far the root graph or a subgraph has come: its barrier, and what has ended since."""
@@ -122,10 +126,10 @@ def merge_step(plan: Plan, at: Checkpoint, outcomes: Sequence[Outcome]) -> Value
 
     Raises `MergeError` if the updates do not merge.
     """
-    tasks, updates = at.tasks, []
+    updates = []
     for outcome in outcomes:
         updates.append({} if outcome.parent else outcome.update)
-    return merge(plan.schema, at.values, updates, lambda index: f"node {tasks[index].label!r}")
+    return merge(plan.schema, at.values, updates, at.name_of)
 
 
 def advance(

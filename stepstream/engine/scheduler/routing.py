@@ -45,7 +45,7 @@ def ask_router(frame: Frame, node: Node, router: Router, values: Values) -> tupl
     schema, copies = frame.plan.schema, None
     try:
         if values.copied:
-            copies = Copies()
+            copies = Copies(longest_eager=1)
             state = schema.with_copies(values, copies)
         else:
             state = schema.make(values)
@@ -120,7 +120,7 @@ async def _await_together(
 async def _await_one(frame: Frame, node: Node, router: Router, values: Values) -> tuple[Task, ...]:
     """Like `ask_router`, for an async one. It has context variables of its own, as a node does."""
     schema, attempt = frame.plan.schema, _reader(frame, node)
-    copies = Copies() if values.copied else None
+    copies = Copies(longest_eager=1) if values.copied else None
     try:
         state = schema.with_copies(values, copies)
         arguments = (state, Runtime(attempt)) if router.takes_runtime else (state,)

@@ -10,6 +10,7 @@ from stepstream.channels.values.frozen import ATOMS
 from stepstream.concurrency.ctrl_c import interruptibly
 from stepstream.concurrency.loops import finish_in
 from stepstream.engine.api.options import needs_store
+from stepstream.engine.graph.outcome import outcome_of
 from stepstream.engine.graph.plan import Outcome
 from stepstream.engine.scheduler.attempt import Attempt, current_attempt
 from stepstream.engine.scheduler.frame import Frame
@@ -83,7 +84,10 @@ async def run_task(
                 await _finish_tidily(attempt, _inputs(attempt, state, copies))
             elif not attempt.finish():
                 raise Suspended
-            outcome = checked_result(attempt, returned, state, copies)
+            if type(returned) is Outcome or task.arg is not NOTHING:
+                outcome = checked_result(attempt, returned, state, copies)
+            else:
+                outcome = outcome_of(frame.plan, node, values, returned, state, copies, frame.above)
             break
         except BaseException as error:
             recovery = recovery or Recovery(events, on_block)
