@@ -39,13 +39,13 @@ def leave_to_plugin(cls: type) -> None:
     _not_for_msgspec.add(cls)
 
 
-def show_by_codecs(types: Iterable[object]) -> None:
-    """Have each class with a `Codec` among `types` written as it is stored, if it has no JSON."""
+def note_codecs(types: Iterable[object]) -> None:
+    """Note the codecs among `types`, by which values that have no JSON are told apart."""
     _encoders.update({each.cls: each.encode for each in types if isinstance(each, Codec)})
 
 
 def has_only_codec(cls: type) -> bool:
-    """Whether a class has no JSON but what its codec stores, which is written and never read."""
+    """Whether a class has a codec and no JSON, so that its name stands for it as a mask does."""
     if cls not in _encoders or shape_of(cls) or form_of(cls) or plugin_of(cls).owns(cls):
         return False
     return not issubclass(cls, Enum | UUID | Mapping)
@@ -71,8 +71,6 @@ def _needs_plugin(value: Any, seen: dict[int, Any]) -> bool:
     parts: Iterable[Any] = () if shape is None else shape.parts(value)
     if isinstance(value, dict | list | set):
         parts = value.values() if isinstance(value, dict) else value
-    elif has_only_codec(type(value)):
-        parts = [_encoded(value)]
     return any(_needs_plugin(part, seen) for part in parts)
 
 
@@ -167,18 +165,16 @@ def _simplifier(method: str, masks: bool = True) -> Callable[[Any], Any]:
 
 
 def _encoded(value: Any) -> Any:
-    """What the codec of `value` stores, or else the name of its class.
-
-    Neither its `repr` nor bytes are given, which may hold anything, secrets included.
-    """
+    """What the codec of `value` stores, or else the name of its class."""
     with suppress(Exception):
         encoded = _encoders[type(value)](value)
-        if not isinstance(encoded, bytes | bytearray | type(value)):
+        if not isinstance(encoded, type(value)):
             return encoded
     return type(value).__name__
 
 
-FOR_CLIENTS = JsonWriter(_simplifier("to_json"), _encoded)
+FOR_CLIENTS = JsonWriter(_simplifier("to_json"), lambda value: type(value).__name__)
+"""For a value with no JSON, it shows neither the `repr` nor what a codec stores: both may leak."""
 FOR_MODELS = JsonWriter(_simplifier("to_tool_result"), str)
 UNMASKED = JsonWriter(_simplifier("unmask", masks=False), _encoded)
 """Writes what masks hide. Its JSON must never leave the process."""

@@ -337,9 +337,9 @@ class StateGraph(Generic[StateT]):
                     f"Codec({cls.__name__}, encode, decode)."
                 )
         if any(isinstance(entry, Codec) for entry in listed):
-            from stepstream.channels.types.to_json import show_by_codecs  # few programs need it
+            from stepstream.channels.types.to_json import note_codecs  # few programs need it
 
-            show_by_codecs(listed)
+            note_codecs(listed)
         schema = Schema(self._state, check_types, self._input)
         entry, nodes, tasks = self._spec.link(retry, timeout)
         _compose_middleware(nodes.values(), check_middleware(middleware))

@@ -8,9 +8,9 @@ from typing import Annotated, Any, NamedTuple, Optional, TypedDict
 
 import msgspec
 import pytest
-from pydantic import BaseModel, PlainSerializer, SecretStr, WrapSerializer
+from pydantic import BaseModel, PlainSerializer, WrapSerializer
 
-from stepstream import Codec, Json, UpdateError, open_store, to_json
+from stepstream import Codec, Json, UpdateError, open_store
 from stepstream.extend import tool_result_json
 from tests.channels.types.kit import holding, idle, shown
 
@@ -93,22 +93,10 @@ def with_codec(encode):
     return Money, Codec(Money, encode, Money)
 
 
-@pytest.mark.parametrize(
-    ("encode", "expected"),
-    [
-        (lambda money: {"cents": money.cents}, {"cents": 5}),
-        (lambda money: [SecretStr("key"), money.cents], ["**********", 5]),
-        (lambda money: Card("a", REAL), {"holder": "a", "number": MASKED}),
-        (lambda money: b"a pickle", "Money"),
-        (lambda money: 1 / 0, "Money"),
-    ],
-)
-def test_a_class_with_only_a_codec_is_shown_as_it_is_stored(encode, expected):
-    money, codec = with_codec(encode)
-    holding(Card).compile()
-    assert to_json(money(5)) == b'"Money"'
+def test_what_a_codec_stores_is_not_shown():
+    money, codec = with_codec(lambda money: money.cents)
     holding(money).compile(types=[codec])
-    assert shown({"price": money(5)}) == {"price": expected}
+    assert shown({"price": money(5)}) == {"price": "Money"}
 
 
 @pytest.mark.parametrize("base", [msgspec.Struct, BaseModel])
@@ -122,8 +110,10 @@ def test_a_value_with_only_a_codec_comes_back_unchanged_or_not_at_all(base):
     app = idle(TypedDict("State", {"item": Item}))
     app = app.compile(store=open_store(":memory:"), types=[codec])
     state = app.sync.invoke({"item": Item(name="tea", price=money(5))}, thread="t").state
-    assert shown(state) == {"item": {"name": "tea", "price": 5}}
-    item = app.sync.update_state("t", Json({"item": {"name": "jam", "price": 5}})).state["item"]
+    assert shown(state) == {"item": {"name": "tea", "price": "Money"}}
+    item = app.sync.update_state("t", Json({"item": {"name": "jam", "price": "Money"}})).state[
+        "item"
+    ]
     assert (item.name, item.price.cents) == ("jam", 5)
     with pytest.raises(UpdateError, match="a Codec reads no JSON"):
         app.sync.update_state("t", Json({"item": {"name": "jam", "price": 6}}))
