@@ -4,15 +4,18 @@ import asyncio
 import sqlite3
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from importlib import import_module
+from itertools import chain, repeat
+from operator import attrgetter
 from queue import SimpleQueue
 from typing import Any
 
+from benchmarks.wide.everyday import conversation
 from benchmarks.wide.outside import http_health
-from benchmarks.wide.states import langchain_message
 from benchmarks.workload import Trial, Workload, expect, timed
 from benchmarks.workloads.stored import STEP_SECONDS, STEPS_PER_RUN
 
@@ -98,12 +101,29 @@ async def postgres_commit(trial: Trial) -> float:
     return seconds
 
 
-async def copies(trial: Trial, make: Callable[[str], Any], copy: Callable[[Any], Any]) -> float:
-    async def in_and_out() -> list[Any]:
-        return list(map(copy, list(map(copy, items))))
+def _copy_dicts(dicts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Shallow copies, after one look at the type of each value."""
+    kinds = set(map(type, chain.from_iterable(map(dict.values, dicts))))
+    expect(str in kinds, True)
+    return list(map(dict.copy, dicts))
 
-    items = [make(f"{number:0200}") for number in range(trial.size)]
-    seconds, copied = await timed(in_and_out)
+
+def _copy_messages(messages: list[Any]) -> list[Any]:
+    """The same for pydantic models, with no call in Python for each."""
+    copies = list(map(object.__new__, map(type, messages)))
+    for name in import_module("pydantic").BaseModel.__slots__:
+        parts = list(map(attrgetter(name), messages))
+        parts = _copy_dicts(parts) if name == "__dict__" else parts
+        deque(map(object.__setattr__, copies, repeat(name), parts), maxlen=0)
+    return copies
+
+
+async def copies(trial: Trial, make: Callable[[int], Any], copy: Callable[[Any], Any]) -> float:
+    async def take_in() -> list[Any]:
+        return copy(items)
+
+    items = make(trial.size)
+    seconds, copied = await timed(take_in)
     expect(copied, items)
     return seconds
 
@@ -131,8 +151,12 @@ async def request(trial: Trial) -> float:
 
 
 _floor = partial(Workload, contenders=("stepstream",))
-_dicts = partial(copies, make=lambda text: {"role": "user", "content": text}, copy=dict.copy)
-_models = partial(copies, make=partial(langchain_message, "user"), copy=lambda m: m.model_copy())
+_dicts = partial(
+    copies,
+    make=lambda size: [{"role": "user", "content": f"{n:0200}"} for n in range(size)],
+    copy=_copy_dicts,
+)
+_models = partial(copies, make=conversation, copy=_copy_messages)
 
 WORKLOADS = [
     _floor("floor-sqlite", "a one-row commit by sqlite3, in another thread", sqlite_commit, 1_000),
@@ -140,10 +164,10 @@ WORKLOADS = [
     _floor(
         "floor-postgres", "a one-row commit by psycopg", postgres_commit, 1_000, store="postgres"
     ),
-    _floor("floor-dicts", "copying {size} dicts in and out", _dicts, 10_000, 10_000),
     _floor(
-        "floor-langchain", "the same for LangChain messages, shallowly", _models, 10_000, 10_000
+        "floor-dicts", "a look at {size} dicts' values, and a shallow copy", _dicts, 10_000, 10_000
     ),
+    _floor("floor-langchain", "the same for {size} LangChain messages", _models, 1_000, 1_000),
     _floor("floor-threads", f"an item passed to a thread, {BUFFER} at a time", hand_over, 100_000),
     _floor("floor-request", "a request to `/health`", request, 1_000),
 ]
