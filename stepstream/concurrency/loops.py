@@ -70,6 +70,10 @@ class Loop(ABC):
     def spawn(self, main: Main, context: Context) -> None:
         """Run `main` in a task outside every cancel scope. It must let only cancellation escape."""
 
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        """Like `post`, from the loop's own thread, where it may save waking the loop."""
+        self.post(callback)
+
     def is_current(self) -> bool:
         """Whether the calling code runs on this loop."""
         here = running_loop()
@@ -126,6 +130,9 @@ class AsyncioLoop(Loop):
     def post(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):
             self.token.call_soon_threadsafe(callback)
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        self.token.call_soon(callback)
 
     def spawn(self, main: Main, context: Context) -> None:
         task = self.token.create_task(main(), context=context)

@@ -1,7 +1,7 @@
 """The shape of a pydantic model. It needs no import of pydantic."""
 
 from collections.abc import Callable, Collection, Iterable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import repeat
 from operator import attrgetter, is_
 from typing import Any
@@ -85,6 +85,14 @@ class PydanticShape(Shape):
             self.guard = "refusal"
 
     def fields(self) -> dict[str, Default]:
+        # Kept once the class is complete, as pydantic inspects each factory whenever it is asked.
+        return dict(self._defaults) if self.cls.__pydantic_complete__ else self._read_defaults()
+
+    @cached_property
+    def _defaults(self) -> dict[str, Default]:
+        return self._read_defaults()
+
+    def _read_defaults(self) -> dict[str, Default]:
         return {
             name: None
             if field.is_required() or getattr(field, "default_factory_takes_validated_data", False)

@@ -180,9 +180,10 @@ def _serve(
 
 def _tune_the_interpreter() -> None:
     """Set this process up for many streams. Only a command may: the process is its own."""
-    # Every stream stalls while garbage is looked for, by default often and everywhere.
+    # Every stream stalls while garbage is looked for, by default often and everywhere. So the
+    # two young generations are kept to about 20 ms of work, and a look at everything is rare.
     gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(10_000, 2, 50)
     # This is how long the store's thread waits for the GIL after each statement.
     sys.setswitchinterval(0.0005)

@@ -24,6 +24,7 @@ class StoredThread:
 
     Attributes:
         info: What `Store.info` gives. Its metadata may say which graph the thread belongs to.
+        may_be_large: Whether work on the whole state could hold up an event loop.
 
     Args:
         store: The store that has the thread.
@@ -33,6 +34,7 @@ class StoredThread:
     def __init__(self, store: Store, loaded: LoadedThread) -> None:
         self._store, self._loaded = store, loaded
         self.info = info_of(loaded.row, loaded.is_running)
+        self.may_be_large = loaded.may_be_large
 
     async def result(
         self,

@@ -1,7 +1,7 @@
 """Reads a thread without running it: its state at any record, its history, and its forks."""
 
 from collections import deque
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from msgspec import Struct
@@ -40,6 +40,12 @@ class LoadedThread(Struct, frozen=True):
             return None
         return "running" if self.is_running else self.row.reason
 
+    @property
+    def may_be_large(self) -> bool:
+        # The row tells the size of the latest state only. An earlier one may have been larger.
+        row = self.row
+        return self.head.position < row.position or row.snapshot_size + row.backlog > LARGE_BYTES
+
 
 class ThreadReader:
     """Reads threads as states of `plan`. Without a plan, a state is a dict, as is each model.
@@ -51,7 +57,10 @@ class ThreadReader:
         self._store = store
         self._plan = plan
         self._shows_private = private
-        self._packer = Packer() if plan is None else packer_of(plan)
+
+    @cached_property
+    def _packer(self) -> Packer:
+        return Packer() if self._plan is None else packer_of(self._plan)
 
     async def load(self, thread: str, at: int | None) -> LoadedThread | None:
         def load(sql: Transaction) -> LoadedThread | None:
@@ -71,10 +80,8 @@ class ThreadReader:
         return await self.result_of(loaded, namespace)
 
     async def result_of(self, loaded: LoadedThread, namespace: Namespace) -> Result[Any]:
-        row, head = loaded.row, loaded.head
-        # The row tells the size of the latest state only. An earlier one may have been larger.
-        is_large = head.position < row.position or row.snapshot_size + row.backlog > LARGE_BYTES
-        return await off_loop_if(is_large, self._result, row.thread, head, loaded.reason, namespace)
+        where = loaded.row.thread, loaded.head, loaded.reason, namespace
+        return await off_loop_if(loaded.may_be_large, self._result, *where)
 
     async def fork(self, thread: str, at: int | None, to: str | None) -> Result[Any]:
         target, head = await self._store.fork_and_load(thread, at, to)

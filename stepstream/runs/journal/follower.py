@@ -9,7 +9,7 @@ from msgspec import json
 
 from stepstream import Store, to_json
 from stepstream.checkpoint import Transaction
-from stepstream.concurrency import LARGE_BYTES, off_loop_if
+from stepstream.concurrency import LARGE_BYTES, current_loop, off_loop_if
 from stepstream.runs.errors import NotFoundError
 from stepstream.runs.fairness import heavy_reads
 from stepstream.runs.journal.entries import (
@@ -73,6 +73,9 @@ class Follower:
         """The number of the last group that was fetched or passed over."""
         self.on_size: Callable[[int], None] = lambda _: None
         """Is told about how many bytes this reader holds, the batch that it gives next included."""
+        self.relay: Callable[[list[Event]], bool] | None = None
+        """Is offered chunks that come while a read is waiting, which goes on waiting if it returns
+        True. This saves waking a task for each token. It must not raise."""
 
     def __aiter__(self) -> Self:
         return self
@@ -83,10 +86,15 @@ class Follower:
             while not self._unread and self._number is not None and self._number >= tail.number:
                 if tail.has_ended:
                     raise StopAsyncIteration
-                if tail.early and tail.early[-1].seq > self._after:
-                    return self._take_early()
+                if early := self._early():
+                    self._after = early[-1].seq
+                    self.on_size(self._values.size + sum([len(event.json) for event in early]))
+                    return early
                 tail.is_read = True
-                await self._notifier.change_of(tail)
+                if self.relay is not None and tail.is_local:
+                    await self._relay_chunks(self.relay)
+                else:
+                    await self._notifier.change_of(tail)
             if not await self._advance(has_slot=False):
                 async with heavy_reads.slot(self._user):
                     await self._advance(has_slot=True)
@@ -94,13 +102,33 @@ class Follower:
         self._after = events[-1].seq
         return events
 
-    def _take_early(self) -> list[Event]:
-        """The chunks that follow the stored groups, all of which have been read."""
+    def _early(self) -> list[Event]:
+        """The unread chunks that follow the stored groups, once all of those have been read."""
         early = self._tail.early
-        events = early[max(self._after + 1 - early[0].seq, 0) :]
-        self._after = events[-1].seq
-        self.on_size(self._values.size + sum([len(event.json) for event in events]))
-        return events
+        return early[max(self._after + 1 - early[0].seq, 0) :] if early else []
+
+    async def _relay_chunks(self, relay: Callable[[list[Event]], bool]) -> None:
+        """Give `relay` each chunk as it comes, until it declines or something else happens."""
+        tail, is_over = self._tail, current_loop().event()
+
+        def on_change() -> None:
+            if is_over.is_set():
+                return
+            if self._number != tail.number:
+                self._take_recent()  # which passes over a group whose chunks were all relayed
+            is_up_to_date = self._number == tail.number and not self._unread
+            early = self._early()
+            if is_up_to_date and early and tail.is_local and not tail.has_ended and relay(early):
+                self._after, tail.is_read = early[-1].seq, True
+            else:
+                is_over.set()
+
+        tail.watchers.append(on_change)
+        try:
+            await is_over.wait()
+        finally:
+            is_over.set()  # a call may be due already
+            tail.watchers.remove(on_change)
 
     async def _advance(self, has_slot: bool) -> bool:
         """Turn the next parts into events: only a page of them, as each state may be large.

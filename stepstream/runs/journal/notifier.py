@@ -17,6 +17,7 @@ from stepstream.concurrency import Background, Loop, LoopEvent
 from stepstream.errors import StoreError
 from stepstream.runs.journal.entries import Event, JournalEntry
 from stepstream.runs.journal.pacer import Pacer
+from stepstream.runs.journal.watchers import DueWatchers, Watcher
 
 _RECENT_GROUPS = 8
 _LARGEST_RECENT = 256 * 1024  # bytes
@@ -49,6 +50,7 @@ class JournalTail:
     __slots__ = (
         "__weakref__",
         "_changed",
+        "_due",
         "_loop",
         "early",
         "has_ended",
@@ -56,10 +58,13 @@ class JournalTail:
         "is_read",
         "number",
         "recent",
+        "watchers",
     )
 
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, loop: Loop, due: DueWatchers) -> None:
+        self._loop, self._due = loop, due
+        self.watchers: list[Watcher] = []
+        """These are called soon after each `wake`, which costs less than waking a task."""
         self._changed: LoopEvent | None = None
         self.recent: deque[PartGroup] = deque(maxlen=_RECENT_GROUPS)
         """Kept for readers that keep up. The others read the store."""
@@ -93,6 +98,8 @@ class JournalTail:
             self.wake()
 
     def wake(self) -> None:
+        if self.watchers:
+            self._due.add(self.watchers)
         if self._changed is not None:
             self._changed.set()
             self._changed = None
@@ -112,6 +119,7 @@ class Notifier:
         self._loop = loop
         self._tails: WeakValueDictionary[str, JournalTail] = WeakValueDictionary()
         self._poller: Background | None = None
+        self._due_watchers = DueWatchers(loop)
         self._at_once, self._gathered = Pacer(loop, 0), Pacer(loop, _GATHER_SECONDS)
         self._batched = Pacer(loop, _BATCH_SECONDS)
         self._batched_if_read = Pacer(loop, _BATCH_SECONDS_IF_READ_HERE)
@@ -120,7 +128,7 @@ class Notifier:
         """The one tail of a run in this process. It lasts as long as someone holds it."""
         tail = self._tails.get(run)
         if tail is None:
-            tail = self._tails[run] = JournalTail(self._loop)
+            tail = self._tails[run] = JournalTail(self._loop, self._due_watchers)
         return tail
 
     def pacer_for_parts(self) -> Pacer:

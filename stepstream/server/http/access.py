@@ -1,6 +1,7 @@
 """Decides who may make a request, and who is making it."""
 
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from hashlib import sha256
 from hmac import compare_digest
 from inspect import isawaitable, iscoroutinefunction
@@ -16,7 +17,8 @@ from stepstream.errors import GraphError
 
 Auth = Callable[[Request], str | Awaitable[str | None] | None]
 
-_FROM_PROXIES = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
+_FROM_PROXIES = frozenset({"forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via"})
+_REMEMBERED_NAMES = 16  # parsing addresses would be a tenth of a small request's cost
 
 
 class Access:
@@ -79,7 +81,7 @@ def _check_local(request: Request) -> None:
     headers = request.headers
     if request.client is None or not is_loopback(request.client.host):
         fault = "comes from elsewhere"
-    elif any(name in headers for name in _FROM_PROXIES):
+    elif not _FROM_PROXIES.isdisjoint(headers.keys()):
         fault = "came through a proxy"
     elif not _names_loopback("//" + headers.get("host", "")):  # as after DNS rebinding
         fault = "has a foreign Host"
@@ -92,6 +94,7 @@ def _check_local(request: Request) -> None:
     )
 
 
+@lru_cache(_REMEMBERED_NAMES)
 def _names_loopback(url: str) -> bool:
     try:
         return "@" not in url and is_loopback(urlsplit(url).hostname or "")
@@ -99,6 +102,7 @@ def _names_loopback(url: str) -> bool:
         return False
 
 
+@lru_cache(_REMEMBERED_NAMES)
 def is_loopback(host: str) -> bool:
     """Whether a name or address can only mean this machine. No name is looked up."""
     try:

@@ -12,7 +12,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from stepstream import to_json
 from stepstream.server.http import limits
 from stepstream.server.http.problems import Problem
-from stepstream.server.http.replies import ABORT
+from stepstream.server.http.replies import ABORT, WRITE_NOW
 from stepstream.server.http.request_bodies import too_slow
 
 _READ_BYTES = 16 * 1024
@@ -52,6 +52,7 @@ class LimitedProtocol(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self.scope[ABORT] = self.transport.abort  # type: ignore[literal-required]
+        self.scope[WRITE_NOW] = self._write_now  # type: ignore[literal-required]
         self._has_begun = self._is_in_head = True
         if not self._is_answering:
             self._start_timer()
@@ -75,6 +76,16 @@ class LimitedProtocol(HttpToolsProtocol):
         is_clients_turn = not self.pipeline and (self._has_begun or not self._is_answering)
         if is_clients_turn and self._timer is None and not self.transport.is_closing():
             self._start_timer()
+
+    def _write_now(self, body: bytes) -> bool:
+        """Write a chunk as uvicorn would, without the coroutines between an app and its socket."""
+        cycle = self.cycle  # that of the latest request, so of this one unless some are pipelined
+        if self.pipeline or not cycle.chunked_encoding or cycle.response_complete:
+            return False
+        if self.flow.write_paused or self.transport.is_closing():
+            return False
+        self.transport.write(b"%x\r\n%b\r\n" % (len(body), body))
+        return True
 
     @property
     def _is_answering(self) -> bool:

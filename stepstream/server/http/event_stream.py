@@ -38,7 +38,7 @@ class EventStream(Response):
     """Sends each of `chunks`, which are whole events, in one write, and keep-alives between.
 
     It stops reading them, and closes them, when the client leaves. If they raise, or the server
-    stops, it ends with the bytes `if_cut`.
+    stops, it ends with the bytes `if_cut`, and otherwise with `if_whole`.
     """
 
     media_type = "text/event-stream"
@@ -50,11 +50,13 @@ class EventStream(Response):
         *,
         keep_alive: float = KEEP_ALIVE_SECONDS,
         if_cut: bytes = b"",
+        if_whole: bytes = b"",
         among: OpenStreams | None = None,
     ) -> None:
         self.status_code, self.background = 200, None
         self.init_headers({**_HEADERS, **(headers or {})})
         self._chunks, self._keep_alive, self._last = chunks, keep_alive, if_cut
+        self._if_whole = if_whole
         self._among = among or OpenStreams()
         self._is_sending = False
         self._keep_alive_sent: anyio.Event | None = None
@@ -81,11 +83,9 @@ class EventStream(Response):
         async with anyio.create_task_group() as tasks:
             self._among.scopes.add(tasks.cancel_scope)
             try:
-                tasks.start_soon(_cancel_on_disconnect, receive, tasks.cancel_scope)
-                tasks.start_soon(self._keep_open, send)
                 # In a task of its own, each event need not wake the middleware's deep stack.
                 tasks.start_soon(self._send_then_cancel, send, tasks.cancel_scope)
-                await anyio.sleep_forever()
+                await self._keep_open(receive, send)
             finally:
                 self._among.scopes.remove(tasks.cancel_scope)
                 tasks.cancel_scope.cancel()
@@ -106,7 +106,7 @@ class EventStream(Response):
             try:
                 chunk = await anext(chunks)
             except StopAsyncIteration:
-                self._last = b""
+                self._last = self._if_whole
                 break
             except Exception:
                 log.exception("A stream was cut short")
@@ -119,9 +119,13 @@ class EventStream(Response):
             self._is_sending = False
             del chunk  # it may be large, and the next one long in coming
 
-    async def _keep_open(self, send: Send) -> None:
+    async def _keep_open(self, receive: Receive, send: Send) -> None:
+        """Send keep-alives until the client leaves."""
         while True:
-            await anyio.sleep(self._keep_alive)
+            with anyio.move_on_after(self._keep_alive):
+                while (await receive())["type"] != "http.disconnect":
+                    pass
+                return
             if not self._is_sending:
                 self._keep_alive_sent = anyio.Event()
                 await send(_more(b": keep-alive\n\n"))
@@ -131,9 +135,3 @@ class EventStream(Response):
 
 def _more(body: bytes) -> Message:
     return {"type": "http.response.body", "body": body, "more_body": True}
-
-
-async def _cancel_on_disconnect(receive: Receive, scope: anyio.CancelScope) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    scope.cancel()

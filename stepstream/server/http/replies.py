@@ -20,6 +20,11 @@ REPLY = "stepstream.reply"
 """The key, in an ASGI scope, of the request's `ReplyWriter`."""
 ABORT = "stepstream.abort"
 """The key of a function that drops the connection with its unsent bytes, if the host has one."""
+WRITE_NOW = "stepstream.write_now"
+"""The key of a function that adds to a streamed body without waiting, if the host has one.
+
+It returns False, and writes nothing, if the bytes should go through ASGI's `send` instead.
+"""
 
 _SLICE_BYTES = 64 * 1024
 _LAST_WRITE_SECONDS = 1.0
@@ -58,6 +63,18 @@ class ReplyWriter:
         was_counted, self._kept = self._kept, size if size > _SLICE_BYTES else 0
         if was_counted or self._kept:
             self._count_idle()
+
+    def write_now(self, body: bytes) -> bool:
+        """Send a little more of a stream, if that needs neither waiting nor counting.
+
+        Call this only between the stream's own writes, and only if `can_write_now`.
+        """
+        is_uncounted = len(body) <= _SLICE_BYTES and (self.is_free_while_idle or not self._kept)
+        return is_uncounted and self._scope[WRITE_NOW](body)
+
+    @property
+    def can_write_now(self) -> bool:
+        return WRITE_NOW in self._scope
 
     def _count_idle(self) -> None:
         """Count what the stream holds while no write is waiting for the client."""

@@ -76,6 +76,8 @@ def too_slow() -> str:
 
 def read_query(request: Request, kind: type[T]) -> T:
     """The query as a `kind`, or else a 422. A list of text takes a repeated parameter."""
+    if not request.scope["query_string"]:
+        return kind()  # every parameter has a default
     given = request.query_params
     lists = {name for name, hint in kind.__annotations__.items() if hint == list[str]}
     values = {name: given.getlist(name) if name in lists else given[name] for name in given}

@@ -32,7 +32,7 @@ from stepstream.runs import (
     owned_by,
     same_thread,
 )
-from stepstream.server.http.event_stream import EventStream, OpenStreams
+from stepstream.server.http.event_stream import EventStream, OpenStreams, frames_of
 from stepstream.server.http.memory_budget import USER
 from stepstream.server.http.problems import HIDDEN, redacted
 from stepstream.server.http.replies import REPLY, ReplyWriter
@@ -91,11 +91,17 @@ class Api:
         chunks: AsyncIterable[bytes],
         headers: Mapping[str, str] | None = None,
         if_cut: bytes = b"",
+        if_whole: bytes = b"",
     ) -> EventStream:
-        """An SSE response with keep-alives. It ends with `if_cut` if it has to stop early."""
+        """An SSE response with keep-alives. It ends with `if_whole`, or early with `if_cut`."""
         request.scope[REPLY].if_cut = if_cut
         return EventStream(
-            chunks, headers, keep_alive=self._keep_alive, if_cut=if_cut, among=self.streams
+            chunks,
+            headers,
+            keep_alive=self._keep_alive,
+            if_cut=if_cut,
+            if_whole=if_whole,
+            among=self.streams,
         )
 
     async def start(
@@ -139,6 +145,9 @@ class Api:
     ) -> AsyncIterator[list[Event]]:
         """A run's parts in batches, as the client may see them. It holds nothing to close.
 
+        Unless they are to be translated, some chunks go straight to the client as `frames_of` gives
+        them, while the caller waits for a batch. So it must send each batch before it asks again.
+
         What it keeps in memory counts against the request's reply. If the parts are translated for
         a UI, so does the translator's copy of the state and of the request.
         """
@@ -149,6 +158,8 @@ class Api:
         reply.is_free_while_idle = self._first_readers.setdefault(run, follower) is follower
         copies, body = (2, request.scope.get(PARSED_SIZE, 0)) if is_translated else (1, 0)
         follower.on_size = lambda size: reply.keep(copies * size + body)
+        if reply.can_write_now and not is_translated:  # a message's chunks need no redacting
+            follower.relay = lambda chunks: reply.write_now(frames_of(chunks))
         return follower if self.inspect else _RedactedBatches(follower)
 
     async def run(self, request: Request, run: str) -> RunInfo:

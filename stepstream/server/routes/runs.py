@@ -45,7 +45,7 @@ async def start_run(api: Api, request: Request, body: NewRun) -> Response:
         return JsonResponse(Started(run.run, run.thread))
     batches = await api.follow(request, run.run)
     ids = dict(zip(ID_HEADERS, (run.run, quote(run.thread, safe="")), strict=True))
-    return api.stream(request, _chunks(b"", batches), ids, if_cut=REJOIN)
+    return api.stream(request, _chunks(b"", batches), ids, if_cut=REJOIN, if_whole=END)
 
 
 @routes.add(
@@ -61,7 +61,7 @@ async def stream_run(api: Api, request: Request, query: StreamQuery) -> Response
     first = frames_of(await anext(batches, [])) if has_ended else b""
     if has_ended and not first:
         return Response(status_code=204)
-    return api.stream(request, _chunks(first, batches), if_cut=REJOIN)
+    return api.stream(request, _chunks(first, batches), if_cut=REJOIN, if_whole=END)
 
 
 @routes.add("GET /runs/{run}", Operation("getRun", "A run's status and result", models.Run, (404,)))
@@ -125,4 +125,3 @@ async def _chunks(first: bytes, rest: AsyncIterator[list[Event]]) -> AsyncIterat
     with suppress(StopAsyncIteration):
         while True:
             yield frames_of(await anext(rest))
-    yield END

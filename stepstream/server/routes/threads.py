@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from stepstream import CompiledGraph, Result, control, to_json
 from stepstream.checkpoint import Guard, ThreadInfo, Transaction
-from stepstream.concurrency import off_loop
+from stepstream.concurrency import off_loop, off_loop_if
 from stepstream.engine import StoredThread, describe, load_thread, stored_history
 from stepstream.errors import GraphError
 from stepstream.extend import ThreadRow
@@ -210,7 +210,8 @@ async def _thread_response(
         with _blaming_namespace():
             result = await stored.result(api.graph_of(request, info), namespace, api.inspect)
         about = {name: getattr(info, name) for name in ("thread", "metadata", "created", "updated")}
-        return await off_loop(JsonResponse, models.Thread(**asdict(_checkpoint(result)), **about))
+        reply = models.Thread(**asdict(_checkpoint(result)), **about)
+        return await off_loop_if(stored.may_be_large, JsonResponse, reply)
 
 
 @contextmanager
