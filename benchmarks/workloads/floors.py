@@ -14,7 +14,7 @@ from operator import attrgetter
 from queue import SimpleQueue
 from typing import Any
 
-from benchmarks.wide.everyday import conversation
+from benchmarks.wide.everyday import RUNS, conversation
 from benchmarks.wide.outside import http_health
 from benchmarks.workload import Trial, Workload, expect, timed
 from benchmarks.workloads.stored import STEP_SECONDS, STEPS_PER_RUN
@@ -120,12 +120,14 @@ def _copy_messages(messages: list[Any]) -> list[Any]:
 
 async def copies(trial: Trial, make: Callable[[int], Any], copy: Callable[[Any], Any]) -> float:
     async def take_in() -> list[Any]:
+        for _ in range(RUNS - 1):
+            copy(items)
         return copy(items)
 
     items = make(trial.size)
     seconds, copied = await timed(take_in)
     expect(copied, items)
-    return seconds
+    return seconds / RUNS
 
 
 async def hand_over(trial: Trial) -> float:

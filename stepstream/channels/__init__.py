@@ -7,6 +7,7 @@ from stepstream.lazy import lazy_exports
 if TYPE_CHECKING:
     from stepstream.channels.types.checks import NOTHING as NOTHING
     from stepstream.channels.types.to_json import fields_in_json as fields_in_json
+    from stepstream.channels.values.copies import without_copies as without_copies
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
@@ -14,5 +15,6 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         {
             "stepstream.channels.types.checks": "NOTHING",
             "stepstream.channels.types.to_json": "fields_in_json",
+            "stepstream.channels.values.copies": "without_copies",
         },
     )

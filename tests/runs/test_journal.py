@@ -3,6 +3,7 @@
 import json
 import operator
 from collections import Counter, deque
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import anyio
@@ -81,6 +82,27 @@ def test_replayed_parts_equal_live_ones(first, changes, is_large):
             assert exact(await read(runs, run, len(live) - 2)) == exact(live[-1:])
 
     anyio.run(compare)
+
+
+@dataclass
+class Note:
+    text: str
+
+
+@pytest.mark.parametrize("container", [list, lambda notes: dict(enumerate(notes))])
+async def test_a_long_list_of_models_is_replayed_with_each_change(container):
+    async def edit(state):
+        state.value[len(state.log)].text += "!"
+        return {"value": state.value, "log": [0]}
+
+    graph = StateGraph(Outer).add_node(edit).add_edge(START, "edit")
+    graph.add_conditional_edges("edit", lambda state: "edit" if len(state.log) < 3 else END)
+    graphs = {"g": graph.compile(types=[Note])}
+    async with open_store(":memory:") as store, Runs(graphs, store) as runs:
+        notes = container([Note("") for _ in range(40)])
+        await runs.graph("g").update_state("t", {"value": notes})
+        parts = await read(runs, await runs.start("g", {}, thread="t", modes=["values"]))
+    assert [json.dumps(part["data"]).count("!") for part in parts[:4]] == [0, 1, 2, 3]
 
 
 async def journal_bytes(store):

@@ -186,6 +186,20 @@ def with_copies(value: Any) -> Any:
     return value if type(value) in ATOMS else Copies(is_checked=False).with_copies(value)
 
 
+def without_copies(value: Any) -> Any:
+    """Look through a list or dict that would copy its models as they are read.
+
+    Args:
+        value: Any part of a state that a stream has shown.
+
+    Returns:
+        The state's own frozen container if nobody has read `value`, and otherwise `value`. It is
+        for a reader that changes nothing, and that compares one state with the next by identity.
+    """
+    is_unread = isinstance(value, FrozenLazyList | LazyDict) and not value.made
+    return value.source if is_unread else value
+
+
 def copy_of_argument(arg: Any) -> tuple[Any, Copies | None]:
     """The frozen argument of a `Send` as its task gets it, and the copies that are in that.
 

@@ -107,6 +107,11 @@ class LazyList(list[Any], metaclass=LazyType):
         """The frozen list that it was made from."""
         return self._copies.source
 
+    @property
+    def made(self) -> dict[int, Any]:
+        """The copies so far, by their positions."""
+        return self._copies.made
+
     def peek(self) -> list[Any]:
         """Its items as a plain list. Those that nobody has read are the originals."""
         items = list.copy(self)

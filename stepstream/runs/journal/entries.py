@@ -11,7 +11,7 @@ from msgspec import UNSET, Raw, Struct, json, msgpack
 from msgspec.structs import replace
 
 from stepstream import ValuesPart, to_json
-from stepstream.channels import NOTHING, fields_in_json
+from stepstream.channels import NOTHING, fields_in_json, without_copies
 from stepstream.checkpoint import Differ, Op, Packer, Put, Same, evaluate, is_clean
 
 _REMEMBERED_NAMESPACES = 512
@@ -102,6 +102,7 @@ class _JsonPacker(Packer):
     """Lets `Differ` work on values as they look in JSON."""
 
     def view(self, value: Any) -> list[Any] | dict[str, Any] | None:
+        value = without_copies(value)
         if isinstance(value, tuple) and type(value) is not tuple:
             return None  # a named tuple's fields may have serializers
         if isinstance(value, list | tuple | deque):
