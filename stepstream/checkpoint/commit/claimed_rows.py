@@ -6,6 +6,7 @@ it from here instead, if it makes sure in the same transaction that nobody has c
 
 from collections.abc import Sequence
 
+from stepstream.checkpoint.sql.appends import Append
 from stepstream.checkpoint.sql.database import Row
 from stepstream.checkpoint.sql.queries import THREAD_COLUMNS
 
@@ -37,6 +38,11 @@ class ClaimedRows:
         """Forget everything if `statement`, which is not an `insert`, may change a row."""
         if "stepstream_threads" in statement and not statement.startswith("SELECT"):
             self.forget()
+
+    def drop(self, appends: Sequence[Append]) -> None:
+        """The rows of these threads are being changed, outside any transaction."""
+        for append in appends if self._rows else ():
+            self._rows.pop(append.thread, None)
 
     def forget(self) -> None:
         self._rows.clear()

@@ -9,9 +9,11 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 from stepstream.checkpoint.commit.queue import JobQueue, StoreJob
+from stepstream.checkpoint.format.body_codec import BodyCodec
 from stepstream.checkpoint.format.records import Record
 from stepstream.checkpoint.sql import queries
-from stepstream.checkpoint.sql.database import Row, Transaction
+from stepstream.checkpoint.sql.appends import Append
+from stepstream.checkpoint.sql.database import Database, Row, Transaction
 from stepstream.checkpoint.sql.inserts import ExtraRows, InsertTarget
 from stepstream.checkpoint.sql.queries import ThreadRow, busy_thread
 from stepstream.concurrency.forking import on_fork
@@ -24,7 +26,9 @@ _RELEASE_RETRY_SECONDS = 1.0
 class Claim:
     """One run's hold on a thread."""
 
-    __slots__ = ("began", "epoch", "key", "origin", "queue", "stopping", "thread", "waiters")
+    __slots__ = (
+        "began", "epoch", "key", "origin", "queue", "room", "stopping", "thread", "waiters",
+    )  # fmt: skip
 
     def __init__(self, queue: JobQueue, thread: str, epoch: int) -> None:
         self.queue = queue
@@ -34,6 +38,8 @@ class Claim:
         self.origin = ""
         self.began = 0
         """The position at which the run found its thread."""
+        self.room = queries.NEW_ROOM
+        """How many more bytes of records the thread takes before it is due a snapshot."""
         self.stopping = False
         """Once true, the next run waits for this one instead of being refused."""
         self.waiters: list[Callable[[], None]] = []
@@ -108,6 +114,20 @@ def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
     queries.save(sql, records, changed.values(), ended)
     for target, its_rows in extra_rows.items():
         target.insert(sql, its_rows)
+    for commit in commits:
+        if commit.claim.thread in changed:
+            commit.claim.room = queries.room_in(changed[commit.claim.thread])
+
+
+def _append_together(database: Database, codec: BodyCodec, commits: Sequence["Commit"]) -> bool:
+    """Store the commits without reading their threads, if all are simple enough for that."""
+    appends = []
+    for commit in commits:
+        append = commit.as_append(codec)
+        if append is None:
+            return False
+        appends.append(append)
+    return database.append(appends)
 
 
 class Commit(StoreJob[None]):
@@ -119,6 +139,7 @@ class Commit(StoreJob[None]):
     __slots__ = ("after", "claim", "extra_rows", "first", "last", "previous", "reason", "records")
 
     group = staticmethod(_commit_together)
+    shortcut = staticmethod(_append_together)
 
     def __init__(
         self,
@@ -131,6 +152,7 @@ class Commit(StoreJob[None]):
         reason: str | None = None,
     ) -> None:
         super().__init__(loop)
+        self.result = None
         self.claim = claim
         self.after = after
         self.records = records
@@ -140,6 +162,23 @@ class Commit(StoreJob[None]):
         self.extra_rows: Sequence[ExtraRows] = ()
         self.previous: Commit | None = None
         """The last commit that had extra rows. If that one fails, this one's may not be stored."""
+
+    def as_append(self, codec: BodyCodec) -> Append | None:
+        """This commit as an `Append`, unless it has more to do than one says."""
+        if len(self.records) != 1 or self.extra_rows:
+            return None
+        claim, record = self.claim, self.records[0]
+        cost = queries.cost_of(record)
+        claim.room -= cost
+        ends_long_run = self.last and record.position - claim.began >= queries.LONG_RUN
+        if claim.room < 0 or ends_long_run or record.kind == "metadata":
+            return None
+        return Append(
+            queries.to_column(record.thread), record.position, record.kind, record.status,
+            record.time, record.origin, record.digest, codec.encode(record.body),
+            self.after, claim.epoch, int(self.first), int(self.last),
+            self.reason if self.last else None, cost,
+        )  # fmt: skip
 
     def admit(self, sql: Transaction, row: ThreadRow | None) -> ThreadRow | None:
         """The thread's row after this commit, or None if it changes nothing."""

@@ -47,6 +47,8 @@ class StoreJob(Generic[T]):
 
     group: Callable[[Transaction, Sequence[Any]], None] | None = None
     """Jobs that share this function are given to it together, in one transaction."""
+    shortcut: Callable[[Database, BodyCodec, Sequence[Any]], bool] | None = None
+    """Is offered a group's jobs first, and says whether it has done them with no transaction."""
     writes = True
 
     def __init__(self, loop: Loop | None) -> None:
@@ -281,9 +283,10 @@ class JobQueue:
             self._note_failure(error)
 
     def _perform_together(self, group: Callable[..., None], jobs: list[StoreJob[Any]]) -> None:
-        began, writes = monotonic(), jobs[0].writes
+        began, writes, shortcut = monotonic(), jobs[0].writes, jobs[0].shortcut
         try:
-            self.transact(lambda sql: group(sql, jobs), writes)
+            if shortcut is None or not shortcut(self.database, self._codec, jobs):
+                self.transact(lambda sql: group(sql, jobs), writes)
             self._is_quick |= writes and monotonic() - began < _QUICK_SECONDS
         except BaseException as error:
             self._note_failure(error)

@@ -140,6 +140,7 @@ class Writer:
             return None
         self.claim.origin, self.digest, self._after = row.origin, row.digest, row.digest
         self.position = self.committed = self.claim.began = row.position
+        self.claim.room = queries.room_in(row)
         self.metadata, self.size = row.metadata, row.snapshot_size + row.backlog
         if head is not None and rewind is not None:
             record = self.append("rewind", *rewind)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, TypeVar
 
 from stepstream.checkpoint.format.body_codec import BodyCodec
+from stepstream.checkpoint.sql.appends import Append
 from stepstream.checkpoint.sql.definitions import TableSet
 
 T = TypeVar("T")
@@ -155,6 +156,24 @@ class Database(ABC):
         Raises:
             StoreError: In place of any error of the database's.
         """
+
+    def append(self, appends: Sequence[Append]) -> bool:
+        """Durably store some simple commits, if there is a quicker way than `transact`.
+
+        A database may always decline, as it does by default. It must if it cannot keep other
+        writers from the threads as `Transaction.threads` does, or if an append takes a claim and
+        the store still needs `Transaction.stay_alive`.
+
+        Args:
+            appends: The commits, in order. Several may be for one thread.
+
+        Returns:
+            True if all were stored. False if none was, as when a row is not as one expects.
+
+        Raises:
+            StoreError: In place of any error of the database's.
+        """
+        return False
 
     @abstractmethod
     def close(self) -> None:

@@ -21,7 +21,7 @@ _PAGE = 256
 _RECORD_COST = 64  # in bytes, for the work that even an empty record takes to load
 _LEAST_BACKLOG = 8 * 1024
 _HUGE_RECORD = 256 * 1024
-_LONG_RUN = 16  # records
+LONG_RUN = 16  # records
 _FOLDING_COST = 4 * 1024  # as many bytes of snapshot take as long as folding one record
 _LEAST_SPAN = 64 * 1024
 _SPAN_PER_BYTE = 8
@@ -128,7 +128,7 @@ class ThreadRow(Struct, gc=False):
         if not self.snapshot_size and len(record.body) > _HUGE_RECORD:
             self.snapshot_size = len(record.body)  # a snapshot would be no quicker to load
         else:
-            self.backlog += len(record.body) + _RECORD_COST
+            self.backlog += cost_of(record)
         if record.kind == "metadata":
             self.metadata = record.body.decode()
 
@@ -325,12 +325,25 @@ def load_head(sql: Transaction, row: ThreadRow, at: int | None = None) -> Head:
     return fold.head
 
 
+NEW_ROOM = _LEAST_BACKLOG
+
+
+def cost_of(record: Record) -> int:
+    """What a record adds to its thread's backlog."""
+    return len(record.body) + _RECORD_COST
+
+
+def room_in(row: ThreadRow) -> int:
+    """How much the thread's backlog may grow before that alone calls for a snapshot."""
+    return max(row.snapshot_size, _LEAST_BACKLOG) - row.backlog
+
+
 def _is_due_a_snapshot(row: ThreadRow, run_length: int) -> bool:
     """A thread is mostly read where a run has left it, so a long run ends with one if that pays."""
-    if row.backlog > max(row.snapshot_size, _LEAST_BACKLOG):
+    if room_in(row) < 0:
         return True
     unfolded = min(run_length, row.backlog // _RECORD_COST)
-    return unfolded >= _LONG_RUN and unfolded * _FOLDING_COST > row.snapshot_size + row.backlog
+    return unfolded >= LONG_RUN and unfolded * _FOLDING_COST > row.snapshot_size + row.backlog
 
 
 def _snapshot(sql: Transaction, row: ThreadRow) -> None:

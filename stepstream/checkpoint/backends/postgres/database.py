@@ -3,22 +3,28 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, partial
 from typing import Generic, Self, TypeVar
 
 from stepstream.checkpoint.backends.postgres import address, locks, schema
+from stepstream.checkpoint.backends.postgres.appending import appending
 from stepstream.checkpoint.backends.postgres.lease import Lease
 from stepstream.checkpoint.backends.postgres.pools import PgPool, UsersPool
+from stepstream.checkpoint.backends.postgres.receipts import was_committed
 from stepstream.checkpoint.backends.postgres.sources import ConnectionSource, OwnConnection
-from stepstream.checkpoint.backends.postgres.transaction import (
-    Outdated,
-    PostgresTransaction,
-    was_committed,
+from stepstream.checkpoint.backends.postgres.transaction import Outdated, PostgresTransaction
+from stepstream.checkpoint.backends.postgres.wire import (
+    Blocked,
+    Dropped,
+    ReadOnly,
+    Refused,
+    Statement,
+    Wire,
 )
-from stepstream.checkpoint.backends.postgres.wire import Blocked, Dropped, ReadOnly, Refused, Wire
 from stepstream.checkpoint.commit.claimed_rows import ClaimedRows
 from stepstream.checkpoint.commit.queue import Unavailable, Unreachable
+from stepstream.checkpoint.sql.appends import Append
 from stepstream.checkpoint.sql.database import Database, Transaction
 from stepstream.checkpoint.sql.definitions import Table
 from stepstream.checkpoint.sql.migration import upgrades_hint
@@ -79,7 +85,27 @@ class PostgresDatabase(Database):
         start_in_thread(serve)
 
     def transact(self, work: Callable[[Transaction], T], write: bool) -> T:
-        attempts = _Attempts(work, write, self._lease, self._claimed, self._tables)
+        def stage(wire: Wire, receipt: int | None) -> tuple[T, Callable[[], None]]:
+            sql = PostgresTransaction(wire, self._lease, self._claimed, self._tables, receipt)
+            return work(sql), sql.commit
+
+        return self._run(_Attempts(stage, write, self._lease, self._claimed))
+
+    def append(self, appends: Sequence[Append]) -> bool:
+        def stage(wire: Wire, receipt: int | None) -> tuple[bool, Callable[[], None]]:
+            assert receipt is not None
+            return True, partial(_send_append, wire, appending(append, self._lease.owner, receipt))
+
+        append = appends[0]
+        if len(appends) > 1 or (append.is_first and not self._lease.is_fresh):
+            return False
+        self._claimed.drop(appends)
+        try:
+            return self._run(_Attempts(stage, True, self._lease, self._claimed))
+        except _Declined:
+            return False
+
+    def _run(self, attempts: "_Attempts[T]") -> T:
         try:
             result = self._persist(attempts)
         except Refused as error:
@@ -87,7 +113,7 @@ class PostgresDatabase(Database):
             raise StoreError(f"The store {self.name} failed: {error}.{hint}") from None
         finally:
             self._began = self._wire = None
-            if write:
+            if attempts.writes:
                 self._lease.wake()
         self._has_given_up = False
         return result
@@ -177,22 +203,39 @@ class PostgresDatabase(Database):
         return Unavailable(f"The store {self.name} {cause}{doubt}")
 
 
+class _Declined(Exception):
+    """An append was not stored, and is to be tried as a whole transaction."""
+
+
+def _send_append(wire: Wire, statement: Statement) -> None:
+    try:
+        is_stored = bool(wire.exchange([statement]))
+    except Blocked:
+        raise
+    except Refused:  # as it may be where the default isolation level is a stricter one
+        is_stored = False
+    if not is_stored:
+        raise _Declined
+
+
 class _Attempts(Generic[T]):
-    """Tries one piece of work, but not again until the try before is known to have failed."""
+    """Tries one piece of work, but not again until the try before is known to have failed.
+
+    `stage` is given the wire and, if the work `writes`, a receipt. It does all but commit, and
+    gives its result and the function that commits.
+    """
 
     def __init__(
         self,
-        work: Callable[[Transaction], T],
-        write: bool,
+        stage: Callable[[Wire, int | None], tuple[T, Callable[[], None]]],
+        writes: bool,
         lease: Lease,
         claimed: ClaimedRows,
-        tables: Mapping[str, Table],
     ) -> None:
-        self._work = work
-        self.writes = write
+        self._stage = stage
+        self.writes = writes
         self._lease = lease
         self._claimed = claimed
-        self._tables = tables
         self._doubt: tuple[int, T] | None = None
 
     @property
@@ -209,11 +252,10 @@ class _Attempts(Generic[T]):
         if self.writes:
             receipt = next(_receipts)
             self._lease.start(wire)
-        transaction = PostgresTransaction(wire, self._lease, self._claimed, self._tables, receipt)
         try:
-            result = self._work(transaction)
+            result, commit = self._stage(wire, receipt)
             self._doubt = None if receipt is None else (receipt, result)
-            transaction.commit()
+            commit()
         except BaseException as error:
             if self.writes:
                 self._claimed.forget()

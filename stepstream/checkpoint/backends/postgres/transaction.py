@@ -7,13 +7,18 @@ threads that this store has claimed, it takes one, which checks the rows in plac
 import time
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from hashlib import sha256
 from operator import itemgetter
 from typing import Any
 
 from stepstream.checkpoint.backends.postgres.feed import read_page
 from stepstream.checkpoint.backends.postgres.lease import Lease
-from stepstream.checkpoint.backends.postgres.locks import BEGIN_WRITING, COMMIT, lock_threads
+from stepstream.checkpoint.backends.postgres.locks import (
+    BEGIN_WRITING,
+    COMMIT,
+    key_of,
+    lock_threads,
+)
+from stepstream.checkpoint.backends.postgres.receipts import signing
 from stepstream.checkpoint.backends.postgres.wire import ReadOnly, Refused, Statement, Wire
 from stepstream.checkpoint.commit.claimed_rows import ClaimedRows
 from stepstream.checkpoint.sql.database import WRITE_IN_READ, Row, Transaction
@@ -22,17 +27,7 @@ from stepstream.checkpoint.sql.queries import THREAD_COLUMNS, on_conflict
 from stepstream.errors import StoreError
 
 _BEGIN_READING = (Statement("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"),)
-# A transaction that was given up for lost, and yet arrives, breaks the column's NOT NULL.
-_SIGN = (
-    "INSERT INTO stepstream_receipts AS old VALUES (?, ?) ON CONFLICT (owner) DO UPDATE "
-    "SET number = CASE WHEN abs(old.number) < excluded.number THEN excluded.number END, "
-    "time = now()"
-)
-_GIVE_UP = (
-    "INSERT INTO stepstream_receipts AS old VALUES (?, ?) ON CONFLICT (owner) DO UPDATE "
-    "SET number = CASE WHEN old.number = -excluded.number THEN old.number ELSE excluded.number END "
-    "RETURNING number"
-)
+_SIGN = signing("VALUES (?, ?)")
 _STAMP_COLUMNS = ("origin", "digest", "owner", "epoch", "floor")
 # Plain SQL has no way to raise an error, but a cast can fail.
 _CHECK = (
@@ -49,7 +44,7 @@ class Outdated(Exception):
 
 
 class PostgresTransaction(Transaction):
-    """A transaction on `wire`. One that writes has a `receipt`: see `was_committed`."""
+    """A transaction on `wire`. One that writes has a `receipt`: see `receipts`."""
 
     def __init__(
         self,
@@ -98,7 +93,7 @@ class PostgresTransaction(Transaction):
     ) -> None:
         if table == "stepstream_threads":
             self._claimed.note(rows, self.owner)
-            rows = [(_key_of(row[0]), *row) for row in rows]
+            rows = [(key_of(row[0]), *row) for row in rows]
             columns, key = ("key", *columns), key and "key"
         if table not in self._tables:
             raise StoreError(f"The store has no table {table}. Open it with its extension.")
@@ -112,7 +107,7 @@ class PostgresTransaction(Transaction):
             )
 
     def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
-        keys = list(map(_key_of, threads))
+        keys = list(map(key_of, threads))
         if self._receipt is not None:
             self._waiting.append(lock_threads(keys))  # before any write: see `feed`
             self._sign()
@@ -157,29 +152,12 @@ class PostgresTransaction(Transaction):
             self._is_signed = True
 
 
-def was_committed(wire: Wire, owner: str, receipt: int) -> bool:
-    """Whether the owner's latest transaction, whose connection dropped, was committed.
-
-    Each writes its number in the owner's row of receipts, and so holds that row's lock. Writing
-    the row here waits for it to end. If it did not commit, the row gets the number's negative, and
-    then it never can, though it may still be on its way. `pg_xact_status` would not do: after a
-    crash or a failover, the server may have given a lost transaction's id to another.
-    """
-    [(number,)] = wire.exchange([*BEGIN_WRITING, Statement(_GIVE_UP, [owner, -receipt])])
-    wire.exchange([COMMIT])
-    return bool(number == receipt)
-
-
 def _among(text: str, first: list[Any], *choices: list[Any]) -> Statement:
     """A statement whose `= {}`s take keys, and then stamps. One of each needs no arrays."""
     if len(choices[0]) == 1:
         return Statement(text.replace("{}", "?"), [*first, *(only for [only] in choices)], True)
     types = ("bytea", "text")
     return Statement(text.format(*(f"ANY(?::{name}[])" for name in types)), [*first, *choices])
-
-
-def _key_of(thread: str) -> bytes:
-    return sha256(thread.encode()).digest()
 
 
 @lru_cache(maxsize=64)

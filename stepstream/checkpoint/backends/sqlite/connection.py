@@ -1,20 +1,12 @@
-"""One connection to SQLite, which is closed for each fork and takes turns at writing.
+"""One connection to SQLite, which is closed for each fork.
 
-**Forks.** SQLite keeps its own record of the locks that a process holds on each file. A child
+SQLite keeps its own record of the locks that a process holds on each file. A child
 inherits that record but not the locks, so even its new connections go unprotected: another process
 takes itself for the last user and deletes the WAL, with the child's commits in it. Nor can the
 child safely close what it inherited, since closing may write. So a fork waits for the transactions
 in progress, and closes every connection to a file. Each side opens again when it next needs to.
-
-**Turns.** Before 3.51.3, SQLite can lose commits if one connection starts a checkpoint just as
-another resets the WAL (https://sqlite.org/wal.html#walresetbug). The checkpoint that follows a
-commit runs after SQLite's write lock is released, so that lock does not prevent it. Our connections
-hold one more lock from before BEGIN until after that checkpoint. Those on a mended SQLite do too,
-as they may share the file with one that is not. It is a `flock` on the WAL, which SQLite itself
-never locks, and which lasts as long as any connection does.
 """
 
-import os
 import sqlite3
 import threading
 import time
@@ -25,10 +17,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from stepstream.checkpoint.backends.sqlite import files, inheritance
+from stepstream.checkpoint.backends.sqlite.wal import WalFile
 from stepstream.concurrency.forking import on_fork, wait_for_imports
-
-if files.HAS_FCNTL:
-    import fcntl
 
 T = TypeVar("T")
 
@@ -45,7 +35,7 @@ class Connection:
         self.lock = threading.Lock()
         """Hold this for any use of SQLite. A fork waits for it, and may close the connection."""
         self.sqlite: sqlite3.Connection | None = None
-        self._wal: int | None = None
+        self._wal: WalFile | None = None
         with _forks.lock:
             _forks.connections.add(self)
 
@@ -78,16 +68,21 @@ class Connection:
         self.sqlite.execute("PRAGMA schema_version").fetchall()  # the first read opens the WAL
         inheritance.check_wal(self.path)
         with suppress(FileNotFoundError):  # the file system does not support WAL mode
-            self._wal = os.open(files.beside(self.path, "wal"), os.O_RDONLY)
+            self._wal = WalFile(self.path)
 
     def take_turn(self) -> None:
         """Keep our other connections from writing and checkpointing, or raise a busy error."""
         if self._wal is not None:
-            fcntl.flock(self._wal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._wal.take_turn()
 
     def end_turn(self) -> None:
         if self._wal is not None:
-            fcntl.flock(self._wal, fcntl.LOCK_UN)
+            self._wal.end_turn()
+
+    def make_room(self) -> None:
+        """Grow the WAL ahead of the commits to come. Call this during a turn."""
+        if self._wal is not None:
+            self._wal.make_room()
 
     def disconnect(self) -> None:
         sqlite = self._detach()
@@ -98,7 +93,7 @@ class Connection:
     def _detach(self) -> sqlite3.Connection | None:
         sqlite, wal, self.sqlite, self._wal = self.sqlite, self._wal, None, None
         if wal is not None:
-            os.close(wal)
+            wal.close()
         return sqlite
 
     # aiosqlite calls these two, in its thread.

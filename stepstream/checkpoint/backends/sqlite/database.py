@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from stepstream.checkpoint.backends.sqlite.connection import Connection, is_busy
 from stepstream.checkpoint.backends.sqlite.owners import Owner
 from stepstream.checkpoint.backends.sqlite.transaction import SqliteTransaction
 from stepstream.checkpoint.commit.queue import Unavailable
+from stepstream.checkpoint.sql.appends import Append
 from stepstream.checkpoint.sql.database import Database, Transaction
 from stepstream.checkpoint.sql.migration import upgrades_hint
 from stepstream.concurrency.workers import bridge
@@ -85,9 +86,28 @@ class SqliteDatabase(Database):
                 return _run(sqlite, sql, "BEGIN", work)
             connection.take_turn()
             try:
+                connection.make_room()
                 return _run(sqlite, sql, "BEGIN IMMEDIATE", work)
             finally:
                 connection.end_turn()
+
+    def append(self, appends: Sequence[Append]) -> bool:
+        connection = self._connection
+        with connection.lock:
+            if connection.sqlite is None or self._sql is None or not self._owner.is_shown:
+                return False
+            try:
+                connection.take_turn()
+                try:
+                    connection.make_room()
+                    self._sql.append(appends)
+                finally:
+                    connection.end_turn()
+            except (sqlite3.Error, OSError) as error:
+                if isinstance(error, sqlite3.IntegrityError) or is_busy(error):
+                    return False
+                raise self._explain(error) from error
+        return True
 
     def _open(self) -> tuple[sqlite3.Connection, SqliteTransaction]:
         """Connect, at first use or after a fork. One in memory stays connected through a fork."""

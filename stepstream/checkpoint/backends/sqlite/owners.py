@@ -26,6 +26,11 @@ class Owner:
         self._path = path
         self._lock: sqlite3.Connection | None = None
 
+    @property
+    def is_shown(self) -> bool:
+        """Whether other stores can tell that this one is alive, so that it may claim threads."""
+        return self._lock is not None or self._path is None
+
     def is_alive(self, other: str) -> bool:
         if self._path is None or not other.isalnum():
             return False

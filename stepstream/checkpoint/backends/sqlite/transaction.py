@@ -9,8 +9,10 @@ from typing import Any
 
 from msgspec import json
 
+from stepstream.checkpoint.backends.sqlite import appending
 from stepstream.checkpoint.backends.sqlite.owners import Owner
 from stepstream.checkpoint.commit.claimed_rows import ClaimedRows
+from stepstream.checkpoint.sql.appends import Append
 from stepstream.checkpoint.sql.database import WRITE_IN_READ, Row, Transaction
 from stepstream.checkpoint.sql.queries import on_conflict
 
@@ -30,6 +32,7 @@ class SqliteTransaction(Transaction):
         self._sqlite = sqlite
         self._owner = owner
         self._version: Sequence[Row] = ()
+        self._has_view = False
 
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
         self.claimed.heed(statement)
@@ -95,6 +98,14 @@ class SqliteTransaction(Transaction):
                 if size < 0:
                     break
         return page
+
+    def append(self, appends: Sequence[Append]) -> None:
+        """Between transactions: see `appending.append`."""
+        if not self._has_view:
+            appending.create_view(self._sqlite, self.owner)
+            self._has_view = True
+        self.claimed.drop(appends)
+        appending.append(self._sqlite, appends)
 
     def is_alive(self, owner: str) -> bool:
         return self._owner.is_alive(owner)
