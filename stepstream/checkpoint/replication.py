@@ -9,7 +9,7 @@ from msgspec import Struct, json
 
 from stepstream.checkpoint.format.fold import damaged
 from stepstream.checkpoint.format.records import Record
-from stepstream.checkpoint.sql import queries, upkeep
+from stepstream.checkpoint.sql import heads, queries, upkeep
 from stepstream.checkpoint.sql.applying import Applier, GapError, digest_at
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.store import Change, Store, read_feed, removed_from
@@ -210,4 +210,4 @@ def _missing(sql: Transaction, gap: GapError) -> list[Record] | None:
     if row is None or row.origin != gap.record.origin:
         return None if upkeep.deletions(sql, [gap.record.origin]) else []
     after = max(gap.position, row.floor - 1)
-    return list(islice(queries.records_of(sql, row, after, row.position), _BACKFILL_PAGE))
+    return list(islice(heads.records_of(sql, row, after, row.position), _BACKFILL_PAGE))

@@ -21,7 +21,7 @@ from stepstream.checkpoint.format.body_codec import BodyCodec
 from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import REMOVING_KINDS, Record
 from stepstream.checkpoint.listing import Listing
-from stepstream.checkpoint.sql import queries, upkeep
+from stepstream.checkpoint.sql import heads, queries, upkeep
 from stepstream.checkpoint.sql.applying import Applier
 from stepstream.checkpoint.sql.database import Database, Transaction
 from stepstream.checkpoint.sql.extensions import ExtensionSet, StoreExtension
@@ -279,7 +279,7 @@ class Store:
         Returns:
             The new thread's id, and its records folded together.
         """
-        return await self._fork(thread, at, to, queries.load_head)
+        return await self._fork(thread, at, to, heads.load_head)
 
     async def _fork(
         self, thread: str, at: int | None, to: str | None, read: upkeep.HeadReader

@@ -11,7 +11,7 @@ from functools import partial
 from stepstream.checkpoint.commit.queue import JobQueue, StoreJob
 from stepstream.checkpoint.format.body_codec import BodyCodec
 from stepstream.checkpoint.format.records import Record
-from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql import queries, saving
 from stepstream.checkpoint.sql.appends import Append
 from stepstream.checkpoint.sql.database import Database, Row, Transaction
 from stepstream.checkpoint.sql.inserts import ExtraRows, InsertTarget
@@ -38,7 +38,7 @@ class Claim:
         self.origin = ""
         self.began = 0
         """The position at which the run found its thread."""
-        self.room = queries.NEW_ROOM
+        self.room = saving.LEAST_BACKLOG
         """How many more bytes of records the thread takes before it is due a snapshot."""
         self.stopping = False
         """Once true, the next run waits for this one instead of being refused."""
@@ -111,12 +111,12 @@ def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
         for extra in commit.extra_rows:
             for target, values in extra.rows:
                 extra_rows.setdefault(target, []).append(values)
-    queries.save(sql, records, changed.values(), ended)
+    saving.save(sql, records, changed.values(), ended)
     for target, its_rows in extra_rows.items():
         target.insert(sql, its_rows)
     for commit in commits:
         if commit.claim.thread in changed:
-            commit.claim.room = queries.room_in(changed[commit.claim.thread])
+            commit.claim.room = saving.room_in(changed[commit.claim.thread])
 
 
 def _append_together(database: Database, codec: BodyCodec, commits: Sequence["Commit"]) -> bool:
@@ -170,7 +170,7 @@ class Commit(StoreJob[None]):
         claim, record = self.claim, self.records[0]
         cost = queries.cost_of(record)
         claim.room -= cost
-        ends_long_run = self.last and record.position - claim.began >= queries.LONG_RUN
+        ends_long_run = self.last and record.position - claim.began >= saving.LONG_RUN
         if claim.room < 0 or ends_long_run or record.kind == "metadata":
             return None
         return Append(

@@ -13,7 +13,7 @@ from stepstream.checkpoint.format.fold import Fold
 from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import Kind, Record
 from stepstream.checkpoint.format.rewinds import rewinding
-from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql import heads, queries, saving
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.inserts import ExtraRows
 from stepstream.checkpoint.sql.queries import ThreadRow
@@ -61,14 +61,14 @@ class _Load(StoreJob[tuple[ThreadRow | None, Head | None]]):
         if row.owner != sql.owner and is_running(sql, self.claim.queue, row):
             raise queries.busy_thread(row.thread)
         if self._rewind_to is None:
-            return row, None if row.digest == self._known else queries.load_head(sql, row)
-        target = queries.load_head(sql, row, self._rewind_to)
+            return row, None if row.digest == self._known else heads.load_head(sql, row)
+        target = heads.load_head(sql, row, self._rewind_to)
         if not target.checkpoint:
             raise ResumeError(
                 f"Thread {row.thread!r} had no state yet at {target.position}. "
                 "Rewind to a checkpoint_id from its history."
             )
-        head = queries.load_head(sql, row)
+        head = heads.load_head(sql, row)
         self.rewind = rewinding(head, target)
         return row, head
 
@@ -140,7 +140,7 @@ class Writer:
             return None
         self.claim.origin, self.digest, self._after = row.origin, row.digest, row.digest
         self.position = self.committed = self.claim.began = row.position
-        self.claim.room = queries.room_in(row)
+        self.claim.room = saving.room_in(row)
         self.metadata, self.size = row.metadata, row.snapshot_size + row.backlog
         if head is not None and rewind is not None:
             record = self.append("rewind", *rewind)
@@ -199,13 +199,16 @@ class Writer:
         self._pending.append((commit, self.position))
         self._store.queue.submit(commit)
 
-    async def wait(self, lag: int = 0) -> None:
-        """Wait until all but the last `lag` flushes are stored. Raises what the store did."""
-        pending = self._pending
+    async def wait(self, lag: int = 0) -> bool:
+        """Wait until all but the last `lag` flushes are stored. Raises what the store did.
+
+        Returns True if the loop's other tasks are known to have had a turn meanwhile.
+        """
+        pending, gave_turn = self._pending, False
         if self._is_leaving and pending:
             await self._wait_to_leave(pending[-1][0])
         elif lag == 0 and len(pending) == 1:  # behind another, it must not be woken first
-            await self._store.queue.wait(pending[0][0])
+            gave_turn = await self._store.queue.wait(pending[0][0])
         elif len(pending) > lag:
             done = pending[-1 - lag][0].done
             assert done is not None
@@ -213,6 +216,7 @@ class Writer:
         self._note_finished()
         if self.failure is not None:
             raise self.failure
+        return gave_turn
 
     async def _wait_to_leave(self, last: Commit) -> None:
         queue = self._store.queue

@@ -6,7 +6,7 @@ from stepstream.checkpoint.format.digests import follows
 from stepstream.checkpoint.format.fold import damaged
 from stepstream.checkpoint.format.records import REMOVING_KINDS, Record
 from stepstream.checkpoint.format.snapshots import unseal
-from stepstream.checkpoint.sql import queries, upkeep
+from stepstream.checkpoint.sql import heads, queries, saving, upkeep
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.extensions import ExtensionSet
 from stepstream.checkpoint.sql.queries import ThreadRow
@@ -72,7 +72,7 @@ class Applier:
         return done, refusal
 
     def _save(self) -> None:
-        queries.save(self._sql, self._unsaved, self._changed.values())
+        saving.save(self._sql, self._unsaved, self._changed.values())
         for row in self._changed.values():
             if self._deleted.pop(row.origin, None) is not None:
                 upkeep.forget_deletion(self._sql, row.origin)
@@ -122,7 +122,7 @@ class Applier:
             if row is None or position < record.position:
                 return GapError(record, position)
             try:
-                head = queries.load_head(self._sql, row, record.position)
+                head = heads.load_head(self._sql, row, record.position)
             except StoreError as damage:  # to this store's copy, found before anything is written
                 return damage
             upkeep.prune(self._sql, self._extensions, row, head, record.time)
@@ -156,7 +156,7 @@ class Applier:
             self._save()
             row = ThreadRow(marker.thread, marker.origin, marker.time)
             row.advance(marker)
-            queries.add_marker(self._sql, row, "delete", row, marker.time)
+            saving.add_marker(self._sql, row, "delete", row, marker.time)
             self._deleted[marker.origin] = marker.position
 
     def _digest_at(self, row: ThreadRow, record: Record) -> str | None:

@@ -19,6 +19,12 @@ WRITE_IN_READ = "the work that was given to store.read tried to write. Give it t
 """Why a transaction that only reads has failed, as the end of a sentence."""
 
 
+class Routine(str):
+    """A statement that is run often, and that one plan suits at any size. It is worth preparing."""
+
+    __slots__ = ()
+
+
 class Transaction(ABC):
     """One open transaction. Statements are standard SQL, with `?` for each parameter.
 
@@ -43,6 +49,15 @@ class Transaction(ABC):
         Returns:
             Its rows, if it gives any.
         """
+
+    def defer(self, statement: str, *parameters: Any) -> None:
+        """Like `run`, but it may wait to travel with the next statement, which raises its errors.
+
+        Args:
+            statement: SQL that writes, and gives no rows.
+            *parameters: A value for each `?` in it.
+        """
+        self.run(statement, *parameters)
 
     @abstractmethod
     def insert(

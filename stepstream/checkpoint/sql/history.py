@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from stepstream.checkpoint.format.fold import Fold
 from stepstream.checkpoint.format.head import Head
-from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql import heads, queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.errors import StoreError
@@ -45,18 +45,18 @@ class HistoryPager:
             raise StoreError(
                 f"Thread {self._row.thread!r} was pruned or deleted while its history was read."
             )
-        start = self._marks[-1] if self._marks else queries.nearest_head(sql, row, self._end)
+        start = self._marks[-1] if self._marks else heads.nearest_head(sql, row, self._end)
         fold = Fold(Fold(start).copy())
-        heads = queries.replay(sql, row, fold, self._end)
+        folded = heads.replay(sql, row, fold, self._end)
         length, width = self._end - start.position, self._width(sql, start)
         if length > width:
             stride = max(width, length // width)  # closer marks would cost a query for a few heads
             marks = [
-                fold.copy() for head in heads if (head.position - start.position) % stride == 0
+                fold.copy() for head in folded if (head.position - start.position) % stride == 0
             ]
             self._marks[-1:] = [start, *marks]
             return []
-        page = [fold.copy() for head in heads if self._is_checkpoint(head)]
+        page = [fold.copy() for head in folded if self._is_checkpoint(head)]
         if start.position and self._is_checkpoint(start):
             page.insert(0, start)
         del self._marks[-1:]

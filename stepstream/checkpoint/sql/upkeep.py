@@ -8,13 +8,23 @@ from stepstream.checkpoint.format.fold import damaged
 from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import CHECKPOINT_KINDS
 from stepstream.checkpoint.format.snapshots import seal
-from stepstream.checkpoint.sql import queries
-from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql import heads, queries, saving
+from stepstream.checkpoint.sql.database import Routine, Transaction
 from stepstream.checkpoint.sql.extensions import ExtensionSet
 from stepstream.checkpoint.sql.queries import ThreadRow, to_column
 from stepstream.errors import ThreadConflictError
 
 HeadReader = Callable[[Transaction, ThreadRow, int | None], Head]
+
+_COPY_RECORDS = Routine(
+    "INSERT INTO stepstream_log (thread, origin, position, kind, status, time, digest, body) "
+    "SELECT ?, ?, position, kind, status, time, digest, body FROM stepstream_log "
+    "WHERE origin = ? AND position <= ? ORDER BY position"
+)
+_COPY_SNAPSHOTS = Routine(
+    "INSERT INTO stepstream_snapshots (origin, position, span, body) "
+    "SELECT ?, position, span, body FROM stepstream_snapshots WHERE origin = ? AND position <= ?"
+)
 
 
 def fork(
@@ -41,19 +51,9 @@ def fork(
     new = ThreadRow(target, queries.new_origin(), now, now, head.position, head.digest, head.status)
     new.metadata, new.floor = head.metadata, old.floor
     new.backlog, new.snapshot_size = old.backlog, old.snapshot_size
-    sql.run(
-        "INSERT INTO stepstream_log (thread, origin, position, kind, status, time, digest, body) "
-        "SELECT ?, ?, position, kind, status, time, digest, body FROM stepstream_log "
-        "WHERE origin = ? AND position <= ? ORDER BY position",
-        *(to_column(target), new.origin, old.origin, head.position),
-    )
-    sql.run(
-        "INSERT INTO stepstream_snapshots (origin, position, span, body) "
-        "SELECT ?, position, span, body FROM stepstream_snapshots "
-        "WHERE origin = ? AND position <= ?",
-        *(new.origin, old.origin, head.position),
-    )
-    queries.save(sql, [], [new])
+    sql.defer(_COPY_RECORDS, to_column(target), new.origin, old.origin, head.position)
+    sql.defer(_COPY_SNAPSHOTS, new.origin, old.origin, head.position)
+    saving.save(sql, [], [new])
     return new, head
 
 
@@ -62,14 +62,14 @@ def bare_head(sql: Transaction, row: ThreadRow, at: int | None) -> Head:
 
     The records that a reader of that state will need are checked, so damage is not copied unseen.
     """
-    at = queries.checked_position(row, at)
+    at = heads.checked_position(row, at)
     [(snapshot,)] = sql.run(
         "SELECT max(position) FROM stepstream_snapshots WHERE origin = ? AND position <= ?",
         *(row.origin, at),
     )
     start, head = snapshot or row.floor, Head()
     head.position = max(start - 1, 0)
-    for record in queries.records_of(sql, row, head.position, at):
+    for record in heads.records_of(sql, row, head.position, at):
         if record.position != head.position + 1:
             break
         if record.position != start and not follows(record, head.digest):
@@ -85,12 +85,12 @@ def bare_head(sql: Transaction, row: ThreadRow, at: int | None) -> Head:
 
 def _metadata_at(sql: Transaction, row: ThreadRow, at: int) -> str:
     """The thread's metadata as of `at`, from its log."""
-    position = queries.latest_position(sql, row, ("metadata", "base"), at)
+    position = heads.latest_position(sql, row, ("metadata", "base"), at)
     if not position:
         return "{}"
     if position == row.floor:
-        return queries.nearest_head(sql, row, position).metadata
-    *before, record = queries.records_of(sql, row, max(position - 2, 0), position)
+        return heads.nearest_head(sql, row, position).metadata
+    *before, record = heads.records_of(sql, row, max(position - 2, 0), position)
     if not follows(record, before[0].digest if before else ""):
         raise damaged(row.thread, position)
     return record.body.decode()
@@ -99,23 +99,23 @@ def _metadata_at(sql: Transaction, row: ThreadRow, at: int) -> str:
 def keep_latest(sql: Transaction, extensions: ExtensionSet, row: ThreadRow, keep: int) -> None:
     """Prune all that came before the thread's last `keep` checkpoints."""
     skip = min(keep - 1, row.position)
-    position = queries.latest_position(sql, row, CHECKPOINT_KINDS, row.position, skip)
+    position = heads.latest_position(sql, row, CHECKPOINT_KINDS, row.position, skip)
     if position > 1:
-        prune(sql, extensions, row, queries.load_head(sql, row, position), time.time())
+        prune(sql, extensions, row, heads.load_head(sql, row, position), time.time())
 
 
 def prune(
     sql: Transaction, extensions: ExtensionSet, row: ThreadRow, head: Head, now: float
 ) -> None:
     """Replace the records that lead up to `head` with one base record."""
-    queries.add_marker(sql, row, "prune", head, now)
+    saving.add_marker(sql, row, "prune", head, now)
     # In place: a follower must meet the base before the records after it, which keep their order.
     sql.run(
         "UPDATE stepstream_log SET kind = 'base', body = ? WHERE origin = ? AND position = ?",
         *(sql.codec.encode(seal(head)), row.origin, head.position),
     )
     drop_before(sql, extensions, row, head.position)
-    queries.save(sql, [], [row])
+    saving.save(sql, [], [row])
 
 
 def drop_before(sql: Transaction, extensions: ExtensionSet, row: ThreadRow, floor: int) -> None:
@@ -137,7 +137,7 @@ def drop_before(sql: Transaction, extensions: ExtensionSet, row: ThreadRow, floo
 def delete(sql: Transaction, extensions: ExtensionSet, row: ThreadRow, now: float) -> None:
     """Remove all of a thread, leaving only a marker with its id for followers."""
     extensions.delete(sql, row.thread)
-    queries.add_marker(sql, row, "delete", row, now)
+    saving.add_marker(sql, row, "delete", row, now)
     sql.run("DELETE FROM stepstream_log WHERE origin = ? AND kind <> 'delete'", row.origin)
     sql.run("DELETE FROM stepstream_snapshots WHERE origin = ?", row.origin)
     sql.run("DELETE FROM stepstream_threads WHERE origin = ?", row.origin)

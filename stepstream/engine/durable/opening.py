@@ -53,7 +53,8 @@ async def open_thread(
         reason = "steps" if options.steps == 0 and frame.progress.at.tasks else None
     else:
         reason = await _start(frame, recorder, found, given)
-    await recorder.commit()
+    if await recorder.commit():
+        frame.run.begin_slice()
     return reason
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from stepstream.checkpoint.format.bodies import Address
 from stepstream.checkpoint.format.head import Replay, StoredGraph
-from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql import heads, queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.control import Resume
@@ -33,7 +33,7 @@ async def check_resume(graph: CompiledGraph[Any], thread: str, resume: Resume) -
 
 def _replay_of(thread: str, sql: Transaction) -> Replay:
     row = queries.find_row(sql, thread)
-    return queries.load_head(sql, row).replay if row else Replay()
+    return heads.load_head(sql, row).replay if row else Replay()
 
 
 def pauses_since(sql: Transaction, thread: ThreadRow, position: int) -> frozenset[int]:
@@ -46,9 +46,9 @@ def pauses_since(sql: Transaction, thread: ThreadRow, position: int) -> frozense
         thread: The thread's row.
         position: The thread's position after the run's first commit.
     """
-    pauses = set(_pauses_in(queries.load_head(sql, thread).root))
+    pauses = set(_pauses_in(heads.load_head(sql, thread).root))
     if pauses:
-        at_start = queries.load_head(sql, thread, max(position, thread.floor))
+        at_start = heads.load_head(sql, thread, max(position, thread.floor))
         pauses -= set(_pauses_in(at_start.root))
     return frozenset(address[1] for address in pauses)
 

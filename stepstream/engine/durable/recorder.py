@@ -323,24 +323,28 @@ class Recorder:
         else:
             sink.put(part)
 
-    async def settle(self, on_block: Callable[[], None] | None = None, last: bool = False) -> None:
-        """Wait for as much of the log as the durability asks. The `last` time, for all."""
+    async def settle(self, on_block: Callable[[], None] | None = None, last: bool = False) -> bool:
+        """Wait for as much of the log as the durability asks. The `last` time, for all.
+
+        Returns True if the loop's other tasks are known to have had a turn meanwhile.
+        """
         if last and self._sink_stores_parts:
-            return  # the closing commit comes next, and has the sink's last parts too
+            return False  # the closing commit comes next, and has the sink's last parts too
         if last or self._durability == "sync" or self.writer.unflushed_size > _EXIT_BACKLOG:
             if on_block is not None:
                 on_block()
-            await self.commit(last)
-        elif self._durability == "async":
+            return await self.commit(last)
+        if self._durability == "async":
             self.writer.flush()
             await self.writer.wait(_ASYNC_LAG)
+        return False
 
-    async def commit(self, last: bool = False) -> None:
+    async def commit(self, last: bool = False) -> bool:
         """Store all that was recorded. If this is cancelled, the write still goes ahead."""
         writer, held = self.writer, self._held_parts
         writer.flush(last)
         try:
-            await writer.wait()
+            return await writer.wait()
         finally:
             while held and held[0][0] <= writer.committed and writer.is_claimed:
                 _, sink, part = held.popleft()

@@ -38,7 +38,7 @@ class RunLog(Protocol):
     def flush(self) -> None:
         """Begin a commit, if there are records or rows to store."""
 
-    async def wait(self, lag: int = 0) -> None:
+    async def wait(self, lag: int = 0) -> object:
         """Wait for the commits that have begun.
 
         Args:

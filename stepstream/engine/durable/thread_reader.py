@@ -10,7 +10,7 @@ from stepstream.channels.values.thawing import thaw
 from stepstream.checkpoint.format.codec import Packer, Unpacker
 from stepstream.checkpoint.format.head import Head, StoredGraph
 from stepstream.checkpoint.listing import Listing
-from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql import heads, queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.history import HistoryPager
 from stepstream.checkpoint.sql.queries import ThreadRow
@@ -66,7 +66,7 @@ class ThreadReader:
         def load(sql: Transaction) -> LoadedThread | None:
             if (row := queries.find_row(sql, thread)) is None:
                 return None
-            head = queries.load_head(sql, row, at)
+            head = heads.load_head(sql, row, at)
             return LoadedThread(row, head, self._store.is_running(sql, row))
 
         await self._store.settled(thread)
@@ -95,7 +95,7 @@ class ThreadReader:
         self, thread: str, before: int | None, limit: int | None, namespace: Namespace
     ) -> Listing[Result[Any]]:
         pager: HistoryPager | None = None
-        heads: deque[Head] = deque()
+        page: deque[Head] = deque()
         has_any = before is not None
 
         def is_checkpoint(head: Head) -> bool:
@@ -122,14 +122,14 @@ class ThreadReader:
                 pager = HistoryPager(loaded.row, end, is_checkpoint)
                 if latest:
                     return latest
-            while not heads and not pager.is_done:
-                heads.extend(await self._store.read(pager.step))
-            if not heads:
+            while not page and not pager.is_done:
+                page.extend(await self._store.read(pager.step))
+            if not page:
                 if not has_any and self._plan is not None:
                     namespace.check_against(self._plan)
                 return []
-            result = await result_of(heads[0], None)
-            heads.popleft()
+            result = await result_of(page[0], None)
+            page.popleft()
             return [result]
 
         return Listing(next_page, limit)

@@ -13,7 +13,7 @@ from stepstream.channels.schema import Values
 from stepstream.checkpoint.format.bodies import GraphPath, Target
 from stepstream.checkpoint.format.fold import Fold
 from stepstream.checkpoint.format.head import Head, StoredGraph
-from stepstream.checkpoint.sql import queries
+from stepstream.checkpoint.sql import heads, queries
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.engine.durable.restore import Restorer
 from stepstream.engine.graph.plan import Task
@@ -59,8 +59,8 @@ class ThreadMirror:
         if row is None:
             raise queries.unknown_thread(self.thread)
         fold, self._fold = self._fold, None  # one that fails halfway is of no more use
-        fold = fold or Fold(queries.nearest_head(sql, row, row.position))
-        for _ in queries.replay(sql, row, fold, row.position):
+        fold = fold or Fold(heads.nearest_head(sql, row, row.position))
+        for _ in heads.replay(sql, row, fold, row.position):
             pass
         self._fold = fold
         return fold.head

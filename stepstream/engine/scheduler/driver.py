@@ -108,7 +108,9 @@ async def drive(frame: Frame) -> None:
         if values:
             frame.report_values()
         if recorder is not None:
-            await recorder.settle(last=is_root and (reason is not None or not reached.tasks))
+            is_last = is_root and (reason is not None or not reached.tasks)
+            if await recorder.settle(last=is_last):
+                run.begin_slice()
         if reason is not None and reached.tasks:
             raise _paused(frame, reason)
 

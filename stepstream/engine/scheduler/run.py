@@ -113,6 +113,11 @@ class Run:
         elif self.due == due:  # the run's tasks share one slice for each turn of the loop
             self.due = monotonic() + SLICE_SECONDS
 
+    def begin_slice(self) -> None:
+        """The run has just waited, so it need not `share_loop` for a while."""
+        if self.state is not _STOPPING:
+            self.due = monotonic() + SLICE_SECONDS
+
     def post(self, put: Callable[[], None]) -> None:
         """From the run's only emitting thread, have `put` called on the loop.
 

@@ -71,8 +71,10 @@ class OwnConnection(ConnectionSource):
         wire.limit_silence(seconds)
         try:
             yield wire
-        finally:
+        except BaseException:
             wire.roll_back()
+            raise
+        wire.roll_back_unawaited()
 
     def _has_outstayed(self, wire: Wire) -> bool:
         """Whether it is time to leave a standby, in case the primary has come back."""

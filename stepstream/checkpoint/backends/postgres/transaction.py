@@ -21,7 +21,7 @@ from stepstream.checkpoint.backends.postgres.locks import (
 from stepstream.checkpoint.backends.postgres.receipts import signing
 from stepstream.checkpoint.backends.postgres.wire import ReadOnly, Refused, Statement, Wire
 from stepstream.checkpoint.commit.claimed_rows import ClaimedRows
-from stepstream.checkpoint.sql.database import WRITE_IN_READ, Row, Transaction
+from stepstream.checkpoint.sql.database import WRITE_IN_READ, Routine, Row, Transaction
 from stepstream.checkpoint.sql.definitions import Table
 from stepstream.checkpoint.sql.queries import THREAD_COLUMNS, on_conflict
 from stepstream.errors import StoreError
@@ -67,11 +67,17 @@ class PostgresTransaction(Transaction):
         self._needs_lease = self._has_reply = False
 
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
-        self._claimed.heed(statement)
+        return self._send(self._statement(statement, parameters))
+
+    def defer(self, statement: str, *parameters: Any) -> None:
+        self._waiting.append(self._statement(statement, parameters))
+
+    def _statement(self, text: str, parameters: Sequence[Any]) -> Statement:
+        self._claimed.heed(text)
         # Copying or removing a thread takes as long as the thread is large. Only a server that has
         # just answered is given that time, or one that stalled while idle would get it too.
-        is_bulk = self._has_reply and not statement.startswith("SELECT")
-        return self._send(Statement(statement, parameters, is_bulk=is_bulk))
+        is_bulk = self._has_reply and not text.startswith("SELECT")
+        return Statement(text, parameters, type(text) is Routine, is_bulk)
 
     def _send(self, *last: Statement) -> Sequence[Row]:
         statements, self._waiting = [*self._waiting, *last], []
@@ -137,6 +143,8 @@ class PostgresTransaction(Transaction):
         self._needs_lease = True
 
     def commit(self) -> None:
+        if self._receipt is None and not self._waiting:
+            return  # it has only read, and is ended by whoever lent the connection
         self._sign()
         if self._needs_lease and not self._lease.is_fresh:
             began = time.monotonic()

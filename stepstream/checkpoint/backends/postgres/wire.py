@@ -6,12 +6,13 @@ set up its connections: their autocommit, row factory and prepared statements.
 """
 
 import os
-import selectors
+import select
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import psycopg
@@ -21,7 +22,6 @@ from psycopg.pq.abc import PGconn, PGresult
 
 from stepstream.checkpoint.sql.database import Row
 
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 SILENCE_SECONDS = 15.0
 """A server that says nothing for this long has stalled. That leaves time to try a new session."""
 _BULK_SECONDS = 300.0
@@ -49,10 +49,11 @@ class Statement(NamedTuple):
     is_routine: bool = False
     """Whether it is worth preparing: it is run often, and one plan suits it at any size."""
     is_bulk: bool = False
-    """Whether it may change any number of rows, so that a long silence is no sign of a stall.
+    """Whether it may change any number of rows, so that a long silence is no sign of a stall."""
 
-    This counts for the last statement of an exchange, and covers those before it.
-    """
+
+_ROLLBACK = Statement("ROLLBACK")
+_is_bulk = attrgetter("is_bulk")
 
 
 class Dropped(Exception):
@@ -87,6 +88,7 @@ class Wire:
         self._adapter = Transformer()
         self._prepared: dict[_Shape, bytes] | None = None
         self._numbers = count(1)
+        self._is_rolling_back = False
 
     def prepare_if_direct(self) -> None:
         """Have the server plan routine statements only once, if the session is this wire's alone.
@@ -134,9 +136,11 @@ class Wire:
         """Run `statements` in one round trip, and return the rows of the last."""
         requests = [self._encode(statement) for statement in statements]
         self.last_active = time.monotonic()
+        is_bulk = any(map(_is_bulk, statements))
         try:
+            self._finish_rollback()
             preparing = self._send(requests)
-            results = self._receive(_BULK_SECONDS if statements[-1].is_bulk else self._silence)
+            results = self._receive(_BULK_SECONDS if is_bulk else self._silence)
         except (psycopg.Error, OSError) as error:
             self._connection.finish()
             raise Dropped(summary(error)) from None
@@ -155,11 +159,32 @@ class Wire:
 
     def roll_back(self) -> None:
         """End the transaction, if one is open. Losing the connection ends it just as well."""
-        if self.is_usable and self._connection.transaction_status != TransactionStatus.IDLE:
+        if self._is_in_transaction:
             try:
-                self.run("ROLLBACK")
+                self.exchange([_ROLLBACK])
             except (Dropped, Refused):
                 self._connection.finish()
+
+    def roll_back_unawaited(self) -> None:
+        """Like `roll_back`, but leave the server's reply for the next exchange to read."""
+        if self._is_in_transaction:
+            try:
+                self._send([self._encode(_ROLLBACK)])
+                self._is_rolling_back = True
+            except (psycopg.Error, OSError):
+                self._connection.finish()
+
+    @property
+    def _is_in_transaction(self) -> bool:
+        if not self.is_usable or self._is_rolling_back:
+            return False
+        return self._connection.transaction_status != TransactionStatus.IDLE
+
+    def _finish_rollback(self) -> None:
+        if self._is_rolling_back:
+            self._is_rolling_back = False
+            if self._receive(self._silence)[0].status != ExecStatus.COMMAND_OK:
+                raise ConnectionError("the server did not end the last transaction")
 
     def _encode(self, statement: Statement) -> _Request:
         adapter, (text, parameters, is_routine, _) = self._adapter, statement
@@ -190,14 +215,14 @@ class Wire:
                 connection.send_query_prepared(name, values, formats, Format.BINARY)
         connection.pipeline_sync()
         while connection.flush():
-            self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE, self._silence)
+            self._wait(self._silence, and_write=True)
         return preparing
 
     def _receive(self, silence: float) -> list[PGresult]:
         connection, results = self._connection, list[PGresult]()
         while self.is_usable:
             while connection.is_busy():
-                self._wait(selectors.EVENT_READ, silence)
+                self._wait(silence)
             result = connection.get_result()
             if result is None:
                 continue  # between the results of two statements
@@ -207,11 +232,9 @@ class Wire:
             results.append(result)
         raise ConnectionError("the server closed the connection")
 
-    def _wait(self, events: int, silence: float) -> None:
-        with _Selector() as selector:
-            selector.register(self._connection.socket, events)
-            if not selector.select(silence):
-                raise TimeoutError(f"the server was silent for {silence:.0f} s")
+    def _wait(self, silence: float, and_write: bool = False) -> None:
+        if not _is_ready(self._connection.socket, and_write, silence):
+            raise TimeoutError(f"the server was silent for {silence:.0f} s")
         self.last_active = time.monotonic()
         self._connection.consume_input()
 
@@ -223,6 +246,15 @@ class Wire:
             self._connection.finish()
             return ReadOnly(reason) if state == _READ_ONLY_STATE else Dropped(reason)
         return Blocked(reason, state) if state in _LOCK_STATES else Refused(reason, state)
+
+
+def _is_ready(socket: int, or_writable: bool, seconds: float) -> bool:
+    """Wait until `socket` can be read. `selectors` would take longer than many a reply does."""
+    if not hasattr(select, "poll"):  # as on Windows
+        return any(select.select([socket], [socket] if or_writable else [], [], seconds))
+    poll = select.poll()
+    poll.register(socket, select.POLLIN | select.POLLOUT if or_writable else select.POLLIN)
+    return bool(poll.poll(seconds * 1000))
 
 
 def summary(error: Exception) -> str:
