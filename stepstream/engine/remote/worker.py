@@ -187,10 +187,11 @@ class _ReportingRecorder(Recorder):
     def report(self, sink: PartSink, part: Part[Any]) -> None:
         sink.put(part)
 
-    async def settle(self, on_block: Callable[[], None] | None = None, last: bool = False) -> None:
+    async def settle(self, on_block: Callable[[], None] | None = None, last: bool = False) -> bool:
         if on_block is not None:
             on_block()
-        await self.commit()
+        return await self.commit()
 
-    async def commit(self, last: bool = False) -> None:
+    async def commit(self, last: bool = False) -> bool:
         await self._reports.flush()
+        return False

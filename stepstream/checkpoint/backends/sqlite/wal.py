@@ -24,8 +24,8 @@ if files.HAS_FCNTL:
 
 _FULL_BYTES = 4 * 1024 * 1024 + 64 * 1024  # SQLite starts over after 1,000 pages of 4 KiB
 _LEAST_STRIDE = 256 * 1024
-_FIRST_COMMITS = 4  # a process that makes no more than these would gain nothing
-_COMMITS_PER_LOOK = 64  # once it is full, as only a scrub empties it
+_FEW_COMMITS = 4  # between two looks. A process that makes no more would gain nothing by a stride
+_MANY_COMMITS = 64  # between two looks once it is full, as only a scrub empties it
 
 
 class WalFile:
@@ -40,7 +40,7 @@ class WalFile:
         except OSError:  # this process may only read the store
             self._descriptor = os.open(wal, os.O_RDONLY)
         self._size = 0
-        self._skips = _FIRST_COMMITS
+        self._skips = _FEW_COMMITS
 
     def take_turn(self) -> None:
         """Keep our other connections from writing and checkpointing, or raise a busy error."""
@@ -55,11 +55,10 @@ class WalFile:
             self._skips -= 1
             return
         size = os.lseek(self._descriptor, 0, os.SEEK_END)
-        if size >= _FULL_BYTES:
-            self._skips = _COMMITS_PER_LOOK
-        elif size < self._size or not size:  # it was emptied, and may soon be again
-            self._skips, size = _FIRST_COMMITS, 0
-        elif size > self._size:
+        self._skips = _MANY_COMMITS if size >= _FULL_BYTES else _FEW_COMMITS
+        if size < self._size:  # it was emptied, and may soon be again
+            size = 0
+        elif self._size < size < _FULL_BYTES:
             stride = min(max(size, _LEAST_STRIDE), _FULL_BYTES - size)
             with suppress(OSError):  # on a full disk, the commit itself may still fit
                 size += os.write(self._descriptor, bytes(stride))
