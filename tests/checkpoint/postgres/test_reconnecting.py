@@ -25,6 +25,19 @@ async def test_a_step_is_stored_once(relay, marker, fault):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+async def test_a_thread_that_one_statement_creates_is_stored_once(relay, fault):
+    async with open_store(relay.url) as store:
+        await write(store, "first")  # which takes the lease
+        relay.arm(b"the input", getattr(relay, fault))
+        await write(store, "t", "the input")
+        assert await notes_of(store, "t") == ["the input", "seen"]
+        await store.delete("t")
+        assert relay.fired.wait(10)
+        await anyio.sleep(0.05)
+        assert await store.info("t") is None
+
+
+@pytest.mark.parametrize("fault", FAULTS)
 async def test_a_deletion_gives_its_first_answer(relay, fault):
     async with open_store(relay.url) as store:
         await write(store, "t")
