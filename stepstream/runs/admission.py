@@ -102,6 +102,8 @@ class Admitted(NamedTuple):
     """The run that the request repeats, if its idempotency key has been used before."""
     is_free: bool
     """Whether the new run's thread is free, so that the run could start at once."""
+    is_new: bool = False
+    """Whether its thread does not exist yet."""
 
 
 def admit_together(
@@ -157,7 +159,7 @@ class Admission:
         starts_now = self._runs_here and not is_busy
         first_try = tries.first_try(sql.owner) if starts_now else None
         rows.insert(sql, row, to_json(self._given), first_try)
-        return Admitted(None, is_free=not is_busy)
+        return Admitted(None, is_free=not is_busy, is_new=thread is None)
 
     def _check_owner(self, sql: Transaction, thread: ThreadRow | None, last: RunRow | None) -> None:
         """Refuse a thread that is another user's, or is needed and missing."""

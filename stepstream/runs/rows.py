@@ -45,6 +45,10 @@ class Given(Struct, frozen=True):
         return None if self.input is None else Json(self.input)
 
 
+class GivenToNewThread(Given, frozen=True):
+    """The input of a run whose thread was just found not to exist, and so need not be read."""
+
+
 class RunEnding(Struct, frozen=True):
     """How a run ended. `RunInfo` describes the fields."""
 

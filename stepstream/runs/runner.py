@@ -21,7 +21,7 @@ from stepstream.runs.ending import JournalListener, end_unclaimed, log_failure
 from stepstream.runs.journal.appender import Bookmark
 from stepstream.runs.journal.notifier import Notifier
 from stepstream.runs.ownership import owned_by
-from stepstream.runs.rows import Given, RunEnding, RunRow
+from stepstream.runs.rows import Given, GivenToNewThread, RunEnding, RunRow
 from stepstream.runs.turns import Go, Stop, Wait, look
 
 _BUSY_SECONDS = 0.05
@@ -291,7 +291,8 @@ class Job:
         graph = self._runner.graphs[go.row.graph]
         options = _options_of(go.row) | {"context": await self._runner.context_for(self.row)}
         listener = JournalListener(go, self._runner.notifier, self._tail)
-        handle = RunHandle(graph, go.given.for_engine(), listener, go.paused, **options)
+        given, is_new = go.given.for_engine(), isinstance(go.given, GivenToNewThread)
+        handle = RunHandle(graph, given, listener, go.paused, is_new=is_new, **options)
         self._handle = handle
         if self._is_handing_over:
             handle.pause()

@@ -19,7 +19,7 @@ from stepstream.runs.errors import InputError, NotFoundError
 from stepstream.runs.journal.follower import Follower
 from stepstream.runs.local import LocalBackend
 from stepstream.runs.ownership import owned_by, run_exists
-from stepstream.runs.rows import Given, IfBusy, RunEnding, RunInfo, RunRow
+from stepstream.runs.rows import Given, GivenToNewThread, IfBusy, RunEnding, RunInfo, RunRow
 from stepstream.runs.runner import RunContext, Runner
 from stepstream.runs.tables import drop_runs
 
@@ -27,6 +27,7 @@ _TICK_SECONDS = 0.25
 _TICKS_PER_SWEEP = 4
 _CANCEL_SECONDS = 10.0
 _RUNS_PER_PRUNING = 200
+_PRUNING_SECONDS = 10.0
 
 
 class Backend(Protocol):
@@ -261,10 +262,12 @@ class Runs:
         await self.store.settled(row.thread)
         runs_here = isinstance(self._backend, LocalBackend)
         request = admission.Admission(self.store, row, given, self._limits, runs_here)
-        earlier, is_free = await self.store.write_batched(admission.admit_together, request)
+        earlier, is_free, is_new = await self.store.write_batched(admission.admit_together, request)
         if earlier is not None:
             return earlier.info()
         runner.notifier.forget(row.id)
+        if is_new:
+            given = GivenToNewThread(given.input)
         try:
             await self._backend.launch(row, given if is_free else None)
         except Exception:
@@ -414,11 +417,14 @@ class Runs:
         """In the background: take up runs that were left, remove expired ones, and heed cancels."""
         from anyio import sleep
 
+        next_pruning = 0.0
         while True:
             try:
                 await self._backend.tend(self._launching)
-                while await self.store.read(self._expired):
-                    await self.store.write(self._prune)
+                if time.monotonic() >= next_pruning:
+                    while await self.store.read(self._expired):
+                        await self.store.write(self._prune)
+                    next_pruning = time.monotonic() + min(self._keep / 100, _PRUNING_SECONDS)
                 for _ in range(_TICKS_PER_SWEEP):
                     await sleep(_TICK_SECONDS)
                     await runner.tick()

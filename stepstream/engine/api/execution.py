@@ -50,7 +50,8 @@ class Execution(Generic[StateT]):
     frame: Frame
     _on_stop: Callable[[BaseException | None], object] | None = None
     has_started = False
-    _is_new = False
+    is_new = False
+    """Whether the thread is known not to exist, so that it need not be read."""
     _calling_thread: "CallingThread | None" = None
     _is_blocking = False
     _call_input: CallInput | None = None
@@ -67,8 +68,8 @@ class Execution(Generic[StateT]):
         else:
             from stepstream.checkpoint.store import check_thread, new_thread_id
 
-            self._is_new = checked.thread is None
-            if self._is_new:
+            self.is_new = checked.thread is None
+            if self.is_new:
                 self.options = replace(checked, thread=new_thread_id())
             check_thread(self.options.thread)
         if (given is None or type(given) is Resume) and checked.thread is None:
@@ -195,7 +196,7 @@ class Execution(Generic[StateT]):
 
         frame, run = self.frame, self.frame.run
         try:
-            run.end_for(await open_thread(frame, recorder, given, self._is_new))
+            run.end_for(await open_thread(frame, recorder, given, self.is_new))
             self._start(on_start)
             if run.reason is None:
                 try:

@@ -59,6 +59,8 @@ class RunHandle(Generic[StateT]):
             has stopped.
         held_tasks: What `pauses_since` gives, if another process has had this same run. Those
             pauses then hold, where a new run would pass them.
+        is_new: Whether the thread was just found not to exist, which saves reading it. If it does
+            exist, the run raises `ThreadConflictError` and stores nothing.
         **options: As for `CompiledGraph.stream`. `thread` is required.
 
     Raises:
@@ -71,11 +73,14 @@ class RunHandle(Generic[StateT]):
         input: Any,
         listener: RunListener,
         held_tasks: Collection[int] = (),
+        *,
+        is_new: bool = False,
         **options: Unpack[RunOptions],
     ) -> None:
         if options.get("thread") is None:
             raise GraphError("A RunHandle needs thread=.")
         self._execution: Execution[StateT] = Execution(graph.plan, graph.store, input, options)
+        self._execution.is_new = is_new
         self._execution.prepare_root(current_loop(), listener.sink, listener.opened, held_tasks)
         self._listener = listener
         self._run = self._execution.frame.run

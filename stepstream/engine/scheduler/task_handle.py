@@ -7,7 +7,7 @@ from typing import Any
 
 from stepstream.concurrency.loops import running_loop
 from stepstream.concurrency.workers import to_thread
-from stepstream.engine.scheduler.attempt import Attempt, AttemptState, calling_attempt
+from stepstream.engine.scheduler.attempt import RUNNING, Attempt, AttemptState, calling_attempt
 from stepstream.engine.scheduler.blocking import block_in
 from stepstream.engine.scheduler.emitting import emit
 from stepstream.errors import GraphError, did_you_mean
@@ -24,10 +24,12 @@ class TaskHandle:
         attempt: The engine's record of the attempt, which `current_task` passes.
     """
 
-    __slots__ = ("_attempt", "_loop_thread")
+    __slots__ = ("_attempt", "_loop_thread", "_owes_turn")
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._loop_thread = attempt, attempt.frame.run.thread_id
+        self._owes_turn = False
+        """Whether the event loop has yet to run other tasks since `try_emit` last sent."""
 
     @property
     def is_live(self) -> bool:
@@ -78,6 +80,31 @@ class TaskHandle:
         if loop is None:
             raise GraphError("task.emit is for async code. In plain code, use task.send_chunks.")
         return to_thread(loop, self._block_for, partial(emit, self._attempt, data))
+
+    def try_emit(self, chunk: MessageChunk) -> bool:
+        """Send a piece of a message, if `emit` would have no reason to wait.
+
+        That is the usual case for a model's token, and then this costs much less.
+
+        Args:
+            chunk: The piece.
+
+        Returns:
+            Whether it was sent. If not, await `emit` with it.
+        """
+        attempt = self._attempt
+        frame, sink = attempt.frame, attempt.frame.sink
+        if self._owes_turn or attempt.state is not RUNNING or not self._is_on_loop():
+            return False
+        if sink is None or "messages" not in frame.modes or len(sink.parts) >= sink.capacity:
+            return False
+        attempt.put_chunk(chunk)
+        self._owes_turn = True
+        frame.run.loop.call_soon(self._note_turn)
+        return True
+
+    def _note_turn(self) -> None:
+        self._owes_turn = False
 
     def send_chunks(self, chunks: Iterable[MessageChunk]) -> None:
         """Send pieces of messages from plain code.

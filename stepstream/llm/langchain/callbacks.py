@@ -5,6 +5,7 @@ none outside a node and a budget, so LangChain behaves there as if stepstream we
 """
 
 import asyncio
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 from uuid import UUID
@@ -15,7 +16,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
 from stepstream import MessageChunk
-from stepstream.concurrency import current_loop, running_loop, to_thread
+from stepstream.concurrency import current_loop, to_thread
 from stepstream.extend import TaskHandle, current_task
 from stepstream.llm.langchain.convert import deltas_of, from_langchain
 from stepstream.llm.langchain.streaming import ReplyStreamer
@@ -95,16 +96,17 @@ class _Handler(BaseCallbackHandler):
     def __init__(self, task: TaskHandle | None) -> None:
         self._task = task
         self._calls: dict[UUID, _Call] = {}
-        self._is_awaited = False
+        self._awaiting_thread: int | None = None
+        """The thread of the event loop on which the call is awaited, if it is."""
 
     @property
     def run_inline(self) -> bool:  # type: ignore[override]
-        self._is_awaited = True
+        self._awaiting_thread = threading.get_ident()
         return True
 
     def _pick(self, awaited: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
         # Under `ainvoke`, a model that has no async form reports from a thread.
-        return awaited if self._is_awaited and running_loop() is not None else plain
+        return awaited if self._awaiting_thread == threading.get_ident() else plain
 
     @property
     def on_llm_new_token(self) -> Callable[..., Any]:

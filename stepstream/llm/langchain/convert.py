@@ -24,6 +24,13 @@ class Delta(NamedTuple):
     name: str | None = None
 
 
+def plain_text_of(message: lc.BaseMessage) -> str | None:
+    """The text of a chunk that is sure to say nothing else. It is far cheaper than `deltas_of`."""
+    if type(message) is lc.AIMessageChunk and type(message.content) is str:
+        return None if message.tool_call_chunks or message.additional_kwargs else message.content
+    return None
+
+
 def deltas_of(message: lc.BaseMessage) -> Iterator[Delta]:
     """What a message or a chunk of one says, in whichever provider's form it is."""
     if isinstance(message.content, str):  # `content_blocks` costs more than the rest of a token

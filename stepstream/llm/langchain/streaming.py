@@ -6,7 +6,7 @@ from langchain_core.messages import BaseMessage
 
 from stepstream import MessageChunk
 from stepstream.extend import TaskHandle
-from stepstream.llm.langchain.convert import Delta, deltas_of
+from stepstream.llm.langchain.convert import Delta, deltas_of, plain_text_of
 from stepstream.llm.messages import new_id
 
 
@@ -25,6 +25,11 @@ class ReplyStreamer:
         LangChain names a reply after the first id that its provider sends, however late. The
         reader has to be told one with the first token, so from then on that one is imposed.
         """
+        text = plain_text_of(message)
+        if text and self._has_spoken and self._id is not None:  # as nearly every token is
+            if message.id != self._id:
+                message.id = self._id
+            return [MessageChunk(self._id, text)]
         deltas = list(deltas_of(message))
         if self._id is None and (deltas or (message.id and not message.id.startswith("lc_"))):
             self._id = message.id or new_id()
@@ -50,7 +55,8 @@ class ReplyStreamer:
     async def send(self, chunks: Iterable[MessageChunk]) -> None:
         """Send `chunks` from any event loop, waiting for room."""
         for chunk in chunks:
-            await self._task.emit(chunk)
+            if not self._task.try_emit(chunk):
+                await self._task.emit(chunk)
 
     def send_blocking(self, chunks: Iterable[MessageChunk]) -> None:
         """Send `chunks` from plain code, waiting for room unless that would stop the reader."""

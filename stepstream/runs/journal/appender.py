@@ -40,9 +40,9 @@ from stepstream.runs.tables import PARTS, RUNS
 
 _PARTS = InsertTarget(PARTS)
 # The whole row, so that a run whose thread is deleted just as it starts is still a sound run.
-_STARTED = InsertTarget(RUNS, (*FIXED_COLUMNS, "status", "began", "input"), "id")
+_STARTED = InsertTarget(RUNS, (*FIXED_COLUMNS, "status", "began", "input", "position"), "id")
 _ADVANCED = InsertTarget(RUNS, ("id", "position"), "id")
-_ENDED = InsertTarget(RUNS, ("id", "status", "ended", "outcome", "input"), "id")
+_ENDED = InsertTarget(RUNS, ("id", "status", "ended", "outcome", "input", "position"), "id")
 
 _MOST_PARTS = 1024
 _MOST_BYTES = 1024 * 1024
@@ -227,21 +227,24 @@ class Journal:
             self.parts, self._first, self._size, self._has_values = [], self._seq, 0, False
             self.capacity = _MOST_PARTS
         if self._ending is not None:
-            rows.append((_ENDED, self._ending))
+            rows.append((_ENDED, (*self._ending, self._position)))
         return rows, group
 
     def _extra_rows(self) -> ExtraRows | None:
         """As a commit begins: the new group, and the changes to the run's own row."""
         assert self._writer is not None
         self._pace_by(None)
-        rows, group = self._take()
         position = self._writer.position
+        has_moved, self._position = position != self._position, position
+        rows, group = self._take()
         if self._is_fresh and self._row.status == "queued":
-            rows.append((_STARTED, (*fixed_columns(self._row), "running", position, None)))
-        self._is_fresh = False
-        if position != self._position:
-            self._position = position
+            started = (*fixed_columns(self._row), "running", position, None, position)
+            rows.append((_STARTED, started))
+        elif self._in_flight if self._ending else has_moved:
+            # The end has the position too. But a commit in flight may share its transaction, where
+            # only rows with the same target are sure to be written in order.
             rows.append((_ADVANCED, (self._run, position)))
+        self._is_fresh = False
         if not rows:
             return None
         self._in_flight += 1
