@@ -5,7 +5,7 @@ import re
 import selectors
 import socket
 import time
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from http.client import HTTPConnection
 from itertools import accumulate
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from benchmarks.workload import expect
 
 _TOKEN = re.compile(rb'"text":"(w\d+ )"')
+_CHUNK_BREAK = re.compile(rb"\r\n[0-9a-f]+\r\n")
 _LAST_CHUNK = b"\r\n0\r\n\r\n"
 _SILENCE_SECONDS = 30
 
@@ -68,11 +69,18 @@ class Reader:
         return False
 
     def tokens(self) -> list[tuple[str, float]]:
-        """Each token, with the time at which it arrived. No HTTP chunk ends inside an event."""
-        ends = list(accumulate(map(len, self._pieces)))
+        """Each token, with the time at which it arrived. An HTTP chunk may end inside one."""
+        raw = b"".join(self._pieces)
+        breaks = list(_CHUNK_BREAK.finditer(raw))
+        break_ends = [found.end() for found in breaks]
+        removed = [0, *accumulate(len(found[0]) for found in breaks)]
+        ends = [
+            end - removed[bisect_right(break_ends, end)]
+            for end in accumulate(map(len, self._pieces))
+        ]
         return [
             (found[1].decode(), self._times[bisect_left(ends, found.end())])
-            for found in _TOKEN.finditer(b"".join(self._pieces))
+            for found in _TOKEN.finditer(_CHUNK_BREAK.sub(b"", raw))
         ]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from typing import Any, TypedDict
 
 import anyio
@@ -42,6 +43,17 @@ class Counting(Whole):
         for number, id in enumerate(self.ids):
             self.made.append(number)
             yield ChatGenerationChunk(message=AIMessageChunk(f"{number} ", id=id))
+
+
+class Breathless(Counting):
+    """Streams its numbers from async code that never waits, and computes for `seconds` each."""
+
+    seconds: float = 0
+
+    async def _astream(self, messages, stop=None, run_manager=None, **kwargs):
+        for chunk in self._stream(messages):
+            time.sleep(self.seconds)
+            yield chunk
 
 
 def graph_of(node, **options):
@@ -269,3 +281,13 @@ def test_a_budget_counts_each_call_of_a_batch_outside_any_graph():
     with Budget(tokens=100) as budget:
         Whole().batch(["hi", "hi"])
     assert budget.usage == Usage(16, 6)
+
+
+@asyncio_only
+async def test_a_model_that_never_waits_still_lets_its_reader_run(anyio_backend):
+    model = Breathless(ids=[None] * 30, seconds=0.002)
+    async with graph_of(awaiting(lambda: model.ainvoke("hi"))).stream(
+        {}, modes="messages"
+    ) as parts:
+        ahead = [len(model.made) - part.seq async for part in parts]
+    assert max(ahead) < 8

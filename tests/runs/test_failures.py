@@ -8,7 +8,7 @@ from functools import partial
 import anyio
 import pytest
 
-from stepstream import START, StateGraph, StoreError, open_store
+from stepstream import START, StateGraph, StoreError, ThreadConflictError, open_store
 from stepstream.checkpoint.backends.sqlite import SqliteDatabase
 from stepstream.checkpoint.store import Store
 from stepstream.runs import NotFoundError, Runs
@@ -153,6 +153,22 @@ async def test_an_overtaken_process_runs_nothing(runs, make_runs, stage, caplog,
     assert (await read(slow, run), await slow.get(run.run)) == (parts, info)
     assert stage.calls == [*calls, "c"]
     assert not caplog.records
+
+
+@pytest.mark.parametrize("if_busy", ["reject", "wait"])
+async def test_a_thread_that_appears_as_a_run_starts_is_not_overwritten(make_runs, stage, if_busy):
+    async def come_between(run):
+        if not stage.calls:
+            await runs.graph("play").invoke({"todo": ["between"]}, thread=run.thread)
+
+    runs = await make_runs(context=come_between)
+    [run] = await together(partial(play, runs, "a", thread="t", if_busy=if_busy))
+    if if_busy == "reject":
+        assert isinstance(run, ThreadConflictError)
+    else:
+        assert (await runs.wait(run.run)).status == "completed"
+    state = (await runs.graph("play").get_state("t")).state
+    assert state.done == ["between", "a"][: 1 if if_busy == "reject" else 2]
 
 
 async def test_a_reader_misses_nothing_when_a_run_leaves_and_comes_back(runs, make_runs, stage):

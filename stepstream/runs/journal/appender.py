@@ -17,7 +17,7 @@ from typing import Any
 from msgspec import Struct, json
 from msgspec.structs import force_setattr
 
-from stepstream import MessagesPart, to_json
+from stepstream import MessagesPart, ValuesPart, to_json
 from stepstream.checkpoint import Row, Transaction
 from stepstream.extend import ExtraRows, InsertTarget, OpenMessages, RunLog
 from stepstream.modes import Part, discard_of
@@ -100,6 +100,8 @@ class Journal:
         self._values = ValuesWriter()
         self._unsettled = OpenMessages[None]()
         """The messages that `read_bookmark` would discard, if all that was put were stored."""
+        self._latest_message: str | None = None
+        """The id of one of those, which saves a look-up for each of its tokens."""
         self._early = EarlyChunks()
         self._pacer: Pacer | None = None
         """What is to begin the next commit, unless the run does so first."""
@@ -121,42 +123,52 @@ class Journal:
         writer.add_rows(self._extra_rows)
 
     def put(self, part: Any) -> None:
-        """Number a part and add it to the next group, if the run keeps parts of its kind."""
+        """Number a part and add it to the next group, if the run keeps parts of its kind.
+
+        A token comes this way with as few calls as can be, since each adds 2% to what it costs.
+        """
         kind, seq = part.type, self._seq
         if kind == "updates" and self._unsettled.settle(part.task):
             self.parts.append(Settled(to_json(part.task)))
+            self._latest_message = None
         if kind not in self._modes:
             return
         force_setattr(part, "seq", seq)
         self._seq += 1
-        if kind == "messages":
-            self._put_chunk(part)
-            return
-        entry = self._entry(part)
-        self._add(entry, size_of(entry))
-        self._early.wait_for(seq)
-        # A part that tells of a record is stored with it, in a commit that the engine begins.
-        if kind == "custom" or (self._writer is not None and not self._writer.unflushed_size):
-            self._plan_commit()
-
-    def _put_chunk(self, part: MessagesPart) -> None:
-        chunk, text = part.data, to_json(part)
-        self._add(Whole("messages", text), len(text))
-        if chunk.kind == "discard" or chunk.message_id not in self._unsettled:
-            self._unsettled.add(chunk, lambda: None, part.task)
-            self._early.wait_for(part.seq)
-        elif self._early.offer(Event(part.seq, "messages", text)):
-            self._tail.wake()
-            if self._pacer is not None:
-                return
-        if not self._in_flight:
-            self._plan_commit()
-
-    def _add(self, entry: JournalEntry, size: int) -> None:
-        self.parts.append(entry)
-        self._size += size
+        if kind == "values":
+            entry = self._values_entry(part)
+            self.parts.append(entry)
+            self._size += size_of(entry)
+        else:
+            text = to_json(part)
+            self.parts.append(Whole(kind, text))
+            self._size += len(text)
         if self._size > _MOST_BYTES:
             self.capacity = 0
+        adds_to_message = kind == "messages" and (
+            (part.data.message_id == self._latest_message and part.data.kind != "discard")
+            or self._note_chunk(part)
+        )
+        if not adds_to_message:
+            self._early.wait_for(seq)
+        elif self._early.offer(Event(seq, kind, text)):
+            if self._tail.is_awaited:
+                self._tail.wake()
+            if self._pacer is not None:
+                return
+        if self._in_flight or self._writer is None:
+            return
+        # A part that tells of a record is stored with it, in a commit that the engine begins.
+        if kind in ("messages", "custom") or not self._writer.unflushed_size:
+            self._plan_commit()
+
+    def _note_chunk(self, part: MessagesPart) -> bool:
+        """Begin or discard the chunk's message. Returns True if the chunk only adds to one."""
+        chunk = part.data
+        is_discard, had_begun = chunk.kind == "discard", chunk.message_id in self._unsettled
+        self._unsettled.add(chunk, lambda: None, part.task)
+        self._latest_message = None if is_discard else chunk.message_id
+        return had_begun and not is_discard
 
     def _plan_commit(self) -> None:
         """Have what has gathered stored: soon if a reader waits for that, or else in a while."""
@@ -180,9 +192,7 @@ class Journal:
         self._pacer = None
         self._writer.flush()
 
-    def _entry(self, part: Any) -> JournalEntry:
-        if part.type != "values":
-            return Whole(part.type, to_json(part))
+    def _values_entry(self, part: ValuesPart[Any]) -> JournalEntry:
         writer, self._has_values = self._writer, True
         is_large = writer and writer.size > _LARGE_THREAD
         return self._values.entry(part, writer.position if writer and is_large else None)

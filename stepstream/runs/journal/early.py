@@ -53,7 +53,8 @@ class EarlyChunks:
         """
         has_news = not self.sent or self.sent[-1].seq < upto - 1
         self._stored, self._reserved = upto, reserved
-        self.sent[:] = [chunk for chunk in self.sent if chunk.seq >= upto]
+        if self.sent:
+            del self.sent[: max(upto - self.sent[0].seq, 0)]
         held, self._held = self._held, []
         released = [chunk for chunk in held if chunk.seq >= upto and self.offer(chunk)]
         return has_news or bool(released)

@@ -119,11 +119,13 @@ class Follower:
             is_up_to_date = self._number == tail.number and not self._unread
             early = self._early()
             if is_up_to_date and early and tail.is_local and not tail.has_ended and relay(early):
-                self._after, tail.is_read = early[-1].seq, True
+                self._after = early[-1].seq
+                tail.is_read = tail.is_awaited = True
             else:
                 is_over.set()
 
         tail.watchers.append(on_change)
+        tail.is_awaited = True
         try:
             await is_over.wait()
         finally:

@@ -54,6 +54,7 @@ class JournalTail:
         "_loop",
         "early",
         "has_ended",
+        "is_awaited",
         "is_local",
         "is_read",
         "number",
@@ -74,6 +75,8 @@ class JournalTail:
         self.has_ended = False
         self.is_local = False
         """Whether this process writes the journal, so that it need not be polled."""
+        self.is_awaited = False
+        """Whether anybody has begun to wait since the last `wake`."""
         self.is_read = False
         """Whether a reader here has waited for more since the last batch of chunks began."""
 
@@ -98,6 +101,7 @@ class JournalTail:
             self.wake()
 
     def wake(self) -> None:
+        self.is_awaited = False
         if self.watchers:
             self._due.add(self.watchers)
         if self._changed is not None:
@@ -106,6 +110,7 @@ class JournalTail:
 
     def changed(self) -> LoopEvent:
         """An event that is set at the next `wake`."""
+        self.is_awaited = True
         if self._changed is None:
             self._changed = self._loop.event()
         return self._changed

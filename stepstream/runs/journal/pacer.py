@@ -39,7 +39,7 @@ class Pacer:
         if seconds:
             Background(self._loop, partial(anyio.sleep, seconds), self._call_due, Context())
         else:
-            self._loop.post(self._call_due)
+            self._loop.call_soon(self._call_due)
 
     def _call_due(self, error: BaseException | None = None) -> None:
         """Call the oldest. A crowd is called in shares, which are spread over the interval."""
