@@ -68,6 +68,18 @@ async def http_health(lib: Library, trial: Trial) -> float:
     return seconds
 
 
+async def bare_state(trial: Trial) -> float:
+    arguments = ["benchmarks.wide.programs.floor_server", str(trial.folder / "store.db")]
+    with listening(arguments, trial.folder / "log") as (port, _):
+        with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+            request(connection, "/threads/one")
+            start = time.perf_counter()
+            replies = {request(connection, "/threads/one") for _ in range(trial.size)}
+            seconds = time.perf_counter() - start
+    expect(replies, {b'{"count":3}'})
+    return seconds
+
+
 def _loop_of(trial: Trial) -> str:
     return "trio" if isinstance(trial.loop, Trio) else "asyncio"
 

@@ -15,7 +15,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from benchmarks.wide.everyday import RUNS, conversation
-from benchmarks.wide.outside import http_health
+from benchmarks.wide.outside import bare_state, http_health
 from benchmarks.workload import Trial, Workload, expect, timed
 from benchmarks.workloads.stored import STEP_SECONDS, STEPS_PER_RUN
 
@@ -172,4 +172,5 @@ WORKLOADS = [
     _floor("floor-langchain", "the same for {size} LangChain messages", _models, 1_000, 1_000),
     _floor("floor-threads", f"an item passed to a thread, {BUFFER} at a time", hand_over, 100_000),
     _floor("floor-request", "a request to `/health`", request, 1_000),
+    _floor("floor-http-state", "a bare Starlette route that gives one row", bare_state, 1_000),
 ]
