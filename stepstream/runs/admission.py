@@ -114,11 +114,15 @@ def admit_together(
     # requests with one key may each have made up a thread of their own.
     names = {name for each in admissions for name in (each.row.thread, each.row.id)}
     threads = find_rows(sql, names)
-    counts = RunCounts(sql)
+    # Usually no thread has another run, and then one query does for all the requests.
+    wanted = {each.row.thread for each in admissions}
+    total, is_any_in_use = rows.survey(sql, wanted)
+    is_alone = not is_any_in_use and len(wanted) == len(admissions)
+    counts = RunCounts(sql, total)
     answers: list[Admitted | Exception] = []
     for each in admissions:
         try:
-            answers.append(each.admit(sql, threads.get(each.row.thread), counts))
+            answers.append(each.admit(sql, threads.get(each.row.thread), counts, is_alone))
         except (InputError, NotFoundError, ThreadConflictError, TooManyRunsError) as refusal:
             answers.append(refusal)
     return answers
@@ -133,8 +137,13 @@ class Admission:
         self.row, self._store, self._given = row, store, given
         self._limits, self._runs_here = limits, runs_here
 
-    def admit(self, sql: Transaction, thread: ThreadRow | None, counts: RunCounts) -> Admitted:
-        """Add the run, unless it repeats one. This raises only before it has written anything."""
+    def admit(
+        self, sql: Transaction, thread: ThreadRow | None, counts: RunCounts, is_alone: bool
+    ) -> Admitted:
+        """Add the run, unless it repeats one. This raises only before it has written anything.
+
+        `is_alone` says that its thread is known to have no unfinished run.
+        """
         row, asked = self.row, self.row.asked
         earlier = rows.find(sql, row.id) if asked.fingerprint else None
         if earlier is not None:
@@ -143,7 +152,7 @@ class Admission:
                     "This idempotency key was used for another request. Use a new one."
                 )
             return Admitted(earlier, is_free=False)
-        last = rows.last_on(sql, row.thread)
+        last = None if is_alone else rows.last_on(sql, row.thread)
         self._check_owner(sql, thread, last)
         self._check_graph(sql, thread, last)
         _check_merged_metadata(thread, asked)

@@ -32,16 +32,15 @@ class Limits(Struct, frozen=True):
 
 
 class RunCounts:
-    """Counts the unfinished runs once, for all the admissions of one transaction."""
+    """The numbers of unfinished runs, for all the admissions of one transaction."""
 
-    def __init__(self, sql: Transaction) -> None:
-        self._sql = sql
-        self._counts: dict[str | None, int] = {}
-        """By user. None stands for the whole store."""
+    def __init__(self, sql: Transaction, total: int) -> None:
+        self._sql, self._total = sql, total
+        self._by_user: dict[str, int] = {}
 
     def take_place(self, limits: Limits, user: str | None) -> None:
         """Count one more run, which the caller then inserts, or raise `TooManyRunsError`."""
-        total = self._count(None)
+        total = self._total
         if total >= limits.max_runs:
             raise TooManyRunsError(f"There are {limits.max_runs} unfinished runs. Try again later.")
         # A user's own runs are counted only if the store is so full that they could be too many.
@@ -52,10 +51,11 @@ class RunCounts:
                     f"This user has {own} unfinished runs, which is all that one user may have "
                     "now. Try again when some have ended."
                 )
-        for counted in {None, user} & self._counts.keys():
-            self._counts[counted] += 1
+        self._total += 1
+        if user is not None and user in self._by_user:
+            self._by_user[user] += 1
 
-    def _count(self, user: str | None) -> int:
-        if user not in self._counts:
-            self._counts[user] = rows.count_unfinished(self._sql, user)
-        return self._counts[user]
+    def _count(self, user: str) -> int:
+        if user not in self._by_user:
+            self._by_user[user] = rows.count_unfinished(self._sql, user)
+        return self._by_user[user]

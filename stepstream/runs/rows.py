@@ -3,6 +3,7 @@
 A run is unfinished until it has `ended`. Those of one thread take turns in the order of `created`.
 """
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 from msgspec import Struct, json, structs
@@ -174,17 +175,22 @@ def graphs_on(sql: Transaction, thread: str) -> list[str]:
     return [graph for (graph,) in sql.run(statement, thread_key(thread))]
 
 
-def count_unfinished(sql: Transaction, user: str | None = None) -> int:
-    """How many unfinished runs `user` has, or with None, the whole store."""
-    whose, users = _of_user(user)
-    [(count,)] = sql.run(
-        f"SELECT count(*) FROM stepstream_runs WHERE ended IS NULL {whose}", *users
+def survey(sql: Transaction, threads: Collection[str]) -> tuple[int, bool]:
+    """How many unfinished runs the store has, and whether any of them is on one of `threads`."""
+    unfinished = "FROM stepstream_runs WHERE ended IS NULL"
+    [(count, is_any)] = sql.run(
+        f"SELECT count(*), EXISTS (SELECT 1 {unfinished} "
+        f"AND thread_key IN ({', '.join('?' * len(threads))})) {unfinished}",
+        *map(thread_key, threads),
     )
+    return int(count), bool(is_any)
+
+
+def count_unfinished(sql: Transaction, user: str) -> int:
+    """How many unfinished runs `user` has."""
+    statement = "SELECT count(*) FROM stepstream_runs WHERE ended IS NULL AND user_id = ?"
+    [(count,)] = sql.run(statement, to_column(user))
     return int(count)
-
-
-def _of_user(user: str | None) -> tuple[str, tuple[str, ...]]:
-    return ("", ()) if user is None else ("AND user_id = ?", (to_column(user),))
 
 
 def just_ahead(sql: Transaction, row: RunRow) -> str | None:
@@ -199,7 +205,7 @@ def just_ahead(sql: Transaction, row: RunRow) -> str | None:
 
 def latest_on(thread: str, user: str | None, limit: int, sql: Transaction) -> list[RunRow]:
     """A thread's latest runs, newest first. With a `user`, only that user's."""
-    whose, users = _of_user(user)
+    whose, users = ("", ()) if user is None else ("AND user_id = ?", (to_column(user),))
     rest = f"thread_key = ? {whose} ORDER BY created DESC LIMIT ?"
     return select(sql, rest, thread_key(thread), *users, limit)
 

@@ -168,7 +168,7 @@ class _Handler(BaseCallbackHandler):
 
     async def _end_awaited(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         streamer, chunks = self._finish(response, run_id)
-        if streamer and chunks:
+        if streamer and (chunks := streamer.try_send(chunks)):
             # LangChain shields this event from cancellation. A wait that is made from a thread
             # belongs to the attempt, so it ends with it however long the reader stays away.
             await to_thread(current_loop(), streamer.send_blocking, chunks)

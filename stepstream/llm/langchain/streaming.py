@@ -1,6 +1,7 @@
 """Carries one reply of a LangChain model to the run, from whichever thread or loop it is on."""
 
 from collections.abc import Hashable, Iterable
+from itertools import dropwhile
 
 from langchain_core.messages import BaseMessage
 
@@ -57,6 +58,10 @@ class ReplyStreamer:
         for chunk in chunks:
             if not self._task.try_emit(chunk):
                 await self._task.emit(chunk)
+
+    def try_send(self, chunks: Iterable[MessageChunk]) -> list[MessageChunk]:
+        """Send the first of `chunks` that need no wait, and give the rest."""
+        return list(dropwhile(self._task.try_emit, chunks))
 
     def send_blocking(self, chunks: Iterable[MessageChunk]) -> None:
         """Send `chunks` from plain code, waiting for room unless that would stop the reader."""
