@@ -85,9 +85,14 @@ class Reader:
 
 
 class Crowd:
-    """Reads any number of connections."""
+    """Reads any number of connections, and rests for `pause` seconds between looks at them.
 
-    def __init__(self) -> None:
+    A pause makes tokens count as later than they were. But with none, most of the server's writes
+    would also have to wake this process, which a client on another machine does not cost it.
+    """
+
+    def __init__(self, pause: float = 0.0) -> None:
+        self._pause = pause
         self._selector = selectors.DefaultSelector()
 
     def add(self, reader: Reader) -> Reader:
@@ -110,4 +115,6 @@ class Crowd:
             if key.data.read():
                 self._selector.unregister(key.fileobj)
                 key.data.socket.close()
+        if self._pause:
+            time.sleep(self._pause)
         return bool(ready)

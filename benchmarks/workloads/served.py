@@ -15,6 +15,7 @@ GAP = 1 / 20
 SECONDS = 10  # with every stream open
 STARTS_PER_SECOND = 97  # a prime, so that the streams' tokens fall due at different moments
 TO_FIRST_TOKEN = 0.25
+CLIENT_PAUSE = 0.002
 
 
 def _read_alone(port: int, contender: str, tokens: int) -> float:
@@ -39,7 +40,7 @@ async def one_stream(trial: Trial) -> float:
 
 def delays(port: int, streams: int, seconds: float) -> list[float]:
     """How late each token was, in order. Streams open one by one, and all end together."""
-    crowd, opened, begin = Crowd(), [], time.monotonic()
+    crowd, opened, begin = Crowd(CLIENT_PAUSE), [], time.monotonic()
     end = begin + streams / STARTS_PER_SECOND + TO_FIRST_TOKEN + seconds
     for number in range(streams):
         crowd.read_until(start := begin + number / STARTS_PER_SECOND)
