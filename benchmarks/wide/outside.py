@@ -5,8 +5,8 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from http.client import HTTPConnection
 
@@ -32,18 +32,26 @@ async def command(lib: Library, trial: Trial, stored: bool = False) -> float:
 
 async def http_steps(lib: Library, trial: Trial) -> float:
     with _connect(lib, trial) as connection:
-        start = time.perf_counter()
-        events = _run(connection, trial.thread, trial.size)
-        seconds = time.perf_counter() - start
+        return _time_steps(connection, trial)
+
+
+def _time_steps(connection: HTTPConnection, trial: Trial) -> float:
+    start = time.perf_counter()
+    events = _run(connection, trial.thread, trial.size)
+    seconds = time.perf_counter() - start
     _check_updates(events, trial.size)
     return seconds
 
 
 async def http_runs(lib: Library, trial: Trial) -> float:
     with _connect(lib, trial) as connection:
-        start = time.perf_counter()
-        runs = [_run(connection, f"{trial.thread}-{number}", 1) for number in range(trial.size)]
-        seconds = time.perf_counter() - start
+        return _time_runs(connection, trial)
+
+
+def _time_runs(connection: HTTPConnection, trial: Trial) -> float:
+    start = time.perf_counter()
+    runs = [_run(connection, f"{trial.thread}-{number}", 1) for number in range(trial.size)]
+    seconds = time.perf_counter() - start
     for events in runs:
         _check_updates(events, 1)
     return seconds
@@ -68,16 +76,34 @@ async def http_health(lib: Library, trial: Trial) -> float:
     return seconds
 
 
+@contextmanager
+def _connect_to_floor(trial: Trial) -> Iterator[HTTPConnection]:
+    arguments = ["benchmarks.wide.programs.floor_server", str(trial.folder / f"{trial.thread}.db")]
+    with (
+        listening(arguments, trial.folder / "log") as (port, _),
+        closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection,
+    ):
+        request(connection, "/threads/one")
+        yield connection
+
+
 async def bare_state(trial: Trial) -> float:
-    arguments = ["benchmarks.wide.programs.floor_server", str(trial.folder / "store.db")]
-    with listening(arguments, trial.folder / "log") as (port, _):
-        with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-            request(connection, "/threads/one")
-            start = time.perf_counter()
-            replies = {request(connection, "/threads/one") for _ in range(trial.size)}
-            seconds = time.perf_counter() - start
+    with _connect_to_floor(trial) as connection:
+        start = time.perf_counter()
+        replies = {request(connection, "/threads/one") for _ in range(trial.size)}
+        seconds = time.perf_counter() - start
     expect(replies, {b'{"count":3}'})
     return seconds
+
+
+async def bare_runs(trial: Trial) -> float:
+    with _connect_to_floor(trial) as connection:
+        return _time_runs(connection, trial)
+
+
+async def bare_steps(trial: Trial) -> float:
+    with _connect_to_floor(trial) as connection:
+        return _time_steps(connection, trial)
 
 
 def _loop_of(trial: Trial) -> str:

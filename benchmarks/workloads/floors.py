@@ -15,7 +15,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from benchmarks.wide.everyday import RUNS, conversation
-from benchmarks.wide.outside import bare_state, http_health
+from benchmarks.wide.outside import bare_runs, bare_state, bare_steps, http_health
 from benchmarks.workload import Trial, Workload, expect, timed
 from benchmarks.workloads.stored import STEP_SECONDS, STEPS_PER_RUN
 
@@ -173,4 +173,6 @@ WORKLOADS = [
     _floor("floor-threads", f"an item passed to a thread, {BUFFER} at a time", hand_over, 100_000),
     _floor("floor-request", "a request to `/health`", request, 1_000),
     _floor("floor-http-state", "a bare Starlette route that gives one row", bare_state, 1_000),
+    _floor("floor-http-runs", "a bare route with two one-row commits and an event", bare_runs, 150),
+    _floor("floor-http-steps", "a one-row commit and an event, in a bare route", bare_steps, 500),
 ]

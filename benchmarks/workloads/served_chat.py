@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from http.client import HTTPConnection
 from typing import TypeVar
@@ -13,7 +14,7 @@ from typing import TypeVar
 import psutil
 
 from benchmarks.provider import words
-from benchmarks.served.chat.servers import SERVERS
+from benchmarks.served.chat.servers import SERVERS, Bare, ChatServer
 from benchmarks.served.cpu import cpu_seconds, postgres_process
 from benchmarks.workload import Trial, Workload, expect
 
@@ -26,8 +27,8 @@ ONE_TOKEN = "1 0"
 class Served:
     """A contender's server, which runs until this process ends."""
 
-    def __init__(self, trial: Trial) -> None:
-        self.api = SERVERS[trial.graphs.__name__.rpartition(".")[2]]
+    def __init__(self, trial: Trial, api: ChatServer | None) -> None:
+        self.api = api or SERVERS[trial.graphs.__name__.rpartition(".")[2]]
         stack, database = ExitStack(), str(trial.database)
         atexit.register(stack.close)
         self._port, pid = stack.enter_context(self.api.start(database, trial.folder))
@@ -46,10 +47,10 @@ class Served:
 _running: dict[str | None, Served] = {}
 
 
-def _served(trial: Trial) -> Served:
+def _served(trial: Trial, api: ChatServer | None = None) -> Served:
     """The warm-up starts the server, and the measured trial finds it running."""
     if trial.database not in _running:
-        _running[trial.database] = Served(trial)
+        _running[trial.database] = Served(trial, api)
     return _running[trial.database]
 
 
@@ -77,9 +78,9 @@ async def reads(trial: Trial) -> float:
     return cost
 
 
-async def tokens(streams: int, gap: float, trial: Trial) -> float:
+async def tokens(streams: int, gap: float, trial: Trial, api: ChatServer | None = None) -> float:
     """The cost of `size` tokens in each stream, by stream, less that of the runs around them."""
-    served = _served(trial)
+    served = _served(trial, api)
 
     def run(count: int) -> list[str]:
         with served.connect() as connection:
@@ -101,6 +102,14 @@ def _row(
     return Workload(f"served-{name}", f"CPU for {title}", measure, size, **shared)
 
 
+def _floor(row: Workload) -> Workload:
+    title = f"`{row.name}` with only the model and the socket"
+    measure = partial(row.measure, api=Bare())
+    return replace(
+        row, name=f"floor-{row.name}", title=title, measure=measure, contenders=("stepstream",)
+    )
+
+
 WORKLOADS = [
     _row("run", "a streamed run of one node, of {size}", runs, 60),
     _row("state", f"a read of a state of {2 * TURNS} messages, of {{size}}", reads, 300),
@@ -112,6 +121,7 @@ WORKLOADS = [
         150,
     ),
 ]
+WORKLOADS += [_floor(row) for row in WORKLOADS if row.name.startswith("served-token")]
 if not psutil.LINUX:
     WORKLOADS = []
     print("Skipping the served-* workloads: they read Linux's CPU clocks.", file=sys.stderr)

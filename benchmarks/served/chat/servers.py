@@ -40,6 +40,13 @@ class Stepstream:
         return _texts(json.loads(request(connection, f"/threads/{thread}"))["state"])
 
 
+class Bare(Stepstream):
+    """Streams the model's tokens as stepstream does, and keeps nothing."""
+
+    def start(self, database: str, folder: Path) -> Listening:
+        return listening([f"{__package__}.bare"], folder / "log")
+
+
 class Aegra:
     def start(self, database: str, folder: Path) -> Listening:
         config = folder / "aegra.json"
