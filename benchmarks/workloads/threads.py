@@ -1,4 +1,4 @@
-"""Work on a thread that is already stored: opening it, and replicating it."""
+"""Work on a thread that is already stored: opening, rewinding and replicating it."""
 
 import sqlite3
 import time
@@ -10,6 +10,7 @@ from benchmarks import units
 from benchmarks.workload import Trial, Workload, expect, timed
 
 OPENINGS = 20
+REWINDS = 50
 INSERT_BATCH = 1_000
 RECORD_BYTES = 64
 
@@ -17,6 +18,20 @@ RECORD_BYTES = 64
 async def open_thread(trial: Trial) -> float:
     path = await _write_thread(trial)
     return min([await _read_thread(trial, path) for _ in range(OPENINGS)])
+
+
+async def rewind(trial: Trial) -> float:
+    """Time rewinds to checkpoints all along the thread, whose state is one integer throughout."""
+
+    async def go_back() -> list[int]:
+        return [(await app.rewind(trial.thread, to=count + 1)).state.count for count in counts]
+
+    counts = [trial.size * share // REWINDS for share in range(REWINDS)]
+    async with trial.graphs.open_store(str(await _write_thread(trial))) as store:
+        app = trial.graphs.counter(trial.size, store)
+        seconds, reached = await timed(go_back)
+    expect(reached, counts)
+    return seconds / REWINDS
 
 
 async def replication(trial: Trial) -> float:
@@ -75,6 +90,15 @@ OPEN_SHORT = Workload(
 OPEN_LONG = replace(
     OPEN_SHORT, name="open-long-thread", size=100_000, per=100_000, baseline=OPEN_SHORT
 )
+REWIND = Workload(
+    "rewind",
+    "time to rewind a SQLite thread of {size} steps, to any of them",
+    rewind,
+    size=5_000,
+    per=5_000,
+    repeat=False,
+)
+REWIND_LONG = replace(REWIND, name="rewind-x10", size=50_000, per=50_000, baseline=REWIND)
 BARE_INSERTS = Workload(
     "bare-inserts",
     f"rows a second, of {{size}} inserted with sqlite3 alone, {INSERT_BATCH:,} to a commit",
@@ -91,4 +115,4 @@ REPLICATION = Workload(
     baseline=BARE_INSERTS,
 )
 
-WORKLOADS = [OPEN_SHORT, OPEN_LONG, BARE_INSERTS, REPLICATION]
+WORKLOADS = [OPEN_SHORT, OPEN_LONG, REWIND, REWIND_LONG, BARE_INSERTS, REPLICATION]

@@ -198,6 +198,12 @@ class _UserReducer(Reducer):
         return added
 
 
+def is_built_in(reducer: Reducer) -> bool:
+    """Whether `reducer` is all stepstream's own code, and so has no effect but its result."""
+    kind = type(reducer)
+    return kind is not _UserReducer and kind.__module__.startswith("stepstream.")
+
+
 def operand_hints(reducer: Reducer) -> list[Any]:
     """The annotations that say what a write to a field may hold, beyond the field's own."""
     hints: list[Any] = list(reducer.types)

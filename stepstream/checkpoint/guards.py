@@ -41,6 +41,10 @@ class GuardedStore(Store):
         for guard in self._guards:
             guard(sql, thread, row)
 
+    @property
+    def can_skip_reading(self) -> bool:
+        return False  # the guards have to see the thread's row
+
     async def read(self, work: Callable[[Transaction], T]) -> T:
         return await super().read(lambda sql: work(self._guarded(sql)))
 

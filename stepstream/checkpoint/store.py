@@ -303,6 +303,14 @@ class Store:
             row: Its row, or None if it has none.
         """
 
+    @property
+    def can_skip_reading(self) -> bool:
+        """Whether a run may leave it to its first commit to check the thread that is cached.
+
+        Not while other jobs wait, since a commit would go ahead of them.
+        """
+        return self.heads.is_trusted and self.queue.is_idle
+
     async def read(self, work: Callable[[Transaction], T]) -> T:
         """Call a function in a transaction that sees one snapshot of the database.
 

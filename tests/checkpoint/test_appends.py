@@ -1,6 +1,7 @@
 """A commit of one record is stored by one statement, which must do all that a transaction does."""
 
 import subprocess
+from typing import Annotated, TypedDict
 
 import pytest
 
@@ -82,6 +83,65 @@ async def test_a_claim_that_an_append_takes_keeps_other_stores_out(where):
         await notebook(store, intrude).invoke({}, thread="t")
         assert answers == [True, True]
         assert not (await rival.info("t")).running
+
+
+@pytest.mark.parametrize("change", ["written", "deleted", "replaced", "pruned"])
+async def test_a_run_that_assumed_its_cached_thread_follows_what_is_stored(where, change):
+    async def note(state):
+        seen.append(list(state.notes))
+
+    seen = []
+    async with open_store(where) as store, open_store(where) as rival:
+        app = notebook(store, note)
+        await app.invoke({"notes": ["a"]}, thread="t", metadata={"user": "ada"})
+        if change in ("deleted", "replaced"):
+            await rival.delete("t")
+        if change in ("written", "replaced"):
+            await write(rival, "t", "b")
+        if change == "pruned":
+            await rival.prune("t")
+        expected = {"written": ["a", "b", "seen"], "replaced": ["b", "seen"], "pruned": ["a"]}
+        stream = app.stream({"notes": ["c"]}, modes="checkpoints", thread="t", metadata={"day": 2})
+        kinds = [part.data.kind async for part in stream]
+        assert kinds == ["metadata", "input", "step"]
+        assert seen[1:] == [[*expected.get(change, []), "c"]] == [await notes_of(rival, "t")]
+        user = {} if change in ("deleted", "replaced") else {"user": "ada"}
+        assert (await rival.info("t")).metadata == {**user, "day": 2}
+
+
+async def test_a_cached_thread_is_not_read_and_yet_is_refused_while_another_runs_it(where):
+    async def intrude(state):
+        with pytest.raises(ThreadConflictError, match="in use"):
+            await app.invoke({"notes": ["c"]}, thread="t")
+
+    async with open_store(where) as store, open_store(where) as rival:
+        app = notebook(store)
+        await app.invoke({}, thread="t")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(store.queue.database, "transact", None)
+            await app.invoke({}, thread="t")
+        rival.queue.database.identity = object()
+        await notebook(rival, intrude).invoke({}, thread="t")
+        assert (await app.invoke({}, thread="t")).state.notes == ["seen"] * 3
+
+
+async def test_a_users_reducer_is_never_given_a_state_that_is_out_of_date(where):
+    def add(old, new):
+        calls.append([*old, *new])
+        return [*old, *new]
+
+    class State(TypedDict):
+        notes: Annotated[list[str], add]
+
+    calls = []
+    graph = StateGraph(State).add_node("node", lambda state: None).add_edge(START, "node")
+    async with open_store(where) as store, open_store(where) as rival:
+        app = graph.compile(store=store)
+        await app.invoke({"notes": ["a"]}, thread="t")
+        await write(rival, "t", "b")
+        calls.clear()
+        await app.invoke({"notes": ["c"]}, thread="t")
+    assert calls == [["a", "b", "seen", "c"]]
 
 
 async def test_a_wal_that_was_grown_ahead_is_recovered_whole(tmp_path):

@@ -27,7 +27,8 @@ class Claim:
     """One run's hold on a thread."""
 
     __slots__ = (
-        "began", "epoch", "key", "origin", "queue", "room", "stopping", "thread", "waiters",
+        "backlog", "began", "epoch", "key", "origin", "queue", "snapshot_size", "stopping",
+        "thread", "waiters",
     )  # fmt: skip
 
     def __init__(self, queue: JobQueue, thread: str, epoch: int) -> None:
@@ -38,11 +39,14 @@ class Claim:
         self.origin = ""
         self.began = 0
         """The position at which the run found its thread."""
-        self.room = saving.LEAST_BACKLOG
-        """How many more bytes of records the thread takes before it is due a snapshot."""
+        self.backlog = self.snapshot_size = 0
+        """Those of the thread's row, which tell without a read when a snapshot is due."""
         self.stopping = False
         """Once true, the next run waits for this one instead of being refused."""
         self.waiters: list[Callable[[], None]] = []
+
+    def note_sizes(self, row: ThreadRow) -> None:
+        self.backlog, self.snapshot_size = row.backlog, row.snapshot_size
 
     async def acquire(self, loop: Loop) -> None:
         """Become this process's writer of the thread."""
@@ -116,7 +120,7 @@ def _commit_together(sql: Transaction, commits: Sequence["Commit"]) -> None:
         target.insert(sql, its_rows)
     for commit in commits:
         if commit.claim.thread in changed:
-            commit.claim.room = saving.room_in(changed[commit.claim.thread])
+            commit.claim.note_sizes(changed[commit.claim.thread])
 
 
 def _append_together(database: Database, codec: BodyCodec, commits: Sequence["Commit"]) -> bool:
@@ -169,9 +173,10 @@ class Commit(StoreJob[None]):
             return None
         claim, record = self.claim, self.records[0]
         cost = queries.cost_of(record)
-        claim.room -= cost
-        ends_long_run = self.last and record.position - claim.began >= saving.LONG_RUN
-        if claim.room < 0 or ends_long_run or record.kind == "metadata":
+        claim.backlog += cost  # if this is declined, the transaction sets it right
+        run_length = record.position - claim.began if self.last else 0
+        is_due = saving.is_due_a_snapshot(claim.backlog, claim.snapshot_size, run_length)
+        if is_due or record.kind == "metadata":
             return None
         return Append(
             queries.to_column(record.thread), record.position, record.kind, record.status,

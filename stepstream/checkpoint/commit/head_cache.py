@@ -4,18 +4,20 @@ import threading
 from collections.abc import Hashable
 from typing import Any
 
+from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.concurrency.forking import reset_in_children
 
 _MOST_THREADS = 1024
 _MOST_BYTES = 64 * 1024 * 1024
+_CHECKS_AFTER_A_MISS = 16
 
 
 class HeadCache:
-    """Each entry names its digest, and is used only if that is still the thread's latest."""
+    """Each entry has what its writer knew of the thread's row, and counts only while that holds."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, tuple[Hashable, str, Any, int]] = {}
-        self._size = 0
+        self._entries: dict[str, tuple[Hashable, ThreadRow | None, Any, int]] = {}
+        self._size = self._doubts = 0
         self._lock = threading.Lock()
         reset_in_children(self)
 
@@ -24,17 +26,26 @@ class HeadCache:
         self._lock = threading.Lock()
         self._size = sum(size for *_, size in self._entries.values())
 
-    def take(self, thread: str, reader: Hashable = None) -> tuple[str | None, Any]:
-        """Remove the thread's entry. Returns its digest and value, if `reader` put it there."""
-        with self._lock:
-            author, digest, value, size = self._entries.pop(thread, (self, "", None, 0))
-            self._size -= size
-        return (digest, value) if author is reader else (None, None)
+    @property
+    def is_trusted(self) -> bool:
+        """Whether entries have lately been current, as they are where one process has a thread."""
+        return self._doubts <= 0
 
-    def put(self, thread: str, reader: Hashable, digest: str, value: Any, size: int) -> None:
-        self.take(thread)
+    def note_check(self, was_current: bool) -> None:
+        """An entry has been compared with the database."""
+        self._doubts = self._doubts - 1 if was_current else _CHECKS_AFTER_A_MISS
+
+    def take(self, thread: str, reader: Hashable = None) -> tuple[ThreadRow | None, Any]:
+        """Remove the thread's entry. Returns its row and value, if `reader` put it there."""
         with self._lock:
-            self._entries[thread] = (reader, digest, value, size)
+            author, row, value, size = self._entries.pop(thread, (self, None, None, 0))
+            self._size -= size
+        return (row, value) if author is reader else (None, None)
+
+    def put(self, reader: Hashable, row: ThreadRow, value: Any, size: int) -> None:
+        self.take(row.thread)
+        with self._lock:
+            self._entries[row.thread] = (reader, row, value, size)
             self._size += size
             while len(self._entries) > _MOST_THREADS or (
                 self._size > _MOST_BYTES and len(self._entries) > 1

@@ -160,6 +160,11 @@ class JobQueue:
     def is_open(self) -> bool:
         return self._process == os.getpid()
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether every job that was submitted is over."""
+        return self._submitted == self._delivered
+
     def submit(self, job: StoreJob[Any]) -> None:
         """Add a job, from any thread, and start the database's thread if it is not running."""
         with self._lock:

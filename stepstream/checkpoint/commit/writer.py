@@ -3,74 +3,24 @@
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
-from stepstream.checkpoint.commit.claims import Claim, Commit, is_running
-from stepstream.checkpoint.commit.queue import StoreJob
+from stepstream.checkpoint.commit.claims import Claim, Commit
+from stepstream.checkpoint.commit.loading import Load
 from stepstream.checkpoint.format.digests import digest_of
 from stepstream.checkpoint.format.fold import Fold
-from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import Kind, Record
-from stepstream.checkpoint.format.rewinds import rewinding
-from stepstream.checkpoint.sql import heads, queries, saving
-from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql import queries
 from stepstream.checkpoint.sql.inserts import ExtraRows
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.checkpoint.store import Store
 from stepstream.concurrency.loops import Loop
 from stepstream.concurrency.offload import LARGE_BYTES, off_loop_if
 from stepstream.control import Status
-from stepstream.errors import ResumeError, StepstreamError, StoreError
+from stepstream.errors import StoreError, ThreadConflictError
 
 _epochs = itertools.count(1)
-
-
-def _load_together(sql: Transaction, loads: Sequence["_Load"]) -> None:
-    rows = queries.find_rows(sql, [load.claim.thread for load in loads])
-    for load in loads:
-        try:
-            load.result, load.error = load.read(sql, rows.get(load.claim.thread)), None
-        except StepstreamError as error:
-            load.error = error
-
-
-class _Load(StoreJob[tuple[ThreadRow | None, Head | None]]):
-    """Reads a thread for its next writer. Runs that start together share one query."""
-
-    __slots__ = ("_known", "_rewind_to", "_store", "claim", "rewind")
-
-    group = staticmethod(_load_together)
-    writes = False
-
-    def __init__(
-        self, loop: Loop, store: Store, claim: Claim, known: str | None, rewind_to: int | None
-    ) -> None:
-        super().__init__(loop)
-        self._store, self.claim, self._known, self._rewind_to = store, claim, known, rewind_to
-        self.rewind: tuple[Status, bytes] | None = None
-        """The status and body of the record that goes back to `rewind_to`, once that is read."""
-
-    def read(self, sql: Transaction, row: ThreadRow | None) -> tuple[ThreadRow | None, Head | None]:
-        """The row, and the head unless its digest is the one that is known."""
-        self._store.check(sql, self.claim.thread, row)
-        if row is None:
-            if self._rewind_to is not None:
-                raise queries.unknown_thread(self.claim.thread)
-            return None, None
-        if row.owner != sql.owner and is_running(sql, self.claim.queue, row):
-            raise queries.busy_thread(row.thread)
-        if self._rewind_to is None:
-            return row, None if row.digest == self._known else heads.load_head(sql, row)
-        target = heads.load_head(sql, row, self._rewind_to)
-        if not target.checkpoint:
-            raise ResumeError(
-                f"Thread {row.thread!r} had no state yet at {target.position}. "
-                "Rewind to a checkpoint_id from its history."
-            )
-        head = heads.load_head(sql, row)
-        self.rewind = rewinding(head, target)
-        return row, head
 
 
 class Writer:
@@ -83,6 +33,10 @@ class Writer:
         self._store = store
         self._loop = loop
         self.claim = Claim(store.queue, thread, next(_epochs))
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._is_assumed = False
         self.digest = ""
         """The digest of the latest record appended."""
         self._after = ""
@@ -99,6 +53,7 @@ class Writer:
         """Whether the run was cancelled or lost its store, so that it should not be held up."""
         self.metadata = "{}"
         """The thread's metadata as it was found, in JSON."""
+        self._latest_metadata = "{}"
         self.position = 0
         """The position of the latest record appended."""
         self.committed = 0
@@ -116,36 +71,58 @@ class Writer:
         is_new: bool,
         fits: Callable[[Any], bool],
         rewind_to: int | None = None,
+        may_assume: bool = False,
     ) -> Any:
         """Become this process's writer of the thread, and read it unless it `is_new`.
 
         This gives what `reader` last passed to `remember`, if that is still current and `fits`.
         Otherwise it gives the thread's `Head`, or None if there is no such thread.
 
+        With `may_assume`, what was remembered may be given without a look at the database. If it
+        was out of date, the first commit is refused. See `may_have_assumed_wrongly`.
+
         With `rewind_to`, a record that goes back to that position is appended, and the head is
         the one after it. Nothing is flushed, so new input or an update can share its commit.
         """
         await self.claim.acquire(self._loop)
         thread, store = self.claim.thread, self._store
-        digest, cached = store.heads.take(thread, reader)
-        if digest is not None and not fits(cached):
-            digest = None
+        known, cached = store.heads.take(thread, reader)
+        if known is not None and not fits(cached):
+            known = None
         row = head = rewind = None
-        if not is_new:
-            load = _Load(self._loop, store, self.claim, digest, rewind_to)
+        if known is not None and may_assume and store.can_skip_reading:
+            row, self._is_assumed = known, True
+        elif not is_new:
+            load = Load(self._loop, store, self.claim, known and known.digest, rewind_to)
             row, head = await store.queue.run(load)
             rewind = load.rewind
+            if known is not None:
+                store.heads.note_check(was_current=row is not None and head is None)
         if row is None:
             self.claim.origin = queries.new_origin()
             return None
         self.claim.origin, self.digest, self._after = row.origin, row.digest, row.digest
         self.position = self.committed = self.claim.began = row.position
-        self.claim.room = saving.room_in(row)
-        self.metadata, self.size = row.metadata, row.snapshot_size + row.backlog
+        self.claim.note_sizes(row)
+        self.metadata = self._latest_metadata = row.metadata
+        self.size = row.snapshot_size + row.backlog
         if head is not None and rewind is not None:
             record = self.append("rewind", *rewind)
             await off_loop_if(len(record.body) > LARGE_BYTES, Fold(head).apply, record)
         return head or cached
+
+    def may_have_assumed_wrongly(self, error: Exception) -> bool:
+        """Whether `error` may only have come of an assumed head. If so, nothing was stored."""
+        if not self._is_assumed or self.is_claimed:
+            return False
+        return not self.is_started or isinstance(error, ThreadConflictError)
+
+    def start_over(self) -> None:
+        """Drop what was appended to an assumed head, and be ready for another `open`."""
+        if self.is_started:
+            self._store.heads.note_check(was_current=False)
+        self.claim.began = self.claim.backlog = self.claim.snapshot_size = 0
+        self._start_afresh()
 
     @property
     def is_idle(self) -> bool:
@@ -157,7 +134,11 @@ class Writer:
 
         It takes about `overhead` more bytes in memory than the thread does in the store.
         """
-        self._store.heads.put(self.claim.thread, reader, self.digest, value, self.size + overhead)
+        claim = self.claim
+        row = ThreadRow(claim.thread, claim.origin, 0.0, position=self.position, digest=self.digest)
+        row.metadata = self._latest_metadata
+        row.backlog, row.snapshot_size = claim.backlog, claim.snapshot_size
+        self._store.heads.put(reader, row, value, self.size + overhead)
 
     def append(self, kind: Kind, status: Status, body: bytes) -> Record:
         """Add a record after the latest. It is stored by the next `flush`."""
@@ -168,6 +149,8 @@ class Writer:
             self.claim.thread, position, kind, status, now, self.claim.origin, digest, body
         )
         self._unflushed.append(record)
+        if kind == "metadata":
+            self._latest_metadata = body.decode()
         self.size += len(body)
         self.unflushed_size += len(body)
         return record

@@ -17,6 +17,11 @@ from stepstream.errors import StoreError
 _MOST_HEADS = 64
 _FEWEST_HEADS = 4
 _PAGE_BYTES = 32 * 1024 * 1024  # as stored
+_SIZE_IN = (
+    "(SELECT coalesce(sum(length(body)), 0) FROM {} "
+    "WHERE origin = ? AND position >= ? AND position <= ?)"
+)
+_SIZE = f"SELECT {_SIZE_IN.format('stepstream_snapshots')} + {_SIZE_IN.format('stepstream_log')}"
 
 
 class HistoryPager:
@@ -75,11 +80,5 @@ def _size_bound(sql: Transaction, row: ThreadRow, start: int, end: int) -> int:
 
     Every head in that stretch is made of these.
     """
-    statement = (
-        "SELECT coalesce(sum(length(body)), 0) FROM {} "
-        "WHERE origin = ? AND position >= ? AND position <= ?"
-    )
-    return sum(
-        int(sql.run(statement.format(table), row.origin, start, end)[0][0])
-        for table in ("stepstream_snapshots", "stepstream_log")
-    )
+    [(size,)] = sql.run(_SIZE, *(row.origin, start, end) * 2)
+    return int(size)

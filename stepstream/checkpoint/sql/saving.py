@@ -21,10 +21,8 @@ from stepstream.checkpoint.sql.queries import (
 )
 from stepstream.errors import StoreError
 
-LEAST_BACKLOG = 8 * 1024
-"""A thread takes at least this many bytes of records between two snapshots."""
-LONG_RUN = 16
-"""A run of this many records may end with a snapshot."""
+_LEAST_BACKLOG = 8 * 1024
+_LONG_RUN = 16  # records
 _FOLDING_COST = 4 * 1024  # as many bytes of snapshot take as long as folding one record
 _LEAST_SPAN = 64 * 1024
 _SPAN_PER_BYTE = 8
@@ -52,7 +50,8 @@ def save(
         sql.insert("stepstream_log", LOG_COLUMNS, stored)
     changed = []
     for row in rows:
-        if _is_due_a_snapshot(row, ended.get(row.thread, 0) if ended else 0):
+        run_length = ended.get(row.thread, 0) if ended else 0
+        if is_due_a_snapshot(row.backlog, row.snapshot_size, run_length):
             _snapshot(sql, row)
         row.format = FORMAT
         if type(row.metadata) is str and NUL_ESCAPE in row.metadata:
@@ -72,17 +71,14 @@ def add_marker(
     sql.insert("stepstream_log", LOG_COLUMNS, [columns])
 
 
-def room_in(row: ThreadRow) -> int:
-    """How much the thread's backlog may grow before that alone calls for a snapshot."""
-    return max(row.snapshot_size, LEAST_BACKLOG) - row.backlog
-
-
-def _is_due_a_snapshot(row: ThreadRow, run_length: int) -> bool:
+def is_due_a_snapshot(backlog: int, snapshot_size: int, run_length: int) -> bool:
     """A thread is mostly read where a run has left it, so a long run ends with one if that pays."""
-    if room_in(row) < 0:
+    if backlog > snapshot_size and backlog > _LEAST_BACKLOG:
         return True
-    unfolded = min(run_length, row.backlog // RECORD_COST)
-    return unfolded >= LONG_RUN and unfolded * _FOLDING_COST > row.snapshot_size + row.backlog
+    if run_length < _LONG_RUN:
+        return False
+    unfolded = min(run_length, backlog // RECORD_COST)
+    return unfolded >= _LONG_RUN and unfolded * _FOLDING_COST > snapshot_size + backlog
 
 
 def _snapshot(sql: Transaction, row: ThreadRow) -> None:

@@ -44,7 +44,21 @@ async def open_thread(
     if options.metadata is not None:
         check_metadata(options.metadata)
     go_on = given is None or type(given) is Resume
+    found = await recorder.open(is_new, go_on, may_assume=not go_on)
+    try:
+        return await _reach_first_barrier(frame, recorder, found, given, go_on)
+    except Exception as error:
+        if not recorder.writer.may_have_assumed_wrongly(error):
+            raise
+    recorder.start_over()
     found = await recorder.open(is_new, go_on)
+    return await _reach_first_barrier(frame, recorder, found, given, go_on)
+
+
+async def _reach_first_barrier(
+    frame: Frame, recorder: Recorder, found: Found, given: Any, go_on: bool
+) -> PauseReason | None:
+    options = frame.run.options
     reason: PauseReason | None
     if options.metadata:  # first, so that every checkpoint of a new thread, and its forks, have it
         recorder.describe(frame, options.metadata)

@@ -4,12 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 
 from stepstream.channels.schema import Values
-from stepstream.channels.types.checks import NOTHING
-from stepstream.channels.values.frozen import OPAQUE
-from stepstream.channels.values.traits import traits_of_all
 from stepstream.checkpoint.commit.writer import Writer
 from stepstream.checkpoint.format.bodies import (
     Address,
@@ -33,6 +30,8 @@ from stepstream.concurrency.offload import off_loop_if
 from stepstream.control import Status
 from stepstream.engine.api.options import Options
 from stepstream.engine.durable import record_bodies
+from stepstream.engine.durable.asking_tasks import AskingTasks, withdraw_below
+from stepstream.engine.durable.left_thread import LeftThread, can_take_input_twice, stands_for_log
 from stepstream.engine.durable.record_bodies import RecordedFrame
 from stepstream.engine.durable.restore import Restorer, packer_of
 from stepstream.engine.durable.run_log import RunLog
@@ -48,22 +47,6 @@ _ASYNC_LAG = 32  # commits
 _EXIT_BACKLOG = 64 * 1024 * 1024  # bytes
 
 _encode = msgpack.Encoder().encode
-
-
-def _tasks_over(address: Address) -> Iterable[Address]:
-    """The address of a task, and those of the tasks that it runs inside."""
-    return (address[:end] for end in range(2, len(address) + 1, 3))
-
-
-class _LeftThread(Struct):
-    """A thread as a run left it, kept so that the next run need not load it."""
-
-    progress: GraphProgress
-    replay: Replay
-    began: str
-    checkpoints: tuple[int, int]
-    was_streamed: bool
-    """If so, a reader may still hold parts that share the state's containers."""
 
 
 class Recorder:
@@ -99,7 +82,7 @@ class Recorder:
         self._root_plan, self._sink, self._modes = plan, sink, options.modes
         self._durability = options.durability
         self._has_tasks = self._is_blank = False
-        self._asked: dict[Address, set[str]] = {}
+        self._asked = AskingTasks()
         self._held_parts: deque[tuple[int, PartSink, Part[Any]]] = deque()
 
     @property
@@ -108,27 +91,43 @@ class Recorder:
             has_tasks=self._has_tasks, has_questions=bool(self.replay.open), is_new=self._is_blank
         )
 
-    async def open(self, is_new: bool, go_on: bool) -> Head | GraphProgress | None:
-        """Become the thread's writer. Returns its head, or the progress that its last run left."""
-        found: Head | _LeftThread | None = await self.writer.open(
-            self._root_plan, is_new, lambda left: go_on or not left.progress.at.tasks
+    async def open(
+        self, is_new: bool, go_on: bool, may_assume: bool = False
+    ) -> Head | GraphProgress | None:
+        """Become the thread's writer. Returns its head, or the progress that its last run left.
+
+        With `may_assume`, that progress may be out of date: see `Writer.open` and `start_over`.
+        """
+        may_assume &= not self._sink_stores_parts and can_take_input_twice(self._root_plan)
+        found: Head | LeftThread | None = await self.writer.open(
+            self._root_plan,
+            is_new,
+            lambda left: go_on or not left.progress.at.tasks,
+            may_assume=may_assume,
         )
         if self._on_open is not None:
             self._on_open(self.writer)
         if found is None:
             self._is_blank = True
             return None
-        if isinstance(found, _LeftThread) and found.was_streamed:
+        if isinstance(found, LeftThread) and found.was_streamed:
             undo_changes(found.progress.at.values)
         self.replay, self.salt = found.replay, found.began
         for question in self.replay.open.values():
-            self._index(question)
+            self._asked.add(question)
         if isinstance(found, Head):
             root = found.root
             self._has_tasks, self.checkpoints = bool(root.tasks), (root.parent, root.checkpoint)
             return found
         self._has_tasks, self.checkpoints = bool(found.progress.at.tasks), found.checkpoints
         return found.progress
+
+    def start_over(self) -> None:
+        """Forget all that was recorded on an assumed head, so that `open` can be called again."""
+        self.writer.start_over()
+        self.replay, self._asked, self.salt, self.checkpoints = Replay(), AskingTasks(), "", (0, 0)
+        self._has_tasks = False
+        self._held_parts.clear()
 
     def refuse(self, refusal: ResumeError) -> None:
         self.refusal = self.refusal or refusal
@@ -169,7 +168,8 @@ class Recorder:
         if void:
             self.void(frame, void)
         if frame.path:
-            barrier.handed, barrier.withdrawn = handed or {}, self._withdraw_below(frame.address)
+            barrier.handed = handed or {}
+            barrier.withdrawn = withdraw_below(self.replay, frame.address)
         self._barrier(frame, kind, barrier, reached)
 
     async def amend(
@@ -226,7 +226,7 @@ class Recorder:
         if not frame.path:
             self._has_tasks, self._is_blank = bool(reached.tasks), False
             if self.replay != NO_REPLAY:
-                self.replay, self._asked = Replay(), {}
+                self.replay, self._asked = Replay(), AskingTasks()
         self._append(frame, kind, barrier, reached.step)
         if not frame.path:
             self.salt = self.writer.digest
@@ -242,7 +242,7 @@ class Recorder:
 
     def ask(self, frame: RecordedFrame, question: Question) -> None:
         self.replay.ask(question)
-        self._index(question)
+        self._asked.add(question)
         self._append(frame, "interrupt", question)
 
     def answer(self, frame: RecordedFrame, answers: dict[str, Answer]) -> None:
@@ -269,28 +269,13 @@ class Recorder:
 
     def waiting_tasks(self, answered: Iterable[str]) -> set[Address]:
         """The tasks that have a question open, and none among those just `answered`."""
-        open_ids, answered = self.replay.open.keys(), set(answered)
-        return {
-            task
-            for task, ids in self._asked.items()
-            if not open_ids.isdisjoint(ids) and answered.isdisjoint(ids)
-        }
-
-    def _index(self, question: Question) -> None:
-        for task in _tasks_over(question.address):
-            self._asked.setdefault(task, set()).add(question.id)
+        return self._asked.waiting(self.replay, answered)
 
     def _withdraw(self, frame: RecordedFrame, index: int) -> list[str]:
-        """Close the questions of a task that has finished without their answers."""
         if not self._asked:
             return []
-        asked = self._asked.pop((*frame.address, frame.progress.at.step + 1, index), ())
-        return sorted(id for id in asked if self.replay.open.pop(id, None))
-
-    def _withdraw_below(self, address: Address) -> list[str]:
-        """Close the questions of all the tasks in the subgraph at `address`."""
-        asked = [id for id, q in self.replay.open.items() if q.address[: len(address)] == address]
-        return sorted(id for id in asked if self.replay.open.pop(id))
+        task = (*frame.address, frame.progress.at.step + 1, index)
+        return self._asked.withdraw(self.replay, task)
 
     def _append(
         self, frame: RecordedFrame, kind: Kind, entry: Any, step: int | None = None
@@ -365,24 +350,7 @@ class Recorder:
         is_clean = (
             writer.is_claimed and writer.failure is None and reason not in ("error", "cancelled")
         )
-        if is_clean and _stands_for_log(root.progress):
+        if is_clean and stands_for_log(root.progress):
             was_streamed = self._sink is not None and not self._sink_stores_parts
-            left = _LeftThread(
-                root.progress, self.replay, self.salt, self.checkpoints, was_streamed
-            )
+            left = LeftThread(root.progress, self.replay, self.salt, self.checkpoints, was_streamed)
             writer.remember(self._root_plan, left, overhead)
-
-
-def _stands_for_log(progress: GraphProgress) -> bool:
-    """Whether loading the thread would give `progress` again, now and later."""
-    at = progress.at
-    if (
-        progress.children
-        or progress.results
-        or not progress.exact
-        or progress.stored is not at.values
-    ):
-        return False
-    sent = (task.arg for task in (*at.tasks, *at.deferred) if task.arg is not NOTHING)
-    held = (*at.values.values(), *sent)
-    return not traits_of_all(held) & OPAQUE

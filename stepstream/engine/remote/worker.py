@@ -171,7 +171,7 @@ class _ReportingRecorder(Recorder):
             asked, dict(known.answers), known.done, dict(known.closed), known.updates
         )
         for question in asked.values():
-            self._index(question)
+            self._asked.add(question)
 
     def remember(self, frame: RecordedFrame, once: Once) -> None:
         self._append(frame, "once", once)  # `replay.done` is the mirror's, and is only read
