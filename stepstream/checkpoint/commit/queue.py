@@ -198,17 +198,15 @@ class JobQueue:
         """
         assert job.loop is not None
         assert job.done is not None
-        gives_turn = False
-        if self._submitted - self._delivered <= 1 and len(self.claims) <= 1:
-            gives_turn = self._inline_wait.is_spent
-            if gives_turn:  # now, while the disk is at work
-                await self._inline_wait.give_turn(job.loop)
-            if self._submitted - self._delivered == 1 and self._inline_wait.hold(job):
-                return gives_turn
-        if job.done.is_set():
-            return gives_turn
-        await job.done.wait()
-        return True
+        is_alone = self._submitted - self._delivered == 1 and len(self.claims) <= 1
+        if not is_alone or not self._inline_wait.hold(job):
+            is_waiting = not job.done.is_set()
+            await job.done.wait()
+            return is_waiting
+        if self._inline_wait.is_spent:
+            await self._inline_wait.give_turn(job.loop)
+            return True
+        return False
 
     async def wait_unless_stalled(self, job: StoreJob[Any]) -> bool:
         """Wait for a job that cleans up, even in a cancelled scope. Returns whether it finished.

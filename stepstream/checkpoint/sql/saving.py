@@ -24,7 +24,6 @@ from stepstream.errors import StoreError
 _LEAST_BACKLOG = 8 * 1024
 _LONG_RUN = 16  # records
 _FOLDING_COST = 4 * 1024  # as many bytes of snapshot take as long as folding one record
-_LEAST_SPAN = 64 * 1024
 _SPAN_PER_BYTE = 8
 
 
@@ -97,7 +96,7 @@ def _snapshot(sql: Transaction, row: ThreadRow) -> None:
         "ORDER BY position DESC LIMIT 1",
         row.origin,
     ):
-        if last_span < max(_SPAN_PER_BYTE * size, _LEAST_SPAN):
+        if last_span < max(_SPAN_PER_BYTE * size, _LEAST_BACKLOG):
             span += last_span
             sql.defer(
                 "DELETE FROM stepstream_snapshots WHERE origin = ? AND position = ?",

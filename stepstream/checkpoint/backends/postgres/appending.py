@@ -24,8 +24,7 @@ def _text(change: str) -> str:
     receipt = receipts.signing(f"SELECT {_NEW['owner']}, {_NEW['receipt']} FROM changed")
     return (
         f"WITH guard AS MATERIALIZED ({guard}), changed AS ({change} RETURNING 1), "
-        f"signed AS ({receipt}) {record} FROM changed RETURNING {_NEW['previous']}, "
-        f"{_NEW['is_first']}"
+        f"signed AS ({receipt}) {record} FROM changed RETURNING 1"
     )
 
 
