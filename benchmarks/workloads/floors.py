@@ -1,6 +1,5 @@
 """The least that some rows could cost: the work that a promise needs, with no engine around it."""
 
-import asyncio
 import sqlite3
 import threading
 import time
@@ -21,6 +20,7 @@ from benchmarks.workloads.stored import STEP_SECONDS, STEPS_PER_RUN
 
 BUFFER = 16
 BODY = bytes(64)
+FORKS = 10
 
 
 @contextmanager
@@ -33,6 +33,13 @@ def _helper(serve: Callable[[SimpleQueue[Any]], None]) -> Iterator[SimpleQueue[A
     finally:
         jobs.put(None)
         thread.join()
+
+
+def _grow_wal(database: sqlite3.Connection) -> None:
+    """A store grows its WAL ahead of its commits, as a sync that lengthens a file is slower."""
+    database.executescript(
+        "CREATE TABLE filler AS SELECT zeroblob(4200000); PRAGMA wal_checkpoint(RESTART)"
+    )
 
 
 @contextmanager
@@ -51,6 +58,7 @@ def _committer(trial: Trial, rows: int) -> Iterator[SimpleQueue[Any]]:
         database.executescript(
             "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;CREATE TABLE log (body BLOB)"
         )
+        _grow_wal(database)
         with _helper(serve) as jobs:
             yield jobs
         expect(database.execute("SELECT count(*) FROM log").fetchone(), (rows,))
@@ -69,19 +77,19 @@ async def sqlite_commit(trial: Trial) -> float:
 async def many_runs(trial: Trial) -> float:
     def wake(group: list[Any]) -> None:
         for _, stored in group:
-            stored.set_result(None)
+            stored.set()
 
     async def commit() -> None:
-        jobs.put([partial(loop.call_soon_threadsafe, wake), stored := loop.create_future()])
-        await stored
+        jobs.put([lambda group: loop.post(partial(wake, group)), stored := loop.event()])
+        await stored.wait()
 
     async def run(_: int) -> None:
         await commit()
         for _ in range(STEPS_PER_RUN):
-            await asyncio.sleep(STEP_SECONDS)
+            await trial.loop.sleep(STEP_SECONDS)
             await commit()
 
-    loop = asyncio.get_running_loop()
+    loop = import_module("stepstream.concurrency.loops").current_loop()
     with _committer(trial, trial.size * (STEPS_PER_RUN + 1)) as jobs:
         seconds, _ = await timed(lambda: trial.loop.map(run, range(trial.size)))
     return seconds
@@ -99,6 +107,37 @@ async def postgres_commit(trial: Trial) -> float:
         seconds = time.perf_counter() - start
         expect(database.execute("SELECT count(*) FROM log").fetchone(), (trial.size,))
     return seconds
+
+
+async def sqlite_fork(trial: Trial) -> float:
+    with closing(sqlite3.connect(trial.folder / "bare.db", isolation_level=None)) as database:
+        database.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL")
+        _grow_wal(database)
+        return _copy_rows(database, trial.size)
+
+
+async def postgres_fork(trial: Trial) -> float:
+    import psycopg
+
+    with psycopg.connect(trial.database or "", autocommit=True) as database:
+        database.execute("DROP TABLE IF EXISTS log")
+        return _copy_rows(database, trial.size)
+
+
+def _copy_rows(database: Any, rows: int) -> float:
+    """The best time to copy and commit one thread's rows, in a log that has one index."""
+    database.execute(
+        "CREATE TABLE log (origin int, position int, body text, UNIQUE (origin, position))"
+    )
+    values = ",".join(f"(0, {position}, '{position:0200}')" for position in range(rows))
+    database.execute(f"INSERT INTO log VALUES {values}")
+    times = []
+    for copy in range(1, FORKS + 1):
+        start = time.perf_counter()
+        database.execute(f"INSERT INTO log SELECT {copy}, position, body FROM log WHERE origin = 0")
+        times.append(time.perf_counter() - start)
+    expect(database.execute("SELECT count(*) FROM log").fetchone(), (rows * (FORKS + 1),))
+    return min(times)
 
 
 def _copy_dicts(dicts: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -162,10 +201,12 @@ _models = partial(copies, make=conversation, copy=_copy_messages)
 
 WORKLOADS = [
     _floor("floor-sqlite", "a one-row commit by sqlite3, in another thread", sqlite_commit, 1_000),
-    _floor("floor-many-runs", "`many-runs` as bare tasks and rows", many_runs, 250, 250),
+    Workload("floor-many-runs", "`many-runs` as bare tasks and rows", many_runs, 250, 250),
     _floor(
         "floor-postgres", "a one-row commit by psycopg", postgres_commit, 1_000, store="postgres"
     ),
+    _floor("floor-fork-sqlite", "copying {size} rows by sqlite3", sqlite_fork, 200, 200),
+    _floor("floor-fork-postgres", "the same by psycopg", postgres_fork, 200, 200, store="postgres"),
     _floor(
         "floor-dicts", "a look at {size} dicts' values, and a shallow copy", _dicts, 10_000, 10_000
     ),

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     )
     from stepstream.checkpoint.guards import Guard as Guard, GuardedStore as GuardedStore
     from stepstream.checkpoint.replication import Progress, replicate
+    from stepstream.checkpoint.sql.appends import Append
     from stepstream.checkpoint.sql.database import Database, Row as Row, Transaction
     from stepstream.checkpoint.sql.queries import busy_thread as busy_thread, find_rows as find_rows
     from stepstream.checkpoint.sql.search import (
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from stepstream.control import Codec
 
 __all__ = [
+    "Append",
     "Change",
     "Codec",
     "Database",
@@ -76,6 +78,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.checkpoint.format.records": "CHECKPOINT_KINDS FORMAT Record",
             "stepstream.checkpoint.guards": "Guard GuardedStore",
             "stepstream.checkpoint.replication": "Progress replicate",
+            "stepstream.checkpoint.sql.appends": "Append",
             "stepstream.checkpoint.sql.database": "Database Row Transaction",
             "stepstream.checkpoint.sql.queries": "busy_thread find_rows",
             "stepstream.checkpoint.sql.search": (

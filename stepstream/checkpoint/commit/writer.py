@@ -93,7 +93,8 @@ class Writer:
         if known is not None and may_assume and store.can_skip_reading:
             row, self._is_assumed = known, True
         elif not is_new:
-            load = Load(self._loop, store, self.claim, known and known.digest, rewind_to)
+            digest = None if known is None else known.digest
+            load = Load(self._loop, store, self.claim, digest, rewind_to)
             row, head = await store.queue.run(load)
             rewind = load.rewind
             if known is not None:

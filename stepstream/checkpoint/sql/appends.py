@@ -13,9 +13,15 @@ from stepstream.checkpoint.format.records import FORMAT
 class Append(NamedTuple):
     """One record for a thread's log, with what it needs of the thread's row and does to it.
 
-    The first eight fields are the record's columns, as they are stored.
-
     Attributes:
+        thread: The thread's id, as the column `thread` holds it.
+        position: The record's position, which becomes the row's.
+        kind: The record's kind.
+        status: Its status, which becomes the row's.
+        time: Its time, which becomes the row's `updated`.
+        origin: Its origin, which the row must have.
+        digest: Its digest, which becomes the row's.
+        body: Its body, as it is to be stored.
         previous: The digest that the row must have, or `""` if there must be no row yet.
         epoch: The epoch of the writer's claim.
         is_first: 1 if this takes the claim, which nobody may then have. With 0, the row must name
