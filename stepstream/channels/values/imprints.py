@@ -31,14 +31,21 @@ def imprints_suit(count: int, traits: int) -> bool:
 
 def take_imprint(original: Any, copy: Any) -> None:
     """Give `original` its imprint if it can have one, from a `copy` that nobody has seen yet."""
-    attributes, shape = original.__dict__, shape_of(type(original))
-    if not hasattr(attributes, "imprint"):
-        is_whole = shape is not None and shape.differ_only_in_attributes(copy, original)
-        imprint = _imprint_of(copy) if is_whole else _NONE
-        attributes.imprint = imprint if len(imprint) <= _LONGEST else _NONE
+    attributes = original.__dict__
+    if hasattr(attributes, "imprint"):
+        return
+    imprint = _imprint_of(copy, original)
+    # Traits do not tell of a dict's keys, and one that is a numpy scalar would come back as bytes.
+    is_usable = 0 < len(imprint) <= _LONGEST and loads(imprint) == tuple(copy.__dict__.values())
+    attributes.imprint = imprint if is_usable else _NONE
 
 
-def _imprint_of(copy: Any) -> bytes:
+def _imprint_of(copy: Any, original: Any) -> bytes:
+    """The values of the copy's attributes. Their names, and all else, must be the original's."""
+    shape: Any = shape_of(type(original))
+    has_same_names = [*copy.__dict__] == [*original.__dict__]
+    if not (has_same_names and shape.differ_only_in_attributes(copy, original)):
+        return _NONE
     try:
         return dumps(tuple(copy.__dict__.values()), _VERSION)
     except ValueError:  # it holds a model, or itself
@@ -58,7 +65,4 @@ def from_imprint(original: Any) -> Any:
 def matches_imprint(copy: Any, original: Any) -> bool:
     """Whether `copy` surely is as it was made. False if `original` has no imprint."""
     imprint = getattr(original.__dict__, "imprint", _NONE)
-    if not imprint or type(copy) is not type(original) or _imprint_of(copy) != imprint:
-        return False
-    shape: Any = shape_of(type(original))
-    return bool(shape.differ_only_in_attributes(copy, original))
+    return bool(imprint) and type(copy) is type(original) and _imprint_of(copy, original) == imprint
