@@ -9,6 +9,7 @@ refuse a change as a frozen container does, or keep a shadow by which it is foun
 from collections.abc import Callable, Iterator
 from itertools import chain, filterfalse, islice
 from typing import Any, SupportsIndex, TypeVar
+from weakref import ref
 
 from stepstream.channels.values.frozen import (
     LIST_CHANGERS,
@@ -55,34 +56,55 @@ class LazyType(StandsIn):
 
 
 class _ItemCopies:
-    """The copies that have been made of a frozen list's items, by their positions."""
+    """The copies that have been made of a frozen list's items, by their positions.
 
-    __slots__ = ("_copy_all", "made", "source")
+    A list that was made from another by `+` shares these with it. A new copy is put in all such
+    lists at once, since `==`, `repr` and other code in C see only what a list holds.
+    """
+
+    __slots__ = ("_copy_all", "holders", "made", "source")
 
     def __init__(self, source: FrozenList, copy_all: CopyAll) -> None:
         self.source, self._copy_all = source, copy_all
         self.made: dict[int, Any] = {}
+        self.holders: dict[int, ref[LazyList]] = {}
+        """The lists that share these copies, by their ids."""
 
     def at(self, place: int) -> Any:
+        """The copy of one item."""
         if place not in self.made:
             self.made.setdefault(place, *self._copy_all([self.source.shadow[place]]))
+            self._share(place, place + 1)
         return self.made[place]
 
-    def between(self, start: int, stop: int) -> list[Any]:
-        made, places = self.made, range(start, stop)
-        missing = list(filterfalse(made.__contains__, places))
+    def make(self, start: int, stop: int) -> None:
+        """Copy those items between two positions that have no copy yet."""
+        missing = list(filterfalse(self.made.__contains__, range(start, stop)))
         if missing:
             copies = self._copy_all(list(map(self.source.shadow.__getitem__, missing)))
-            for_each(made.setdefault, missing, copies)  # another thread may have been quicker
-        return list(map(made.__getitem__, places))
+            for_each(self.made.setdefault, missing, copies)  # another thread may have been quicker
+            self._share(start, stop)
+
+    def put_in(self, lazy: "LazyList", start: int, stop: int) -> None:
+        """Replace the originals between two positions of `lazy` by their copies, which exist."""
+        span, copies = slice(start, stop), map(self.made.__getitem__, range(start, stop))
+        slots = zip(list.__getitem__(lazy, span), self.source.shadow[span], copies, strict=False)
+        list.__setitem__(lazy, span, [new if held is old else held for held, old, new in slots])
+
+    def _share(self, start: int, stop: int) -> None:
+        if len(self.holders) == 1:
+            return  # that is the list which asked, and it takes its copies itself
+        for holder in list(self.holders.values()):
+            lazy = holder()
+            if lazy is not None:
+                self.put_in(lazy, start, stop)
 
 
 class LazyList(list[Any], metaclass=LazyType):
     """The reading half of both kinds. It passes for a list, and any copy of it is a plain one."""
 
-    __slots__ = ("_copies", "_is_loaded")
+    __slots__ = ("__weakref__", "_copies", "_is_loaded")
     _copies: _ItemCopies
-    """A list that was made from this one by `+` shares these, so both give the same objects."""
     _is_loaded: bool
 
     def __new__(cls, *args: Any) -> Any:
@@ -98,6 +120,7 @@ class LazyList(list[Any], metaclass=LazyType):
         lazy = list.__new__(cls)
         list.extend(lazy, items)
         lazy._copies, lazy._is_loaded = copies, False
+        copies.holders[id(lazy)] = ref(lazy)
         return lazy
 
     # For the engine, which reads what the list holds and has no copy made.
@@ -114,13 +137,7 @@ class LazyList(list[Any], metaclass=LazyType):
 
     def peek(self) -> list[Any]:
         """Its items as a plain list. Those that nobody has read are the originals."""
-        items = list.copy(self)
-        if not self._is_loaded:
-            originals = self.source.shadow
-            for place, copy in list(self._copies.made.items()):
-                if place < len(items) and items[place] is originals[place]:
-                    items[place] = copy
-        return items
+        return list.copy(self)
 
     def is_rearranged(self) -> bool:
         """Whether it holds anything but its source's items, or their copies, in their order."""
@@ -136,13 +153,10 @@ class LazyList(list[Any], metaclass=LazyType):
 
     def _load(self, start: int, stop: int) -> None:
         """Put copies in place of the originals between two positions."""
-        originals = self.source.shadow
-        stop = min(stop, len(originals), len(self))
-        if self._is_loaded or start >= stop:
-            return
-        places, copies = slice(start, stop), self._copies.between(start, stop)
-        slots = zip(list.__getitem__(self, places), originals[places], copies, strict=True)
-        list.__setitem__(self, places, [new if held is old else held for held, old, new in slots])
+        stop = min(stop, len(self.source), len(self))
+        if not self._is_loaded and start < stop:
+            self._copies.make(start, stop)
+            self._copies.put_in(self, start, stop)
 
     def _load_all(self) -> None:
         self._load(0, len(self))
