@@ -20,6 +20,7 @@ from stepstream.channels.values.frozen import (
     seal_list,
     updated,
 )
+from stepstream.channels.values.lazy_dict import LazyDict
 from stepstream.channels.values.lazy_lists import LazyList
 from stepstream.channels.values.traits import traits_of_all
 from stepstream.errors import GraphError
@@ -166,7 +167,7 @@ class Reducer:
 def _shallow(value: Any) -> Any:
     if isinstance(value, LazyList):
         return value + []  # noqa: RUF005 - which, unlike `copy`, leaves its items unread
-    return value.copy() if type(value) in (list, dict, set) else value
+    return value.copy() if type(value) in (list, dict, set, LazyDict) else value
 
 
 class _UserReducer(Reducer):
