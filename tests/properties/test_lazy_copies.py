@@ -7,7 +7,7 @@ import json
 import operator
 import pickle
 import random
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
 from typing import Annotated, Any, TypedDict
 
@@ -202,6 +202,7 @@ class Digest(bytes):
         ({"a": 1, "b": 1}, {"b": 1, "a": 1}),
         ([np.float64(1)], [np.float64(1).tobytes()]),
         ([Digest(b"a")], [b"a"]),
+        ({np.int64(1): 1}, {np.int64(1).tobytes(): 1}),
         ("a" * 5000, "a" * 4999 + "b"),
     ],
     ids=lambda value: repr(value)[:20],
@@ -217,6 +218,73 @@ def test_a_model_that_is_read_again_is_still_copied_and_compared_exactly(kind, o
     given.tags = old
     with pytest.raises(UpdateError, match=r"'meddle' changed a \w+ in 'value'"):
         final(chain(Box, first=look, second=look, meddle=meddle), {"value": [given]})
+
+
+@dataclasses.dataclass
+class Measured:
+    content: str
+    size: int = dataclasses.field(init=False)  # so it comes last in the instance's dict
+    author: str = "nobody"
+
+    def __post_init__(self):
+        self.size = len(self.content)
+
+
+def test_a_dataclass_that_sets_its_fields_out_of_order_is_read_again_as_it_was():
+    def look(state):
+        seen.append(state["value"][-1])
+
+    seen, given = [], many(Measured)
+    final(chain(Box, first=look, second=look), {"value": given})
+    assert seen == [given[-1], given[-1]]
+
+
+def test_moving_a_value_to_another_attribute_is_a_change():
+    def move(state):
+        item = state["value"][0]
+        item.labels = vars(item).pop("tags")
+
+    with pytest.raises(UpdateError, match="'move' changed a Plain"):
+        final(chain(Box, move=move), {"value": [Plain("a")]})
+
+
+@pytest.mark.parametrize("read", [lambda items: items[0], lambda items: next(iter(items))])
+def test_a_list_and_its_sum_hold_the_same_items_for_code_in_c(read):
+    def change(state):
+        items = state["value"]
+        longer = items + [None]  # noqa: RUF005
+        read(items).content = "changed"
+        longer[-2].content = "changed too"
+        assert longer[-2] in items
+        return {"value": Holder(items=longer).items[:-1]}
+
+    stored = contents(final(chain(Box, change=change), {"value": many(Model)})["value"])
+    assert (stored[0], stored[-1]) == ("changed", "changed too")
+
+
+def test_a_reducer_may_change_a_large_dict_of_models():
+    def update(old, new):
+        old.update(new)
+        return old
+
+    class State(TypedDict):
+        items: Annotated[dict[int, Model], update]
+
+    given, added = dict(enumerate(many(Model))), {LENGTH: Model(content="new")}
+    result = final(chain(State, add=returns({"items": added})), {"items": given})
+    assert result["items"] == given | added
+
+
+def test_checking_a_long_list_adds_no_key_to_the_callers_dicts():
+    class Row(TypedDict, total=False):
+        tags: list[str]
+
+    class State(TypedDict):
+        rows: list[Row]
+
+    rows = [defaultdict(list) for _ in range(LENGTH)]
+    final(chain(State, a=returns(None)), {"rows": rows})
+    assert not any(rows)
 
 
 def test_a_step_copies_only_what_it_reads():

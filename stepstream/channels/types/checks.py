@@ -278,6 +278,8 @@ def _model(hint: Any, cls: type, base: type) -> Check:
         return None
 
     def clears(group: Column) -> bool:
+        if is_dict and hasattr(group.kind, "__missing__"):
+            return False  # looking a key up could add it to the writer's own dict
         parts = (None if is_dict else group.parts) or {}
         get = itemgetter if is_dict else attrgetter
         with suppress(KeyError, AttributeError):
