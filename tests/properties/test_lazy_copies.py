@@ -287,6 +287,17 @@ def test_checking_a_long_list_adds_no_key_to_the_callers_dicts():
     assert not any(rows)
 
 
+@pytest.mark.parametrize("kind", [Model, Plain, AIMessage])
+def test_a_change_that_a_model_made_in_c_has_missed_is_refused(kind):
+    def work(state):
+        holder = Holder(items=state["value"])
+        state["value"][0].content = "changed"
+        return {"value": state["value"], "other": holder}
+
+    with pytest.raises(UpdateError, match=r"lacks the change\. Give that code list\(value\)"):
+        final(chain(Box, work=work), {"value": many(kind)})
+
+
 def test_a_step_copies_only_what_it_reads():
     copied = []
 

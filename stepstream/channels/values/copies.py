@@ -14,6 +14,7 @@ from stepstream.channels.values.frozen import (
     UNGUARDED,
     FrozenDict,
     FrozenList,
+    InPlaceError,
     seal_dict,
     seal_list,
 )
@@ -76,7 +77,15 @@ class Copies:
     of more than `longest_eager` items is copied as it is read.
     """
 
-    __slots__ = ("_batches", "_changed", "_containers", "_longest_eager", "_unchanged", "by_field")
+    __slots__ = (
+        "_batches",
+        "_changed",
+        "_containers",
+        "_longest_eager",
+        "_stale",
+        "_unchanged",
+        "by_field",
+    )
 
     def __init__(self, is_checked: bool = True, longest_eager: int = LONGEST_EAGER) -> None:
         self._longest_eager = longest_eager
@@ -84,6 +93,7 @@ class Copies:
         self._containers: list[tuple[str, Any]] | None = [] if is_checked else None
         self._changed: list[tuple[str, Any, Any]] | None = None
         self._unchanged: dict[int, tuple[Any, int]] | None = None
+        self._stale: set[int] = set()
         self.by_field: dict[str, Any] = {}
         """Each value that was handed out with copies in it, by the name of its field."""
 
@@ -158,12 +168,23 @@ class Copies:
             for batch in self._batches:
                 entries = zip(batch.originals.values, repeat(batch.traits))
                 self._unchanged.update(zip(map(id, batch.copies), entries, strict=True))
-            for _, copy, _ in self.changed():
+            for _, copy, original in self.changed():
                 del self._unchanged[id(copy)]
+                self._stale.add(id(original))
+        self._refuse_stale(values)
         originals, traits = zip(
             *map(self._unchanged.get, map(id, values), repeat((None, 0))), strict=True
         )
         return list(originals), reduce(or_, set(traits))
+
+    def _refuse_stale(self, values: list[Any]) -> None:
+        """Refuse an original that code in C has taken from a lazy list, if its copy has changed."""
+        if self._stale and not self._stale.isdisjoint(map(id, values)):
+            raise InPlaceError(
+                f"A {type(values[0]).__name__} was changed after code in C, such as pydantic's "
+                "validation, had taken it from a long list, so what that code made lacks the "
+                "change. Give that code list(value)."
+            )
 
     @property
     def has_originals(self) -> bool:
