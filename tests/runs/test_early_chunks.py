@@ -158,9 +158,10 @@ async def test_many_tokens_of_many_runs_take_few_commits(make_runs):
 
 
 def debate():
-    """Two rounds of two speakers at once. One of them fails halfway through its first attempt."""
+    """Two rounds of two speakers at once. The second starts late, and its first attempt fails."""
 
     async def speak(state, rt):
+        await anyio.sleep(0.003 if state.speaker.startswith("b") else 0)
         for word in WORDS:
             await rt.emit(MessageChunk(state.speaker, word))
             await anyio.sleep(0.001)
@@ -265,7 +266,7 @@ def test_readers_come_through_any_crashes_and_rejoins(kind, request, monkeypatch
             check_debate(seen, journal, modes)
             lost.extend(part for part in seen if part not in journal)
 
-    @settings(max_examples=10 if url else 30, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=8 if url else 25, suppress_health_check=list(HealthCheck))
     @given(
         crashes=st.dictionaries(st.integers(1, 16), st.booleans(), min_size=1, max_size=2),
         hops=st.lists(st.tuples(st.integers(0, 1), st.integers(1, 8)), min_size=1, max_size=5),
@@ -273,11 +274,18 @@ def test_readers_come_through_any_crashes_and_rejoins(kind, request, monkeypatch
         reserved=st.sampled_from([1, 3, 4096]),
         loop=st.sampled_from(["asyncio", "trio"]),
     )
-    @example(crashes={3: False}, hops=[(0, 4), (1, 1)], modes=["messages"], reserved=9, loop="trio")
     def check(crashes, hops, modes, reserved, loop):
         monkeypatch.setattr(appender, "RESERVED_SEQS", reserved)
         with tempfile.TemporaryDirectory() as folder:
             anyio.run(trial, url or Path(folder, "runs.db"), crashes, hops, modes, backend=loop)
 
+    for write in range(1, 4 if url else 9):  # each of the first round's commits is lost in turn
+        check = example(
+            crashes={write: False},
+            hops=[(0, 4), (1, 1)],
+            modes=["messages"],
+            reserved=4096,
+            loop="asyncio",
+        )(check)
     check()
     assert lost, "no crash came between a chunk's sending and its storing"
