@@ -161,3 +161,18 @@ def test_a_thread_made_in_python_belongs_to_the_only_graph(served, status):
     app.runs.graph("echo").sync.invoke({}, thread="mine")
     with serving(app) as client:
         assert client.get("/threads/mine").status_code == status
+
+
+@pytest.mark.parametrize("inspect", [False, True])
+def test_a_thread_reads_the_same_from_the_cache_as_from_its_log(tmp_path, inspect):
+    def read(client, query=""):
+        return client.get(f"/threads/t{query}").json()
+
+    here, there = (create_app(graphs.ALL, store=tmp_path / "db", inspect=inspect) for _ in "12")
+    with serving(here) as client, serving(there) as other:
+        for runner in client, client, other:  # the last makes the first one's cache out of date
+            finish(runner, "echo", input={"item": {"name": "pen"}, "total": 2}, thread="t")
+            assert read(client) == read(other)
+            assert read(client, "?namespace=say") == read(other, "?namespace=say")
+        assert read(client)["state"]["total"] == 6
+        assert (graphs.SECRET in str(read(other))) is inspect

@@ -1,11 +1,13 @@
 """A bounded cache of where runs left their threads, so that the next need not load them."""
 
 import threading
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from stepstream.checkpoint.sql.queries import ThreadRow
 from stepstream.concurrency.forking import reset_in_children
+
+T = TypeVar("T")
 
 _MOST_THREADS = 1024
 _MOST_BYTES = 64 * 1024 * 1024
@@ -41,6 +43,17 @@ class HeadCache:
             author, row, value, size = self._entries.pop(thread, (self, None, None, 0))
             self._size -= size
         return (row, value) if author is reader else (None, None)
+
+    def peek(self, row: ThreadRow, view: Callable[[Any, Any], T]) -> T | None:
+        """If a thread's entry is as of `row`, give `view(reader, value)` and leave the entry there.
+
+        No run can take the entry, and begin to change its value, until `view` has returned.
+        """
+        with self._lock:
+            reader, known, value, _ = self._entries.get(row.thread, (None, None, None, 0))
+            if known is None or (known.origin, known.digest) != (row.origin, row.digest):
+                return None
+            return view(reader, value)
 
     def put(self, reader: Hashable, row: ThreadRow, value: Any, size: int) -> None:
         self.take(row.thread)

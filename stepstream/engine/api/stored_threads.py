@@ -20,7 +20,7 @@ from stepstream.engine.graph.plan import Plan
 
 
 class StoredThread:
-    """A thread as one transaction has read it. Its methods do not go back to the store.
+    """A thread as one transaction has read it. Its methods tell of no later change.
 
     Attributes:
         info: What `Store.info` gives. Its metadata may say which graph the thread belongs to.
@@ -94,7 +94,7 @@ async def load_thread(store: Store, thread: str, at: int | None = None) -> Store
     Raises:
         ResumeError: There is no such checkpoint.
     """
-    loaded = await ThreadReader(store).load(thread, at)
+    loaded = await ThreadReader(store).load(thread, at, use_cache=True)
     return None if loaded is None else StoredThread(store, loaded)
 
 

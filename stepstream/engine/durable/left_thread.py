@@ -8,7 +8,7 @@ from stepstream.channels.values.frozen import OPAQUE
 from stepstream.channels.values.traits import traits_of_all
 from stepstream.checkpoint.format.head import Replay
 from stepstream.engine.graph.plan import Plan
-from stepstream.engine.graph.step import GraphProgress
+from stepstream.engine.graph.step import Checkpoint, GraphProgress
 
 
 class LeftThread(Struct):
@@ -20,6 +20,22 @@ class LeftThread(Struct):
     checkpoints: tuple[int, int]
     was_streamed: bool
     """If so, a reader may still hold parts that share the state's containers."""
+
+
+class CompletedState(Struct, frozen=True):
+    """The part of a `LeftThread` that a reader needs, and that no later run changes."""
+
+    plan: Plan
+    at: Checkpoint
+    parent_id: int | None
+
+
+def completed_state(plan: Plan, left: LeftThread) -> CompletedState | None:
+    """What a run of `plan` has left, if it completed and nobody else can have changed its state."""
+    at, (parent, checkpoint) = left.progress.at, left.checkpoints
+    if left.was_streamed or at.tasks or at.deferred or not checkpoint:
+        return None
+    return CompletedState(plan, at, parent or None)
 
 
 def stands_for_log(progress: GraphProgress) -> bool:

@@ -19,6 +19,7 @@ from stepstream.concurrency.offload import LARGE_BYTES, off_loop_if
 from stepstream.control import Interrupt
 from stepstream.engine.api.result import Result, unfinished
 from stepstream.engine.durable.interrupts import interrupts_of
+from stepstream.engine.durable.left_thread import CompletedState, completed_state
 from stepstream.engine.durable.namespaces import Namespace
 from stepstream.engine.durable.restore import Restorer, packer_of
 from stepstream.engine.graph.plan import Plan
@@ -32,6 +33,8 @@ class LoadedThread(Struct, frozen=True):
     row: ThreadRow
     head: Head
     is_running: bool
+    cached: CompletedState | None = None
+    """If a run in this process has left the state, it is here, and the head has only a position."""
 
     @property
     def reason(self) -> str | None:
@@ -62,12 +65,18 @@ class ThreadReader:
     def _packer(self) -> Packer:
         return Packer() if self._plan is None else packer_of(self._plan)
 
-    async def load(self, thread: str, at: int | None) -> LoadedThread | None:
+    async def load(
+        self, thread: str, at: int | None, use_cache: bool = False
+    ) -> LoadedThread | None:
+        """Read a thread. With `use_cache`, only its row is read if its state is cached."""
+
         def load(sql: Transaction) -> LoadedThread | None:
             if (row := queries.find_row(sql, thread)) is None:
                 return None
-            head = heads.load_head(sql, row, at)
-            return LoadedThread(row, head, self._store.is_running(sql, row))
+            may_peek = use_cache and at is None and row.status == "completed"
+            cached = self._store.heads.peek(row, completed_state) if may_peek else None
+            head = heads.load_head(sql, row, at) if cached is None else Head(row.position)
+            return LoadedThread(row, head, self._store.is_running(sql, row), cached)
 
         await self._store.settled(thread)
         return await self._store.read(load)
@@ -80,8 +89,23 @@ class ThreadReader:
         return await self.result_of(loaded, namespace)
 
     async def result_of(self, loaded: LoadedThread, namespace: Namespace) -> Result[Any]:
-        where = loaded.row.thread, loaded.head, loaded.reason, namespace
-        return await off_loop_if(loaded.may_be_large, self._result, *where)
+        row, cached = loaded.row, loaded.cached
+        if cached is None:
+            where = row.thread, loaded.head, loaded.reason, namespace
+            return await off_loop_if(loaded.may_be_large, self._result, *where)
+        if cached.plan is self._plan and not namespace.names:
+            return await off_loop_if(loaded.may_be_large, self._completed, row, cached)
+        again = await self.load(row.thread, row.position)
+        if again is None or again.row.origin != row.origin:
+            raise queries.unknown_thread(row.thread)
+        return await self.result_of(again, namespace)
+
+    def _completed(self, row: ThreadRow, cached: CompletedState) -> Result[Any]:
+        schema = cached.plan.schema
+        state = schema.plain(cached.at.values)
+        shown = state if self._shows_private else schema.public(state)
+        where = (row.thread, row.position, (), (), None, cached.parent_id)
+        return Result(lambda: shown, "completed", cached.at.step, *where)
 
     async def fork(self, thread: str, at: int | None, to: str | None) -> Result[Any]:
         target, head = await self._store.fork_and_load(thread, at, to)
