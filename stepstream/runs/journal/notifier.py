@@ -25,6 +25,8 @@ _MANY_RUNS = 64
 _GATHER_SECONDS = 0.01
 _BATCH_SECONDS = 0.025
 _BATCH_SECONDS_IF_READ_HERE = 0.5
+_CROWD_OF_RUNS = 500
+_BATCH_SECONDS_IN_A_CROWD = 2.0
 _POLL_SECONDS = 0.025
 _RUNS_PER_QUERY = 500
 _GONE = (sys.maxsize, True)  # the end of a removed run: readers look for more, and find no run
@@ -128,6 +130,7 @@ class Notifier:
         self._at_once, self._gathered = Pacer(loop, 0), Pacer(loop, _GATHER_SECONDS)
         self._batched = Pacer(loop, _BATCH_SECONDS)
         self._batched_if_read = Pacer(loop, _BATCH_SECONDS_IF_READ_HERE)
+        self._batched_in_a_crowd = Pacer(loop, _BATCH_SECONDS_IN_A_CROWD)
 
     def tail(self, run: str) -> JournalTail:
         """The one tail of a run in this process. It lasts as long as someone holds it."""
@@ -148,7 +151,11 @@ class Notifier:
         If the run has no reader here, it may have one elsewhere, who does wait.
         """
         is_read, tail.is_read = tail.is_read, False
-        return self._batched_if_read if is_read else self._batched
+        if not is_read:
+            return self._batched
+        # At the shorter interval, the batches of 1,000 streams take an eighth of a core more.
+        is_crowded = len(self._tails) >= _CROWD_OF_RUNS
+        return self._batched_in_a_crowd if is_crowded else self._batched_if_read
 
     def forget(self, run: str) -> None:
         """A new run has this id, as happens when an idempotency key outlives its first run."""
