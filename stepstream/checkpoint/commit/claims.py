@@ -127,6 +127,7 @@ def _append_together(database: Database, codec: BodyCodec, commits: Sequence["Co
     """Store the commits without reading their threads, if all are simple enough for that."""
     appends = []
     for commit in commits:
+        commit.error = None  # that of a try which was rolled back
         append = commit.as_append(codec)
         if append is None:
             return False
