@@ -130,7 +130,7 @@ async def test_no_chunk_overtakes_a_part_that_waits_for_the_store(
 
 
 async def test_many_tokens_of_many_runs_take_few_commits(make_runs):
-    crowd, tokens = 140, 20  # more runs than are flushed at once
+    crowd, tokens = 70, 20  # more runs than are flushed at once
     all_started, may_end = anyio.Event(), anyio.Event()
 
     async def speak(state, rt):

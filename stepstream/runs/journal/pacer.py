@@ -12,7 +12,7 @@ from stepstream.concurrency import Background, Loop
 Flush = Callable[[], None]
 
 # Beginning a commit holds the event loop for a moment, and a thousand at once would delay tokens.
-_MOST_AT_ONCE = 128
+_MOST_AT_ONCE = 32
 
 
 class Pacer:
