@@ -11,10 +11,10 @@ from burr.core.action import streaming_action
 from burr.core.parallelism import MapStates, RunnableGraph
 from burr.integrations.persisters.b_aiosqlite import AsyncSQLitePersister
 
-# Burr imports these packages if it finds them, and here it would only because its peers need them.
+# Burr imports these packages if it finds them, and here it would only because other rows need them.
 IMPORT = """
 import sys
-sys.modules.update(langchain_core=None, pydantic=None)
+sys.modules.update(langchain_core=None, pandas=None, pydantic=None)
 from burr.core import ApplicationBuilder
 """
 

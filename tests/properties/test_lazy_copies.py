@@ -45,12 +45,18 @@ class Plain:
     tags: list[str] = dataclasses.field(default_factory=list)
 
 
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    content: str
+    tags: list[str] = dataclasses.field(default_factory=list)
+
+
 class Structure(msgspec.Struct):
     content: str
     tags: list[str] = []
 
 
-KINDS = [Model, Revalidated, Plain, Structure, AIMessage]
+KINDS = [Model, Revalidated, Plain, Slotted, Structure, AIMessage]
 
 
 class Holder(pydantic.BaseModel):

@@ -8,6 +8,7 @@ refuse a change as a frozen container does, or keep a shadow by which it is foun
 
 from collections.abc import Callable, Iterator
 from itertools import chain, filterfalse, islice
+from operator import is_
 from typing import Any, SupportsIndex, TypeVar
 from weakref import ref
 
@@ -88,8 +89,12 @@ class _ItemCopies:
     def put_in(self, lazy: "LazyList", start: int, stop: int) -> None:
         """Replace the originals between two positions of `lazy` by their copies, which exist."""
         span, copies = slice(start, stop), map(self.made.__getitem__, range(start, stop))
-        slots = zip(list.__getitem__(lazy, span), self.source.shadow[span], copies, strict=False)
-        list.__setitem__(lazy, span, [new if held is old else held for held, old, new in slots])
+        items, originals = list.__getitem__(lazy, span), self.source.shadow[span]
+        if len(items) != len(originals) or not all(map(is_, items, originals)):
+            slots = zip(items, originals, copies, strict=False)
+            list.__setitem__(lazy, span, [new if held is old else held for held, old, new in slots])
+        else:
+            list.__setitem__(lazy, span, copies)
 
     def _share(self, start: int, stop: int) -> None:
         if len(self.holders) == 1:

@@ -154,6 +154,7 @@ class _Dataclass(Shape):
         self._names = tuple(self.fields())
         members = (getattr_static(cls, name, None) for name in self._names)
         has_descriptors = any(hasattr(type(member), "__set__") for member in members)  # or slots
+        self._is_in_slots = not cls.__dictoffset__
         self._is_in_dict = bool(cls.__dictoffset__) and not has_descriptors
         assigns_plainly = cls.__setattr__ is object.__setattr__ and not self._caches
         if self._is_in_dict and assigns_plainly:
@@ -192,10 +193,19 @@ class _Dataclass(Shape):
             dicts = list(map(_dict_of, values))
             if not are_equal(dicts, list(map(getattr, dicts, repeat("shadow"), dicts))):
                 return None  # one at a time, `open` says which has been changed
+        if self._is_in_slots:
+            with suppress(AttributeError):  # a field with no default may never have been set
+                return {name: list(map(attrgetter(name), values)) for name in self._names}
         return columns_in_dicts(self._names, values) if self._is_in_dict else None
 
     def copies(self, values: list[Any], changed: Columns) -> list[Any]:
-        return instances_with(self.cls, __dict__=dicts_with(values, changed))
+        if not self._is_in_slots:
+            return instances_with(self.cls, __dict__=dicts_with(values, changed))
+        copies: list[Any] = list(map(object.__new__, repeat(self.cls, len(values))))
+        for name in self._names:
+            column = changed.get(name) or map(attrgetter(name), values)
+            for_each(object.__setattr__, copies, repeat(name), column)
+        return copies
 
     def put_on_guard(self, value: Any) -> None:
         value.__dict__ = seal_dict(value.__dict__, 0)

@@ -183,6 +183,7 @@ class Execution(Generic[StateT]):
             values = written(plan, values, update, "The input")
         else:
             values = await at_barrier(frame, written, plan, values, update, "The input")
+        del update  # or it would be kept for as long as the run waits
         progress.move_to(await first_barrier(frame, values))
         self._start(on_start)
         await drive(frame)
