@@ -18,6 +18,8 @@ from tests.server.inspected import MARKUP
 from tests.server.support import Process, finish, serving
 from tests.servers import find_program
 
+pytestmark = pytest.mark.slow
+
 GRAPHS = ("speaker", "stumbler", "markup", "court", "fan", "flood", "counter", "tangled", "clerk")
 PATIENCE_MS = 60_000
 

@@ -13,6 +13,8 @@ from tests.llm.provider import Call, Provider
 from tests.servers import node_environment
 from tests.workflow.running import LINGER, TOOLS, lifeline, node, save
 
+pytestmark = pytest.mark.slow
+
 PACKAGES = Path(__file__).with_name("pi")
 PI = str(PACKAGES / "node_modules/.bin/pi")
 STEPSTREAM = Path(sys.executable).with_name("stepstream")

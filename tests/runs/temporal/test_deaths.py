@@ -13,6 +13,8 @@ from tests.servers import postgres_url as postgres_url
 
 from .queues_kit import Fleet, fleet as fleet, impatient, one, worker_command
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def temporal(temporal_server):

@@ -10,6 +10,8 @@ from tests.runs.kit import data, until
 from . import queues_graphs
 from .queues_kit import fleet as fleet, impatient, worker_command
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def temporal(temporal_server):
