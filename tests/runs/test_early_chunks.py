@@ -111,11 +111,12 @@ async def test_no_chunk_overtakes_a_part_that_waits_for_the_store(
     follower = await runs.follow(run.run)
     prompter.say(MessageChunk("m", "first"))
     events = await anext(follower)
-    disk = threading.Event()
+    disk, is_stalled = threading.Event(), threading.Event()
     async with anyio.create_task_group() as group:
-        group.start_soon(runs.store.write, lambda sql: disk.wait(30))
+        group.start_soon(runs.store.write, lambda sql: is_stalled.set() or disk.wait(30))
         try:
-            await anyio.wait_all_tasks_blocked()
+            while not is_stalled.is_set():  # or the parts could be committed ahead of that write
+                await anyio.sleep(0.001)
             for part in (MessageChunk("m", "before"), waits, MessageChunk("m", "after")):
                 prompter.say(part)
             events += await anext(follower)
