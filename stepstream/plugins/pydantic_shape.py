@@ -82,7 +82,7 @@ class PydanticShape(Shape):
         slots = ("__dict__", "__pydantic_fields_set__", *_HIDDEN)
         self._setters = [setter_of(cls, name) for name in slots] if self._has_slots else []
         if self.mutable and self._has_slots and not self._caches and _assigns_through_its_dict(cls):
-            self.guard = "refusal"
+            self.guard = True
 
     def fields(self) -> dict[str, Default]:
         # Kept once the class is complete, as pydantic inspects each factory whenever it is asked.

@@ -293,7 +293,7 @@ def test_checking_a_long_list_adds_no_key_to_the_callers_dicts():
     assert not any(rows)
 
 
-@pytest.mark.parametrize("kind", [Model, Plain, AIMessage])
+@pytest.mark.parametrize("kind", [Model, AIMessage])
 def test_a_change_that_a_model_made_in_c_has_missed_is_refused(kind):
     def work(state):
         holder = Holder(items=state["value"])
@@ -302,6 +302,20 @@ def test_a_change_that_a_model_made_in_c_has_missed_is_refused(kind):
 
     with pytest.raises(UpdateError, match=r"lacks the change\. Give that code list\(value\)"):
         final(chain(Box, work=work), {"value": many(kind)})
+
+
+@pytest.mark.parametrize("new", ["changed", True])
+def test_a_dataclass_that_code_in_c_has_taken_is_the_tasks_own(new):
+    def work(state, is_returned):
+        holder = Holder(items=state["value"])
+        holder.items[0].content = new
+        return {"value": state["value"], "other": holder} if is_returned else None
+
+    given = {"value": [Plain(content=1) for _ in range(LENGTH)]}
+    state = final(chain(Box, work=lambda state: work(state, True)), given)
+    assert state["value"][0].content is state["other"].items[0].content is new
+    with pytest.raises(UpdateError, match="in place and did not return it"):
+        final(chain(Box, work=lambda state: work(state, False)), given)
 
 
 def test_a_step_copies_only_what_it_reads():

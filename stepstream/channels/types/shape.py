@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from stepstream.channels.values.frozen import ATOMS
 
@@ -30,15 +30,14 @@ class Shape:
         mutable: Whether an instance can be changed in place. If so, each task gets its own copy.
         omitted: The defaults that the class asks not to have stored, by field.
         has_hidden_parts: Whether an instance has attributes beside its fields.
-        guard: How the engine's own instances of a mutable class are kept from change: they refuse
-            it, or their `__dict__` is a frozen dict whose shadow shows it. A long list of guarded
-            models is copied as it is read. A shape that sets this implements `put_on_guard`.
+        guard: Whether the engine's own instances of a mutable class refuse a change. A long list of
+            such models is copied as it is read. A shape that sets this implements `put_on_guard`.
     """
 
     mutable = False
     omitted: Contents = {}
     has_hidden_parts = False
-    guard: Literal["refusal", "shadow"] | None = None
+    guard = False
 
     def __init__(self, cls: Any) -> None:
         self.cls = cls
@@ -174,7 +173,7 @@ class Shape:
         raise NotImplementedError
 
     def put_on_guard(self, value: Any) -> None:
-        """Protect an instance as `guard` says. Copies of it must be plain again.
+        """Make an instance refuse changes. Copies of it must be plain again.
 
         Args:
             value: A new instance, whose parts are frozen.

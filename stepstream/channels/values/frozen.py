@@ -152,13 +152,11 @@ refusing_as_a_dict = _refusing(
 
 @refusing_as_a_dict
 class FrozenDict(dict[Any, Any], metaclass=PassesForPlain):
-    __slots__ = ("__weakref__", "grown_from", "imprint", "shadow", "traits")
+    __slots__ = ("__weakref__", "grown_from", "shadow", "traits")
     traits: int
     shadow: dict[Any, Any]
     grown_from: "tuple[weakref.ref[FrozenDict], dict[Any, Any]]"
     """If it is set: the dict that this one is an update of, and the entries that were written."""
-    imprint: bytes
-    """If it is set, this is the `__dict__` of a model, and that is the model's imprint."""
 
 
 class FrozenAttributes(dict[str, Any], metaclass=PassesForPlain):

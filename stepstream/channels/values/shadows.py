@@ -20,8 +20,8 @@ def tampered(where: str) -> TamperedError:
     """The error for a change that was found, and undone, in the place that `where` names."""
     return TamperedError(
         f"A list, dict or set in {where} was changed in place, by code such as heapq that gets "
-        "past its methods, or a dataclass was that such code had taken from a list. The change has "
-        "been undone. Give that code a copy, such as list(value), and return it in the update."
+        "past its methods. The change has been undone. Give that code a copy, such as "
+        "list(value), and return the copy in the update."
     )
 
 

@@ -21,13 +21,9 @@ from stepstream.channels.types.registry import cached_by_class, plugin_of
 from stepstream.channels.types.shape import Columns, Contents, Default, Shape
 from stepstream.channels.values.frozen import (
     ATOMS,
-    FrozenDict,
     StandsIn,
     for_each,
-    seal_all,
-    seal_dict,
 )
-from stepstream.channels.values.shadows import are_equal, check_intact
 
 
 def _constant(value: Any) -> Callable[[], Any]:
@@ -156,9 +152,7 @@ class _Dataclass(Shape):
         has_descriptors = any(hasattr(type(member), "__set__") for member in members)  # or slots
         self._is_in_slots = not cls.__dictoffset__
         self._is_in_dict = bool(cls.__dictoffset__) and not has_descriptors
-        assigns_plainly = cls.__setattr__ is object.__setattr__ and not self._caches
-        if self._is_in_dict and assigns_plainly:
-            self.guard = "shadow"  # an assignment goes straight into the dict, past any method
+        self._assigns_plainly = self._is_in_dict and cls.__setattr__ is object.__setattr__
 
     def fields(self) -> dict[str, Default]:
         from dataclasses import MISSING, fields
@@ -174,14 +168,12 @@ class _Dataclass(Shape):
         return bool(self.cls.__dictoffset__)
 
     def open(self, value: Any) -> Contents:
-        if self.guard and type(value.__dict__) is FrozenDict:
-            check_intact(value.__dict__)
         declared = {name: getattr(value, name) for name in self._names if hasattr(value, name)}
         return self._without_caches(declared | getattr(value, "__dict__", {}))
 
     def build(self, contents: Contents) -> Any:
         value = object.__new__(self.cls)
-        if self.guard:
+        if self._assigns_plainly:
             value.__dict__.update(contents)
             return value
         for name, part in contents.items():
@@ -189,10 +181,6 @@ class _Dataclass(Shape):
         return value
 
     def columns(self, values: list[Any]) -> Columns | None:
-        if self.guard and type(values[0].__dict__) is FrozenDict:
-            dicts = list(map(_dict_of, values))
-            if not are_equal(dicts, list(map(getattr, dicts, repeat("shadow"), dicts))):
-                return None  # one at a time, `open` says which has been changed
         if self._is_in_slots:
             with suppress(AttributeError):  # a field with no default may never have been set
                 return {name: list(map(attrgetter(name), values)) for name in self._names}
@@ -206,13 +194,6 @@ class _Dataclass(Shape):
             column = changed.get(name) or map(attrgetter(name), values)
             for_each(object.__setattr__, copies, repeat(name), column)
         return copies
-
-    def put_on_guard(self, value: Any) -> None:
-        value.__dict__ = seal_dict(value.__dict__, 0)
-
-    def guarded_copies(self, values: list[Any], changed: Columns) -> list[Any]:
-        dicts = seal_all(dict, dicts_with(values, changed), len(values), 0)
-        return instances_with(self.cls, __dict__=dicts)
 
 
 class _NamedTuple(Shape):

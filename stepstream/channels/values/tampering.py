@@ -79,10 +79,8 @@ def _unseen(values: Iterable[Any], seen: set[int]) -> list[Any]:
 def _reachable_parts(group: Column, seen: set[int]) -> list[Any]:
     """Those parts of some models that the program can get hold of."""
     shape = shape_of(group.kind)
-    if shape is None:
+    if shape is None or shape.mutable:  # a task gets a copy of a mutable one
         return []
-    if shape.mutable:  # a task gets a copy, but a lazy list may let the original slip
-        return list(map(vars, group.values)) if shape.guard == "shadow" else []
     columns = group.inner()
     if columns is None:
         return list(_joined(map(shape.parts, _unseen(group.values, seen))))

@@ -51,9 +51,8 @@ def traits_of_model(shape: Shape, inner: int) -> int:
     """The traits of a model whose parts have the traits `inner`."""
     if not shape.mutable:
         return nested(inner)
-    # Its containers are copied with it, so the only one that counts is its own dict, if shadowed.
-    guard = {None: UNGUARDED, "refusal": 0, "shadow": CONTAINER}[shape.guard]
-    return nested(inner & ~CONTAINER | COPIED | guard)
+    # Its containers are copied with it, so none of them counts.
+    return nested(inner & ~CONTAINER | COPIED | (0 if shape.guard else UNGUARDED))
 
 
 def nested(inner: int) -> int:
