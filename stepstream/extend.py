@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from stepstream.checkpoint.sql.queries import ThreadRow, find_row, from_column, to_column
     from stepstream.engine.api.run_handle import RunHandle, RunListener
     from stepstream.engine.durable.run_log import RunLog
+    from stepstream.engine.graph.fan_out import FanOutNode
     from stepstream.engine.remote.task import RemoteTask
     from stepstream.engine.scheduler.blocking import block
     from stepstream.engine.scheduler.middleware import Middleware, NodeCall, Proceed
@@ -67,6 +68,7 @@ __all__ = [
     "Column",
     "Declarations",
     "ExtraRows",
+    "FanOutNode",
     "FieldScope",
     "InsertTarget",
     "JsonKeys",
@@ -139,6 +141,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.checkpoint.sql.queries": "ThreadRow find_row from_column to_column",
             "stepstream.engine.api.run_handle": "RunHandle RunListener",
             "stepstream.engine.durable.run_log": "RunLog",
+            "stepstream.engine.graph.fan_out": "FanOutNode",
             "stepstream.engine.remote.task": "RemoteTask",
             "stepstream.engine.scheduler.blocking": "block",
             "stepstream.engine.scheduler.middleware": "Middleware NodeCall Proceed",

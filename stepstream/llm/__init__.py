@@ -7,6 +7,7 @@ from stepstream.lazy import lazy_exports
 if TYPE_CHECKING:
     from stepstream.llm.agents.agent import AgentState, ModelCall, agent
     from stepstream.llm.agents.approvals import APPROVAL_KEY, Decision
+    from stepstream.llm.agents.dispatch import tool_node
     from stepstream.llm.chat import ChatModel, Request, observe_models as observe_models
     from stepstream.llm.conversation import AddMessages as AddMessages, Messages, Remove
     from stepstream.llm.errors import ContextOverflowError, ModelError
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from stepstream.llm.reply import Reply
     from stepstream.llm.tokens.budget import Budget
     from stepstream.llm.tokens.counting import BudgetError, count_tokens, fit
+    from stepstream.llm.tools.injected import InjectedState
     from stepstream.llm.tools.results import (
         as_text as as_text,
         failure_of as failure_of,
@@ -33,6 +35,7 @@ __all__ = [
     "ContextOverflowError",
     "Decision",
     "FakeModel",
+    "InjectedState",
     "Message",
     "Messages",
     "Model",
@@ -50,6 +53,7 @@ __all__ = [
     "as_tool",
     "count_tokens",
     "fit",
+    "tool_node",
 ]
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
@@ -58,6 +62,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         {
             "stepstream.llm.agents.agent": "AgentState ModelCall agent",
             "stepstream.llm.agents.approvals": "APPROVAL_KEY Decision",
+            "stepstream.llm.agents.dispatch": "tool_node",
             "stepstream.llm.chat": "ChatModel Request observe_models",
             "stepstream.llm.conversation": "AddMessages Messages Remove",
             "stepstream.llm.errors": "ContextOverflowError ModelError",
@@ -67,6 +72,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.llm.reply": "Reply",
             "stepstream.llm.tokens.budget": "Budget",
             "stepstream.llm.tokens.counting": "BudgetError count_tokens fit",
+            "stepstream.llm.tools.injected": "InjectedState",
             "stepstream.llm.tools.results": "as_text failure_of result_of",
             "stepstream.llm.tools.tool": "Tool ToolError as_tool",
             "stepstream.llm.transcript": "Transcript",

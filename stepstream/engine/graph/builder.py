@@ -12,6 +12,7 @@ from stepstream.channels.values.shapes import shape_of
 from stepstream.control import END, START, Codec
 from stepstream.engine.api.compiled import CompiledGraph
 from stepstream.engine.api.options import check_choice, check_count
+from stepstream.engine.graph.fan_out import FanOutNode
 from stepstream.engine.graph.link import GraphSpec, RouterSpec
 from stepstream.engine.graph.plan import Around, Join, Node, Plan
 from stepstream.engine.graph.retry import Retry, is_seconds
@@ -163,9 +164,13 @@ class StateGraph(Generic[StateT]):
         _check_policy(retry, timeout)
         if type(defer) is not bool:
             raise GraphError(f"defer must be True or False, not {defer!r}.")
+        if isinstance(action, FanOutNode):
+            action.check_state(self._state)
+            retry, on_failure = retry or action.retry, on_failure or action.on_failure
         body = action.plan if isinstance(action, CompiledGraph) else action
         node, hints = node_from(name, body, on_failure, _callers_names())
         node.retry, node.timeout, node.defer = retry, timeout, defer
+        node.fans_out = isinstance(action, FanOutNode)
         if queue is not None:
             from stepstream.engine.remote.placement import check_placement, place
 
@@ -173,6 +178,8 @@ class StateGraph(Generic[StateT]):
         node.middleware = check_middleware(middleware)
         if goes_to is not None:
             node.goes_to = frozenset(_names(goes_to, "goes_to"))
+            if node.fans_out:
+                node.goes_to |= {name}
         self._spec.nodes[name] = node
         self._hints += hints
         return self

@@ -27,6 +27,11 @@ class Task(Struct):
     def takes_state(self) -> bool:
         return self.arg is NOTHING
 
+    @property
+    def is_piece(self) -> bool:
+        """Whether it goes on with work that an earlier task of a `FanOutNode` began."""
+        return self.node.fans_out and self.arg is not NOTHING
+
 
 class Outcome(Struct, frozen=True):
     """What a task returned, checked and frozen. With `parent`, it is meant for the graph above."""
@@ -81,6 +86,8 @@ class Node(Struct, eq=False):
     joins: tuple["Join", ...] = ()
     defer: bool = False
     """Whether its tasks wait until the graph has nothing else to run."""
+    fans_out: bool = False
+    """Whether it is a `FanOutNode`, which sends itself a task for each piece of its work."""
 
     def __repr__(self) -> str:
         return f"<Node {self.name}>"

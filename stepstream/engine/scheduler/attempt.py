@@ -276,6 +276,8 @@ class Attempt:
 
     def report(self, outcome: Outcome) -> None:
         """Emit its `updates` part, once its result is as durable as the run asks."""
+        if self.task.node.fans_out and self.task.takes_state and not outcome.update:
+            return  # it has only sent out the tasks that will report
         frame, node = self.frame, self.task.node.name
         above = frame.above if outcome.parent else None
         schema = (frame.plan if above is None else above[0]).schema

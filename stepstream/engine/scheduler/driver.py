@@ -130,9 +130,10 @@ def pause_reason(
         return "command" if asked else None  # if it has ended, its parent pauses instead
     if not reached.tasks:
         return None
-    if any(task.node.name in options.pause_before for task in reached.tasks):
+    if any(task.node.name in options.pause_before and not task.is_piece for task in reached.tasks):
         return "pause_before"
-    if any(task.node.name in options.pause_after for task in ran):
+    halfway = {task.node for task in reached.tasks if task.is_piece}
+    if any(task.node.name in options.pause_after and task.node not in halfway for task in ran):
         return "pause_after"
     if asked:
         return "command"

@@ -54,6 +54,14 @@ class TaskHandle:
             raise GraphError(f"There is no mode {mode!r}. {did_you_mean(mode, MODES)}")
         return mode in self._attempt.frame.modes
 
+    def state(self) -> Any:
+        """The state of the task's graph as its step began, even for the task of a `Send`.
+
+        Each call gives a new state object, and a change to it reaches nobody else.
+        """
+        frame = self._attempt.frame
+        return frame.plan.schema.with_copies(frame.progress.at.values)
+
     def hands_up(self, field: str) -> bool:
         """Whether the task's graph is a node of a graph whose state has a field.
 

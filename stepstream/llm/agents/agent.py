@@ -12,17 +12,19 @@ from typing import Any, TypeVar, overload
 
 from msgspec import Struct, structs
 
-from stepstream import Retry, StateGraph
-from stepstream.control import END, START, Command, Send
+from stepstream import StateGraph
+from stepstream.control import END, START, Command
 from stepstream.engine import is_async
-from stepstream.errors import GraphError, did_you_mean
+from stepstream.errors import GraphError
 from stepstream.extend import Annotation, LocalNames, adapted, describe_value, reducer_of
-from stepstream.llm.agents.tool_node import AroundTool, ToolNode
+from stepstream.llm.agents.checks import approved_names, check_wrapper, tools_by_name
+from stepstream.llm.agents.tool_node import NO_RETRY, AroundTool, ToolNode, sends_for
 from stepstream.llm.chat import ChatModel
 from stepstream.llm.conversation import AddMessages, Messages
 from stepstream.llm.messages import Message
+from stepstream.llm.tools.injected import field_of
 from stepstream.llm.tools.results import mended
-from stepstream.llm.tools.tool import Tool, is_from_langchain, to_tool
+from stepstream.llm.tools.tool import Tool, to_tool
 
 StateT = TypeVar("StateT")
 
@@ -142,16 +144,17 @@ def agent(
     """
     scope = sys._getframe(1).f_locals
     _check_state(state, input, scope)
-    _check_hooks(system, around_model=around_model, around_tool=around_tool)
-    by_name = _tools_by_name(tools, scope)
-    tool_node = ToolNode(by_name, _approved_names(approve, by_name), around_tool)
+    _check_system(system)
+    check_wrapper("around_model", around_model)
+    check_wrapper("around_tool", around_tool)
+    by_name = tools_by_name(tools, scope)
+    tool_node = ToolNode(by_name, approved_names(approve, by_name), around_tool)
     model_node = _ModelNode(
         _as_model(model), tuple(by_name.values()), system, around_model, tool_node
     )
     graph = StateGraph(state, input=input)
     graph.add_node("model", model_node, goes_to=["tool", END])
-    # Never retried: a call that timed out may have had its effect, so the model is told instead.
-    graph.add_node("tool", tool_node, retry=Retry(attempts=1), on_failure=tool_node.timed_out)
+    graph.add_node("tool", tool_node, retry=NO_RETRY, on_failure=tool_node.timed_out)
     return graph.add_edge(START, "model").add_edge("tool", "model")
 
 
@@ -165,15 +168,10 @@ class _ModelNode(Struct, frozen=True, eq=False):
     tool_node: ToolNode
 
     async def __call__(self, state: Any) -> Command[str]:
-        messages, mends = mended(state["messages"] if isinstance(state, dict) else state.messages)
+        messages, mends = mended(field_of(state, "messages"))
         call = ModelCall(self.model, [*self._preamble(state), *messages], self.tools, state)
         reply, offered = await self._ask(call)
-        ids = {call.id for call in reply.tool_calls} - {""}
-        can_key = len(ids) == len(reply.tool_calls)  # or else the tasks go by their index
-        sends = [
-            Send("tool", self.tool_node.pending(call, offered), call.id if can_key else None)
-            for call in reply.tool_calls
-        ]
+        sends = sends_for("tool", [self.tool_node.pending(c, offered) for c in reply.tool_calls])
         return Command(update={"messages": [*mends, reply]}, goto=sends)
 
     def _preamble(self, state: Any) -> list[Message]:
@@ -222,35 +220,6 @@ def _as_model(model: Any) -> ChatModel:
     raise GraphError(f"An agent needs a model such as {example}, not {describe_value(model)}.")
 
 
-def _tools_by_name(tools: Iterable[Any], scope: LocalNames) -> dict[str, Tool]:
-    if isinstance(tools, str) or not isinstance(tools, Iterable) or is_from_langchain(tools):
-        raise GraphError(f"An agent takes a list of tools, not {describe_value(tools)}.")
-    by_name: dict[str, Tool] = {}
-    for given in tools:
-        tool = to_tool(given, scope)
-        if tool.name in by_name:
-            raise GraphError(
-                f"Two tools are named {tool.name!r}. Rename one with as_tool(function, name=...)."
-            )
-        by_name[tool.name] = tool
-    return by_name
-
-
-def _approved_names(approve: str | Iterable[str], tools: Mapping[str, Tool]) -> frozenset[str]:
-    names = (
-        list(approve) if isinstance(approve, Iterable) and type(approve) is not str else [approve]
-    )
-    for name in names:
-        if not isinstance(name, str):
-            raise GraphError(f"approve takes the names of tools, not {describe_value(name)}.")
-        if name not in tools:
-            raise GraphError(
-                f"approve names {name!r}, which is not one of the agent's tools. "
-                + did_you_mean(name, tools)
-            )
-    return frozenset(map(str, names))
-
-
 def _check_state(state: type[Any], input: type | None, scope: LocalNames) -> None:
     for cls in (state, input):
         Annotation(cls).resolve_fields(scope)  # whose annotations may name the caller's locals
@@ -261,9 +230,6 @@ def _check_state(state: type[Any], input: type | None, scope: LocalNames) -> Non
         )
 
 
-def _check_hooks(system: object, **wrappers: Any) -> None:
+def _check_system(system: object) -> None:
     if not isinstance(system, str | None) and (not callable(system) or is_async(system)):
         raise GraphError("system must be text, or a plain function of the state that gives text.")
-    for name, wrapper in wrappers.items():
-        if wrapper is not None and not (callable(wrapper) and is_async(wrapper)):
-            raise GraphError(f"{name} must be an async function of (call, proceed).")

@@ -1,30 +1,27 @@
-"""The agent's "tool" node: one task takes one call from its arguments to its result."""
+"""The task that takes one tool call from its arguments to its result, in any graph."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from msgspec import DecodeError, Struct, structs
 
-from stepstream import Overwrite, Runtime
-from stepstream.control import Command
-from stepstream.errors import (
-    GraphError,
-    NodeTimeoutError,
-    StepLimitError,
-    StepstreamError,
-    UpdateError,
-    did_you_mean,
-)
-from stepstream.extend import ParentCommand, current_task, describe_value, parse_json
+from stepstream import Retry, Runtime
+from stepstream.control import Command, Send
+from stepstream.errors import NodeTimeoutError, StepLimitError, StepstreamError, did_you_mean
+from stepstream.extend import ParentCommand, parse_json
+from stepstream.llm.agents.answers import Answer
 from stepstream.llm.agents.approvals import Decision, ask_approval
-from stepstream.llm.conversation import Remove
 from stepstream.llm.errors import ModelError
-from stepstream.llm.messages import Message, ToolCall, one_or_many, to_message
+from stepstream.llm.messages import ToolCall
 from stepstream.llm.tools.arguments import Arguments
+from stepstream.llm.tools.injected import RunningCall, running_call
 from stepstream.llm.tools.results import as_text, describe_error, failure_of, result_of
 from stepstream.llm.tools.tool import Tool, ToolError
 
 AroundTool = Callable[[ToolCall, Callable[[ToolCall], Awaitable[Any]]], Awaitable[Any]]
+
+NO_RETRY = Retry(attempts=1)
+"""A call that timed out may have had its effect, so the model is told and it is not made again."""
 
 # Our errors that say only that a tool's own work failed. The others say that the program is wrong,
 # the store is failing or a budget is spent, which no model can mend.
@@ -37,29 +34,43 @@ class PendingCall(Struct, frozen=True, omit_defaults=True):
     call: ToolCall
     needs_approval: bool = False
     refusal: str | None = None
+    for_langchain: bool = False
+
+
+def sends_for(node: str, calls: Sequence[PendingCall]) -> list[Send]:
+    """A task of `node` for each call, keyed by the call's id, or by its index if ids repeat."""
+    can_key = len({pending.call.id for pending in calls} - {""}) == len(calls)
+    return [Send(node, pending, pending.call.id if can_key else None) for pending in calls]
 
 
 class ToolNode:
-    """Runs a call, and answers it whatever comes of that."""
+    """Runs a call, and answers it in the conversation `field` whatever comes of that."""
 
     def __init__(
-        self, tools: Mapping[str, Tool], approve: Collection[str], around: AroundTool | None
+        self,
+        tools: Mapping[str, Tool],
+        approve: Collection[str],
+        around: AroundTool | None,
+        field: str = "messages",
     ) -> None:
-        self._tools, self._approve, self._around = tools, approve, around
+        self._tools, self._approve, self._around, self.field = tools, approve, around, field
 
-    def pending(self, call: ToolCall, offered: Collection[str]) -> PendingCall:
-        """The task for a call by a model that was offered these tools."""
+    def pending(self, call: ToolCall, offered: Collection[str] | None = None) -> PendingCall:
+        """The task for a call by a model that was offered these tools, or by default all."""
+        offered = self._tools if offered is None else offered
         refusal = None if call.name in offered else _no_such_tool(call.name, offered)
         return PendingCall(call, call.name in self._approve, refusal)
 
     async def __call__(self, pending: PendingCall, rt: Runtime) -> Command[str]:
-        call, note = pending.call, ""
+        call, answer = pending.call, self._answer(pending)
+        running = RunningCall(call.id)
+        running_call.set(running)  # each task has context variables of its own
         try:
             decision = await self._decide(pending, rt)
             if not decision.approved:
                 text = f"The user denied this call, so it was not made. {decision.reason}"
-                return _answer(failure_of(call, "denied", text.strip()))
-            note = _note_on(decision)
+                return answer.giving(failure_of(call, "denied", text.strip()))
+            answer.note = _note_on(decision)
             if decision.arguments is not None:
                 call = structs.replace(call, arguments=as_text(decision.arguments))
             around = self._around
@@ -69,15 +80,19 @@ class ToolNode:
                 raise
             returned = failure_of(call, "error", describe_error(error))
         if type(returned) is Command:
-            return _answer_with(returned, call, note)
-        return _answer(_noted(result_of(call, returned), note))
+            return answer.with_command(returned)
+        answer.original = running.message
+        return answer.giving(result_of(call, returned))
 
     async def timed_out(self, pending: PendingCall, error: Exception) -> Command[str]:
         """The node's `on_failure`, since a graph's `timeout` strikes outside of `__call__`."""
         if not isinstance(error, NodeTimeoutError):
             raise error
         text = "The call took too long and was stopped. It may have run in part."
-        return _answer(failure_of(pending.call, "error", text))
+        return self._answer(pending).giving(failure_of(pending.call, "error", text))
+
+    def _answer(self, pending: PendingCall) -> Answer:
+        return Answer(pending.call, self.field, pending.for_langchain)
 
     async def _decide(self, pending: PendingCall, rt: Runtime) -> Decision:
         call = pending.call
@@ -129,46 +144,3 @@ def _note_on(decision: Decision) -> str:
     if decision.reason:
         note += f"The user approved this call, and said: {decision.reason}\n"
     return note
-
-
-def _noted(result: Message, note: str) -> Message:
-    return structs.replace(result, content=note + result.content) if note else result
-
-
-def _answer(result: Message) -> Command[str]:
-    return Command(update={"messages": [result]})
-
-
-def _answer_with(command: Command[str], call: ToolCall, note: str) -> Command[str]:
-    """A tool's `command`, with the call's result first among its messages."""
-    update = {} if command.update is None else command.update
-    if not isinstance(update, Mapping):
-        raise UpdateError(
-            f"Tool {call.name!r} gave {describe_value(update)} as its Command's update. "
-            "Give a dict of the fields to change."
-        )
-    if command.parent and not _parent_shares_messages():
-        return command  # the agent ends here, and its conversation with it
-    messages = _messages_in(update, call)
-    own = next((m for m in messages if isinstance(m, Message) and m.role == "tool"), None)
-    result = _noted(result_of(call, own or "Done."), note)
-    others = [message for message in messages if message is not own]
-    return structs.replace(command, update={**update, "messages": [result, *others]})
-
-
-def _messages_in(update: Mapping[str, Any], call: ToolCall) -> list[Message | Remove]:
-    written = update.get("messages", ())
-    if type(written) is Overwrite:
-        raise GraphError(
-            f"Tool {call.name!r} cannot Overwrite the messages, since calls in them await their "
-            "results. Write Remove(id) for each message to drop."
-        )
-    try:
-        return [item if type(item) is Remove else to_message(item) for item in one_or_many(written)]
-    except (TypeError, ValueError) as error:
-        raise UpdateError(f"Tool {call.name!r} cannot write that to 'messages': {error}") from None
-
-
-def _parent_shares_messages() -> bool:
-    task = current_task()
-    return task is not None and task.hands_up("messages")

@@ -11,6 +11,7 @@ from stepstream import Runtime, get_runtime
 from stepstream.errors import GraphError, did_you_mean, missing_extra
 from stepstream.extend import Annotation, LocalNames, describe_value, innermost, signature_of
 from stepstream.llm.tools.arguments import Arguments
+from stepstream.llm.tools.injected import injected_state, state_mark
 
 # The entries for parameters, in Google, NumPy and reST style. They move into the schema.
 _ENTRIES = re.compile(
@@ -30,7 +31,8 @@ class Parameters:
         named, fixed = _without_partials(function)
         self.name: str = getattr(named, "__name__", type(named).__name__)
         self.description, notes = _read_docstring(named)
-        self._runtimes: list[str] = []
+        self._injected: dict[str, Callable[[], Any]] = {}
+        """What gives the value of each parameter that is not the model's to set."""
         self._hints: dict[str, Annotation] = {}
         self.schema: dict[str, Any] = {
             "type": "object",
@@ -39,8 +41,12 @@ class Parameters:
             "additionalProperties": False,
         }
         for name, parameter in self._signature.parameters.items():
-            if _is_runtime(parameter.annotation, function, scope):
-                self._runtimes.append(name)
+            declared = Annotation.in_function(parameter.annotation, function, scope)
+            mark = state_mark(declared.metadata)
+            if mark is not None:
+                self._injected[name] = partial(injected_state, mark, self.name)
+            elif _is_runtime(parameter.annotation, declared):
+                self._injected[name] = get_runtime
             elif name not in fixed:  # what a partial has fixed, a key say, is not the model's
                 self._add(parameter, scope, notes.get(name))
 
@@ -76,9 +82,9 @@ class Parameters:
         return {name: self._hints[name].from_json(data, name) for name, data in arguments.items()}
 
     def bind(self, arguments: dict[str, Any]) -> Callable[[], Any]:
-        """The call of the function with converted `arguments`, and the Runtime if it takes that."""
+        """The call of the function with converted `arguments`, and with what is injected."""
         bound = self._signature.bind_partial()
-        bound.arguments.update(arguments, **{name: get_runtime() for name in self._runtimes})
+        bound.arguments.update(arguments, **{name: get() for name, get in self._injected.items()})
         bound.apply_defaults()
         return partial(self._function, *bound.args, **bound.kwargs)
 
@@ -105,8 +111,7 @@ def _without_partials(function: Any) -> tuple[Any, set[str]]:
     return function, fixed
 
 
-def _is_runtime(annotation: Any, function: Any, scope: LocalNames) -> bool:
-    declared = Annotation.in_function(annotation, function, scope)
+def _is_runtime(annotation: Any, declared: Annotation) -> bool:
     if declared.hint is Any:  # perhaps text, whose import only a type checker sees
         return str(annotation).rpartition(".")[2] == "Runtime"
     return Runtime in declared.members

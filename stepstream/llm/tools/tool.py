@@ -112,7 +112,8 @@ def as_tool(function: Any, *, name: str | None = None, description: str | None =
 
     Args:
         function: A typed function, plain or async, a LangChain tool or a `Tool`. A parameter that
-            takes the `Runtime`, or that `functools.partial` has fixed, is hidden from the model.
+            takes the `Runtime` or an `InjectedState`, or that `functools.partial` has fixed, is
+            hidden from the model.
         name: The tool's name, in place of the function's.
         description: What the model is told, in place of the docstring.
 
