@@ -18,6 +18,7 @@ nav:
       - from-langgraph.md
   - Models and agents:
       - models.md
+      - messages.md
       - agents.md
       - budgets.md
   - Serving:

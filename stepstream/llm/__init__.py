@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from stepstream.llm.agents.approvals import APPROVAL_KEY, Decision
     from stepstream.llm.agents.dispatch import tool_node
     from stepstream.llm.chat import ChatModel, Request, observe_models as observe_models
+    from stepstream.llm.content import ContentPart
     from stepstream.llm.conversation import AddMessages as AddMessages, Messages, Remove
     from stepstream.llm.errors import ContextOverflowError, ModelError
     from stepstream.llm.fake import FakeModel
+    from stepstream.llm.files import File
     from stepstream.llm.messages import Message, ToolCall, Usage, new_id as new_id
     from stepstream.llm.model import Model
     from stepstream.llm.reply import Reply
@@ -32,9 +34,11 @@ __all__ = [
     "Budget",
     "BudgetError",
     "ChatModel",
+    "ContentPart",
     "ContextOverflowError",
     "Decision",
     "FakeModel",
+    "File",
     "InjectedState",
     "Message",
     "Messages",
@@ -64,9 +68,11 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.llm.agents.approvals": "APPROVAL_KEY Decision",
             "stepstream.llm.agents.dispatch": "tool_node",
             "stepstream.llm.chat": "ChatModel Request observe_models",
+            "stepstream.llm.content": "ContentPart",
             "stepstream.llm.conversation": "AddMessages Messages Remove",
             "stepstream.llm.errors": "ContextOverflowError ModelError",
             "stepstream.llm.fake": "FakeModel",
+            "stepstream.llm.files": "File",
             "stepstream.llm.messages": "Message ToolCall Usage new_id",
             "stepstream.llm.model": "Model",
             "stepstream.llm.reply": "Reply",

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from msgspec import Struct
 
 from stepstream.errors import add_note
-from stepstream.extend import block
+from stepstream.extend import block, describe_value
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message, MessageLike, to_messages
 from stepstream.llm.output import Output
@@ -104,6 +104,7 @@ class ChatModel(ABC):
         tools: Iterable[Any] = (),
         output: None = None,
         quiet: bool = False,
+        tags: Iterable[str] = (),
         **options: Any,
     ) -> Message: ...
     @overload
@@ -121,6 +122,7 @@ class ChatModel(ABC):
         tools: Iterable[Any] = (),
         output: Any = None,
         quiet: bool = False,
+        tags: Iterable[str] = (),
         **options: Any,
     ) -> Any:
         """Ask the model for a reply.
@@ -134,6 +136,7 @@ class ChatModel(ABC):
             tools: The tools that the model may ask for, as `as_tool` takes them. None is run.
             output: A type that the reply must have. It cannot be combined with `tools`.
             quiet: Whether to keep the reply out of the stream.
+            tags: Labels that each chunk of the reply carries, for a reader to filter by.
             **options: Options for this call, such as `temperature`, on top of the model's own.
 
         Returns:
@@ -152,10 +155,11 @@ class ChatModel(ABC):
             ```
         """
         request = _request(messages, tools, output, options)
+        tags = _checked_tags(tags)
         failures: list[ModelError] = []
         for model in self._in_turn():
             try:
-                return await model._try(request, Reply(quiet=quiet))
+                return await model._try(request, Reply(quiet=quiet, tags=tags))
             except ModelError as error:
                 failures.append(error)
         raise _most_hopeful(failures)
@@ -202,6 +206,13 @@ def _request(
     return Request(conversation, tools, None if output is None else Output(output), options)
 
 
+def _checked_tags(given: Iterable[str]) -> tuple[str, ...]:
+    tags = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(tag, str) for tag in tags):
+        raise TypeError(f"tags takes strings, such as ['draft'], not {describe_value(given)}.")
+    return tags
+
+
 def _most_hopeful(failures: list[ModelError]) -> ModelError:
     """The first error that a retry could cure, else the first, with the others as its notes."""
     chosen = next((error for error in failures if error.retryable), failures[0])
@@ -229,6 +240,7 @@ class BlockingModel:
         tools: Iterable[Any] = (),
         output: None = None,
         quiet: bool = False,
+        tags: Iterable[str] = (),
         **options: Any,
     ) -> Message: ...
     @overload
@@ -244,7 +256,7 @@ class BlockingModel:
 
         Args:
             messages: One message or a list, as for `ChatModel.chat`.
-            **options: `tools`, `output`, `quiet` and the model's options, as for `ChatModel.chat`.
+            **options: `tools`, `output`, `quiet`, `tags` and the model's options, as for `chat`.
 
         Returns:
             The reply as a `Message`, or as a value of the type `output`.

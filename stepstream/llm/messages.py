@@ -3,12 +3,21 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeGuard, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeGuard, get_args
 
-from msgspec import ValidationError, convert, field, json
+from msgspec import ValidationError, convert, field, json, structs
 
 from stepstream.errors import did_you_mean
 from stepstream.extend import TypePlugin, adapted, describe_value, register_plugin
+from stepstream.llm.content import (
+    ContentPart,
+    Slot,
+    cache_marker_in,
+    fields_for,
+    laid_out,
+    read_part,
+)
+from stepstream.llm.files import File
 from stepstream.llm.pydantic_fields import PydanticField
 
 if TYPE_CHECKING:
@@ -40,21 +49,54 @@ class ToolCall(PydanticField, frozen=True):
     arguments: str = "{}"
 
 
-class Usage(PydanticField, frozen=True):
-    """The tokens of one model call, as the provider counted them.
+class Usage(PydanticField, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """The tokens of one model call, as the provider counted them, and what they cost.
+
+    `input_tokens` and `output_tokens` are totals, whichever way the provider reports them. The
+    other counts are parts of those two. Usages can be added up with `+`.
 
     Attributes:
-        input_tokens: The tokens of the prompt.
-        output_tokens: The tokens of the reply.
+        input_tokens: All the tokens of the prompt.
+        output_tokens: All the tokens of the reply.
+        cache_read_tokens: The input tokens that came from the provider's prompt cache.
+        cache_write_tokens: The input tokens that were written to that cache.
+        reasoning_tokens: The output tokens that the model spent on thinking.
+        audio_tokens: The input tokens that were audio, which has a price of its own.
+        model: The model that answered, as the provider names it. A sum over several has None.
+        cost: The call's price in US dollars, or None if that is not known. A sum has a cost only
+            if all of its calls have one.
     """
 
-    input_tokens: int = 0
-    output_tokens: int = 0
+    # A default that comes from a factory is not omitted, so JSON always has these two.
+    input_tokens: int = field(default_factory=int)
+    output_tokens: int = field(default_factory=int)
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    audio_tokens: int = 0
+    model: str | None = None
+    cost: float | None = None
 
     @property
     def total_tokens(self) -> int:
         """The tokens of the prompt and the reply together."""
         return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        if not isinstance(other, Usage):
+            return NotImplemented
+        if Usage() in (self, other):  # the start of a sum, which has no model or cost to differ by
+            return other if self == Usage() else self
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.audio_tokens + other.audio_tokens,
+            self.model if self.model == other.model else None,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
 
 
 class Message(PydanticField, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -71,11 +113,17 @@ class Message(PydanticField, frozen=True, omit_defaults=True, repr_omit_defaults
         tool_call_id: In a tool's result, the call that it answers.
         name: The tool's name in its result, or the name of a speaker.
         is_error: In a tool's result, whether the call failed or was not made.
-        finish_reason: In a reply, why it ended, such as "stop" or "length". In a tool's failed
-            result, "error", "denied" or "cancelled".
+        finish_reason: In a reply, why it ended, such as "stop" or "length", and "incomplete" if it
+            was stopped part of the way. In a tool's failed result, "error", "denied" or
+            "cancelled".
         usage: In a reply, the tokens that the provider counted.
         provider_data: JSON that the provider needs back as it is, such as the signatures of its
             reasoning.
+        files: The documents and recordings that go with the text.
+        cache: Whether the provider should cache the prompt up to the end of this message. A
+            string, such as "1h", also says for how long.
+        layout: The order of the texts, images and files, and the cache markers between them, if
+            the message was made from such parts. Read it through `parts`.
 
     Example:
         ```python
@@ -95,6 +143,44 @@ class Message(PydanticField, frozen=True, omit_defaults=True, repr_omit_defaults
     finish_reason: str | None = None
     usage: Usage | None = None
     provider_data: str | None = None
+    files: tuple[File, ...] = ()
+    cache: bool | str = False
+    layout: tuple[Slot, ...] = ()
+
+    @classmethod
+    def from_parts(cls, role: Role, parts: Iterable[ContentPart], **fields: Any) -> Self:
+        """Make a message whose texts, images and files reach the model in a given order.
+
+        Args:
+            role: The message's role.
+            parts: Its content. The texts, joined by line breaks, become `content`.
+            **fields: Its other fields, such as `id`.
+
+        Returns:
+            The message.
+        """
+        return cls(role, **fields_for(parts) | fields)
+
+    @property
+    def parts(self) -> list[ContentPart]:
+        """The content as a model gets it: by default the text, the images and then the files.
+
+        The last part has the message's `cache` marker. A message with no content has no parts.
+        """
+        parts = laid_out(self.content, self.images, self.files, self.layout)
+        if parts and self.cache:
+            parts[-1] = structs.replace(parts[-1], cache=self.cache)
+        return parts
+
+    @property
+    def is_text_only(self) -> bool:
+        """Whether `content` says all that `parts` would: there is no image, file or marker."""
+        return not (self.images or self.files or self.cache or self.layout)
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether this is the part of a reply that had been shown when its run was stopped."""
+        return self.finish_reason == "incomplete"
 
     @classmethod
     def _from_mapping(cls, given: Mapping[str, Any]) -> Any:
@@ -152,6 +238,8 @@ def is_langchain_message(value: object) -> "TypeGuard[BaseMessage]":
 
 def _from_dict(given: Mapping[str, Any]) -> Message:
     fields = {key: value for key, value in given.items() if value is not None}
+    if "cache_control" in fields:
+        fields["cache"] = cache_marker_in({"cache_control": fields.pop("cache_control")})
     for key in fields.keys() - Message.__struct_fields__:
         if key not in _IGNORED_KEYS or fields[key]:
             known = Message.__struct_fields__
@@ -163,7 +251,7 @@ def _from_dict(given: Mapping[str, Any]) -> Message:
         )
     try:
         if isinstance(fields.get("content"), list):
-            fields["content"], fields["images"] = _split_content(fields["content"])
+            fields |= _content_fields(fields)
         if "tool_calls" in fields:
             fields["tool_calls"] = [_tool_call(call) for call in fields["tool_calls"]]
         return convert(fields, Message)
@@ -173,17 +261,13 @@ def _from_dict(given: Mapping[str, Any]) -> Message:
         raise ValueError(f"a message does not fit: {error}.") from None
 
 
-def _split_content(parts: list[Any]) -> tuple[str, list[str]]:
-    texts, images = [], []
-    for part in parts:
-        if part["type"] == "text":
-            texts.append(part["text"])
-        elif part["type"] == "image_url":
-            image = part["image_url"]
-            images.append(image if isinstance(image, str) else image["url"])
-        else:
-            raise ValueError(f"a message holds text and images, not {part['type']!r} content.")
-    return "\n".join(texts), images
+def _content_fields(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields for a dict whose content is a list, with what the dict has beside that list."""
+    fields = fields_for(map(read_part, given["content"]))
+    fields["images"] += tuple(given.get("images", ()))
+    fields["files"] += tuple(given.get("files", ()))
+    fields["cache"] = given.get("cache") or fields["cache"]
+    return fields
 
 
 def _tool_call(call: Any) -> Any:

@@ -1,8 +1,9 @@
 """`Reply`: turns a model's deltas into chunks for the stream, and then into a `Message`."""
 
-from collections.abc import Hashable
+import time
+from collections.abc import Awaitable, Callable, Hashable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from stepstream import MessageChunk
 from stepstream.extend import current_task
@@ -22,25 +23,48 @@ class Reply:
 
     Args:
         quiet: Whether to keep the reply out of the stream.
+        tags: The tags that each of its chunks carries.
 
     Attributes:
         id: The id of the message, which is also the `message_id` of its chunks.
         usage: The tokens that the provider counted, if it says.
         finish_reason: Why the provider ended the reply, such as "stop" or "length".
         provider_data: JSON that the provider needs back with this message in later requests.
+        model: The model that answered, as the provider names it. It goes into the usage.
+        response_id: The provider's own id for the reply.
+        server: The URL that the request went to. Only its host and port are traced.
+        first_chunk_at: When the first piece arrived, by `time.perf_counter`.
     """
 
-    def __init__(self, *, quiet: bool = False) -> None:
+    def __init__(self, *, quiet: bool = False, tags: tuple[str, ...] = ()) -> None:
         self.id = new_id()
         self.usage: Usage | None = None
         self.finish_reason: str | None = None
         self.provider_data: str | None = None
+        self.model: str | None = None
+        self.response_id: str | None = None
+        self.server: str | None = None
+        self.first_chunk_at: float | None = None
+        self._tags = tags
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._calls: list[_OpenCall] = []
         self._calls_by_index: dict[Hashable, _OpenCall] = {}
         self._task = None if quiet else current_task()
-        self._emit = None if self._task is None else self._task.emit
+        self._emit: Callable[[MessageChunk], Awaitable[None]] | None = self._emit_first
+
+    async def _emit_first(self, chunk: MessageChunk) -> None:
+        """Note the time and choose how to send, once, so that later chunks pay for neither."""
+        self.first_chunk_at = time.perf_counter()
+        if self._task is None:
+            self._emit = None
+        else:
+            self._emit = self._emit_tagged if self._tags else self._task.emit
+            await self._emit(chunk)
+
+    async def _emit_tagged(self, chunk: MessageChunk) -> None:
+        assert self._task is not None
+        await self._task.emit(structs.replace(chunk, tags=self._tags))
 
     @property
     def is_empty(self) -> bool:
@@ -56,7 +80,7 @@ class Reply:
         if delta:
             self._text.append(delta)
             if self._emit is not None:
-                await self._emit(MessageChunk(self.id, delta))
+                await self._emit(MessageChunk(self.id, delta, "text", None, None))
 
     async def reasoning(self, delta: str) -> None:
         """Add to the model's reasoning, which is kept apart from its text.

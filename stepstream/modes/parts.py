@@ -1,5 +1,6 @@
 """The parts that a stream yields. `match` narrows one by its class, or by its `type`."""
 
+from types import NoneType
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -12,7 +13,7 @@ from typing import (
     get_args,
 )
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from stepstream.checkpoint.format.records import Record
 from stepstream.control import Interrupt
@@ -25,10 +26,13 @@ Mode = Literal["values", "updates", "custom", "messages", "checkpoints", "tasks"
 """A kind of part that a stream can be asked for, with its `modes` option."""
 MODES: frozenset[str] = frozenset(get_args(Mode))
 
+ChunkKind = Literal["text", "reasoning", "tool_call", "end", "discard"]
+_text_kind: Any = "text".__str__  # a factory that runs no Python code
+
 _PRIVATE_PACKAGES = ("stepstream.channels.", "stepstream.checkpoint.", "stepstream.engine.")
 
 
-class MessageChunk(Struct, frozen=True, gc=False):
+class MessageChunk(Struct, frozen=True, gc=False, omit_defaults=True):
     """A piece of a streamed message. `rt.emit` sends one to the `messages` mode.
 
     Attributes:
@@ -38,13 +42,17 @@ class MessageChunk(Struct, frozen=True, gc=False):
             all that came for this id, because the attempt that streamed it has failed.
         call_id: In a `"tool_call"` chunk, the id of the call.
         tool: In a `"tool_call"` chunk, the name of the tool.
+        tags: The tags of the model call that the piece comes from, for a reader to filter by.
     """
 
     message_id: str
-    text: str = ""
-    kind: Literal["text", "reasoning", "tool_call", "end", "discard"] = "text"
-    call_id: str | None = None
-    tool: str | None = None
+    # JSON omits `tags` when there are none, so that they cost an untagged token nothing. It always
+    # has the other fields, since a default that comes from a factory is not omitted.
+    text: str = field(default_factory=str)
+    kind: ChunkKind = field(default_factory=_text_kind)
+    call_id: str | None = field(default_factory=NoneType)
+    tool: str | None = field(default_factory=NoneType)
+    tags: tuple[str, ...] = ()
 
 
 class TaskEvent(Struct, frozen=True):
