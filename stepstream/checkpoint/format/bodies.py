@@ -74,6 +74,9 @@ class Stamp(Body):
     """How many times in a row the graph has been started afresh with an answer left unread."""
     timeless_input: str = ""
     """If some fields of the input held the time of the call, the fingerprint of the others."""
+    own_settings: str = ""
+    """For a graph that a node built and called beside others: a hash like `graph`, but of only the
+    settings that it does not share with all that the node builds."""
 
 
 class Barrier(Body):

@@ -1,8 +1,8 @@
 """Gives each graph that a node calls its own past when the node runs again.
 
-The log keeps a called graph's progress under a number. After an answer or a crash the node runs
-from its top, and its calls may come in another order, so each is matched with an earlier one by its
-`Stamp`. In order of preference, a call repeats:
+The log keeps a called graph's progress under a number. After an answer, a crash or a retry the node
+runs from its top, and its calls may come in another order, so each is matched with an earlier one
+by its `Stamp`. In order of preference, a call repeats:
 
 1. an earlier call of the same graph with the same input;
 2. one with the same input, of a graph that a deploy has since changed into this one;
@@ -29,7 +29,7 @@ from stepstream.channels.values.comparing import same
 from stepstream.checkpoint.format.bodies import Stamp
 from stepstream.checkpoint.format.head import StoredGraph
 from stepstream.engine.graph.identity import family_of, is_another_graph
-from stepstream.engine.graph.plan import BUILT_BY_A_NODE, Plan
+from stepstream.engine.graph.plan import Plan
 
 _Graph = tuple[str, tuple[str, ...]]
 """A graph's identity, and the names of its nodes."""
@@ -56,26 +56,32 @@ class Match(Struct):
     """The number that a call takes, or None for a new one, and the stamp that it goes by."""
 
     number: int | None
-    stamp: Stamp | None
+    stamp: Stamp
     starts_over: bool = False
     """Whether the progress of the earlier call with that number is to be dropped."""
 
 
 class CallMatcher:
-    """Matches one attempt's calls with `earlier`, the progress of the task's calls by number.
+    """Matches one attempt's calls with those that its task has made before, by their numbers.
 
-    `taken` has the numbers that the attempt has used, and is added to. `updates` is
-    `Replay.updates`.
+    `in_progress` has the progress of such calls, and `past` the stamps of calls whose progress a
+    retry may have dropped. `taken` has the numbers that the attempt has used, and is added to.
+    `updates` is `Replay.updates`.
     """
 
     def __init__(
         self,
-        earlier: Mapping[int, Any],
+        in_progress: Mapping[int, Any],
+        past: Mapping[int, Stamp],
         taken: set[int],
         updates: int,
         remembered: Callable[[], Remembered],
     ) -> None:
-        self._earlier = {n: call for n, call in sorted(earlier.items()) if call.stamp is not None}
+        self._dropped = past.keys() - in_progress.keys()
+        earlier = {n: StoredGraph(stamp=past[n]) for n in self._dropped} | dict(in_progress)
+        self._earlier: dict[int, Any] = {
+            number: call for number, call in sorted(earlier.items()) if call.stamp is not None
+        }
         self._taken, self._updates, self._remembered = taken, updates, cache(remembered)
         self._by_input: dict[tuple[str, str], _Queues] = defaultdict(dict)
         self._in_order: dict[str, _Queues] = defaultdict(dict)
@@ -125,10 +131,10 @@ class CallMatcher:
             earlier: Stamp = self._earlier[number].stamp
             if is_in_order:
                 self._latest = max(self._latest, number)
-            doubt = _doubt(earlier, stamp, is_in_order, plan)
+            doubt = _doubt(earlier, stamp)
             if doubt is None:
                 self._recalled.update((likeness, family))
-                if _likeness(earlier) != likeness:
+                if _likeness(earlier) != likeness and self._is_of_consequence(number):
                     self._given_away.add(_likeness(earlier))
                 return Match(number, earlier)
             if self._has_something_to_lose(number):
@@ -196,6 +202,10 @@ class CallMatcher:
         is_at_start = type(call) is StoredGraph and not (call.step or call.results or call.children)
         return number in remembered.with_effects or (remembered.has_asked and not is_at_start)
 
+    def _is_of_consequence(self, number: int) -> bool:
+        """Whether a call that takes the earlier one's number gets anything of that call with it."""
+        return number not in self._dropped or self._has_something_to_lose(number)
+
     def _versions(self, stamp: Stamp, queues: _Queues, is_in_order: bool) -> dict[str, int]:
         """The next call in each of `queues` whose graph may be the stamp's, by that identity.
 
@@ -253,7 +263,7 @@ class CallMatcher:
         return [call.stamp for call in calls if _pending(call)]
 
 
-def _doubt(earlier: Stamp, stamp: Stamp, is_in_order: bool, plan: Plan) -> str | None:
+def _doubt(earlier: Stamp, stamp: Stamp) -> str | None:
     """Why a call might not be the `earlier` one that it comes closest to. None if it is."""
     if not earlier.graph:  # format 1 has too little to go by, and promised to go by the order
         return None
@@ -263,8 +273,8 @@ def _doubt(earlier: Stamp, stamp: Stamp, is_in_order: bool, plan: Plan) -> str |
             "it now gives one of them another input, and starting that graph over would repeat "
             "what it has done. Make what changes, such as a draft or a work list, with rt.once"
         )
-    has_other_settings = family_of(earlier.graph) != family_of(stamp.graph)
-    if has_other_settings and not is_in_order and plan.cache.get(BUILT_BY_A_NODE):
+    is_same_graph = earlier.graph == stamp.graph or earlier.own_settings == stamp.own_settings
+    if stamp.own_settings and not is_same_graph:
         return (
             "it builds graphs and calls them side by side, and this one may or may not be an "
             "earlier one with new settings. Build them outside the node"

@@ -16,12 +16,13 @@ from msgspec import json
 from stepstream.checkpoint.format.bodies import Once, Question, Stamp
 from stepstream.checkpoint.format.codec import Unstorable
 from stepstream.checkpoint.format.fingerprint import fingerprint
-from stepstream.engine.durable.call_matching import CallMatcher, Indistinct, Match, Remembered
+from stepstream.engine.durable.call_matching import CallMatcher, Indistinct, Remembered
 from stepstream.engine.durable.failed_calls import cancelled_calls
 from stepstream.engine.durable.format_1_json import format_1_json
+from stepstream.engine.durable.past_calls import past_calls_of
 from stepstream.engine.durable.restore import packer_of
-from stepstream.engine.graph.identity import family_of, identity_of
-from stepstream.engine.graph.plan import Plan
+from stepstream.engine.graph.identity import family_of, identity_of, own_settings_of
+from stepstream.engine.graph.plan import BUILT_BY_A_NODE, Plan
 from stepstream.engine.scheduler.attempt import Attempt, current_once
 from stepstream.errors import ResumeError
 
@@ -29,42 +30,62 @@ _CLOCK_SLACK = 5.0
 """A time that is this many seconds from now, or fewer, was read from the clock for the call."""
 
 
-def find_earlier_call(
+def place_call(
     attempt: Attempt, plan: Plan, given: Any, inputs: dict[str, Any], context: Any
-) -> Match:
-    """The call that this one repeats, if any, and the stamp that it goes by.
+) -> tuple[int, Stamp]:
+    """The number and the stamp that a call goes by: those of the call that it repeats, if any.
 
     `given` is the input as the node passed it, and `inputs` the frozen fields that it has set.
     """
     recorder, is_in_order = attempt.frame.run.recorder, attempt.is_called_by_host()
-    if recorder is None and is_in_order:
-        return Match(None, None)  # with no store only a retry comes back, and starts afresh
-    updates = recorder.replay.updates if recorder else 0
-    calls = attempt.calls()
-    if calls.matcher is None:
-        earlier = attempt.frame.progress.children.get(attempt.index, {})
-        if recorder is not None:
-            calls.taken.update(cancelled_calls(recorder, attempt.identity, earlier))
-        calls.matcher = CallMatcher(earlier, calls.taken, updates, partial(_remembered, attempt))
-    matcher = calls.matcher
+    matcher = _matcher_of(attempt)
     stamp = Stamp(
         kind_of(plan, current_once.get()),
         input=_input_hash(attempt, plan, inputs),
         graph=identity_of(plan),
         nodes=tuple(sorted(plan.nodes)),
         caller=family_of(identity_of(attempt.frame.plan)),
-        updates=updates,
+        updates=recorder.replay.updates if recorder else 0,
         timeless_input=_timeless_hash(attempt, plan, inputs) if is_in_order else "",
     )
+    if not is_in_order and plan.cache.get(BUILT_BY_A_NODE):
+        stamp.own_settings = own_settings_of(plan, attempt.task.node.body, context)
     old_input = _hash(format_1_json(given), size=8) if matcher.has_format_1_calls else ""
     try:
-        return matcher.match(stamp, is_in_order, plan, context, old_input)
+        match = matcher.match(stamp, is_in_order, plan, context, old_input)
     except Indistinct as reason:
-        refusal = ResumeError(
-            f"{attempt.task.node.who} cannot be given back the graphs that it had called, because "
-            f"{reason}. To run it afresh, use update_state(goto=)."
+        raise _refusal(attempt, reason) from None
+    in_progress = attempt.frame.progress.children.get(attempt.index, {})
+    number = attempt.calls().take(match.number, in_progress)
+    if match.starts_over:
+        in_progress.pop(number, None)
+    if not match.stamp.key:
+        past_calls_of(attempt).stamps[number] = match.stamp
+    return number, match.stamp
+
+
+def _matcher_of(attempt: Attempt) -> CallMatcher:
+    calls, recorder = attempt.calls(), attempt.frame.run.recorder
+    if calls.matcher is None:
+        in_progress = attempt.frame.progress.children.get(attempt.index, {})
+        if recorder is not None:
+            calls.taken.update(cancelled_calls(recorder, attempt.identity, in_progress))
+        calls.matcher = CallMatcher(
+            in_progress,
+            past_calls_of(attempt).stamps,
+            calls.taken,
+            recorder.replay.updates if recorder else 0,
+            partial(_remembered, attempt),
         )
-        raise attempt.suspend(refusal) from None
+    return calls.matcher
+
+
+def _refusal(attempt: Attempt, reason: Indistinct) -> BaseException:
+    problem = f"{attempt.task.node.who} cannot be given back the graphs that it had called"
+    if attempt.frame.run.recorder is None:
+        return ResumeError(f"{problem}, because {reason}.")
+    advice = "To run it afresh, use update_state(goto=)."
+    return attempt.suspend(ResumeError(f"{problem}, because {reason}. {advice}"))
 
 
 def kind_of(plan: Plan, once: str = "") -> str:
@@ -103,8 +124,9 @@ def _hash(data: bytes, size: int) -> str:
 
 def _remembered(attempt: Attempt) -> Remembered:
     recorder, task = attempt.frame.run.recorder, attempt.address
+    with_effects = past_calls_of(attempt).with_effects
     if recorder is None:
-        return Remembered()
+        return Remembered(with_effects=with_effects)
     replay, depth = recorder.replay, len(task)
 
     def calls_of(entries: Iterable[Question | Once]) -> set[int]:
@@ -114,4 +136,4 @@ def _remembered(attempt: Attempt) -> Remembered:
 
     answered = calls_of(replay.closed.values())
     has_asked = bool(answered or calls_of(replay.open.values()))
-    return Remembered(has_asked, answered, calls_of(replay.done.values()))
+    return Remembered(has_asked, answered, with_effects | calls_of(replay.done.values()))

@@ -9,7 +9,6 @@ How a call ended is stored as an `rt.once` result is, under an id made from the 
 """
 
 from collections.abc import Mapping
-from hashlib import blake2b
 from typing import Any
 
 from msgspec import msgpack
@@ -17,6 +16,7 @@ from msgspec import msgpack
 from stepstream.checkpoint.format.bodies import Once
 from stepstream.engine.durable.exceptions import Raised, pack_error, unpack_error
 from stepstream.engine.durable.recorder import Recorder
+from stepstream.engine.durable.replay_ids import replay_id
 from stepstream.engine.scheduler.frame import Frame
 
 _CANCELLED = "cancelled"
@@ -66,7 +66,7 @@ class FailedCall:
     def _record(self, ending: bytes | str | None) -> None:
         assert self._frame.owner is not None
         address = () if ending is None else self._frame.address
-        once = Once(_id_of(self._recorder, self._frame.identity), ending, address)
+        once = Once(replay_id(self._recorder, self._frame.identity), ending, address)
         self._recorder.remember(self._frame.owner.frame, once)
         self._is_stored = ending is not None
 
@@ -85,9 +85,5 @@ def cancelled_calls(recorder: Recorder, task: _Identity, earlier: Mapping[int, A
 
 
 def _stored_ending(recorder: Recorder, call: _Identity) -> object:
-    once = recorder.replay.done.get(_id_of(recorder, call)) if recorder.replay.done else None
+    once = recorder.replay.done.get(replay_id(recorder, call)) if recorder.replay.done else None
     return once and once.value
-
-
-def _id_of(recorder: Recorder, call: _Identity) -> str:
-    return blake2b(ascii((recorder.salt, call)).encode(), digest_size=8).hexdigest()

@@ -13,6 +13,7 @@ from stepstream.checkpoint.format.bodies import Once
 from stepstream.checkpoint.format.codec import Packer, Unpacker, Unstorable
 from stepstream.concurrency.ctrl_c import interruptibly, protected
 from stepstream.concurrency.workers import to_thread
+from stepstream.engine.durable.past_calls import note_effect
 from stepstream.engine.durable.replay_ids import identify, pack_value
 from stepstream.engine.graph.signatures import is_async
 from stepstream.engine.scheduler.attempt import Attempt, current_once
@@ -132,8 +133,9 @@ class OnceCall:
         except RecursionError as error:
             raise UpdateError(f"{self._what} {too_large(error)}.") from None
         recorder = self._run.recorder
+        packed = recorder and pack_value(self._packer(), frozen, self._what)
+        note_effect(self._attempt)
         if recorder is not None:
-            packed = pack_value(self._packer(), frozen, self._what)
             frame = self._attempt.frame
             recorder.remember(frame, Once(self._id, packed, frame.address))
         self._done[self._id] = frozen

@@ -8,6 +8,7 @@ from typing import Any
 
 from stepstream.channels.values.freezing import freeze, too_large
 from stepstream.checkpoint.format.codec import Packer, Unstorable
+from stepstream.engine.durable.recorder import Recorder
 from stepstream.engine.scheduler.attempt import Attempt, current_once
 from stepstream.errors import GraphError, UpdateError
 
@@ -23,9 +24,12 @@ def identify(attempt: Attempt, call: str, key: str) -> tuple[str, tuple[str, ...
         )
     counted = (current_once.get(), call, key)
     before = attempt.count(counted)
-    recorder = attempt.frame.run.recorder
-    identity = (recorder and recorder.salt, attempt.identity, counted, before)
-    return blake2b(ascii(identity).encode(), digest_size=8).hexdigest(), counted, before
+    return replay_id(attempt.frame.run.recorder, attempt.identity, counted, before), counted, before
+
+
+def replay_id(recorder: Recorder | None, *parts: object) -> str:
+    """The id of what `parts` name, in the run's thread. It is the same in every process."""
+    return blake2b(ascii((recorder and recorder.salt, *parts)).encode(), digest_size=8).hexdigest()
 
 
 def pack_value(packer: Packer, value: Any, what: str) -> Any:

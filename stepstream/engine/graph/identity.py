@@ -12,6 +12,7 @@ one graph in two processes.
 """
 
 import inspect
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial
@@ -52,6 +53,22 @@ def is_another_graph(identity: str, plan: Plan) -> bool:
     return any(not is_same_family or _details_now(other) != _details_now(plan) for other in others)
 
 
+def own_settings_of(plan: Plan, builder: Any, context: Any) -> str:
+    """Like the identity of `plan`, which the node `builder` has built, but steadier.
+
+    What the node itself holds is there before it builds anything: its globals, what it is closed
+    over, and its context. Such an object goes by its name or place, and not by what is in it now.
+    So a shared counter or client leaves the hash alone, while a dict made for this graph counts.
+    """
+    function = inspect.unwrap(builder.func if isinstance(builder, partial) else builder)
+    held = [
+        *getattr(function, "__globals__", {}).copy().items(),
+        *enumerate([context, *_Outliner().settings(builder)]),
+    ]
+    names = {id(value): name for name, value in held if not isinstance(value, tuple)}
+    return family_of(identity_of(plan)) + _hash(_Detailer(names).outline(plan, _DETAILED_DEPTH))
+
+
 def _details_now(plan: Plan) -> str:
     return _hash(_Detailer().outline(plan, _DETAILED_DEPTH))
 
@@ -72,10 +89,14 @@ class _Outliner:
             return None
         if isinstance(value, Plan):
             nodes = sorted(value.nodes.items())
-            return [(name, type(self)().outline(node.body, depth - 1)) for name, node in nodes]
+            return [(name, self.afresh().outline(node.body, depth - 1)) for name, node in nodes]
         name = getattr(value, "__qualname__", None) if callable(value) else None
         parts = [self.outline(part, depth - 1) for part in self.settings(value)]
         return name if type(name) is str else type(value).__qualname__, parts
+
+    def afresh(self) -> "_Outliner":
+        """The outliner for the next node."""
+        return self
 
     def settings(self, value: Any) -> list[Any]:
         if isinstance(value, tuple):
@@ -101,12 +122,20 @@ class _Outliner:
 
 
 class _Detailer(_Outliner):
-    """Also describes what is usually constant, such as a dict of settings."""
+    """Also describes what is usually constant, such as a dict of settings.
 
-    def __init__(self) -> None:
-        self._opened = 0
+    The objects whose ids are in `names` are described by those names alone.
+    """
+
+    def __init__(self, names: Mapping[int, object] | None = None) -> None:
+        self._names, self._opened = names or {}, 0
+
+    def afresh(self) -> "_Detailer":
+        return _Detailer(self._names)
 
     def settings(self, value: Any) -> list[Any]:
+        if id(value) in self._names:
+            return [self._names[id(value)]]
         self._opened += 1
         return super().settings(value) if self._opened <= _MOST_DETAILS else []
 

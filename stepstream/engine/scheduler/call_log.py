@@ -11,12 +11,13 @@ if TYPE_CHECKING:
     from stepstream.checkpoint.format.diff import Differ
     from stepstream.engine.durable.call_matching import CallMatcher
     from stepstream.engine.durable.failed_calls import FailedCall
+    from stepstream.engine.durable.past_calls import PastCalls
 
 
 class CallLog:
     """The graphs that one attempt has called, each of which goes by a number from 1."""
 
-    __slots__ = ("_last_new", "blame", "differs", "failures", "matcher", "taken")
+    __slots__ = ("_last_new", "blame", "differs", "failures", "matcher", "past", "taken")
 
     def __init__(self, taken: Iterable[int] = ()) -> None:
         self.taken = set(taken)
@@ -25,6 +26,8 @@ class CallLog:
         """Where the exceptions of its subgraphs came from."""
         self.matcher: CallMatcher | None = None
         """What matches its calls with those of the task's earlier attempts, once that is needed."""
+        self.past: PastCalls | None = None
+        """What it knows of those attempts' calls beyond their progress, once that is needed."""
         self.differs: dict[Packer, Differ] = {}
         """What describes its subgraphs' first states in terms of its own graph's state."""
         self.failures: list[FailedCall] = []
@@ -32,10 +35,13 @@ class CallLog:
         self._last_new = 0
 
     def take(self, number: int | None, earlier: Container[int]) -> int:
-        """Mark `number` as used, or else the lowest that is neither used nor among `earlier`."""
+        """Mark `number` as used, or else the lowest that no call has, here or in `earlier`."""
         if number is None:
+            reserved = self.past.stamps if self.past else ()
             following = count(self._last_new + 1)
-            unused = (n for n in following if n not in self.taken and n not in earlier)
+            unused = (
+                n for n in following if not (n in self.taken or n in earlier or n in reserved)
+            )
             number = self._last_new = next(unused)
         self.taken.add(number)
         return number

@@ -51,16 +51,14 @@ def frame_for_call(
     update, values = merged or call_input(attempt, plan, given)
     parent, recorder = attempt.frame, attempt.frame.run.recorder
     context = parent.context if options.context is None else options.context
-    number, stamp = None, None
     if attempt.may_run_again:
-        from stepstream.engine.durable.call_stamps import find_earlier_call
+        from stepstream.engine.durable.call_stamps import place_call
 
         inputs = {name: values[name] for name in update}
-        match = find_earlier_call(attempt, plan, given, inputs, context)
-        number, stamp = match.number, match.stamp
-        if match.starts_over and number is not None:
-            del parent.progress.children[attempt.index][number]
-    number = attempt.calls().take(number, parent.progress.children.get(attempt.index, ()))
+        number, stamp = place_call(attempt, plan, given, inputs, context)
+    else:
+        number = attempt.calls().take(None, parent.progress.children.get(attempt.index, ()))
+        stamp = None
     sink, modes, inner_modes = parent.sink, parent.inner_modes, parent.inner_modes
     if buffer is not None:
         depth = len(parent.namespace) + 1

@@ -218,15 +218,29 @@ async def test_the_time_in_an_input_does_not_make_it_another(store, restart, now
     assert (result.state.log, ran) == (["work", "q?"], ["work"])
 
 
+def that_asks_from_a_dict(word, ran):
+    settings = {"word": word}
+
+    async def work(state):
+        ran.append(settings["word"])
+
+    async def ask(state, rt):
+        await rt.interrupt("q")
+
+    return line(work=work, ask=ask).compile()
+
+
+@pytest.mark.parametrize("later", ["ba", "b"])
+@pytest.mark.parametrize("build", [that_asks, that_asks_from_a_dict])
 async def test_a_graph_that_the_node_builds_is_not_taken_for_the_one_beside_it(
-    store, restart, monkeypatch
+    store, restart, monkeypatch, build, later
 ):
-    ran, rounds = [], iter(["a", "ba"])
+    ran, rounds = [], iter(["a", later])
 
     async def node(state):
         # A new process knows nothing of the graph that was built before.
         monkeypatch.setattr(identity, "compiled_plans", ())
-        await in_tasks([(w, lambda w=w: that_asks(w, ran).invoke({})) for w in next(rounds)])
+        await in_tasks([(w, lambda w=w: build(w, ran).invoke({})) for w in next(rounds)])
 
     with pytest.raises(ResumeError, match="Build them outside the node"):
         await answer_all(line(node=node).compile(store=store), restart)
@@ -284,6 +298,74 @@ async def test_a_retry_does_not_swap_what_concurrent_calls_did_once(store, is_st
     result = await graph.compile(store=store if is_stored else None).invoke({})
     assert result.state.value == {"ann": "receipt of ann", "bob": "receipt of bob"}
     assert charged == ["bob", "ann"]
+
+
+def billing(rounds, charged, fails_in=None, tries=3, depth=0):
+    """A graph whose node bills the names of the next round in turn, and fails in all but the last.
+
+    It fails in the call for the name `fails_in`, or else after its calls.
+    """
+    rounds = list(rounds)
+
+    def charge(name):
+        charged.append(name)
+        return f"receipt of {name}"
+
+    async def bill(state, rt):
+        if rounds and state.value == fails_in:
+            raise Boom
+        return {"value": await rt.once("charge", charge, state.value)}
+
+    child = line(bill=bill).compile()
+
+    async def bill_all(state):
+        bills = [await child.invoke({"value": name}) for name in rounds.pop(0)]
+        if rounds:
+            raise Boom
+        return {"value": [each.state.value for each in bills]}
+
+    inner = line(bill_all=bill_all).compile()
+
+    async def call_inner(state):
+        return {"value": (await inner.invoke({})).state.value}
+
+    node, retry = call_inner if depth else bill_all, Retry(attempts=tries, delay=0)
+    return StateGraph(State).add_node("node", node, retry=retry).add_edge(START, "node")
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize(
+    ("rounds", "fails_in", "charges"),
+    [(["abcd", "cd"], "c", "abcd"), (["ab", "ba"], None, "ab"), (["ab", "cab"], "a", "cab")],
+)
+async def test_a_retry_gives_each_call_its_own_once_results(
+    store, is_stored, depth, rounds, fails_in, charges
+):
+    charged = []
+    app = billing(rounds, charged, fails_in, depth=depth).compile(
+        store=store if is_stored else None
+    )
+    result = await app.invoke({})
+    assert result.state.value == [f"receipt of {name}" for name in rounds[-1]]
+    assert charged == list(charges)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_a_retry_does_not_guess_whether_a_new_input_has_had_its_effect(store, is_stored):
+    charged = []
+    with pytest.raises(ResumeError, match="another input"):
+        await billing("abbb", charged).compile(store=store if is_stored else None).invoke({})
+    assert charged == ["a"]
+
+
+async def test_once_results_stay_with_their_calls_after_a_retry_and_a_restart(store, restart):
+    charged = []
+    app = billing(["ab", "", "ba"], charged, tries=2).compile(store=store)
+    with pytest.raises(Boom):
+        await app.invoke({}, thread="t")
+    result = await (await restart(app)).invoke(None, thread="t")
+    assert (result.state.value, charged) == (["receipt of b", "receipt of a"], ["a", "b"])
 
 
 async def test_a_graph_keeps_nothing_of_the_parents_that_called_it(store):

@@ -68,9 +68,10 @@ async def test_a_subgraphs_steps_questions_answers_and_effects_are_records(store
 
     app = line(child=nest(line(a=logs("a"), pay=pay))).compile(store=store)
     await app.invoke(answering(await app.invoke({}, thread="t"), sure=True), thread="t")
+    effects = ["once"] if nest is as_node else ["once", "once"]  # the first says whose it is
     assert await kinds(app) == [
         *("input", "enter", "substep", "interrupt"),
-        *("answer", "once", "substep", "step"),
+        *("answer", *effects, "substep", "step"),
     ]
 
 
