@@ -22,7 +22,7 @@ def field_in_json(schema: Schema[Any], values: Mapping[str, Any], name: str) -> 
     if name not in keys.custom:
         return values[name]
     if name in serialized_fields(schema.cls):
-        return serialized(schema.cls, {name: values[name]})[name]
+        return serialized(schema.cls, {name: values[name]}).get(name, NOTHING)
     return (fields_in_json(schema.make(dict(values))) or {}).get(keys.written[name], NOTHING)
 
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from typing import Annotated, Any
 
+from msgspec import UNSET
+
 from stepstream.channels.types.hints import class_of, members
 from stepstream.channels.types.plugin import JsonKeys, TypePlugin
 from stepstream.channels.types.registry import cached_by_class, plugin_of
@@ -146,6 +148,8 @@ class PydanticPlugin(TypePlugin):
         return _reader(hint, [], config) if hint in _TIMES or (hint is bytes and config) else None
 
     def serializer(self, hint: Any, marks: tuple[Any, ...]) -> Callable[[Any], Any] | None:
+        if any(_is_excluded(mark) for mark in pydantic_marks(marks)):
+            return lambda _: UNSET
         own = [mark for mark in marks if _is_serializer(mark)]
         return partial(_serialize, _ById(hint, *own)) if own else None
 
@@ -194,6 +198,11 @@ def _is_serializer(mark: Any) -> bool:
     """Whether a mark is a `PlainSerializer` or a `WrapSerializer`, or derives from one."""
     bases = (base for base in type(mark).__mro__ if str(base.__module__).startswith("pydantic."))
     return any(base.__name__ in ("PlainSerializer", "WrapSerializer") for base in bases)
+
+
+def _is_excluded(mark: Any) -> bool:
+    """Whether a mark is `Field(exclude=True)`."""
+    return getattr(mark, "exclude", None) is True
 
 
 def _is_our_union(hint: Any) -> bool:

@@ -43,6 +43,12 @@ class Echo(Struct):
         """Whether the held part is masked by its own type, and so is wherever it is put."""
         return canonical(FOR_CLIENTS.parsed(self.held)) == canonical(self.sent)
 
+    @property
+    def places(self) -> list[Any]:
+        """The keys or indexes in `sent`, and then the keys of the parts that it lacks."""
+        is_dict = isinstance(self.sent, dict)
+        return list(self.sent | self.parts if is_dict else range(len(self.sent)))
+
     def masks(self) -> Iterator["Echo"]:
         """The smallest parts that are masked."""
         if self.is_masked and not self.parts:
@@ -70,10 +76,13 @@ class Echo(Struct):
         return data
 
 
-def find_echo(sent: Any, shown: Any, held: Any, classes: Container[type] | None) -> Echo | None:
+def find_echo(
+    sent: Any, shown: Any, held: Any, classes: Container[type] | None, may_be_edit: bool = True
+) -> Echo | None:
     """What of `held` has come back in `sent`. None if nothing has that its JSON does not tell.
 
     `shown` is the parsed JSON of `held`. With `classes`, only models of those are looked into.
+    `may_be_edit` is false if `sent` is known to be a new value, which inherits no hidden field.
     """
     if same(held, shown):
         return None
@@ -92,12 +101,16 @@ def find_echo(sent: Any, shown: Any, held: Any, classes: Container[type] | None)
     parts = {}
     for place, original in _counterparts(sent, shown, is_model, is_unchanged).items():
         if original in held_parts:
-            part = find_echo(sent[place], shown[original], held_parts[original], classes)
+            part = find_echo(
+                sent[place], shown[original], held_parts[original], classes, may_be_edit
+            )
             if part is not None:
                 parts[place] = part
     is_edit = is_model and (is_unchanged or _is_edit(sent, shown, type(held)))
-    if is_edit:
+    if may_be_edit and is_edit:
         parts |= _required_but_hidden(sent, held)
+    if may_be_edit and isinstance(shown, dict):
+        parts |= _left_out(sent, shown, held)
     is_masked = any(part.is_masked for part in parts.values())
     return Echo(sent, held, is_unchanged, is_masked, parts, is_edit)
 
@@ -164,7 +177,7 @@ def _counterparts(sent: Any, shown: Any, is_model: bool, is_unchanged: bool) -> 
 
 def _is_edit(sent: dict[str, Any], shown: dict[str, Any], cls: type) -> bool:
     """Whether all that was shown of a model has come back, and some of it unchanged."""
-    keys = shown.keys() - keys_of(cls).computed
+    keys = shown.keys() - (keys_of(cls).computed if has_fields(cls) else ())
     return keys <= sent.keys() and any(sent[key] == shown[key] for key in keys)
 
 
@@ -177,3 +190,15 @@ def _required_but_hidden(sent: dict[str, Any], held: Any) -> dict[str, Echo]:
         for name, default in ((shape and shape.fields()) or {}).items()
         if default is None and name not in keys.written and name not in given
     }
+
+
+def _left_out(sent: dict[str, Any], shown: dict[str, Any], held: Any) -> dict[str, Echo]:
+    """The entries of an edited dict or plain model that an annotation keeps out of its JSON."""
+    cls = type(held)
+    if plugin_of(cls).owns(cls):  # its plugin keeps those
+        return {}
+    whole = UNMASKED.parsed(held) if is_object(held) else held
+    if not (shown.keys() < whole.keys() and (sent == shown or _is_edit(sent, shown, cls))):
+        return {}
+    hidden = _parts_of(held, whole).items()
+    return {key: Echo(None, part, True, True) for key, part in hidden if key not in sent}

@@ -232,7 +232,8 @@ class TypePlugin:
             marks: What `Annotated` adds to it, of any library.
 
         Returns:
-            A function that gives a simpler value, or None. It should be cheap to make.
+            A function that gives a simpler value, or `msgspec.UNSET` to leave the field out. None
+            if the marks change nothing. It should be cheap to make.
         """
         return None
 

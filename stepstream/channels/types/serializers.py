@@ -1,14 +1,16 @@
 """Applies the serializers in the annotations of a dataclass, Struct, named tuple or TypedDict.
 
 A serializer is a mark in `Annotated` that a type plugin knows, such as pydantic's
-`PlainSerializer`. It often masks a secret, so a value that does not look as its annotation says
-goes through it all the same. A library's own models are left to its plugin.
+`PlainSerializer` or `Field(exclude=True)`. It often masks a secret, so a value that does not look
+as its annotation says goes through it all the same. A library's own models are left to its plugin.
 """
 
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, get_args
+
+from msgspec import UNSET
 
 from stepstream.channels.types.checks import NOTHING, Check, compile_check
 from stepstream.channels.types.hints import (
@@ -20,6 +22,7 @@ from stepstream.channels.types.hints import (
 )
 from stepstream.channels.types.layout import (
     has_serializer,
+    is_array_like,
     is_fixed_tuple,
     item_hint,
     item_hints,
@@ -29,9 +32,17 @@ from stepstream.channels.types.registry import cached_by_class
 
 
 def serialized(cls: type, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The `fields` of an instance of `cls`, by name, as their serializers leave them."""
-    writers = _field_writers(cls)
-    return {n: writers[n].write(part) if n in writers else part for n, part in fields.items()}
+    """The `fields` of an instance of `cls`, by name, as their serializers leave them.
+
+    A field that is excluded is left out, or is None where the JSON is an array of the fields.
+    """
+    written = _write_fields(_field_writers(cls), fields)
+    return dict.fromkeys(fields) | written if is_array_like(cls) else written
+
+
+def _write_fields(writers: Mapping[str, "_Writer"], fields: Mapping[str, Any]) -> dict[str, Any]:
+    written = ((n, writers[n].write(part) if n in writers else part) for n, part in fields.items())
+    return {name: part for name, part in written if part is not UNSET}
 
 
 @cached_by_class
@@ -94,10 +105,7 @@ class _Writer:
         return max(fitting or self._parts, key=lambda part: part._has_serializer).write(value)
 
     def _typeddict(self, value: Any) -> Any:
-        if value is None:
-            return None
-        fields = self._fields
-        return {k: fields[k].write(part) if k in fields else part for k, part in value.items()}
+        return None if value is None else _write_fields(self._fields, value)
 
     def _fixed_tuple(self, value: Any) -> Any:
         if value is None:

@@ -58,7 +58,7 @@ def convert_echo(
     is_editable = is_object(held) or is_plugins_value(held)
     if not may_have_masks and purpose is not Purpose.REPLACEMENT and not is_editable:
         return convert(data)
-    echo = find_echo(data, shown, held, classes)
+    echo = find_echo(data, shown, held, classes, may_be_edit=purpose is not Purpose.ADDITION)
     if echo is not None and echo.is_unchanged and purpose is Purpose.REPLACEMENT:
         return held
     if echo is None:
@@ -102,7 +102,7 @@ def _restored(value: Any, echo: Echo, path: str, purpose: Purpose) -> Any:
     # Outside its model, a field that only that model's serializer masks would be shown to all.
     stays_masked = not is_object(echo.held) or all(mask.is_secret for mask in echo.masks())
     kinds = dict if isinstance(echo.sent, dict) else (list, tuple, deque)
-    if stays_masked and echo.parts and isinstance(value, kinds) and len(value) == len(echo.sent):
+    if stays_masked and echo.parts and isinstance(value, kinds) and len(value) == len(echo.places):
         return _restored_items(value, echo, path, purpose)
     if echo.is_masked and not _has_only_own_masks(value, echo):
         raise ValueError(f"{path} has a part that {NO_REAL_VALUE}")
@@ -149,7 +149,7 @@ def _restored_items(value: Any, echo: Echo, path: str, purpose: Purpose) -> Any:
     if is_dict:
         written = FOR_CLIENTS.parsed(dict.fromkeys(value))
         own_keys = {key: index for index, key in enumerate(written)}
-        places = {key: own_keys.get(key, index) for index, key in enumerate(echo.sent)}
+        places = {key: own_keys.get(key, index) for index, key in enumerate(echo.places)}
     else:  # a validator may have sorted them
         places = pair_items(dict(enumerate(echo.sent)), dict(enumerate(FOR_CLIENTS.parsed(items))))
         places = {} if _all_alike_or_in_place(places, echo) else places
