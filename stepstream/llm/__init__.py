@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from stepstream.llm.reply import Reply
     from stepstream.llm.tokens.budget import Budget
     from stepstream.llm.tokens.counting import BudgetError, count_tokens, fit
+    from stepstream.llm.tokens.prices import Price, set_price
     from stepstream.llm.tools.injected import InjectedState
     from stepstream.llm.tools.results import (
         as_text as as_text,
@@ -45,6 +46,7 @@ __all__ = [
     "Model",
     "ModelCall",
     "ModelError",
+    "Price",
     "Remove",
     "Reply",
     "Request",
@@ -57,6 +59,7 @@ __all__ = [
     "as_tool",
     "count_tokens",
     "fit",
+    "set_price",
     "tool_node",
 ]
 
@@ -79,6 +82,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.llm.tokens.budget": "Budget",
             "stepstream.llm.tokens.counting": "BudgetError count_tokens fit",
             "stepstream.llm.tools.injected": "InjectedState",
+            "stepstream.llm.tokens.prices": "Price set_price",
             "stepstream.llm.tools.results": "as_text failure_of result_of",
             "stepstream.llm.tools.tool": "Tool ToolError as_tool",
             "stepstream.llm.transcript": "Transcript",

@@ -7,15 +7,16 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar, overload
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from stepstream.errors import add_note
 from stepstream.extend import block, describe_value
 from stepstream.llm.errors import ModelError
-from stepstream.llm.messages import Message, MessageLike, to_messages
+from stepstream.llm.messages import Message, MessageLike, Usage, to_messages
 from stepstream.llm.output import Output
 from stepstream.llm.reply import Reply
 from stepstream.llm.tokens.budget import Meter
+from stepstream.llm.tokens.prices import Pricing
 from stepstream.llm.tools.tool import Tool, as_tool
 
 T = TypeVar("T")
@@ -28,7 +29,8 @@ class Request(Struct, frozen=True):
     Attributes:
         messages: The conversation, which has at least one message.
         tools: The tools that the model may call.
-        output: If set, the reply's text must be JSON that fits `output.schema`.
+        output: If set, the reply's text must be JSON that fits `output.schema`, unless the reply
+            calls tools.
         options: The call's other keyword arguments, such as `temperature`.
     """
 
@@ -49,12 +51,14 @@ def observe_models(observer: Observer) -> Iterator[None]:
     Args:
         observer: A function of `(model, request, reply)` that gives a context manager, inside
             which the try takes place. As that exits, the reply has its usage, and a failed try's
-            error is passing through.
+            error is passing through. One that is watching already is not added again, so under
+            `around=` it sees the call of a subgraph once.
 
     Yields:
         Nothing.
     """
-    token = _observers.set((*_observers.get(), observer))
+    current = _observers.get()
+    token = _observers.set(current if observer in current else (*current, observer))
     try:
         yield
     finally:
@@ -65,7 +69,7 @@ class ChatModel(ABC):
     """A model that streams to the run which calls it. A subclass implements `generate`.
 
     Attributes:
-        name: The model's name in errors and traces. It also picks the tokenizer for budgets.
+        name: The model's name in errors and traces. It also picks the tokenizer and the price.
         fallback: The models to try in turn if this one raises a `ModelError`.
 
     Example:
@@ -92,6 +96,11 @@ class ChatModel(ABC):
         """
 
     @property
+    def qualified_name(self) -> str:
+        """The name as "provider/model", if the provider is known. Prices and traces go by it."""
+        return self.name
+
+    @property
     def sync(self) -> "BlockingModel":
         """`chat` in blocking form, for a plain `def` node or a script."""
         return BlockingModel(self)
@@ -107,6 +116,10 @@ class ChatModel(ABC):
         tags: Iterable[str] = (),
         **options: Any,
     ) -> Message: ...
+    @overload
+    async def chat(
+        self, messages: Prompt, *, tools: Iterable[Any], output: type[T], **options: Any
+    ) -> T | Message: ...
     @overload
     async def chat(
         self, messages: Prompt, *, output: type[T], quiet: bool = False, **options: Any
@@ -134,18 +147,19 @@ class ChatModel(ABC):
             messages: One message or a list. Each is a `Message`, the user's text, a dict in
                 OpenAI's form, a `(role, text)` pair or a LangChain message.
             tools: The tools that the model may ask for, as `as_tool` takes them. None is run.
-            output: A type that the reply must have. It cannot be combined with `tools`.
+            output: A type that the answer must have. With `tools`, the model may call those first.
             quiet: Whether to keep the reply out of the stream.
             tags: Labels that each chunk of the reply carries, for a reader to filter by.
             **options: Options for this call, such as `temperature`, on top of the model's own.
 
         Returns:
-            The reply as a `Message`, or as a value of the type `output`.
+            The reply as a `Message`, or as a value of the type `output`. A reply that calls
+            tools is always a `Message`.
 
         Raises:
             ModelError: Neither this model nor a fallback gave a whole, valid reply.
             BudgetError: The prompt does not fit in what an active `Budget` has left.
-            ValueError: There is no message, one is malformed, or both `tools` and `output` are set.
+            ValueError: There is no message, or one is malformed.
             TypeError: A message or an option is of the wrong kind, or `output` has no JSON Schema.
 
         Example:
@@ -159,7 +173,7 @@ class ChatModel(ABC):
         failures: list[ModelError] = []
         for model in self._in_turn():
             try:
-                return await model._try(request, Reply(quiet=quiet, tags=tags))
+                return await model._try(request, model._new_reply(quiet, tags))
             except ModelError as error:
                 failures.append(error)
         raise _most_hopeful(failures)
@@ -169,14 +183,22 @@ class ChatModel(ABC):
         for model in self.fallback:
             yield from model._in_turn()
 
+    def _new_reply(self, quiet: bool, tags: tuple[str, ...]) -> Reply:
+        return Reply(quiet=quiet, tags=tags)
+
+    def _pricing(self, request: Request) -> Pricing:
+        own = getattr(self, "options", None)
+        options = {**own, **request.options} if isinstance(own, Mapping) else request.options
+        return Pricing(self.qualified_name, options, request.messages)
+
     async def _try(self, request: Request, reply: Reply) -> Any:
+        pricing = self._pricing(request)
         try:
-            with Meter(request.messages, request.tools, self.name) as meter, ExitStack() as stack:
+            with Meter(request.messages, request.tools, pricing) as meter, ExitStack() as stack:
                 for observer in _observers.get():
                     stack.enter_context(observer(self, request, reply))
-                await self._generate_metered(request, reply, meter)
-                result = reply.message()
-                if request.output is not None:
+                result = await self._generate_metered(request, reply, meter, pricing)
+                if request.output is not None and not (request.tools and result.tool_calls):
                     result = request.output.parse(result, self.name)
             await reply.end()
         except BaseException:
@@ -184,14 +206,28 @@ class ChatModel(ABC):
             raise
         return result
 
-    async def _generate_metered(self, request: Request, reply: Reply, meter: Meter) -> None:
+    async def _generate_metered(
+        self, request: Request, reply: Reply, meter: Meter, pricing: Pricing
+    ) -> Message:
         try:
             await self.generate(request, reply)
         except BaseException:
             if reply.usage is not None or not reply.is_empty:  # providers bill a reply cut short
-                meter.charge(reply.message())
+                _settle(reply, meter, pricing)
             raise
-        meter.charge(reply.message())
+        return _settle(reply, meter, pricing)
+
+
+def _settle(reply: Reply, meter: Meter, pricing: Pricing) -> Message:
+    """Put the model and the cost into the reply's usage, and charge the budgets that same usage."""
+    usage: Usage | None = reply.usage
+    if usage is not None:
+        if usage.model is None and reply.model:
+            usage = structs.replace(usage, model=reply.model)
+        reply.usage = pricing.priced(usage)
+    message = reply.message()
+    meter.charge(message)
+    return message
 
 
 def _request(
@@ -201,8 +237,6 @@ def _request(
     if not conversation:
         raise ValueError("chat needs at least one message.")
     tools = tuple(map(as_tool, tools))
-    if tools and output is not None:
-        raise ValueError("chat takes tools or output, not both. Ask for output in a last call.")
     return Request(conversation, tools, None if output is None else Output(output), options)
 
 
@@ -243,6 +277,10 @@ class BlockingModel:
         tags: Iterable[str] = (),
         **options: Any,
     ) -> Message: ...
+    @overload
+    def chat(
+        self, messages: Prompt, *, tools: Iterable[Any], output: type[T], **options: Any
+    ) -> T | Message: ...
     @overload
     def chat(
         self, messages: Prompt, *, output: type[T], quiet: bool = False, **options: Any

@@ -11,6 +11,7 @@ from stepstream.errors import StepstreamError
 from stepstream.llm.chat import ChatModel, Request
 from stepstream.llm.messages import Message, ToolCall, Usage
 from stepstream.llm.reply import Reply
+from stepstream.llm.tokens.prices import Pricing
 from stepstream.llm.tools.results import as_text
 
 _WORD = re.compile(r"\s*\S+|\s+")
@@ -25,7 +26,7 @@ class FakeModel(ChatModel):
         replies: One reply for each call, in order. A reply is text, a `FakeModel.call`, a
             `Message`, a value for `output=`, an exception to raise, or a function of the
             `Request`, plain or async, that gives a reply. A list of these is played as one reply.
-        name: The model's name in errors and traces.
+        name: The model's name in errors and traces. It has a price only if `set_price` gives one.
         fallback: The models to try in turn if this one raises a `ModelError`.
 
     Attributes:
@@ -86,6 +87,9 @@ class FakeModel(ChatModel):
         reply.finish_reason = reply.finish_reason or ("tool_calls" if played.tool_calls else "stop")
         reply.usage = reply.usage or Usage(self._words_in(request.messages), _words(played))
 
+    def _pricing(self, request: Request) -> Pricing:
+        return Pricing(self.name, is_listed=False)
+
     def _words_in(self, messages: Sequence[Message]) -> int:
         """A conversation that has only grown is not counted again from its start."""
         before, words = self._counted
@@ -135,7 +139,7 @@ async def _play_message(message: Message, reply: Reply) -> None:
 
 def _is_output(steps: list[Any], request: Request) -> bool:
     """Whether a list is the value that `output=` asks for, and not the steps of a reply."""
-    acts = any(callable(step) or isinstance(step, BaseException) for step in steps)
+    acts = any(callable(step) or isinstance(step, BaseException | ToolCall) for step in steps)
     return request.output is not None and not acts
 
 

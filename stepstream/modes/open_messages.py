@@ -103,4 +103,5 @@ class OpenMessages(Generic[T]):
 
 def discard_of(part: MessagesPart) -> MessagesPart:
     """The part that withdraws the message that `part` is a piece of, in the same task's name."""
-    return replace(part, data=MessageChunk(part.data.message_id, "", "discard"))
+    chunk = part.data
+    return replace(part, data=MessageChunk(chunk.message_id, "", "discard", tags=chunk.tags))

@@ -10,7 +10,7 @@ from langgraph.prebuilt import InjectedState, ToolRuntime
 from langgraph.types import Command
 
 from stepstream import GraphError, Resume, get_runtime
-from stepstream.llm import Budget, ContextOverflowError, FakeModel, ModelError, Usage, agent
+from stepstream.llm import Budget, ContextOverflowError, FakeModel, ModelError, agent
 from stepstream.llm.langchain import as_model
 from tests.llm.langchain_support import llm, provider  # noqa: F401
 from tests.llm.provider import KEY, Call, Cut, Endless, Stall, Status
@@ -59,7 +59,8 @@ async def test_a_turn_with_a_model_a_tool_and_a_message_of_langchains(provider, 
             texts = [part.data async for part in parts if part.data.kind == "text"]
     last, request = parts.result.state.messages[-1], provider.requests[1].body
     assert [(c.message_id, c.text) for c in texts] == [(last.id, "It is "), (last.id, "3")]
-    assert (last.finish_reason, last.usage, budget.usage) == ("stop", Usage(11, 7), Usage(22, 14))
+    assert (last.finish_reason, last.usage.total_tokens) == ("stop", 18)
+    assert budget.usage == last.usage + last.usage
     assert [m["role"] for m in request["messages"]] == ["system", "user", "assistant", "tool"]
     assert request["messages"][3] == {"role": "tool", "content": "3", "tool_call_id": "c"}
     assert request["tools"][0]["function"]["description"] == "Add two numbers."

@@ -212,7 +212,7 @@ async def test_leaving_the_stream_closes_the_request_and_charges_what_came(provi
         async with app.stream({}, modes="messages") as parts:
             await anext(parts)
     await provider.requests[0].closed()
-    assert budget.usage == Usage(count_tokens(["hi"]), 2)
+    assert (budget.usage.input_tokens, budget.usage.output_tokens) == (count_tokens(["hi"]), 2)
 
 
 @asyncio_only
@@ -274,7 +274,7 @@ async def test_a_budget_charges_the_providers_usage_and_then_refuses(provider, l
         await run(app)
         with pytest.raises(BudgetError, match="gpt-4o-mini"):
             await run(app)
-    assert (budget.usage, len(provider.requests)) == (Usage(11, 7), 1)
+    assert (budget.spent, len(provider.requests)) == (11 + 7, 1)
 
 
 def test_a_budget_counts_each_call_of_a_batch_outside_any_graph():

@@ -10,7 +10,7 @@ import pydantic
 import pytest
 from msgspec import Struct
 
-from stepstream.llm import Message, ModelError, ToolCall, Usage
+from stepstream.llm import Message, ModelError, ToolCall
 from tests.llm.models import HI, Chat, graph_of, run, shown, talker
 from tests.llm.provider import KEY, Call, Cut, Raw, Reasoning, Split, Stall
 
@@ -37,7 +37,8 @@ async def test_each_delta_is_one_chunk_of_the_message_that_is_returned(provider,
     assert shown(chunks) == ["<reasoning>", "<reasoning>", "Hel", " ", "lo", "<end>"]
     assert {chunk.message_id for chunk in chunks} == {message.id}
     assert (message.role, message.content, message.reasoning) == ("assistant", "Hel lo", "Hmm.")
-    assert (message.usage, message.finish_reason) == (Usage(21, 5), "stop")
+    assert (message.usage.input_tokens, message.usage.output_tokens) == (21, 5)
+    assert message.finish_reason == "stop"
 
 
 async def test_a_token_reaches_the_reader_before_the_next_is_sent(provider, route):

@@ -33,8 +33,11 @@ class TaskMessages:
         chunk = part.data
         if chunk.kind == "discard":
             self._latest = None
-            if self._own.remove(chunk.message_id) is None and chunk.message_id in self._discarded:
+            first = self._own.remove(chunk.message_id)
+            if first is None and chunk.message_id in self._discarded:
                 return
+            if first is not None and first.data.tags:  # a reader that filters by them must see this
+                part = discard_of(first)
             self._discarded.add(chunk.message_id)
         elif chunk.message_id != self._latest:
             self._latest = chunk.message_id

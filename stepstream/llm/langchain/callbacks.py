@@ -22,6 +22,7 @@ from stepstream.llm.langchain.convert import deltas_of, from_langchain
 from stepstream.llm.langchain.streaming import ReplyStreamer
 from stepstream.llm.messages import Message
 from stepstream.llm.tokens.budget import Meter, active_budgets
+from stepstream.llm.tokens.prices import Pricing
 
 T = TypeVar("T")
 
@@ -132,7 +133,7 @@ class _Handler(BaseCallbackHandler):
         if active_budgets():
             tools = (details.get("invocation_params") or {}).get("tools") or ()
             schemas = [tool if isinstance(tool, dict) else {"tool": tool} for tool in tools]
-            meter = Meter(messages[0], schemas, metadata.get("ls_model_name"))
+            meter = Meter(messages[0], schemas, Pricing(metadata.get("ls_model_name")))
         if self._task is not None and _QUIET_TAGS.isdisjoint(tags or ()):
             streamer = ReplyStreamer(self._task)
         self._calls[run_id] = _Call(meter, streamer)

@@ -1,1 +1,1 @@
-"""Counting tokens, and limiting how many are spent."""
+"""Counting tokens, pricing them, and limiting how much is spent."""

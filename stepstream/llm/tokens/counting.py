@@ -13,6 +13,7 @@ from stepstream.llm.messages import (
     to_message,
     to_messages,
 )
+from stepstream.llm.tokens.file_sizes import estimate, text_in
 from stepstream.llm.tokens.tokenizer import count_text, encoding_for
 
 M = TypeVar("M")
@@ -23,7 +24,7 @@ _PER_MESSAGE, _PER_CALL, _PER_REQUEST, _PER_IMAGE = 4, 4, 3, 765
 
 
 class BudgetError(StepstreamError):
-    """A prompt needs more tokens than a `Budget` has left, or than `fit` was given."""
+    """A prompt needs more than a `Budget` has left, or more tokens than `fit` was given."""
 
 
 def count_tokens(messages: Any, *, tools: Iterable[Any] = (), model: str | None = None) -> int:
@@ -144,12 +145,15 @@ def _texts(message: Message) -> list[str]:
     texts = [message.content, message.name] if message.name else [message.content]
     for call in message.tool_calls:
         texts += (call.name, call.arguments)
+    if message.files:
+        texts += filter(None, map(text_in, message.files))
     return texts
 
 
 def _marks(message: Message) -> int:
-    """The tokens that the chat format adds to the text of `message`."""
-    return _PER_MESSAGE + _PER_CALL * len(message.tool_calls) + _PER_IMAGE * len(message.images)
+    """The tokens of `message` besides its text: the chat format's, its images' and its files'."""
+    marks = _PER_MESSAGE + _PER_CALL * len(message.tool_calls) + _PER_IMAGE * len(message.images)
+    return marks + sum(map(estimate, message.files)) if message.files else marks
 
 
 def _count_message(message: Message, encoding: str, limit: int) -> int:

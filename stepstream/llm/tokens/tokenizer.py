@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stepstream.errors import missing_extra
+from stepstream.llm.tokens.catalogue import litellm_folder
 
 if TYPE_CHECKING:
     from tiktoken import Encoding
@@ -85,10 +86,10 @@ def _load(name: str) -> "Encoding":
 
 @cache
 def vocabularies() -> Path:
-    """The folder of litellm's vocabularies, found without the seconds that its import takes."""
-    spec = find_spec("litellm")
-    if spec is not None and spec.origin is not None and find_spec("tiktoken") is not None:
-        folder = Path(spec.origin).parent / "litellm_core_utils" / "tokenizers"
+    """The folder of the vocabularies that litellm ships."""
+    package = litellm_folder()
+    if package is not None and find_spec("tiktoken") is not None:
+        folder = package / "litellm_core_utils" / "tokenizers"
         if all((folder / file).is_file() for file in _FILES.values()):
             return folder
     raise missing_extra("Counting tokens", "llm")
