@@ -7,6 +7,7 @@ from stepstream.lazy import lazy_exports
 if TYPE_CHECKING:
     from stepstream.concurrency.background import Background as Background, stop_all as stop_all
     from stepstream.concurrency.blocking import block_on as block_on, shared_loop as shared_loop
+    from stepstream.concurrency.forking import reset_in_children as reset_in_children
     from stepstream.concurrency.loops import (
         AsyncioLoop as AsyncioLoop,
         Loop as Loop,
@@ -32,6 +33,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         {
             "stepstream.concurrency.background": "Background stop_all",
             "stepstream.concurrency.blocking": "block_on shared_loop",
+            "stepstream.concurrency.forking": "reset_in_children",
             "stepstream.concurrency.loops": (
                 "AsyncioLoop Loop LoopEvent current_loop running_loop"
             ),

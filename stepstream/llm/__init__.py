@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from stepstream.llm.errors import ContextOverflowError, ModelError
     from stepstream.llm.fake import FakeModel
     from stepstream.llm.files import File
+    from stepstream.llm.mcp.tools import McpTools, mcp_tools
     from stepstream.llm.messages import Message, ToolCall, Usage, new_id as new_id
     from stepstream.llm.model import Model
     from stepstream.llm.reply import Reply
+    from stepstream.llm.summary import Shortened, Summarizer, Summary, summarize
     from stepstream.llm.tokens.budget import Budget
     from stepstream.llm.tokens.counting import BudgetError, count_tokens, fit
     from stepstream.llm.tokens.prices import Price, set_price
@@ -41,6 +43,7 @@ __all__ = [
     "FakeModel",
     "File",
     "InjectedState",
+    "McpTools",
     "Message",
     "Messages",
     "Model",
@@ -50,6 +53,9 @@ __all__ = [
     "Remove",
     "Reply",
     "Request",
+    "Shortened",
+    "Summarizer",
+    "Summary",
     "Tool",
     "ToolCall",
     "ToolError",
@@ -59,7 +65,9 @@ __all__ = [
     "as_tool",
     "count_tokens",
     "fit",
+    "mcp_tools",
     "set_price",
+    "summarize",
     "tool_node",
 ]
 
@@ -76,9 +84,11 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.llm.errors": "ContextOverflowError ModelError",
             "stepstream.llm.fake": "FakeModel",
             "stepstream.llm.files": "File",
+            "stepstream.llm.mcp.tools": "McpTools mcp_tools",
             "stepstream.llm.messages": "Message ToolCall Usage new_id",
             "stepstream.llm.model": "Model",
             "stepstream.llm.reply": "Reply",
+            "stepstream.llm.summary": "Shortened Summarizer Summary summarize",
             "stepstream.llm.tokens.budget": "Budget",
             "stepstream.llm.tokens.counting": "BudgetError count_tokens fit",
             "stepstream.llm.tools.injected": "InjectedState",

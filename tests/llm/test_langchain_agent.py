@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import BaseTool, InjectedToolCallId, Tool, ToolException, tool
-from langgraph.prebuilt import InjectedState, ToolRuntime
+from langgraph.prebuilt import InjectedStore, ToolRuntime
 from langgraph.types import Command
 
 from stepstream import GraphError, Resume, get_runtime
@@ -93,7 +93,7 @@ async def test_a_tool_can_ask_a_question(store):
     assert result.state.messages[2].content == "Ada"
 
 
-@pytest.mark.parametrize("hint", [Annotated[dict, InjectedState], ToolRuntime])
+@pytest.mark.parametrize("hint", [Annotated[dict, InjectedStore], ToolRuntime])
 def test_a_tool_that_needs_langgraph_is_refused(hint):
     @tool
     def peek(hidden: hint) -> str:

@@ -16,8 +16,8 @@ from stepstream import StateGraph
 from stepstream.control import END, START, Command
 from stepstream.engine import is_async
 from stepstream.errors import GraphError
-from stepstream.extend import Annotation, LocalNames, adapted, describe_value, reducer_of
-from stepstream.llm.agents.checks import approved_names, check_wrapper, tools_by_name
+from stepstream.extend import Annotation, LocalNames, describe_value, reducer_of
+from stepstream.llm.agents.checks import approved_names, as_model, check_wrapper, tools_by_name
 from stepstream.llm.agents.tool_node import NO_RETRY, AroundTool, ToolNode, sends_for
 from stepstream.llm.chat import ChatModel
 from stepstream.llm.conversation import AddMessages, Messages
@@ -150,7 +150,7 @@ def agent(
     by_name = tools_by_name(tools, scope)
     tool_node = ToolNode(by_name, approved_names(approve, by_name), around_tool)
     model_node = _ModelNode(
-        _as_model(model), tuple(by_name.values()), system, around_model, tool_node
+        as_model(model), tuple(by_name.values()), system, around_model, tool_node
     )
     graph = StateGraph(state, input=input)
     graph.add_node("model", model_node, goes_to=["tool", END])
@@ -187,7 +187,7 @@ class _ModelNode(Struct, frozen=True, eq=False):
         async def proceed(call: ModelCall) -> Message:
             nonlocal offered
             offered = self._own_tools(call.tools)
-            model = _as_model(call.model)
+            model = as_model(call.model)
             reply: Message = await model.chat(call.messages, tools=offered, **call.options)
             return reply
 
@@ -208,16 +208,6 @@ class _ModelNode(Struct, frozen=True, eq=False):
                 "Give it to agent() too, and leave it out where it is not wanted."
             )
         return tools
-
-
-def _as_model(model: Any) -> ChatModel:
-    if isinstance(model, ChatModel):
-        return model
-    ours = adapted(model, ChatModel)  # type: ignore[type-abstract]
-    if ours is not None:
-        return ours
-    example = f"Model({model!r})" if isinstance(model, str) else "Model('openai/gpt-4o-mini')"
-    raise GraphError(f"An agent needs a model such as {example}, not {describe_value(model)}.")
 
 
 def _check_state(state: type[Any], input: type | None, scope: LocalNames) -> None:

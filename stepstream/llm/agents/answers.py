@@ -70,7 +70,7 @@ class Answer(Struct):
         message = to_langchain(result)
         if self.original is None:
             return message
-        kept = {"artifact": self.original.artifact}
+        kept = {"artifact": getattr(self.original, "artifact", None)}
         if to_message(self.original).content == result.content:
             kept["content"] = self.original.content  # in its own blocks
         return message.model_copy(update=kept)

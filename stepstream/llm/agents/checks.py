@@ -1,12 +1,24 @@
-"""Checks the arguments that `agent` and `tool_node` share."""
+"""Checks the arguments that `agent`, `tool_node` and `summarize` share."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stepstream.engine import is_async
 from stepstream.errors import GraphError, did_you_mean
-from stepstream.extend import LocalNames, describe_value
+from stepstream.extend import LocalNames, adapted, describe_value
+from stepstream.llm.chat import ChatModel
 from stepstream.llm.tools.tool import Tool, is_from_langchain, to_tool
+
+
+def as_model(model: Any) -> ChatModel:
+    """One of our models as it is, or a LangChain chat model as one of ours."""
+    if isinstance(model, ChatModel):
+        return model
+    ours = adapted(model, ChatModel)  # type: ignore[type-abstract]
+    if ours is not None:
+        return ours
+    example = f"Model({model!r})" if isinstance(model, str) else "Model('openai/gpt-4o-mini')"
+    raise GraphError(f"This needs a model such as {example}, not {describe_value(model)}.")
 
 
 def tools_by_name(tools: Iterable[Any], scope: LocalNames) -> dict[str, Tool]:

@@ -12,7 +12,7 @@ from stepstream.extend import ParentCommand, parse_json
 from stepstream.llm.agents.answers import Answer
 from stepstream.llm.agents.approvals import Decision, ask_approval
 from stepstream.llm.errors import ModelError
-from stepstream.llm.messages import ToolCall
+from stepstream.llm.messages import ToolCall, is_langchain_message, to_message
 from stepstream.llm.tools.arguments import Arguments
 from stepstream.llm.tools.injected import RunningCall, running_call
 from stepstream.llm.tools.results import as_text, describe_error, failure_of, result_of
@@ -82,6 +82,9 @@ class ToolNode:
         if type(returned) is Command:
             return answer.with_command(returned)
         answer.original = running.message
+        if is_langchain_message(returned):
+            answer.original = returned
+            returned = to_message(answer.original)
         return answer.giving(result_of(call, returned))
 
     async def timed_out(self, pending: PendingCall, error: Exception) -> Command[str]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from stepstream.errors import GraphError
 from stepstream.extend import current_task
+from stepstream.llm.messages import new_id
 
 
 class InjectedState(Struct, frozen=True):
@@ -56,6 +57,28 @@ def state_mark(metadata: Iterable[Any]) -> InjectedState | None:
         if isinstance(mark, InjectedState | theirs):
             return InjectedState(mark.field)
     return None
+
+
+def marks_call_id(metadata: Iterable[Any]) -> bool:
+    """Whether one of the items of an `Annotated` is LangChain's `InjectedToolCallId`."""
+    return _has_langchain_mark(metadata, "InjectedToolCallId")
+
+
+def marks_injected(metadata: Iterable[Any]) -> bool:
+    """Whether one of them is any of LangChain's marks for what a model must not set."""
+    return _has_langchain_mark(metadata, "InjectedToolArg")
+
+
+def _has_langchain_mark(metadata: Iterable[Any], name: str) -> bool:
+    """A mark is a class or an instance of it. This imports nothing."""
+    cls = getattr(sys.modules.get("langchain_core.tools.base"), name, ())
+    return any(issubclass(m if isinstance(m, type) else type(m), cls) for m in metadata)
+
+
+def call_id() -> str:
+    """The id of the call that is being answered, or a new one if a tool was called directly."""
+    running = running_call.get()
+    return new_id() if running is None else running.id
 
 
 def injected_state(mark: InjectedState, tool: str) -> Any:

@@ -11,7 +11,13 @@ from stepstream import Runtime, get_runtime
 from stepstream.errors import GraphError, did_you_mean, missing_extra
 from stepstream.extend import Annotation, LocalNames, describe_value, innermost, signature_of
 from stepstream.llm.tools.arguments import Arguments
-from stepstream.llm.tools.injected import injected_state, state_mark
+from stepstream.llm.tools.injected import (
+    call_id,
+    injected_state,
+    marks_call_id,
+    marks_injected,
+    state_mark,
+)
 
 # The entries for parameters, in Google, NumPy and reST style. They move into the schema.
 _ENTRIES = re.compile(
@@ -47,8 +53,17 @@ class Parameters:
                 self._injected[name] = partial(injected_state, mark, self.name)
             elif _is_runtime(parameter.annotation, declared):
                 self._injected[name] = get_runtime
-            elif name not in fixed:  # what a partial has fixed, a key say, is not the model's
+            elif marks_call_id(declared.metadata):
+                self._injected[name] = call_id
+            elif name in fixed:
+                continue  # what a partial has fixed, a key say, is not the model's
+            elif not marks_injected(declared.metadata):
                 self._add(parameter, scope, notes.get(name))
+            elif parameter.default is Parameter.empty:
+                raise GraphError(
+                    f"Tool {self.name!r} needs LangGraph to inject {name!r}. Pass that in the "
+                    "run's context= and take the Runtime, or fix it with functools.partial."
+                )
 
     def _add(self, parameter: Parameter, scope: LocalNames, note: str | None) -> None:
         name, who = parameter.name, f"Parameter {parameter.name!r} of tool {self.name!r}"

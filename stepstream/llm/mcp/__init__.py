@@ -1,0 +1,1 @@
+"""The tools of an MCP server, through the official SDK."""
