@@ -55,6 +55,10 @@ constraints: .venv/bin/uv
 clean:
 	rm -rf .venv .venv-aegra .venv-bench .venv-lowest .venv-newest demo.db* site
 
+# The small chat model that the real-model tests serve with llama.cpp.
+%/model.gguf: | .venv/.development
+	$(BIN)/python -m tools.local_model $@
+
 %/bin/uv:
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet uv

@@ -1,9 +1,15 @@
-"""A real model, behind any OpenAI-compatible server at STEPSTREAM_TEST_MODEL_URL.
+"""A real model: the small one that `.ci/run` installs, which these tests serve with llama.cpp.
 
-These assert only what holds however poor its answers are.
+STEPSTREAM_TEST_MODEL_URL names any other OpenAI-compatible server to use in its place. The tests
+ask for little, since the small model's answers are poor.
 """
 
 import os
+import subprocess
+import time
+from contextlib import closing, suppress
+from http.client import HTTPConnection
+from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -11,9 +17,11 @@ from msgspec import Struct
 
 from stepstream.llm import ContextOverflowError, Model
 from tests.llm.models import run, talker
+from tests.servers import free_port, unavailable
 
-URL = os.environ.get("STEPSTREAM_TEST_MODEL_URL")
-pytestmark = pytest.mark.skipif(not URL, reason="STEPSTREAM_TEST_MODEL_URL names no server")
+pytestmark = pytest.mark.slow
+
+LLAMA = Path.home() / ".cache/stepstream-llama.cpp"
 
 
 class Verdict(Struct):
@@ -21,10 +29,41 @@ class Verdict(Struct):
     is_question: bool
 
 
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    if "STEPSTREAM_TEST_MODEL_URL" in os.environ:
+        yield os.environ["STEPSTREAM_TEST_MODEL_URL"]
+        return
+    program, weights = LLAMA / "bin/llama-server", LLAMA / "model.gguf"
+    if not (program.exists() and weights.exists()):
+        unavailable(f"llama.cpp or its model is missing from {LLAMA}. .ci/run installs both.")
+    port, log = free_port(), tmp_path_factory.mktemp("llama") / "log"
+    options = f"--host 127.0.0.1 --port {port} --ctx-size 2048 --parallel 1 --threads 1 --offline"
+    command = [program, "--model", weights, *options.split()]
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, stdout=output, stderr=output) as server,
+    ):
+        try:
+            while not is_ready(port):
+                assert server.poll() is None, log.read_text()
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()
+
+
+def is_ready(port):
+    with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False
+
+
 @pytest.fixture(params=["direct", "litellm"])
-def model(request):
+def model(request, url):
     name = os.environ.get("STEPSTREAM_TEST_MODEL", "openai/smol")
-    return Model(name, api_base=URL, via=request.param, temperature=0, max_tokens=48)
+    return Model(name, api_base=url, via=request.param, temperature=0, max_tokens=48)
 
 
 async def test_its_chunks_add_up_to_its_reply(model):
@@ -34,6 +73,10 @@ async def test_its_chunks_add_up_to_its_reply(model):
     assert chunks[-1].kind == "end"
     assert message.usage.input_tokens > 0
     assert message.usage.output_tokens >= len(chunks) - 1
+
+
+def test_it_reads_its_prompt(model):
+    assert "Paris" in model.sync.chat("What is the capital of France?").content
 
 
 def test_it_obeys_a_schema(model):
