@@ -37,6 +37,9 @@ Update = dict[str, Any]
 
 _NONE: frozenset[str] = frozenset()
 
+Reads = Mapping[str, bool]
+"""The fields that a function can reach. For each, whether it only ever takes single items of it."""
+
 
 class Values(dict[str, Any]):
     """A state's frozen values by field. Not changed once a step has begun on it."""
@@ -196,12 +199,22 @@ class Schema(Generic[StateT]):
             )
         return values if self.is_dict or [*values] == [*self.fields] else self.with_defaults(values)
 
-    def with_copies(self, values: Values, copies: Copies | None = None) -> StateT:
-        """A state object whose holder can reach nothing that others see."""
+    def with_copies(
+        self, values: Values, copies: Copies | None = None, reads: Reads | None = None
+    ) -> StateT:
+        """A state object whose holder can reach nothing that others see.
+
+        If it is known what the holder `reads`, nothing else is copied.
+        """
         if not values.copied:
             return self.make(values)
         copies = copies or Copies()
-        copies.by_field = {name: copies.with_copies(values[name], name) for name in values.copied}
+        reads = dict.fromkeys(values.copied, False) if reads is None else reads
+        copies.by_field = {
+            name: copies.with_copies(values[name], name, is_only_indexed)
+            for name, is_only_indexed in reads.items()
+            if name in values.copied
+        }
         return self.make(values | copies.by_field)
 
     def show(self, values: Values) -> StateT:

@@ -97,11 +97,16 @@ class Copies:
         self.by_field: dict[str, Any] = {}
         """Each value that was handed out with copies in it, by the name of its field."""
 
-    def with_copies(self, value: Any, field: str = "") -> Any:
-        """The frozen `value`, with a copy in place of each mutable model."""
+    def with_copies(self, value: Any, field: str = "", is_only_indexed: bool = False) -> Any:
+        """The frozen `value`, with a copy in place of each mutable model.
+
+        A list or dict that `is_only_indexed` never reaches code in C, so its items need no guard.
+        """
         kind = type(value)
         if kind is FrozenList or kind is FrozenDict:
-            return self._container(value, field) if value.traits & COPIED else value
+            return (
+                self._container(value, field, is_only_indexed) if value.traits & COPIED else value
+            )
         shape = shape_of(kind)
         if shape is None or not (traits := traits_of(value)) & COPIED:
             return value
@@ -109,16 +114,17 @@ class Copies:
             return self._models(field, traits, Column([value]))[0]
         return shape.map(value, lambda part: self.with_copies(part, field))
 
-    def _container(self, value: Any, field: str) -> Any:
+    def _container(self, value: Any, field: str, is_only_indexed: bool) -> Any:
         copy_all = partial(self._items, field, value.traits)
         own: Any
         is_long = len(value) > self._longest_eager
-        if type(value) is FrozenDict and is_long and not value.traits & UNGUARDED:
+        is_safe = is_only_indexed or not value.traits & UNGUARDED
+        if type(value) is FrozenDict and is_long and is_safe:
             own = LazyDict.of(value, copy_all)
         elif type(value) is FrozenDict:
             items = copy_all(list(value.values()))
             own = seal_dict(dict(zip(value, items, strict=True)), value.traits)
-        elif is_long and can_be_lazy(value):
+        elif is_long and (is_only_indexed or can_be_lazy(value)):
             own = FrozenLazyList.of(value, copy_all)
         else:
             own = seal_list(copy_all(value.copy()), value.traits)

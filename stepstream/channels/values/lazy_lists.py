@@ -3,7 +3,7 @@
 Such a list starts out holding the engine's own items. Every method that could hand one out first
 puts a copy in its place. Code in C, such as pydantic's validation, reads a list without calling its
 methods and does get the originals. So only a list whose items are *guarded* may be lazy: they
-refuse a change as a frozen container does.
+refuse a change as a frozen container does. Or else its holder must be known only to index it.
 """
 
 from collections.abc import Callable, Iterator

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from stepstream.control import END, START
 from stepstream.engine.graph.plan import Join, Node, Router, Task
+from stepstream.engine.graph.reads import StateReader
 from stepstream.engine.graph.retry import Retry
 from stepstream.errors import GraphError, did_you_mean
 
@@ -117,7 +118,8 @@ def _router(branch: RouterSpec, tasks: Tasks) -> Router:
     if branch.choices is not None:
         choices = {value: tasks[name] for value, name in branch.choices.items()}
         targets = frozenset(branch.choices.values())
-    return Router(branch.function, branch.takes_runtime, choices, targets, branch.is_async)
+    reader = StateReader(branch.function)
+    return Router(branch.function, branch.takes_runtime, choices, targets, reader, branch.is_async)
 
 
 def _reachable(entry: Node, nodes: Mapping[str, Node]) -> set[str]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from stepstream.channels.schema import Schema, Update
 from stepstream.channels.types.checks import NOTHING
 from stepstream.control import Codec
+from stepstream.engine.graph.reads import StateReader
 from stepstream.engine.graph.retry import Retry
 
 NodeFunction = Callable[..., Coroutine[Any, Any, Any]]
@@ -50,6 +51,7 @@ class Router(Struct, frozen=True, eq=False):
     """The tasks for each plain value that the function may return."""
     targets: frozenset[str] | None
     """None if it may go anywhere."""
+    reader: StateReader
     is_async: bool = False
 
 
@@ -63,6 +65,8 @@ class Node(Struct, eq=False):
     """Takes the input and the attempt, and gives what the node returns."""
     body: Any = None
     """The user's function, or the plan of a subgraph."""
+    reader: StateReader = StateReader(None)
+    """Says which fields of the state that function can reach."""
     subgraph: "Plan | None" = None
     in_thread: bool = False
     retry: Retry | None = None

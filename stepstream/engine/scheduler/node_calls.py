@@ -9,6 +9,7 @@ from stepstream.channels.types.hints import LocalNames, reachable_classes
 from stepstream.concurrency.ctrl_c import interruptibly, protected
 from stepstream.concurrency.workers import CallTiming, to_thread
 from stepstream.engine.graph.plan import Node, NodeFunction, Plan
+from stepstream.engine.graph.reads import StateReader
 from stepstream.engine.graph.signatures import command_targets, is_async, read_signature
 from stepstream.engine.scheduler.affinity import runs_alone
 from stepstream.engine.scheduler.attempt import Attempt
@@ -26,7 +27,7 @@ def node_from(name: str, body: Any, on_failure: Any, scope: LocalNames) -> tuple
         signature = read_signature(body, who, scope)
         in_thread = not is_async(body)
         call = _as_call(body, signature.takes_runtime, in_thread)
-        node = Node(name, who, call, body, in_thread=in_thread)
+        node = Node(name, who, call, body, StateReader(body), in_thread=in_thread)
         targets = command_targets(signature.returns)
         if targets is not None:
             node.goes_to = frozenset(targets)

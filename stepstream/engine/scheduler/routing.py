@@ -46,7 +46,7 @@ def ask_router(frame: Frame, node: Node, router: Router, values: Values) -> tupl
     try:
         if values.copied:
             copies = Copies(longest_eager=1)
-            state = schema.with_copies(values, copies)
+            state = schema.with_copies(values, copies, router.reader.reads(schema))
         else:
             state = schema.make(values)
         if router.takes_runtime:
@@ -122,7 +122,8 @@ async def _await_one(frame: Frame, node: Node, router: Router, values: Values) -
     schema, attempt = frame.plan.schema, _reader(frame, node)
     copies = Copies(longest_eager=1) if values.copied else None
     try:
-        state = schema.with_copies(values, copies)
+        reads = None if copies is None else router.reader.reads(schema)
+        state = schema.with_copies(values, copies, reads)
         arguments = (state, Runtime(attempt)) if router.takes_runtime else (state,)
         choice = await _in_own_context(attempt, router, arguments)
         tasks = _tasks_for(frame, node, router, choice)

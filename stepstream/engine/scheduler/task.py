@@ -51,8 +51,10 @@ async def run_task(
                 if type(state) not in ATOMS:
                     state, copies = copy_of_argument(state)
             elif values.copied:
-                copies = Copies()
-                state = frame.plan.schema.with_copies(values, copies)
+                schema, copies = frame.plan.schema, Copies()
+                is_for_node = middleware is None and not (recovery and recovery.fallback)
+                reads = node.reader.reads(schema) if is_for_node else None
+                state = schema.with_copies(values, copies, reads)
             else:
                 state = frame.plan.schema.make(values)
             context = copy_context()
