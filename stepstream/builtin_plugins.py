@@ -7,6 +7,7 @@ therefore needs to know no library by name. See docs/type-plugins.md.
 BUILTIN_PLUGINS = {
     "pydantic": "stepstream.plugins.pydantic:PydanticPlugin",
     "langchain_core.messages.base": "stepstream.llm.langchain.field:LangChainPlugin",
+    "langchain_core.callbacks.base": "stepstream.llm.langchain.run_config:RunConfigPlugin",
     "langgraph": "stepstream.plugins.langgraph:LangGraphPlugin",
     "numpy": "stepstream.plugins.numpy:NumpyPlugin",
     "pandas": "stepstream.plugins.pandas:PandasPlugin",

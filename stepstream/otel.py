@@ -1,19 +1,21 @@
-"""OpenTelemetry spans for runs, tasks and model calls: `graph.compile(around=Tracing())`.
+"""OpenTelemetry spans for runs, tasks, models and tools: `graph.compile(around=Tracing())`.
 
 A span holds names, counts and outcomes. It never holds a value that a user or a node supplied, and
 so no exception's text either, since that often quotes one.
 """
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 from stepstream import Failure, Result, Runtime
 from stepstream.errors import missing_extra
 from stepstream.extend import ParentCommand, Suspended
-from stepstream.llm import ChatModel, Reply, Request, observe_models
+from stepstream.llm import ChatModel, Reply, Request, ToolCall, observe_models, tool_observers
 
 try:
     from opentelemetry import trace
@@ -45,7 +47,7 @@ _task: ContextVar[Runtime | None] = ContextVar("stepstream_traced_task", default
 
 @dataclass(unsafe_hash=True)
 class Tracing:
-    """An entry for `compile(around=...)` that makes a span for each run, task and model call.
+    """An entry for `compile(around=...)` that makes a span for each run, task, model and tool.
 
     Entries with the same provider are equal. So a traced graph inside another gets one span for
     each task, and not two.
@@ -102,16 +104,19 @@ class Tracing:
             "stepstream.attempt": rt.attempt,
             "gen_ai.conversation.id": rt.thread,
         }
-        with self._span(f"task {rt.node}", attributes) as span, self._watching_models(rt):
+        with self._span(f"task {rt.node}", attributes) as span, self._watching_calls(rt):
             yield
             span.set_attribute("stepstream.outcome", "completed")
 
     @contextmanager
-    def _watching_models(self, rt: Runtime) -> Iterator[None]:
+    def _watching_calls(self, rt: Runtime) -> Iterator[None]:
         is_watched = _task.get() is not None  # by a task that this one runs inside
         token = _task.set(rt)
         try:
-            with nullcontext() if is_watched else observe_models(self._model_call):
+            with ExitStack() as stack:
+                if not is_watched:
+                    stack.enter_context(observe_models(self._model_call))
+                    stack.enter_context(tool_observers.adding(self._tool_call))
                 yield
         finally:
             _task.reset(token)
@@ -121,20 +126,30 @@ class Tracing:
         attributes = _request_attributes(model, request)
         name = f"chat {attributes['gen_ai.request.model']}"
         with self._span(name, attributes, trace.SpanKind.CLIENT) as span:
+            started = time.perf_counter()
             try:
                 yield
             finally:  # a failed try may have been billed too
-                if reply.usage is not None:
-                    span.set_attribute("gen_ai.usage.input_tokens", reply.usage.input_tokens)
-                    span.set_attribute("gen_ai.usage.output_tokens", reply.usage.output_tokens)
-                if reply.finish_reason is not None:
-                    span.set_attribute("gen_ai.response.finish_reasons", [reply.finish_reason])
+                attributes = _reply_attributes(reply, started) | _server_attributes(reply.server)
+                for key, value in _known(attributes).items():
+                    span.set_attribute(key, value)
+
+    def _tool_call(self, call: ToolCall) -> AbstractContextManager[trace.Span]:
+        rt = _task.get()
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.call.id": call.id,
+            "gen_ai.tool.type": "function",
+            "gen_ai.conversation.id": rt and rt.thread,
+        }
+        return self._span(f"execute_tool {call.name}", attributes)
 
     @contextmanager
     def _span(
         self, name: str, attributes: dict[str, Any], kind: trace.SpanKind = trace.SpanKind.INTERNAL
     ) -> Iterator[trace.Span]:
-        known = {key: value for key, value in attributes.items() if value is not None}
+        known = _known(attributes)
         with self._tracer.start_as_current_span(
             name, kind=kind, attributes=known, record_exception=False, set_status_on_exception=False
         ) as span:
@@ -149,6 +164,10 @@ class Tracing:
                 raise
 
 
+def _known(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in attributes.items() if value is not None}
+
+
 def _outcome_of(error: BaseException) -> str:
     if isinstance(error, Exception):
         return "failed"
@@ -161,12 +180,14 @@ def _outcome_of(error: BaseException) -> str:
 
 
 def _request_attributes(model: ChatModel, request: Request) -> dict[str, Any]:
-    provider, _, name = model.name.partition("/") if "/" in model.name else ("", "", model.name)
+    full_name = model.qualified_name
+    provider, _, name = full_name.partition("/") if "/" in full_name else ("", "", full_name)
     options, rt = {**getattr(model, "options", {}), **request.options}, _task.get()
     return {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _PROVIDERS.get(provider, provider) or None,
         "gen_ai.request.model": name,
+        "gen_ai.request.stream": True,
         "gen_ai.output.type": None if request.output is None else "json",
         "gen_ai.conversation.id": rt and rt.thread,
         **{
@@ -175,3 +196,34 @@ def _request_attributes(model: ChatModel, request: Request) -> dict[str, Any]:
             if isinstance(options.get(option), int | float)
         },
     }
+
+
+def _reply_attributes(reply: Reply, started: float) -> dict[str, Any]:
+    usage, first = reply.usage, reply.first_chunk_at
+    attributes: dict[str, Any] = {
+        "gen_ai.response.id": reply.response_id,
+        "gen_ai.response.model": reply.model or (usage and usage.model),
+        "gen_ai.response.finish_reasons": [reply.finish_reason] if reply.finish_reason else None,
+        "gen_ai.response.time_to_first_chunk": None if first is None else first - started,
+    }
+    if usage is None:
+        return attributes
+    return attributes | {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        # A 0 here may only mean that the provider does not say.
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens or None,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
+        "gen_ai.usage.audio.input_tokens": usage.audio_tokens or None,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
+        "stepstream.cost": usage.cost,
+    }
+
+
+def _server_attributes(url: str | None) -> dict[str, Any]:
+    """Only the host and the port, since the rest of a URL may hold a key."""
+    with suppress(ValueError):  # a URL that is not valid has failed the call already
+        address = urlsplit(url or "")
+        port = address.port or {"http": 80, "https": 443}.get(address.scheme)
+        return {"server.address": address.hostname, "server.port": port}
+    return {}

@@ -1,6 +1,7 @@
 import operator
 import subprocess
 import sys
+from contextlib import contextmanager
 from typing import Annotated
 
 import anyio
@@ -13,7 +14,7 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as ge
 from opentelemetry.trace import SpanKind, StatusCode
 
 from stepstream import START, Private, Resume, Retry, Send, StateGraph
-from stepstream.llm import FakeModel, ModelError
+from stepstream.llm import ChatModel, FakeModel, ModelError, Usage, agent, observe_models
 from stepstream.otel import Tracing
 from stepstream.runs import Runs
 
@@ -110,8 +111,13 @@ async def test_each_try_of_a_model_follows_the_conventions(spans):
     [failed], [span] = spans.named("chat mini"), spans.named("chat flash")
     assert failed.attributes["error.type"] == "ModelError"
     assert (span.kind, span.status.status_code) == (SpanKind.CLIENT, StatusCode.UNSET)
-    assert dict(span.attributes) == {
+    attributes = dict(span.attributes)
+    first_chunk = attributes.pop(gen_ai.GEN_AI_RESPONSE_TIME_TO_FIRST_CHUNK)
+    assert 0 < first_chunk < 60
+    assert gen_ai.GEN_AI_RESPONSE_TIME_TO_FIRST_CHUNK not in failed.attributes
+    assert attributes == {
         gen_ai.GEN_AI_OPERATION_NAME: "chat",
+        gen_ai.GEN_AI_REQUEST_STREAM: True,
         gen_ai.GEN_AI_PROVIDER_NAME: gen_ai.GenAiProviderNameValues.GCP_GEMINI.value,
         gen_ai.GEN_AI_REQUEST_MODEL: "flash",
         gen_ai.GEN_AI_REQUEST_TEMPERATURE: 0.5,
@@ -120,6 +126,67 @@ async def test_each_try_of_a_model_follows_the_conventions(spans):
         gen_ai.GEN_AI_USAGE_OUTPUT_TOKENS: 3,
         gen_ai.GEN_AI_RESPONSE_FINISH_REASONS: ("stop",),
     }
+
+
+async def test_a_models_span_says_who_answered_and_what_it_cost(spans):
+    class Told(ChatModel):
+        async def generate(self, request, reply):
+            reply.server = "https://me:SECRET@models.example/v1?key=SECRET"
+            reply.model, reply.response_id = "big-2", "r1"
+            reply.usage = Usage(9, 5, 6, 2, 4, cost=0.5)
+
+    await spans.traced(agent(Told())).invoke({"messages": "Hi"})
+    [span] = spans.named("chat model")
+    expected = {
+        "server.address": "models.example",
+        "server.port": 443,
+        gen_ai.GEN_AI_RESPONSE_MODEL: "big-2",
+        gen_ai.GEN_AI_RESPONSE_ID: "r1",
+        gen_ai.GEN_AI_USAGE_CACHE_READ_INPUT_TOKENS: 6,
+        "gen_ai.usage.cache_write.input_tokens": 2,
+        gen_ai.GEN_AI_USAGE_REASONING_OUTPUT_TOKENS: 4,
+        "stepstream.cost": 0.5,
+    }
+    assert dict(span.attributes).items() >= expected.items()
+    assert "SECRET" not in span.to_json()
+
+
+async def test_each_call_of_a_tool_has_a_span(spans):
+    def divide(by: int) -> float:
+        """Divide one."""
+        return 1 / by
+
+    calls = [
+        FakeModel.call("divide", by=1),
+        FakeModel.call("divide", by=0),
+        FakeModel.call("SECRET"),
+    ]
+    app = spans.traced(agent(FakeModel([calls, "Done."]), [divide]))
+    asked = (await app.invoke({"messages": "Go."})).state.messages[1].tool_calls
+    errors = {
+        span.attributes[gen_ai.GEN_AI_TOOL_CALL_ID]: span.attributes.get("error.type")
+        for span in spans.get_finished_spans()
+        if span.attributes.get(gen_ai.GEN_AI_TOOL_NAME) == "divide"
+    }
+    assert errors == {asked[0].id: None, asked[1].id: "ZeroDivisionError"}
+    assert "invoke_workflow g > task tool > execute_tool divide" in spans.paths()
+    assert not any("SECRET" in span.to_json() for span in spans.get_finished_spans())
+
+
+async def test_an_observer_around_every_node_sees_a_subgraphs_call_once():
+    seen = []
+
+    @contextmanager
+    def observer(model, request, reply):
+        seen.append(model.name)
+        yield
+
+    async def chat(state):
+        await FakeModel(["Hi"]).chat("Hello")
+
+    graph = single("child", single("chat", chat).compile())
+    await graph.compile(around=lambda rt: observe_models(observer)).invoke({})
+    assert seen == ["fake"]
 
 
 @pytest.mark.parametrize("in_group", [False, True])

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stepstream.llm.mcp.tools import McpTools, mcp_tools
     from stepstream.llm.messages import Message, ToolCall, Usage, new_id as new_id
     from stepstream.llm.model import Model
+    from stepstream.llm.observing import tool_observers as tool_observers
     from stepstream.llm.reply import Reply
     from stepstream.llm.summary import Shortened, Summarizer, Summary, summarize
     from stepstream.llm.tokens.budget import Budget
@@ -87,6 +88,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.llm.mcp.tools": "McpTools mcp_tools",
             "stepstream.llm.messages": "Message ToolCall Usage new_id",
             "stepstream.llm.model": "Model",
+            "stepstream.llm.observing": "tool_observers",
             "stepstream.llm.reply": "Reply",
             "stepstream.llm.summary": "Shortened Summarizer Summary summarize",
             "stepstream.llm.tokens.budget": "Budget",

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar, overload
 
@@ -13,6 +12,7 @@ from stepstream.errors import add_note
 from stepstream.extend import block, describe_value
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message, MessageLike, Usage, to_messages
+from stepstream.llm.observing import Observers
 from stepstream.llm.output import Output
 from stepstream.llm.reply import Reply
 from stepstream.llm.tokens.budget import Meter
@@ -41,7 +41,7 @@ class Request(Struct, frozen=True):
 
 
 Observer = Callable[["ChatModel", Request, Reply], AbstractContextManager[object]]
-_observers: ContextVar[tuple[Observer, ...]] = ContextVar("stepstream_observers", default=())
+_observers: Observers[["ChatModel", Request, Reply]] = Observers("stepstream_observers")
 
 
 @contextmanager
@@ -57,12 +57,8 @@ def observe_models(observer: Observer) -> Iterator[None]:
     Yields:
         Nothing.
     """
-    current = _observers.get()
-    token = _observers.set(current if observer in current else (*current, observer))
-    try:
+    with _observers.adding(observer):
         yield
-    finally:
-        _observers.reset(token)
 
 
 class ChatModel(ABC):
@@ -195,8 +191,7 @@ class ChatModel(ABC):
         pricing = self._pricing(request)
         try:
             with Meter(request.messages, request.tools, pricing) as meter, ExitStack() as stack:
-                for observer in _observers.get():
-                    stack.enter_context(observer(self, request, reply))
+                _observers.enter(stack, self, request, reply)
                 result = await self._generate_metered(request, reply, meter, pricing)
                 if request.output is not None and not (request.tools and result.tool_calls):
                     result = request.output.parse(result, self.name)

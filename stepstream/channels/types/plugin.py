@@ -1,6 +1,7 @@
 """`TypePlugin`: how a library's classes are checked, stored, copied and shown."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from stepstream.channels.types.shape import Shape
@@ -336,6 +337,20 @@ class TypePlugin:
 
         Returns:
             An instance of `cls`, or None if `value` is not the library's.
+        """
+        return None
+
+    def around_run(self, thread: str | None, callbacks: Any) -> AbstractContextManager[Any] | None:
+        """Make a run known to the library's code below it, as by setting a context variable.
+
+        This is asked only of a run that has a thread or callbacks.
+
+        Args:
+            thread: The id of the run's thread, if it has one.
+            callbacks: The run's `callbacks` option, or None.
+
+        Returns:
+            A context manager within which the run takes place, or None.
         """
         return None
 

@@ -1,7 +1,7 @@
 """One call of `invoke` or `stream`, from its options to its result."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -13,7 +13,7 @@ from stepstream.concurrency.ctrl_c import protected
 from stepstream.concurrency.loops import Loop, running_loop
 from stepstream.concurrency.workers import blocking_loop
 from stepstream.control import Resume
-from stepstream.engine.api.options import check_options, needs_store
+from stepstream.engine.api.options import check_options, library_contexts, needs_store
 from stepstream.engine.api.result import Result, unfinished
 from stepstream.engine.graph.outcome import input_of
 from stepstream.engine.graph.plan import Plan
@@ -55,12 +55,13 @@ class Execution(Generic[StateT]):
     _calling_thread: "CallingThread | None" = None
     _is_blocking = False
     _call_input: CallInput | None = None
+    _library_contexts: Sequence[AbstractContextManager[Any]] = ()
 
     def __init__(
         self, plan: Plan, store: "Store | None", given: Any, options: Mapping[str, Any]
     ) -> None:
         self._plan, self._store, self._given = plan, store, given
-        load_plugins()  # so that a library's model in a node streams with no wiring
+        plugins = load_plugins()  # so that a library's model in a node streams with no wiring
         self.options = checked = check_options(plan, options)
         self.caller = calling_attempt() if checked.thread is None else None
         if self.caller is not None or store is None:
@@ -76,6 +77,10 @@ class Execution(Generic[StateT]):
             raise ResumeError(
                 f"{'Resume' if given else 'An input of None'} continues a thread, so it needs a "
                 "store and thread=. To start with no input, pass {}."
+            )
+        if store is not None or checked.callbacks is not None:
+            self._library_contexts = library_contexts(
+                plugins, self.options.thread, checked.callbacks
             )
 
     def _refuse_thread_options(self, has_options: bool) -> None:
@@ -153,13 +158,15 @@ class Execution(Generic[StateT]):
         is called before the last commit, with the error if there is one.
         """
         self._on_stop = on_stop
-        is_wrapped = self._plan.around and self.caller is None
+        is_wrapped = self._library_contexts or (self._plan.around and self.caller is None)
         return self._execute_wrapped(on_start) if is_wrapped else self._execute(on_start)
 
     async def _execute_wrapped(self, on_start: Callable[[], object] | None) -> None:
         """An entry of `around` may wrap the whole run too, with `around_run(thread, result)`."""
         with ExitStack() as stack:
-            for around in self._plan.around:
+            for context in self._library_contexts:
+                stack.enter_context(context)
+            for around in self._plan.around if self.caller is None else ():
                 if hasattr(around, "around_run"):
                     stack.enter_context(around.around_run(self.options.thread, self.result))
             await self._execute(on_start)

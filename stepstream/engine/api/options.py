@@ -1,10 +1,13 @@
 """The options of one run: what callers may pass, and the checks that it goes through."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, Literal, TypedDict, get_args
 
 from msgspec import Struct
 
+from stepstream.channels.types.hints import describe_value
+from stepstream.channels.types.plugin import TypePlugin
 from stepstream.engine.graph.plan import Plan
 from stepstream.errors import GraphError, did_you_mean
 from stepstream.modes.parts import MODES, Mode
@@ -40,6 +43,8 @@ class RunOptions(TypedDict, total=False):
             64 MB has built up.
         abandon: Whether new input may drop the questions that the thread is waiting on. By
             default, such input is a `ResumeError`.
+        callbacks: Another library's callback handlers, such as a tracer's, for all of that
+            library's models and tools below the run. The library needs a type plugin.
     """
 
     modes: Mode | Iterable[Mode]
@@ -53,6 +58,7 @@ class RunOptions(TypedDict, total=False):
     pause_after: str | Iterable[str]
     durability: Durability
     abandon: bool
+    callbacks: Any
 
 
 class Options(Struct, frozen=True):
@@ -69,6 +75,7 @@ class Options(Struct, frozen=True):
     pause_after: frozenset[str] = frozenset()
     durability: Durability = "sync"
     abandon: bool = False
+    callbacks: Any = None
 
     def needing_thread(self) -> str | None:
         """The first option that means nothing unless the run has a thread of its own."""
@@ -106,6 +113,23 @@ def check_options(plan: Plan, given: Mapping[str, Any]) -> Options:
                 f"A run has no option {name!r}. {did_you_mean(name, Options.__struct_fields__)}"
             )
     return Options(**checked)
+
+
+def library_contexts(
+    plugins: Iterable[TypePlugin], thread: str | None, callbacks: Any
+) -> list[AbstractContextManager[Any]]:
+    """What the plugins want a run to take place within. One of them must take its `callbacks`."""
+    callbacks = None if isinstance(callbacks, list | tuple) and not callbacks else callbacks
+    if thread is None and callbacks is None:
+        return []
+    offers = (plugin.around_run(thread, callbacks) for plugin in plugins)
+    contexts = [offer for offer in offers if offer is not None]
+    if callbacks is not None and not contexts:
+        raise GraphError(
+            "callbacks takes the callback handlers of a library that has a type plugin, not "
+            f"{describe_value(callbacks)}. To wrap nodes, use compile(around=...)."
+        )
+    return contexts
 
 
 def _names(value: Any, known: Collection[str], option: str, noun: str) -> frozenset[str]:

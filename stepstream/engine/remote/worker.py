@@ -1,12 +1,14 @@
 """On a worker: makes one attempt of a task, and reports what it emits, records and returns."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from typing import Any, Protocol
 
 from msgspec import msgpack
 
 from stepstream.channels.reducers import Overwrite, each_write
 from stepstream.channels.types.checks import NOTHING
+from stepstream.channels.types.registry import load_plugins
 from stepstream.checkpoint.format.bodies import Address, Once, Target, TaskResult, Write
 from stepstream.checkpoint.format.head import Head, Replay
 from stepstream.checkpoint.format.ops import Put
@@ -15,7 +17,7 @@ from stepstream.checkpoint.sql.queries import to_column
 from stepstream.checkpoint.store import Store
 from stepstream.concurrency.loops import Loop, current_loop
 from stepstream.engine.api.compiled import CompiledGraph
-from stepstream.engine.api.options import Options
+from stepstream.engine.api.options import Options, library_contexts
 from stepstream.engine.durable.exceptions import pack_error
 from stepstream.engine.durable.record_bodies import RecordedFrame
 from stepstream.engine.durable.recorder import Recorder
@@ -98,7 +100,9 @@ async def carry_out(
             head = await graph.store.read(mirror.catch_up)
             frame = mirror.descend(root, head, assignment)
             recorder.recall(head, (*frame.address, frame.progress.at.step + 1, index))
-        with handling(run, in_place.handle):
+        with handling(run, in_place.handle), ExitStack() as stack:
+            for library_context in library_contexts(load_plugins(), mirror.thread, None):
+                stack.enter_context(library_context)
             attempt, outcome = await run_task(frame, index, first=assignment.attempt)
         return Returned(_packed(attempt, outcome))
     except Suspended:

@@ -1,6 +1,7 @@
 """The task that takes one tool call from its arguments to its result, in any graph."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from msgspec import DecodeError, Struct, structs
@@ -13,6 +14,7 @@ from stepstream.llm.agents.answers import Answer
 from stepstream.llm.agents.approvals import Decision, ask_approval
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import ToolCall, is_langchain_message, to_message
+from stepstream.llm.observing import tool_observers
 from stepstream.llm.tools.arguments import Arguments
 from stepstream.llm.tools.injected import RunningCall, running_call
 from stepstream.llm.tools.results import as_text, describe_error, failure_of, result_of
@@ -108,8 +110,11 @@ class ToolNode:
         return await ask_approval(rt, tool, call, dict(arguments))
 
     async def _run(self, call: ToolCall) -> Any:
+        tool = self._find(call)
         try:
-            return await self._find(call).call(_parse(call))
+            with ExitStack() as stack:
+                tool_observers.enter(stack, call)
+                return await tool.call(_parse(call))
         except ParentCommand as handoff:  # which would end this task with its call unanswered
             return handoff.command
 

@@ -18,7 +18,8 @@ from langchain_core.tracers.context import register_configure_hook
 from stepstream import MessageChunk
 from stepstream.concurrency import current_loop, to_thread
 from stepstream.extend import TaskHandle, current_task
-from stepstream.llm.langchain.convert import deltas_of, from_langchain
+from stepstream.llm.langchain.convert import from_langchain
+from stepstream.llm.langchain.replies import deltas_of, qualified_name
 from stepstream.llm.langchain.streaming import ReplyStreamer
 from stepstream.llm.messages import Message
 from stepstream.llm.tokens.budget import Meter, active_budgets
@@ -28,7 +29,8 @@ T = TypeVar("T")
 
 UNWATCHED = "stepstream_unwatched"
 """The metadata key of a call that streams and is charged by other means."""
-_QUIET_TAGS = frozenset({"nostream", "langsmith:nostream"})  # as in LangGraph
+QUIET_TAG = "nostream"  # as in LangGraph
+_PLACE_TAGS = ("seq:step:", "map:key:")  # a chain tags each of its steps with its place
 
 
 class _Call:
@@ -131,11 +133,14 @@ class _Handler(BaseCallbackHandler):
         if UNWATCHED in metadata:
             return
         if active_budgets():
-            tools = (details.get("invocation_params") or {}).get("tools") or ()
+            options = details.get("invocation_params") or {}
+            tools = options.get("tools") or ()
             schemas = [tool if isinstance(tool, dict) else {"tool": tool} for tool in tools]
-            meter = Meter(messages[0], schemas, Pricing(metadata.get("ls_model_name")))
-        if self._task is not None and _QUIET_TAGS.isdisjoint(tags or ()):
-            streamer = ReplyStreamer(self._task)
+            prompt = [from_langchain(message) for message in messages[0]]
+            meter = Meter(prompt, schemas, Pricing(qualified_name(metadata), options, prompt))
+        if self._task is not None and QUIET_TAG not in (tags or ()):
+            given = (tag for tag in tags or () if not tag.startswith(_PLACE_TAGS))
+            streamer = ReplyStreamer(self._task, tuple(dict.fromkeys(given)))
         self._calls[run_id] = _Call(meter, streamer)
 
     def _token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:

@@ -1,13 +1,16 @@
 """A LangChain chat model as one of ours, for `agent`."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import aclosing
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 from langchain_core import exceptions
 from langchain_core.messages import BaseMessage
 from langchain_core.messages.ai import AIMessageChunk, add_ai_message_chunks
+from langchain_core.runnables import RunnableBinding, ensure_config
+from msgspec import structs
 
 from stepstream.concurrency import (
     AsyncioLoop,
@@ -23,12 +26,17 @@ from stepstream.errors import GraphError, StepstreamError, message_of
 from stepstream.extend import describe_value
 from stepstream.llm.chat import ChatModel, Request
 from stepstream.llm.errors import ContextOverflowError, ModelError, is_retryable_status
-from stepstream.llm.langchain import convert
-from stepstream.llm.langchain.callbacks import UNWATCHED
+from stepstream.llm.langchain import replies
+from stepstream.llm.langchain.blocks import Marker
+from stepstream.llm.langchain.callbacks import QUIET_TAG, UNWATCHED
+from stepstream.llm.langchain.convert import Original, restored
+from stepstream.llm.messages import Message
 from stepstream.llm.providers.requests import function_schema
 from stepstream.llm.reply import Reply
 
 Feed = Callable[[BaseMessage], Awaitable[None]]
+
+_URL_FIELDS = ("azure_endpoint", "openai_api_base", "anthropic_api_url", "api_base", "base_url")
 
 
 def as_model(model: Any, *, fallback: Sequence[ChatModel] = ()) -> ChatModel:
@@ -62,24 +70,80 @@ def as_model(model: Any, *, fallback: Sequence[ChatModel] = ()) -> ChatModel:
 
 class _LangChainModel(ChatModel):
     def __init__(self, model: Any, fallback: Sequence[ChatModel]) -> None:
-        self._model = model
+        self._model = _reporting_usage(model)
         self.fallback = tuple(fallback)
         name = getattr(model, "model_name", None) or getattr(model, "model", None)
         self.name = name if isinstance(name, str) else type(model).__name__
+        binding = model if isinstance(model, RunnableBinding) else None
+        self._config: Any = binding.config if binding else {}
+        self._tags = (*(getattr(model, "tags", None) or ()), *self._config.get("tags", ()))
+        # No public method names a model's provider. Every model has this one, for tracers.
+        described: dict[str, Any] = getattr(model, "_get_ls_params", dict)()
+        self._qualified_name = replies.qualified_name({"ls_model_name": self.name, **described})
+        self.options = {  # those that prices and traces go by
+            "max_tokens": described.get("ls_max_tokens"),
+            "temperature": described.get("ls_temperature"),
+            "service_tier": getattr(model, "service_tier", None),
+            **(binding.kwargs if binding else {}),
+        }
+        urls = (getattr(model, field, None) for field in _URL_FIELDS)
+        self._server = next((url for url in urls if url and isinstance(url, str)), None)
+
+    @property
+    def qualified_name(self) -> str:
+        return self._qualified_name or self.name
+
+    @property
+    def _author(self) -> str:
+        """Who wrote a reply. The server is hashed because messages are sent to clients."""
+        return f"{self.qualified_name}@{sha256(str(self._server).encode()).hexdigest()[:8]}"
+
+    def _new_reply(self, quiet: bool, tags: tuple[str, ...]) -> Reply:
+        tags = tuple(dict.fromkeys((*self._tags, *tags)))
+        return Reply(quiet=quiet or QUIET_TAG in tags, tags=tags)
 
     async def generate(self, request: Request, reply: Reply) -> None:
-        read = partial(self._read_reply, self._bound(request), request)
-        feed = partial(_feed, reply, request.output is not None)
+        reply.server = self._server
+        read = partial(self._read_reply, self._bound(request), self._prompt(request.messages))
+        feed = _Feeder(reply, request).feed
         is_native = isinstance(current_loop(), AsyncioLoop)
         whole = await (read(feed) if is_native else _from_bridge(read, feed))
+        reply.usage, reply.model = replies.usage_of(whole), replies.model_of(whole)
+        reply.response_id = replies.response_id_of(whole)
         if self._is_cut_short(whole):
             raise ModelError(
                 f"The reply of the model {self.name!r} ended with no finish reason, so it was "
                 "cut short. If its server never sends one, set require_finish_signal=False."
             )
-        reply.usage = convert.usage_of(whole)
-        reply.finish_reason = convert.finish_reason_of(whole)
-        reply.provider_data = convert.provider_data_of(whole)
+        reply.finish_reason = replies.finish_reason_of(whole)
+        if request.output is None or reply.message().tool_calls:
+            reply.provider_data = Original.of_reply(whole, self._author).as_provider_data()
+        elif not reply.message().content:  # it answered in words, as when it refuses
+            await reply.text(whole.text)
+
+    def _prompt(self, messages: Sequence[Message]) -> list[BaseMessage]:
+        """The conversation for this model, without what only another one should have back."""
+        prompt, marker, author = [], _marker_for(self.qualified_name), self._author
+        for message in messages:
+            original = Original.of(message)
+            if message.role == "assistant" and not self._may_read(original, author):
+                original = Original()
+            converted = restored(message, structs.replace(original, marker=marker))
+            if message.cache and not converted.content:
+                raise ModelError(
+                    f"The model {self.name!r} cannot be sent a cache marker on a message that has "
+                    "no content. Mark the message before or after it.",
+                    retryable=False,
+                )
+            prompt.append(converted)
+        return prompt
+
+    def _may_read(self, original: Original, author: str) -> bool:
+        """A reply that came from outside `as_model` tells only its provider, if that."""
+        if original.author is not None:
+            return original.author == author
+        wrote = str(original.response_metadata.get("model_provider", ""))
+        return not wrote or _family(wrote) == _family(self.qualified_name.partition("/")[0])
 
     def _is_cut_short(self, reply: BaseMessage) -> bool:
         """`ChatOpenAI` checks this itself only if its server is OpenAI's own."""
@@ -93,23 +157,24 @@ class _LangChainModel(ChatModel):
     def _bound(self, request: Request) -> Any:
         # `bind_tools` starts again from the bare model, and would drop what the user has bound.
         model, kept = self._model, getattr(self._model, "kwargs", {})
-        if (output := request.output) is not None:
+        schemas = [function_schema(t.name, t.description, t.parameters) for t in request.tools]
+        if request.output is not None:
             # A forced tool call is the one form of structured output that all of them have.
-            model = model.bind_tools(
-                [function_schema(output.name, "", output.schema)], tool_choice="any"
-            )
-        elif request.tools:
-            schemas = [function_schema(t.name, t.description, t.parameters) for t in request.tools]
+            purpose = "Give the final answer." if request.tools else ""
+            schemas.append(function_schema(_output_tool(request), purpose, request.output.schema))
+            model = model.bind_tools(schemas, tool_choice="any")
+        elif schemas:
             model = model.bind_tools(schemas)
         bound = getattr(model, "kwargs", {})
-        return model.bind(**{**kept, **bound, **request.options})
+        return model.bind(**{**kept, **bound, **request.options}).with_config(self._config)
 
-    async def _read_reply(self, model: Any, request: Request, feed: Feed) -> BaseMessage:
+    async def _read_reply(self, model: Any, prompt: list[BaseMessage], feed: Feed) -> BaseMessage:
         """Give `feed` each chunk of the reply, and return the whole."""
-        prompt = [convert.to_langchain(message) for message in request.messages]
+        config = ensure_config()  # the run's
+        config["metadata"][UNWATCHED] = True
         chunks: list[Any] = []
         try:
-            async with aclosing(model.astream(prompt, {"metadata": {UNWATCHED: True}})) as stream:
+            async with aclosing(model.astream(prompt, config)) as stream:
                 async for chunk in stream:
                     chunks.append(chunk)
                     await feed(chunk)
@@ -144,14 +209,70 @@ class _LangChainModel(ChatModel):
         )
 
 
-async def _feed(reply: Reply, is_output: bool, chunk: BaseMessage) -> None:
-    for delta in convert.deltas_of(chunk):
-        if delta.kind == "reasoning":
-            await reply.reasoning(delta.text)
-        elif delta.kind == ("tool_call" if is_output else "text"):
-            await reply.text(delta.text)
-        elif not is_output:
-            await reply.tool_call(delta.slot, delta.text, id=delta.id, name=delta.name)
+def _reporting_usage(model: Any) -> Any:
+    """`chat` always streams, and at any server but OpenAI's `ChatOpenAI` then asks for no usage."""
+    if isinstance(model, RunnableBinding):
+        return model.model_copy(update={"bound": _reporting_usage(model.bound)})
+    is_undecided = "stream_usage" in getattr(type(model), "model_fields", ())
+    if is_undecided and model.stream_usage is None:
+        return model.model_copy(update={"stream_usage": True})
+    return model
+
+
+def _marker_for(model: str) -> Marker:
+    provider = model.partition("/")[0]
+    if provider == "bedrock":
+        return "cachePoint"
+    is_openai = provider in ("openai", "azure") and "claude" not in model  # or it is a gateway
+    return "prompt_cache_breakpoint" if is_openai else "cache_control"
+
+
+def _family(provider: str) -> str:
+    """LangChain names a provider in one way in its replies, and in another for its tracers."""
+    name = provider.partition("_")[0]
+    return {"azure": "openai", "gemini": "google", "vertex": "google"}.get(name, name)
+
+
+def _output_tool(request: Request) -> str:
+    """The name of the tool whose arguments are the output. None of the real tools has it."""
+    name, taken = request.output.name if request.output else "", {t.name for t in request.tools}
+    while name in taken:
+        name = f"_{name}"[:64]
+    return name
+
+
+class _Feeder:
+    """Writes LangChain's chunks to a `Reply`. Under `output`, its tool's arguments are the text."""
+
+    def __init__(self, reply: Reply, request: Request) -> None:
+        self._reply = reply
+        self._output_tool = _output_tool(request)
+        self._has_tools = bool(request.tools)
+        self._names: dict[Hashable, str] = {}
+        self._output_slots: list[Hashable] = []
+
+    async def feed(self, chunk: BaseMessage) -> None:
+        reply = self._reply
+        for delta in replies.deltas_of(chunk):
+            if delta.kind == "reasoning":
+                await reply.reasoning(delta.text)
+            elif delta.kind == "text":
+                if not self._output_tool:
+                    await reply.text(delta.text)
+            elif not self._is_output(delta):
+                await reply.tool_call(delta.slot, delta.text, id=delta.id, name=delta.name)
+            elif delta.slot == self._output_slots[0]:  # a second answer would spoil the JSON
+                await reply.text(delta.text)
+
+    def _is_output(self, delta: replies.Delta) -> bool:
+        if not self._output_tool:
+            return False
+        if delta.name:
+            self._names[delta.slot] = delta.name
+        if self._has_tools and self._names.get(delta.slot) != self._output_tool:
+            return False
+        self._output_slots = self._output_slots or [delta.slot]
+        return True
 
 
 async def _from_bridge(read: Callable[[Feed], Any], feed: Feed) -> BaseMessage:

@@ -7,15 +7,15 @@ from langchain_core.messages import BaseMessage
 
 from stepstream import MessageChunk
 from stepstream.extend import TaskHandle
-from stepstream.llm.langchain.convert import Delta, deltas_of, plain_text_of
+from stepstream.llm.langchain.replies import Delta, deltas_of, plain_text_of
 from stepstream.llm.messages import new_id
 
 
 class ReplyStreamer:
-    """Turns a reply's LangChain chunks into ours, and sends them as `task`'s."""
+    """Turns a reply's LangChain chunks into ours, and sends them as `task`'s, with `tags`."""
 
-    def __init__(self, task: TaskHandle) -> None:
-        self._task = task
+    def __init__(self, task: TaskHandle, tags: tuple[str, ...]) -> None:
+        self._task, self._tags = task, tags
         self._id: str | None = None
         self._has_spoken = False
         self._calls: dict[Hashable, tuple[str, str | None]] = {}
@@ -30,7 +30,7 @@ class ReplyStreamer:
         if text and self._has_spoken and self._id is not None:  # as nearly every token is
             if message.id != self._id:
                 message.id = self._id
-            return [MessageChunk(self._id, text)]
+            return [MessageChunk(self._id, text, "text", None, None, self._tags)]
         deltas = list(deltas_of(message))
         if self._id is None and (deltas or (message.id and not message.id.startswith("lc_"))):
             self._id = message.id or new_id()
@@ -44,14 +44,14 @@ class ReplyStreamer:
         """The end of `reply`, after the whole of it if the model did not stream."""
         chunks = [] if self._has_spoken else self.chunks_of(reply)
         reply.id = self._id = self._id or reply.id or new_id()
-        return [*chunks, MessageChunk(self._id, "", "end")]
+        return [*chunks, MessageChunk(self._id, "", "end", tags=self._tags)]
 
     def _chunk(self, message_id: str, delta: Delta) -> MessageChunk:
         if delta.kind != "tool_call":
-            return MessageChunk(message_id, delta.text, delta.kind)
+            return MessageChunk(message_id, delta.text, delta.kind, tags=self._tags)
         call_id, name = self._calls.get(delta.slot, ("", None))
         call = self._calls[delta.slot] = (delta.id or call_id or new_id(), delta.name or name)
-        return MessageChunk(message_id, delta.text, "tool_call", *call)
+        return MessageChunk(message_id, delta.text, "tool_call", *call, self._tags)
 
     async def send(self, chunks: Iterable[MessageChunk]) -> None:
         """Send `chunks` from any event loop, waiting for room."""

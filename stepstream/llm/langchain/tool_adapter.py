@@ -78,10 +78,10 @@ async def _run(tool: BaseTool, hidden: HiddenArguments, arguments: dict[str, Any
             f"Tool {tool.name!r} returned {describe_value(result)}, which only LangGraph can act "
             "on. Return stepstream's Command instead."
         )
-    text = from_langchain(result).content or (str(result.content) if result.content else "")
+    message = from_langchain(result)
     if result.status == "error":
-        raise ToolError(text)
+        raise ToolError(message.content)
     running = running_call.get()
     if running is not None:
         running.message = result
-    return text
+    return message.content if message.is_text_only else message
