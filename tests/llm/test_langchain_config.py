@@ -107,7 +107,7 @@ async def test_callbacks_can_be_entered_around_each_node():
 
 
 async def test_what_is_no_handler_is_refused():
-    with pytest.raises(GraphError, match="LangChain's callback handlers, not a function"):
+    with pytest.raises(GraphError, match="LangChain's callback handlers, not function"):
         await single(call_both).compile().invoke({}, callbacks=[call_both])
 
 
