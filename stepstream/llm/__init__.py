@@ -7,6 +7,16 @@ from stepstream.lazy import lazy_exports
 if TYPE_CHECKING:
     from stepstream.llm.agents.agent import AgentState, ModelCall, agent
     from stepstream.llm.agents.approvals import APPROVAL_KEY, Decision
+    from stepstream.llm.agents.client import (
+        CLIENT_TOOL_KEY as CLIENT_TOOL_KEY,
+        Client as Client,
+        ClientResult as ClientResult,
+        ContextItem as ContextItem,
+        ToolOffer as ToolOffer,
+        client_tool as client_tool,
+        with_client_context,
+        with_client_tools,
+    )
     from stepstream.llm.agents.dispatch import tool_node
     from stepstream.llm.chat import ChatModel, Request, observe_models as observe_models
     from stepstream.llm.content import ContentPart
@@ -70,6 +80,8 @@ __all__ = [
     "set_price",
     "summarize",
     "tool_node",
+    "with_client_context",
+    "with_client_tools",
 ]
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
@@ -78,6 +90,10 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         {
             "stepstream.llm.agents.agent": "AgentState ModelCall agent",
             "stepstream.llm.agents.approvals": "APPROVAL_KEY Decision",
+            "stepstream.llm.agents.client": (
+                "CLIENT_TOOL_KEY Client ClientResult ContextItem ToolOffer client_tool "
+                "with_client_context with_client_tools"
+            ),
             "stepstream.llm.agents.dispatch": "tool_node",
             "stepstream.llm.chat": "ChatModel Request observe_models",
             "stepstream.llm.content": "ContentPart",

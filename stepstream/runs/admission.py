@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple, get_args
 
-from msgspec import json
+from msgspec import Raw, json
 
 from stepstream import Store, to_json
 from stepstream.checkpoint import (
@@ -66,6 +66,7 @@ def new_row(
     user: str | None,
     key: str | None,
     backend: str,
+    client: Any,
     state: Any = None,
 ) -> RunRow:
     """Check a request as far as can be done without the store, and make the row for its run.
@@ -90,7 +91,8 @@ def new_row(
         "" if key is None else _hash(graph, given, thread, asked, metadata, if_busy, abandon)
     )
     owned = dict(metadata) | ({} if user is None else {OWNER: user})
-    request = json.encode(RunRequest(asked, owned, if_busy, abandon, fingerprint))
+    offered = Raw(b"null" if client is None else to_json(client))
+    request = json.encode(RunRequest(asked, owned, if_busy, abandon, fingerprint, offered))
     run = os.urandom(12).hex() if key is None else _hash(user, key)
     return RunRow(run, graph, place, user, backend, time.time(), request)
 

@@ -6,7 +6,7 @@ A run is unfinished until it has `ended`. Those of one thread take turns in the 
 from collections.abc import Collection
 from typing import Any, Literal
 
-from msgspec import Struct, json, structs
+from msgspec import Raw, Struct, json, structs
 
 from stepstream import Failure
 from stepstream.checkpoint import Row, Transaction
@@ -32,6 +32,8 @@ class RunRequest(Struct, frozen=True):
     abandon: bool
     fingerprint: str
     """A hash of all that was asked, to tell a repeat from another use of an idempotency key."""
+    client: Raw = Raw(b"null")
+    """The run's `client=` as JSON. It may be large, so it is parsed only where the run starts."""
 
 
 class Given(Struct, frozen=True):

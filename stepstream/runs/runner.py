@@ -7,7 +7,7 @@ from inspect import isawaitable
 from typing import Any
 
 from anyio import CancelScope, Lock, sleep
-from msgspec import Struct
+from msgspec import Struct, json
 
 from stepstream import CompiledGraph, Failure, Store
 from stepstream.checkpoint import GuardedStore
@@ -322,4 +322,5 @@ def _options_of(row: RunRow) -> dict[str, Any]:
         "modes": {*asked.modes, "updates"} if "messages" in asked.modes else asked.modes,
         "metadata": asked.metadata if row.status == "queued" else None,
         "abandon": asked.abandon,
+        "client": json.decode(asked.client),
     }

@@ -195,6 +195,7 @@ class Runs:
         metadata: Mapping[str, Any] | None = None,
         user: str | None = None,
         key: str | None = None,
+        client: Any = None,
     ) -> RunInfo:
         """Start a run. Once it is accepted, cancelling this call does not stop it.
 
@@ -211,6 +212,8 @@ class Runs:
             metadata: JSON values to add to the thread's metadata.
             user: Whose run it is. A new thread becomes this user's.
             key: An idempotency key. A repeat of it by the same user gives the first run.
+            client: The tools and the context that a chat UI offers, as JSON values. They are stored
+                with the run, and go with it to any process that takes it up.
 
         Returns:
             The run as it was accepted. It has not ended yet, unless this call is a repeat.
@@ -231,7 +234,7 @@ class Runs:
         new_row = partial(
             off_loop_if, has_many_items([input, resume, metadata, modes]), admission.new_row,
             self.graph(graph).plan, graph, given, thread, modes, if_busy, abandon,
-            metadata or {}, user, key, self._backend.name,
+            metadata or {}, user, key, self._backend.name, client,
         )  # fmt: skip
         try:
             row: RunRow = await new_row()

@@ -30,6 +30,7 @@ from stepstream.server.http.replies import ReplyWriter
 from stepstream.server.http.routing import Route
 from stepstream.server.http.shutdown import on_stop_signal
 from stepstream.server.routes.api import STOPPING, Api
+from stepstream.server.routes.offers import ClientPolicy
 from stepstream.server.routes.runs import REJOIN
 from stepstream.server.routes.table import bind
 
@@ -50,6 +51,8 @@ def create_app(
     keep_alive: float = KEEP_ALIVE_SECONDS,
     grace: float = 20.0,
     backend: Backend | None = None,
+    client_tools: bool = True,
+    client_context: bool = True,
 ) -> "App":
     """Make an ASGI app that serves graphs over HTTP. Run it, or mount it in an app of your own.
 
@@ -71,6 +74,8 @@ def create_app(
         keep_alive: Seconds between a stream's keep-alive comments.
         grace: Seconds that a stop waits for the steps under way, before it cancels them.
         backend: Where runs are carried out, such as a `TemporalBackend`. By default, here.
+        client_tools: Whether the model is offered the tools that a chat UI declares.
+        client_context: Whether the model is shown the context that a chat UI sends.
 
     Returns:
         A Starlette app. If you mount it, pass its `lifespan` to the outer app.
@@ -102,8 +107,8 @@ def create_app(
         user_share=user_share,
         backend=backend,
     )
-    access = Access(auth, token)
-    api = Api(runs, inspect, keep_alive, access.has_token)
+    access, clients = Access(auth, token), ClientPolicy(client_tools, client_context)
+    api = Api(runs, inspect, keep_alive, access.has_token, clients)
     return App(api, access, grace, owns_store=opened is not given)
 
 

@@ -91,6 +91,18 @@ grace_option = click.option(
     show_default=True,
     help="How long a run can be read after its end.",
 )
+@click.option(
+    "--client-tools/--no-client-tools",
+    default=True,
+    show_default=True,
+    help="Offer the model the tools that a chat UI declares.",
+)
+@click.option(
+    "--client-context/--no-client-context",
+    default=True,
+    show_default=True,
+    help="Show the model the context that a chat UI sends.",
+)
 @grace_option
 @temporal_options("Leave the runs to workers. With no address, from TEMPORAL_ADDRESS or its file.")
 def command(host: str, port: int, workers: int, **options: Any) -> int | None:

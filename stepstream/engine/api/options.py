@@ -45,6 +45,8 @@ class RunOptions(TypedDict, total=False):
             default, such input is a `ResumeError`.
         callbacks: Another library's callback handlers, such as a tracer's, for all of that
             library's models and tools below the run. The library needs a type plugin.
+        client: The tools and the context that a chat UI offers, as `{"tools": [...], "context":
+            [...]}`. The server's UI routes set it. It is untrusted, so it is kept from `context`.
     """
 
     modes: Mode | Iterable[Mode]
@@ -59,6 +61,7 @@ class RunOptions(TypedDict, total=False):
     durability: Durability
     abandon: bool
     callbacks: Any
+    client: Any
 
 
 class Options(Struct, frozen=True):
@@ -76,6 +79,7 @@ class Options(Struct, frozen=True):
     durability: Durability = "sync"
     abandon: bool = False
     callbacks: Any = None
+    client: Any = None
 
     def needing_thread(self) -> str | None:
         """The first option that means nothing unless the run has a thread of its own."""

@@ -69,6 +69,7 @@ async def carry_out(
     assignment: Assignment,
     sink: ReportSink,
     context: Callable[[], Awaitable[Any]],
+    client: Any = None,
 ) -> Returned | Failed | Stopped:
     """Make an attempt of a task whose run is in another process.
 
@@ -78,6 +79,7 @@ async def carry_out(
         assignment: What `RemoteTask.assignment` gave.
         sink: Takes the task's parts and records.
         context: Makes the run's `context=`. If it raises, that is the node's failure.
+        client: The run's `client=`.
 
     Returns:
         The last report, which the caller has yet to send.
@@ -86,7 +88,7 @@ async def carry_out(
         StoreError: If the task's input could not be read. That is not the node's failure.
     """
     assert graph.store is not None
-    loop, options = current_loop(), Options(thread=mirror.thread)
+    loop, options = current_loop(), Options(thread=mirror.thread, client=client)
     recorder = _ReportingRecorder(graph.store, graph.plan, loop, options, sink)
     run, in_place, frame = Run(loop, options, recorder), _InPlace(), None
     run.leave_waiting(set(assignment.waiting_tasks))

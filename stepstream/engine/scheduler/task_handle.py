@@ -41,6 +41,11 @@ class TaskHandle:
         """Whether its node has returned. What that left running should then stream nothing."""
         return self._attempt.state is AttemptState.FINISHED
 
+    @property
+    def client(self) -> Any:
+        """The `client=` option of the task's run: what a chat UI offers. Do not trust it."""
+        return self._attempt.frame.run.options.client
+
     def streams(self, mode: str) -> bool:
         """Whether anybody reads this task's parts of a mode.
 

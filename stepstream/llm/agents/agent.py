@@ -18,6 +18,7 @@ from stepstream.engine import is_async
 from stepstream.errors import GraphError
 from stepstream.extend import Annotation, LocalNames, describe_value, reducer_of
 from stepstream.llm.agents.checks import approved_names, as_model, check_wrapper, tools_by_name
+from stepstream.llm.agents.client import with_client_context, with_client_tools
 from stepstream.llm.agents.tool_node import NO_RETRY, AroundTool, ToolNode, sends_for
 from stepstream.llm.chat import ChatModel
 from stepstream.llm.conversation import AddMessages, Messages
@@ -45,7 +46,7 @@ class ModelCall(Struct, frozen=True):
     Attributes:
         model: The model to ask.
         messages: The conversation, with the system message first if there is one.
-        tools: The tools to offer, which must be among the agent's own.
+        tools: The tools to offer, which must be among the agent's own and its client's.
         state: The agent's state object.
         options: Further arguments of `chat`, such as `temperature`.
     """
@@ -169,7 +170,8 @@ class _ModelNode(Struct, frozen=True, eq=False):
 
     async def __call__(self, state: Any) -> Command[str]:
         messages, mends = mended(field_of(state, "messages"))
-        call = ModelCall(self.model, [*self._preamble(state), *messages], self.tools, state)
+        prompt = [*self._preamble(state), *with_client_context(messages)]
+        call = ModelCall(self.model, prompt, tuple(with_client_tools(self.tools)), state)
         reply, offered = await self._ask(call)
         sends = sends_for("tool", [self.tool_node.pending(c, offered) for c in reply.tool_calls])
         return Command(update={"messages": [*mends, reply]}, goto=sends)
@@ -182,11 +184,11 @@ class _ModelNode(Struct, frozen=True, eq=False):
 
     async def _ask(self, call: ModelCall) -> tuple[Message, set[str]]:
         """The reply, and the names of the tools that its model was offered."""
-        offered = self.tools
+        offered = available = call.tools
 
         async def proceed(call: ModelCall) -> Message:
             nonlocal offered
-            offered = self._own_tools(call.tools)
+            offered = self._among(available, call.tools)
             model = as_model(call.model)
             reply: Message = await model.chat(call.messages, tools=offered, **call.options)
             return reply
@@ -198,11 +200,11 @@ class _ModelNode(Struct, frozen=True, eq=False):
             )
         return reply, {tool.name for tool in offered}
 
-    def _own_tools(self, given: Sequence[Any]) -> Sequence[Tool]:
-        if given is self.tools:
+    def _among(self, available: Sequence[Tool], given: Sequence[Any]) -> Sequence[Tool]:
+        if given is available:
             return given
         tools = [to_tool(tool) for tool in given]
-        for name in {tool.name for tool in tools} - {tool.name for tool in self.tools}:
+        for name in {tool.name for tool in tools} - {tool.name for tool in available}:
             raise GraphError(
                 f"around_model offered the tool {name!r}, which the agent cannot run. "
                 "Give it to agent() too, and leave it out where it is not wanted."

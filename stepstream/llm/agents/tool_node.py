@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from msgspec import DecodeError, Struct, structs
@@ -12,6 +13,7 @@ from stepstream.errors import NodeTimeoutError, StepLimitError, StepstreamError,
 from stepstream.extend import ParentCommand, parse_json
 from stepstream.llm.agents.answers import Answer
 from stepstream.llm.agents.approvals import Decision, ask_approval
+from stepstream.llm.agents.client import ToolOffer, client_tool, with_client_tools
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import ToolCall, is_langchain_message, to_message
 from stepstream.llm.observing import tool_observers
@@ -37,6 +39,7 @@ class PendingCall(Struct, frozen=True, omit_defaults=True):
     needs_approval: bool = False
     refusal: str | None = None
     for_langchain: bool = False
+    for_client: bool = False
 
 
 def sends_for(node: str, calls: Sequence[PendingCall]) -> list[Send]:
@@ -59,9 +62,11 @@ class ToolNode:
 
     def pending(self, call: ToolCall, offered: Collection[str] | None = None) -> PendingCall:
         """The task for a call by a model that was offered these tools, or by default all."""
-        offered = self._tools if offered is None else offered
+        if offered is None:
+            offered = [tool.name for tool in with_client_tools(self._tools.values())]
         refusal = None if call.name in offered else _no_such_tool(call.name, offered)
-        return PendingCall(call, call.name in self._approve, refusal)
+        for_client = refusal is None and call.name not in self._tools
+        return PendingCall(call, call.name in self._approve, refusal, for_client=for_client)
 
     async def __call__(self, pending: PendingCall, rt: Runtime) -> Command[str]:
         call, answer = pending.call, self._answer(pending)
@@ -75,8 +80,8 @@ class ToolNode:
             answer.note = _note_on(decision)
             if decision.arguments is not None:
                 call = structs.replace(call, arguments=as_text(decision.arguments))
-            around = self._around
-            returned = await (self._run(call) if around is None else around(call, self._run))
+            around, run = self._around, partial(self._run, pending)
+            returned = await (run(call) if around is None else around(call, run))
         except Exception as error:
             if _stops_the_run(error):
                 raise
@@ -109,8 +114,10 @@ class ToolNode:
         tool.check(arguments)  # nobody is asked about a call that cannot run
         return await ask_approval(rt, tool, call, dict(arguments))
 
-    async def _run(self, call: ToolCall) -> Any:
-        tool = self._find(call)
+    async def _run(self, pending: PendingCall, call: ToolCall) -> Any:
+        # The client that answers need not offer the tool any more: its page may have changed.
+        for_client = pending.for_client and call.name == pending.call.name
+        tool = client_tool(ToolOffer(call.name)) if for_client else self._find(call)
         try:
             with ExitStack() as stack:
                 tool_observers.enter(stack, call)

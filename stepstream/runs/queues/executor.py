@@ -4,6 +4,7 @@ from collections import OrderedDict
 from functools import partial
 
 from anyio import CancelScope, Event, create_task_group
+from msgspec import json
 
 from stepstream.engine import ThreadMirror, carry_out
 from stepstream.errors import StoreError
@@ -89,7 +90,8 @@ class TaskExecutor:
             except RunDiedError as error:
                 return Died(str(error))
             graph, context = self._runner.graphs[row.graph], partial(self._runner.context_for, row)
-            return await carry_out(graph, self._mirror_of(row), order.assignment, outbox, context)
+            mirror, client = self._mirror_of(row), json.decode(row.asked.client)
+            return await carry_out(graph, mirror, order.assignment, outbox, context, client)
 
     def _mirror_of(self, row: RunRow) -> ThreadMirror:
         """The mirror of the run's thread. Those of the latest few runs are kept."""

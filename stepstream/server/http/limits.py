@@ -15,6 +15,10 @@ REQUEST_SECONDS = 30.0
 """The time that a client has to send a whole request."""
 PAGE_BYTES = 16_000_000
 """A page of checkpoints, threads or runs, unless its first item alone is larger."""
+CLIENT_TOOLS = 64
+"""The tools that a chat UI may offer. Providers take about twice as many in all."""
+CLIENT_TOOLS_BYTES = 128_000
+CLIENT_CONTEXT_BYTES = 128_000
 
 ARRIVING_BYTES = 200_000_000
 """All the bodies that are unfinished, or wait to be parsed."""

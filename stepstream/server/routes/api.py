@@ -39,6 +39,7 @@ from stepstream.server.http.replies import REPLY, ReplyWriter
 from stepstream.server.http.request_bodies import PARSED_SIZE, has_dense_body
 from stepstream.server.routes.dense_runs import DenseRuns
 from stepstream.server.routes.models import Graph
+from stepstream.server.routes.offers import ClientPolicy
 
 INSPECT_MODES = frozenset({"checkpoints", "debug"})
 STOPPING = "The server is stopping. Try again shortly."
@@ -68,9 +69,11 @@ def check_writable(graph: GraphDescription, update: Mapping[str, Any], where: st
 class Api:
     """One server's runs, as its clients may reach and see them."""
 
-    def __init__(self, runs: Runs, inspect: bool, keep_alive: float, has_token: bool) -> None:
+    def __init__(
+        self, runs: Runs, inspect: bool, keep_alive: float, has_token: bool, clients: ClientPolicy
+    ) -> None:
         self.runs, self.inspect, self._keep_alive = runs, inspect, keep_alive
-        self.has_token = has_token
+        self.has_token, self.clients = has_token, clients
         self.streams = OpenStreams()
         self.is_stopping = False
         self._dense_runs = DenseRuns(runs)

@@ -16,6 +16,7 @@ from stepstream.runs import Event, InputError
 from stepstream.server.http.event_stream import KEEP_ALIVE_SECONDS, EventStream, frames_of
 from stepstream.server.http.problems import log, redacted, response_to
 from stepstream.server.http.request_bodies import body_of, has_large_body
+from stepstream.server.routes.offers import ClientPolicy
 from stepstream.server.ui.ag_ui.events import AgUiTranslator
 from stepstream.server.ui.ag_ui.request import AgUiTurn, RunAgentInput
 from stepstream.server.ui.ai_sdk.events import AiSdkTranslator
@@ -25,18 +26,26 @@ from stepstream.server.ui.turn import Turn
 
 Format = Literal["sse", "ag-ui", "ai-sdk"]
 
-_REQUESTS: dict[str, tuple[type[Any], Callable[[Any], Turn]]] = {
+_REQUESTS: dict[str, tuple[type[Any], Callable[[Any, ClientPolicy], Turn]]] = {
     "ag-ui": (RunAgentInput, AgUiTurn),
     "ai-sdk": (ChatRequest, AiSdkTurn),
 }
 
 
-async def read_turn(request: Request, protocol: Literal["ag-ui", "ai-sdk"]) -> Turn:
+async def read_turn(
+    request: Request,
+    protocol: Literal["ag-ui", "ai-sdk"],
+    *,
+    client_tools: bool = True,
+    client_context: bool = True,
+) -> Turn:
     """Read a chat UI's request, in a Starlette or FastAPI route of your own.
 
     Args:
         request: The POST that the UI sent. Its body must not have been streamed yet.
         protocol: The protocol that the UI speaks.
+        client_tools: Whether the model is offered the tools that a chat UI declares.
+        client_context: Whether the model is shown the context that a chat UI sends.
 
     Returns:
         What the UI asks for.
@@ -55,8 +64,9 @@ async def read_turn(request: Request, protocol: Literal["ag-ui", "ai-sdk"]) -> T
     """
     check_choice("protocol", protocol, tuple(_REQUESTS))
     kind, make_turn = _REQUESTS[protocol]
+    policy = ClientPolicy(client_tools, client_context)
     async with body_of(request, kind) as body:
-        return await off_loop_if(has_large_body(request), make_turn, body)
+        return await off_loop_if(has_large_body(request), make_turn, body, policy)
 
 
 class StreamResponse(EventStream):

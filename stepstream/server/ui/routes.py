@@ -32,7 +32,7 @@ routes = RouteTable()
     Operation("agUi", "Run for an AG-UI client", EVENT_STREAM, (404, 409)),
 )
 async def run_for_ag_ui(api: Api, request: Request, body: RunAgentInput) -> Response:
-    turn = await off_loop_if(has_large_body(request), AgUiTurn, body)
+    turn = await off_loop_if(has_large_body(request), AgUiTurn, body, api.clients)
     return await _answer_turn(api, request, turn)
 
 
@@ -41,7 +41,7 @@ async def run_for_ag_ui(api: Api, request: Request, body: RunAgentInput) -> Resp
     Operation("aiSdk", "Run for an AI SDK client", EVENT_STREAM, (404, 409)),
 )
 async def run_for_ai_sdk(api: Api, request: Request, body: ChatRequest) -> Response:
-    turn = await off_loop_if(has_large_body(request), AiSdkTurn, body)
+    turn = await off_loop_if(has_large_body(request), AiSdkTurn, body, api.clients)
     return await _answer_turn(api, request, turn)
 
 
@@ -73,7 +73,7 @@ async def _run_for(api: Api, request: Request, turn: Turn) -> RunInfo:
     app = await _graph_on(api, request, turn.thread)
     if app is None:
         graph = describe(api.runs.graph(request.path_params["graph"]))
-        return await _start(api, request, turn.thread, await turn.run_start(graph, None))
+        return await _start(api, request, turn, await turn.run_start(graph, None))
     running = await _running(api, request, turn.thread)
     if running and turn.is_watching:
         return running[0]
@@ -84,7 +84,7 @@ async def _run_for(api: Api, request: Request, turn: Turn) -> RunInfo:
             await api.runs.cancel(earlier.run, user_of(request))
         start = await _run_start(request, turn, app)
     await start.prepare(app, turn.thread)
-    return await _start(api, request, turn.thread, start)
+    return await _start(api, request, turn, start)
 
 
 async def _graph_on(api: Api, request: Request, thread: str) -> CompiledGraph[Any] | None:
@@ -109,13 +109,14 @@ async def _running(api: Api, request: Request, thread: str) -> list[RunInfo]:
     return [run for run in reversed(runs) if run.ended is None]
 
 
-async def _start(api: Api, request: Request, thread: str, start: RunStart) -> RunInfo:
+async def _start(api: Api, request: Request, turn: Turn, start: RunStart) -> RunInfo:
     return await api.start(
         request,
         request.path_params["graph"],
         start.input,
         resume=start.resume,
-        thread=thread,
+        thread=turn.thread,
+        client=turn.client,
         modes=UI_MODES,
         abandon=start.input is not None,
         key=None,  # a repeat is told by its messages' ids, and has another input by then

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal
 
-from msgspec import Raw, json
+from msgspec import DecodeError, Raw, json
 
 from stepstream import Failure, MessageChunk, Mode, to_json
 from stepstream.control import Interrupt
@@ -47,7 +47,18 @@ class ShownMessage:
     def says(self, message: Message) -> bool:
         """Whether `message` has the text and the tool calls that have been shown."""
         mine = self.message()
-        return (mine.content, mine.tool_calls) == (message.content, message.tool_calls)
+        return mine.content == message.content and _calls_of(mine) == _calls_of(message)
+
+
+def _calls_of(message: Message) -> list[tuple[str, str, Any]]:
+    """Its calls with their arguments parsed, since LangChain's messages do not keep the text."""
+    calls = []
+    for call in message.tool_calls:
+        try:
+            calls.append((call.id, call.name, json.decode(call.arguments)))
+        except (DecodeError, RecursionError):
+            calls.append((call.id, call.name, call.arguments))
+    return calls
 
 
 class Translator(ABC):

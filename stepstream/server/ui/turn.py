@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 from typing import Annotated, Any, Unpack
 
-from msgspec import Meta, Struct, json, structs
+from msgspec import Meta, Struct, json, structs, to_builtins
 from starlette.exceptions import HTTPException
 
 from stepstream import CompiledGraph, Overwrite, Result, Stream, to_json
@@ -18,11 +18,11 @@ from stepstream.concurrency import off_loop
 from stepstream.control import END, Interrupt
 from stepstream.engine import GraphDescription, RunOptions, describe
 from stepstream.errors import ResumeError, ThreadConflictError
-from stepstream.llm import AddMessages, Message
+from stepstream.llm import AddMessages, Client, ClientResult, Message
 from stepstream.runs import Given, InputError
 from stepstream.server.routes.api import as_input_error, check_writable
 from stepstream.server.ui.translator import UI_MODES, Translator
-from stepstream.server.ui.wire import CONVERSATION
+from stepstream.server.ui.wire import CONVERSATION, call_to_make
 
 Id = Annotated[str, Meta(min_length=1, max_length=1000)]
 
@@ -50,21 +50,30 @@ class Turn(ABC):
         thread: The id that the client gave its conversation. The client chooses it, so put the
             user's id into the thread id that you make from it.
         messages: The conversation as the client sent it.
+        client: The tools and the context that the client offers, for the run's `client=`.
 
     Args:
         thread: The attribute of that name.
         messages: The attribute of that name.
         input: Fields that the client asks to write, beside its messages.
         state: The client's copy of the state, of which only what it changed is written.
+        client: The attribute of that name.
+        results: The results that the client has for the calls of its latest reply, by call id.
     """
 
     def __init__(
-        self, thread: str, messages: list[Message], input: dict[str, Any], state: dict[str, Any]
+        self,
+        thread: str,
+        messages: list[Message],
+        input: dict[str, Any],
+        state: dict[str, Any],
+        client: Client | None,
+        results: dict[str, ClientResult],
     ) -> None:
-        self.thread, self.messages = thread, messages
+        self.thread, self.messages, self.client = thread, messages, client
         self.said = list(takewhile(lambda m: m.role == "user", reversed(messages)))[::-1]
         """The user's messages that nothing has answered yet."""
-        self._input, self._state = input, state
+        self._input, self._state, self._results = input, state, results
 
     @abstractmethod
     def translator(self, run: str | None, shows_errors: bool) -> Translator:
@@ -79,8 +88,13 @@ class Turn(ABC):
         """
 
     @abstractmethod
-    def _answer(self, interrupts: Sequence[Interrupt], has_new_message: bool) -> RunStart | None:
-        """What the client says to the thread's open questions, beside a new message or not."""
+    def _answer(
+        self, interrupts: Sequence[Interrupt], has_new_message: bool, results: dict[str, Any]
+    ) -> RunStart | None:
+        """What the client says to the thread's open questions, beside a new message or not.
+
+        `results` has the answers to those that are calls of its tools, by the questions' ids.
+        """
 
     @property
     def is_watching(self) -> bool:
@@ -107,6 +121,9 @@ class Turn(ABC):
         thread = options.get("thread")
         if thread is not None:
             options.setdefault("abandon", True)
+            options.setdefault("client", self.client)
+        elif self.client is not None:  # only a thread can wait for the result of a client's tool
+            options.setdefault("client", Client(context=self.client.context))
         return app.stream(await self.input_for(app, thread), **options)
 
     async def input_for(self, app: CompiledGraph[Any], thread: str | None = None) -> Any:
@@ -157,12 +174,30 @@ class Turn(ABC):
         has_new_message = (
             is_chat and bool(self.said) and self.said[-1].id not in _places(conversation)
         )
-        answer = self._answer(found.interrupts if found else (), has_new_message)
+        interrupts = found.interrupts if found else ()
+        results = {} if self.said else self._results_for(interrupts, conversation)
+        answer = self._answer(interrupts, has_new_message, results)
         if answer is None:
             return self._ask(graph, found, stored)
         if has_new_message:
             raise InputError("The request has answers and a new message. Send the answers first.")
         return answer
+
+    def _results_for(
+        self, interrupts: Sequence[Interrupt], stored: Sequence[Any]
+    ) -> dict[str, Any]:
+        """The client's results for the open calls of its own tools, as answers by interrupt id."""
+        earlier = self.messages[: len(self.messages) - len(self.said)]
+        answered = next((m.id for m in reversed(earlier) if m.role == "user"), None)
+        # Some providers reuse the ids of calls, so a result from an earlier turn must not count.
+        if answered in [message.id for message in stored if _is_users(message)][:-1]:
+            return {}
+        calls = {interrupt.id: call_to_make(interrupt) for interrupt in interrupts}
+        return {
+            id: to_builtins(self._results[call.id])
+            for id, call in calls.items()
+            if call is not None and call.id in self._results
+        }
 
     def _ask(
         self, graph: GraphDescription, found: Result[Any] | None, stored: dict[str, Any]
@@ -209,8 +244,8 @@ class Turn(ABC):
         changes = {}
         for key, value in self._state.items():
             name = names.get(key)
-            if name is None:
-                check_writable(graph, {key: value}, "state")
+            if name is None:  # it is the page's own
+                continue
             # A reducer would add the whole value to itself.
             is_folded = name in reducers and (stored or name == CONVERSATION)
             if name in writable and not is_folded and (key not in held or held[key] != value):
@@ -245,15 +280,6 @@ def _history(messages: list[Message]) -> list[Message]:
         elif message.role == "user" or message.tool_call_id in calls:
             history.append(message)
     return history
-
-
-def is_image_url(url: str) -> bool:
-    return url.startswith(("http://", "https://", "data:image/"))
-
-
-def unreadable(kind: str) -> HTTPException:
-    text = f"A message holds text, and images as http(s) or data URLs. The last one has {kind!r}."
-    return HTTPException(422, text)
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from typing import Any
 from msgspec import Raw, Struct, ValidationError, convert, json
 
 from stepstream import to_json
-from stepstream.llm import APPROVAL_KEY, Message, Remove, ToolCall
+from stepstream.control import Interrupt
+from stepstream.llm import APPROVAL_KEY, CLIENT_TOOL_KEY, Message, Remove, ToolCall
 
 CONVERSATION = "messages"
 """The field of the state that a chat UI shows."""
@@ -82,9 +83,18 @@ def written(value: Any) -> Iterator[Message | Remove]:
         yield message
 
 
-def call_to_approve(key: str, value: Any) -> ToolCall | None:
+def call_to_approve(interrupt: Interrupt) -> ToolCall | None:
     """The call that an interrupt asks about, if it is an agent's approval."""
-    match value:
-        case {"call_id": str(id), "tool": str(name), "arguments": given} if key == APPROVAL_KEY:
+    return _call_in(interrupt.value) if interrupt.key == APPROVAL_KEY else None
+
+
+def call_to_make(interrupt: Interrupt) -> ToolCall | None:
+    """The call that an interrupt waits for, if it is one to a tool of the client's."""
+    return _call_in(interrupt.value) if interrupt.key == CLIENT_TOOL_KEY else None
+
+
+def _call_in(question: Any) -> ToolCall | None:
+    match question:
+        case {"call_id": str(id), "tool": str(name), "arguments": given}:
             return ToolCall(id, name, to_json(given).decode())
     return None

@@ -1,7 +1,7 @@
 import { deepStrictEqual as equal, match, ok, rejects } from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { HttpAgent } from "@ag-ui/client";
-import { MARKUP, ownApp, release, said, scenario, server, stored, thread, until } from "./scenarios.mjs";
+import { MARKUP, OPEN_PAGE, ownApp, release, said, scenario, server, stored, thread, until } from "./scenarios.mjs";
 
 class Agent extends HttpAgent {
   events = [];
@@ -86,6 +86,44 @@ scenario("ag-ui: an approval runs the stored call, once", async () => {
   equal(said(await stored(agent.threadId)).slice(2), ["tool: Paid 5.", 'tool: {"price":4}', "assistant: Done."]);
   equal(said(agent.messages).sort(), said(await stored(agent.threadId)).sort());
   await rejects(agent.runAgent(answers), /409/);
+});
+
+scenario("ag-ui: an approval may edit the arguments", async () => {
+  const agent = new Agent("chat");
+  await agent.say("pay");
+  await agent.runAgent(agent.answers("resolved", { approved: true, editedArgs: { amount: 2 } }));
+  match((await stored(agent.threadId))[2].content, /Paid 2/);
+  equal(agent.seen("RUN_STARTED")[0].protocolVersion, "1.0");
+});
+
+scenario("ag-ui: a tool runs in the client, and its result shows once", async () => {
+  for (const graph of ["chat", "nested"]) {
+    const agent = new Agent(graph);
+    await agent.say("open", { tools: [OPEN_PAGE] });
+    const toolCallId = agent.messages[1].toolCalls[0].id;
+    equal(agent.seen("RUN_FINISHED")[0].outcome, { type: "success", pendingToolCallIds: [toolCallId] });
+    agent.addMessage({ id: randomUUID(), role: "tool", toolCallId, content: "Shown." });
+    await agent.runAgent();
+    equal(said(await stored(agent.threadId)).slice(2), ["tool: Shown.", 'tool: {"price":4}', "assistant: Done."]);
+    equal(said(agent.messages).sort(), said(await stored(agent.threadId)).sort());
+  }
+});
+
+scenario("ag-ui: a client's tool beside an approval", async () => {
+  const agent = new Agent("chat");
+  await agent.say("open and pay", { tools: [OPEN_PAGE] });
+  const [open, pay] = agent.messages[1].toolCalls;
+  equal(agent.pendingInterrupts.map((i) => i.toolCallId), [pay.id]);
+  agent.addMessage({ id: randomUUID(), role: "tool", toolCallId: open.id, content: "", error: "No such page." });
+  await agent.runAgent(agent.answers("resolved", true));
+  const results = (await stored(agent.threadId)).slice(2, 4);
+  equal(results.map((m) => [m.content, m.is_error]), [["No such page.", true], ["Paid 5.", undefined]]);
+});
+
+scenario("ag-ui: a page's own state keys stay with the page", async () => {
+  const agent = new Agent("order", { initialState: { item: "tea", theme: "dark" } });
+  await agent.runAgent();
+  equal([agent.state.theme, agent.state.total, (await thread(agent.threadId)).state.theme], ["dark", 1, undefined]);
 });
 
 scenario("ag-ui: a cancelled approval is a denial", async () => {

@@ -1,10 +1,10 @@
 import { deepStrictEqual as equal, match, ok } from "node:assert/strict";
-import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
-import { MARKUP, ownApp, release, said, scenario, server, stored, thread, until } from "./scenarios.mjs";
+import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses, lastAssistantMessageIsCompleteWithToolCalls } from "ai";
+import { MARKUP, OPEN_PAGE, ownApp, release, said, scenario, server, stored, thread, until } from "./scenarios.mjs";
 
 /** What `useChat` wraps, with its state in a plain object. */
 class Chat extends AbstractChat {
-  constructor(graph, { api = `${server}/graphs/${graph}/ai-sdk`, messages = [], id } = {}) {
+  constructor(graph, { api = `${server}/graphs/${graph}/ai-sdk`, messages = [], id, body, ...options } = {}) {
     const data = [];
     const state = {
       status: "ready",
@@ -14,7 +14,7 @@ class Chat extends AbstractChat {
       popMessage: () => (state.messages = state.messages.slice(0, -1)),
       replaceMessage: (at, message) => (state.messages = state.messages.with(at, structuredClone(message))),
     };
-    super({ id, state, transport: new DefaultChatTransport({ api }), onData: (part) => data.push(part) });
+    super({ id, state, transport: new DefaultChatTransport({ api, body }), onData: (part) => data.push(part), ...options });
     this.data = data;
   }
 
@@ -219,6 +219,40 @@ scenario("ai-sdk: a failure is an error without its text, and the chat goes on",
   equal(chat.error.message, "The run failed with ValueError in node 'model'.");
   await chat.say("next");
   equal(chat.shown, [["fail"], [], ["next"], ["2 next"]]);
+});
+
+/** A chat whose page runs `open_page`, and sends the result by itself. */
+function withTool(graph, options) {
+  const calls = [];
+  const chat = new Chat(graph, {
+    body: { tools: [OPEN_PAGE, { name: "price" }] },
+    sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithToolCalls,
+    onToolCall({ toolCall: { toolName, toolCallId, input } }) {
+      calls.push([toolName, input]);
+      chat.addToolOutput({ tool: toolName, toolCallId, output: { shown: input.page } });
+    },
+    ...options,
+  });
+  return Object.assign(chat, { calls });
+}
+
+scenario("ai-sdk: a tool runs in the client, and never in place of the server's", async () => {
+  for (const chat of [withTool("chat"), withTool("nested"), withTool("", { api: `${ownApp}/stored/ai-sdk` })]) {
+    await chat.say("open");
+    await until(() => chat.shown[1].at(-1) === "Done." && chat.status === "ready");
+    equal(chat.calls, [["open_page", { page: "bill" }]]);
+    equal(chat.shown[1], ["Opening.", "tool-open_page output-available", "tool-price output-available", "Done."]);
+    equal(chat.lastMessage.parts.flatMap((part) => part.output ?? []), [{ shown: "bill" }, { price: 4 }]);
+  }
+});
+
+scenario("ai-sdk: a client's tool beside an approval", async () => {
+  const chat = withTool("chat");
+  await chat.say("open and pay");
+  await until(() => chat.lastMessage.parts[1].output && chat.lastMessage.parts[1].providerExecuted && chat.status === "ready");
+  await chat.decide(true);
+  equal(said(await stored(chat.id)).slice(2), ['tool: {"shown":"bill"}', "tool: Paid 5.", "assistant: Done."]);
+  equal(chat.calls.length, 1);
 });
 
 scenario("ai-sdk: an app of one's own, with a thread", async () => {

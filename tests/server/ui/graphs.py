@@ -58,6 +58,9 @@ def reply_to(messages):
         "pay slowly": ["Paying.", call("pay", amount=5)],
         "delegate": call("delegate", task="pay"),
         "flaky": half if tries[prompt.id] == 1 else "Right.",
+        "open": ["Opening.", call("open_page", page="bill"), call("price", item="tea")],
+        "open and pay": [call("open_page", page="bill"), call("pay", amount=5)],
+        "where": f"{messages[-2].content if messages[1:] else ''}",
         "slow": ["Once", held, " upon"],
         "fail": ["Half", ValueError("s3cret")],
     }.get(prompt.content, f"{len(messages)} {prompt.content}")

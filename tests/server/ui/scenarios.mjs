@@ -2,6 +2,11 @@
 
 export const [server, ownApp] = process.argv.slice(2);
 export const MARKUP = '<b>é</b>\n\ndata: [DONE]\n\r\n\u2028"</script>';
+export const OPEN_PAGE = {
+  name: "open_page",
+  description: "Open a page.",
+  parameters: { type: "object", properties: { page: { type: "string" } } },
+};
 export const scenarios = new Map();
 
 export function scenario(name, body) {

@@ -30,3 +30,16 @@ def events(response):
 def text_of(response):
     kinds = ("TEXT_MESSAGE_CONTENT", "text-delta")
     return "".join(event["delta"] for event in events(response) if event["type"] in kinds)
+
+
+def result_for(protocol, call, text):
+    """The message in which a client gives the result of a call."""
+    if protocol == "ag-ui":
+        return {"id": "mine", "role": "tool", "toolCallId": call, "content": text}
+    part = {"type": "tool-any", "toolCallId": call, "state": "output-available", "output": text}
+    return {"id": "u1-reply", "role": "assistant", "parts": [part]}
+
+
+def stored(client, thread):
+    messages = client.get(f"/threads/{thread}").json()["state"]["messages"]
+    return [message.get("content", "") for message in messages]

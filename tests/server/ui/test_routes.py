@@ -14,7 +14,7 @@ from stepstream.llm.messages import new_id
 from stepstream.server import create_app
 from tests.server.support import finish, serving, start
 from tests.server.ui import graphs
-from tests.server.ui.support import PROTOCOLS, body, events, text_of
+from tests.server.ui.support import PROTOCOLS, body, events, stored, text_of
 
 HELLO = ("u1", "user", "hello")
 EVE = {"x-user": "eve"}
@@ -68,11 +68,6 @@ def post(client, protocol, thread):
         return client.post(f"/graphs/{graph}/{protocol}", json=given, headers=headers)
 
     return post
-
-
-def stored(client, thread):
-    messages = client.get(f"/threads/{thread}").json()["state"]["messages"]
-    return [message.get("content", "") for message in messages]
 
 
 def test_another_user_can_neither_read_rewind_nor_stop_a_thread(client, post, thread):
@@ -172,8 +167,8 @@ def test_a_history_brings_no_call_that_is_still_to_be_made(client, thread):
     assert stored(client, thread) == ["hello", "1 hello"]
 
 
-@pytest.mark.parametrize(("kind", "status"), [("image/png", 200), ("application/pdf", 422)])
-def test_images_are_taken_and_other_files_refused(client, protocol, thread, kind, status):
+@pytest.mark.parametrize(("kind", "status"), [("image/png", 200), ("application/zip", 422)])
+def test_images_are_taken_and_unknown_files_refused(client, protocol, thread, kind, status):
     given, url = body(protocol, thread, HELLO), f"data:{kind};base64,AAAA"
     if protocol == "ag-ui":
         source = {"type": "data", "value": "AAAA", "mimeType": kind}

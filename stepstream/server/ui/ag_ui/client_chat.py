@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from stepstream.llm import Message
+from stepstream.server.ui.ag_ui.content import content_of
 from stepstream.server.ui.translator import ShownMessage
 
 ChatEntry = dict[str, Any]
@@ -24,9 +25,8 @@ def entries_of(message: Message) -> Iterator[ChatEntry]:
     if message.role == "tool":
         entry["toolCallId"] = message.tool_call_id or ""
         entry |= {"error": message.content} if message.is_error else {}
-    elif message.role == "user" and message.images:
-        images = [{"type": "image", "source": {"type": "url", "value": u}} for u in message.images]
-        entry["content"] = [{"type": "text", "text": message.content}, *images]
+    elif message.role == "user":
+        entry["content"] = content_of(message)
     elif message.tool_calls:
         entry["toolCalls"] = [
             {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
@@ -45,12 +45,32 @@ class ClientChat:
             id: entry.get("subagentRunId") for id, entry in self._entries().items()
         }
         """The subagent of each message. The client refuses to see one change hands."""
+        self._results: dict[str, str] = {}
+        """For each call, the id of the result that the client came with."""
+        for id, entry in self._entries().items():
+            for call in entry.get("toolCalls", ()):
+                self.forget_result(call["id"])
+            if "toolCallId" in entry:
+                self._results[entry["toolCallId"]] = id
 
     def __contains__(self, id: str) -> bool:
         return id in self._held or reasoning_id(id) in self._held
 
     def add(self, id: str, held: ChatEntry | ShownMessage) -> None:
         self._held[id] = held
+
+    def keep_results(self, stored: Iterable[Message]) -> None:
+        """Note that these results are the thread's own, so that no later one takes their place."""
+        ids = {message.id for message in stored}
+        self._results = {call: id for call, id in self._results.items() if id not in ids}
+
+    def forget_result(self, call: str) -> str | None:
+        """Returns the id of the result that the client came with for `call`, but only once.
+
+        The client has made that message itself if it ran the tool. The thread's copy has an id of
+        the server's choosing, and takes its place.
+        """
+        return self._results.pop(call, None)
 
     def calls(self) -> set[str]:
         lists = (entry.get("toolCalls") or () for entry in self._entries().values())
@@ -82,6 +102,9 @@ class ClientChat:
         stale = {id: e for id, e in wanted.items() if id not in held or _differs(held[id], e)}
         if not stale:
             return []
+        calls = (entry["toolCallId"] for entry in stale.values() if "toolCallId" in entry)
+        replaced = {self.forget_result(call) for call in calls} - wanted.keys()
+        held = {id: entry for id, entry in held.items() if id not in replaced}
         order = _merged(list(held), list(wanted))
         self._held = {id: self._owned(stale[id]) if id in stale else held[id] for id in order}
         if order[: len(held)] == list(held):

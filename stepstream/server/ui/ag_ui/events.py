@@ -10,24 +10,30 @@ from stepstream.control import Interrupt
 from stepstream.llm import Message, ToolCall
 from stepstream.server.ui.ag_ui.client_chat import ChatEntry, ClientChat, entries_of, reasoning_id
 from stepstream.server.ui.translator import ShownMessage, TextKind, Translator, UiEvent
-from stepstream.server.ui.wire import WirePart, call_to_approve
+from stepstream.server.ui.wire import CONVERSATION, WirePart, call_to_approve, call_to_make
+
+PROTOCOL_VERSION = "1.0"
 
 
 class AgUiTranslator(Translator):
-    """`thread` and `run` are the client's ids, and `held` its messages. `ours` is our run's id."""
+    """`thread` and `run` are the client's ids, and `held` and `state` what it came with.
+
+    `ours` is our run's id.
+    """
 
     def __init__(
         self,
         thread: str,
         run: str,
         held: Iterable[ChatEntry] = (),
+        state: dict[str, Any] | None = None,
         *,
         ours: str | None = None,
         shows_errors: bool = False,
     ) -> None:
         super().__init__(shows_errors)
         self._ids = {"threadId": thread, "runId": run}
-        self._chat = ClientChat(held)
+        self._chat, self._client_state = ClientChat(held), state or {}
         self._known.update(self._chat.owners)
         self._used_calls = self._chat.calls()
         self._open_calls: set[tuple[str, str]] = set()
@@ -40,7 +46,8 @@ class AgUiTranslator(Translator):
         self._inside: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
         """By task, the callers of the subagents that it has begun at any depth, in their order."""
         self._used_subagents: set[str] = set()
-        self._emit("RUN_STARTED", None, **self._ids, metadata=ours and {"run": ours})
+        about = {"protocolVersion": PROTOCOL_VERSION, "metadata": ours and {"run": ours}}
+        self._emit("RUN_STARTED", None, **self._ids, **about)
 
     def _emit(self, type: str, subagent: str | None, **fields: Any) -> None:
         """The client refuses null for an optional field."""
@@ -103,6 +110,7 @@ class AgUiTranslator(Translator):
 
     def _enter(self, messages: list[Message], part: WirePart) -> None:
         self._known.update(message.id for message in messages)
+        self._chat.keep_results(messages)
         if not part.namespace:
             self._used_calls.update(call.id for message in messages for call in message.tool_calls)
 
@@ -146,6 +154,7 @@ class AgUiTranslator(Translator):
             self._emit("REASONING_END", tag, messageId=reasoning_id(draft.id))
 
     def _open_call(self, draft: ShownMessage, id: str, tool: str) -> None:
+        self._chat.forget_result(id)
         # Some providers reuse ids, and the client would write such a call over the earlier one.
         # It is not streamed, and arrives in a snapshot once it is whole.
         if id not in self._used_calls:
@@ -166,6 +175,8 @@ class AgUiTranslator(Translator):
             self._snapshot(self._chat.snapshot())
 
     def _result(self, message: Message, part: WirePart) -> None:
+        own = self._chat.forget_result(message.tool_call_id or "")
+        self._withdraw([] if own is None else [own])
         subagent = self._chat.owners[message.id] = self._subagent(part)
         *_, entry = entries_of(message)
         fields = {"toolCallId": entry["toolCallId"], "content": message.content, "role": "tool"}
@@ -180,7 +191,9 @@ class AgUiTranslator(Translator):
 
     def _state(self, old: dict[str, Raw] | None, new: dict[str, Raw]) -> None:
         if old is None:
-            self._emit("STATE_SNAPSHOT", None, snapshot=new)
+            # A snapshot replaces the whole state, so it gives the page's own keys back.
+            own = {key: value for key, value in self._client_state.items() if key != CONVERSATION}
+            self._emit("STATE_SNAPSHOT", None, snapshot=own | new)
         else:
             self._emit("STATE_DELTA", None, delta=list(_patch(old, new)))
 
@@ -188,17 +201,33 @@ class AgUiTranslator(Translator):
         self._emit("CUSTOM", self._subagent(part), name=part.node or "", value=part.data)
 
     def _finish(self, interrupts: Sequence[Interrupt], stop: WirePart | None) -> None:
+        for interrupt in interrupts:
+            self._show_call(interrupt)
         for task in reversed(list(self._steps)):
             self._end_step(task)
         for caller in reversed(list(self._subagents)):
             self._end_subagent(caller, "finish" if stop is None else "interrupt")
         outcome: UiEvent = {"type": "success"}
-        if interrupts:
-            outcome = {"type": "interrupt", "interrupts": list(map(_interrupt, interrupts))}
+        calls = [call for call in map(call_to_make, interrupts) if call is not None]
+        questions = [interrupt for interrupt in interrupts if call_to_make(interrupt) is None]
+        if questions:
+            outcome = {"type": "interrupt", "interrupts": list(map(_interrupt, questions))}
+        elif calls:  # to AG-UI, a run that leaves calls for the client is complete
+            outcome["pendingToolCallIds"] = [call.id for call in calls]
         elif stop is not None:
             outcome = {"type": "cancelled"}
         pause = None if stop is None or interrupts else {"reason": stop.reason, "next": stop.next}
         self._emit("RUN_FINISHED", None, **self._ids, outcome=outcome, metadata=pause)
+
+    def _show_call(self, interrupt: Interrupt) -> None:
+        """Give the client the call that a question is about, if it was made in a subgraph.
+
+        The thread's conversation lacks such a call, and so does a client that has just loaded it.
+        """
+        call = call_to_approve(interrupt) or call_to_make(interrupt)
+        if call is not None and call.id not in self._used_calls:
+            message = Message("assistant", id=f"{interrupt.id}-call", tool_calls=(call,))
+            self._show(message, WirePart("interrupt", Raw()))
 
     def _error(self, kind: str, text: str) -> UiEvent:
         return {"type": "RUN_ERROR", "message": text, "code": kind}
@@ -217,7 +246,7 @@ def _interrupt(interrupt: Interrupt) -> UiEvent:
         event["responseSchema"] = schema
     if isinstance(interrupt.value, str):
         event["message"] = interrupt.value
-    call = call_to_approve(interrupt.key, interrupt.value)
+    call = call_to_approve(interrupt)
     if call is not None:
         event |= {"reason": "tool_call", "toolCallId": call.id}
     return event

@@ -1,15 +1,19 @@
 """The body that an AG-UI client posts."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
-from msgspec import Struct, to_builtins
+from msgspec import DecodeError, Struct, json, to_builtins
 
 from stepstream.control import Interrupt
 from stepstream.errors import ResumeError
-from stepstream.llm import APPROVAL_KEY, Message, ToolCall
+from stepstream.llm import APPROVAL_KEY, ClientResult, ContextItem, Message, ToolCall, ToolOffer
+from stepstream.server.routes.offers import ClientPolicy
+from stepstream.server.ui.ag_ui.content import parts_from
 from stepstream.server.ui.ag_ui.events import AgUiTranslator
-from stepstream.server.ui.turn import Id, RunStart, Turn, is_image_url, unreadable
+from stepstream.server.ui.content import cache_marker
+from stepstream.server.ui.turn import Id, RunStart, Turn
 
 
 class _Camel(Struct, rename="camel", omit_defaults=True):
@@ -62,17 +66,21 @@ class RunAgentInput(_Camel):
     run_id: Id
     messages: list[AgUiMessage] = []
     state: dict[str, Any] | None = None
+    tools: list[ToolOffer] | None = None
+    context: list[ContextItem] | None = None
     resume: list[AgUiAnswer] | None = None
     forwarded_props: AgUiProps | None = None
 
 
 class AgUiTurn(Turn):
-    def __init__(self, body: RunAgentInput) -> None:
+    def __init__(self, body: RunAgentInput, policy: ClientPolicy) -> None:
         self._body = body
         kept = [given for given in body.messages if given.role in ("user", "assistant", "tool")]
-        messages = [_message(given, is_last=given is kept[-1]) for given in kept]
+        messages = [_message(given, strict=given is kept[-1]) for given in kept]
         props = body.forwarded_props or AgUiProps()
-        super().__init__(body.thread_id, messages, props.input, body.state or {})
+        client = policy.admit(body.tools or (), body.context or ())
+        state = body.state or {}
+        super().__init__(body.thread_id, messages, props.input, state, client, _results(messages))
 
     @property
     def is_watching(self) -> bool:
@@ -81,62 +89,67 @@ class AgUiTurn(Turn):
     def translator(self, run: str | None, shows_errors: bool) -> AgUiTranslator:
         held = to_builtins(self._body.messages)
         return AgUiTranslator(
-            self.thread, self._body.run_id, held, ours=run, shows_errors=shows_errors
+            self.thread, self._body.run_id, held, self._state, ours=run, shows_errors=shows_errors
         )
 
-    def _answer(self, interrupts: Sequence[Interrupt], has_news: bool) -> RunStart | None:
+    def _answer(
+        self, interrupts: Sequence[Interrupt], has_news: bool, results: dict[str, Any]
+    ) -> RunStart | None:
         given = self._body.resume
         if not given:
-            return None
-        keys = {interrupt.id: interrupt.key for interrupt in interrupts}
-        answers = {
-            entry.interrupt_id: entry.payload for entry in given if entry.status == "resolved"
-        }
-        if has_news and not answers:
+            return RunStart(resume=results) if results else None
+        if has_news and all(entry.status == "cancelled" for entry in given):
             return None  # the client has to cancel every question in order to move on
-        for id in (entry.interrupt_id for entry in given):
+        keys = {interrupt.id: interrupt.key for interrupt in interrupts}
+        answers = dict(results)
+        for entry in given:
+            id, is_resolved = entry.interrupt_id, entry.status == "resolved"
             if id not in keys:
                 raise ResumeError(
                     f"Thread {self.thread!r} has no open interrupt with the id {id!r}: it is "
                     "unknown, or was answered or dropped."
                 )
             if keys[id] == APPROVAL_KEY:
-                answers.setdefault(id, False)
+                answers[id] = is_resolved and _decision(entry.payload)
+            elif is_resolved:
+                answers[id] = entry.payload
         return RunStart(resume=answers) if answers else RunStart(rewind={})
 
 
-def _message(given: AgUiMessage, is_last: bool) -> Message:
-    text, images = _content(given.content, strict=is_last and given.role == "user")
+def _decision(payload: Any) -> Any:
+    """The answer to an approval in our form. CopilotKit sends it as a tool's result, in JSON."""
+    if isinstance(payload, str):
+        with suppress(DecodeError, RecursionError):
+            payload = json.decode(payload)
+    if not isinstance(payload, dict):
+        return payload
+    return {"arguments" if key == "editedArgs" else key: value for key, value in payload.items()}
+
+
+def _message(given: AgUiMessage, strict: bool) -> Message:
+    parts = parts_from(given.content, strict and given.role != "assistant")
+    cache = cache_marker(given.metadata)
+    fields: dict[str, Any] = {"id": given.id} | ({"cache": cache} if cache else {})
     if given.role == "user":
-        return Message("user", text, given.id, images=images)
+        return Message.from_parts("user", parts, **fields)
     if given.role == "tool":
-        return Message(
-            "tool", text, given.id, tool_call_id=given.tool_call_id, is_error=bool(given.error)
-        )
+        fields |= {"tool_call_id": given.tool_call_id, "is_error": bool(given.error)}
+        return Message.from_parts("tool", parts or parts_from(given.error, strict), **fields)
     calls = (ToolCall(c.id, c.function.name, c.function.arguments) for c in given.tool_calls)
-    return Message("assistant", text, given.id, tool_calls=tuple(calls))
+    texts = [part for part in parts if part.text is not None]
+    return Message.from_parts("assistant", texts, tool_calls=tuple(calls), **fields)
 
 
-def _content(content: Any, strict: bool) -> tuple[str, tuple[str, ...]]:
-    """Only the last message is refused for what it holds: the client sends it again forever."""
-    if content is None or isinstance(content, str):
-        return content or "", ()
-    texts, images = [], []
-    for part in content if isinstance(content, list) else [content]:
-        match part:
-            case {"type": "text", "text": str(text)}:
-                texts.append(text)
-            case {"type": "image", "source": dict(source)} if is_image_url(_url(source)):
-                images.append(_url(source))
-            case _ if strict:
-                raise unreadable(str(part.get("type")))
-    return "\n".join(texts), tuple(images)
-
-
-def _url(source: dict[str, Any]) -> str:
-    match source:
-        case {"type": "url", "value": str(url)}:
-            return url
-        case {"type": "data", "value": str(data), "mimeType": str(kind)}:
-            return f"data:{kind};base64,{data}"
-    return ""
+def _results(messages: list[Message]) -> dict[str, ClientResult]:
+    """The results in the client's latest reply. A call that reuses an id is open again."""
+    results: dict[str, ClientResult] = {}
+    for before, message in zip([None, *messages], messages, strict=False):
+        if message.role != "user" and before is not None and before.role == "user":
+            results.clear()
+        for call in message.tool_calls:
+            results.pop(call.id, None)
+        if message.tool_call_id is not None:
+            results[message.tool_call_id] = ClientResult(
+                message.content, message.is_error, message.images, message.files
+            )
+    return results

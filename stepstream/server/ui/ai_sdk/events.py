@@ -13,7 +13,7 @@ from msgspec import DecodeError, Raw, json, structs
 from stepstream.control import Interrupt
 from stepstream.llm import Message, ToolCall, new_id
 from stepstream.server.ui.translator import ShownMessage, TextKind, Translator, UiEvent
-from stepstream.server.ui.wire import WirePart, call_to_approve
+from stepstream.server.ui.wire import WirePart, call_to_approve, call_to_make
 
 _Sent = tuple[str | None, UiEvent]
 _DELTAS = {"text-delta": "delta", "reasoning-delta": "delta", "tool-input-delta": "inputTextDelta"}
@@ -183,7 +183,11 @@ class AiSdkTranslator(Translator):
             self._events.append({"type": "finish", "finishReason": "interrupted"})
 
     def _ask(self, interrupt: Interrupt) -> None:
-        call = call_to_approve(interrupt.key, interrupt.value)
+        for_client = call_to_make(interrupt)
+        if for_client is not None:  # only now is it sure that the server will not make the call
+            self._put(None, _input_of(for_client) | {"providerExecuted": False})
+            return
+        call = call_to_approve(interrupt)
         if call is None:
             data = structs.asdict(interrupt) | {"open": True}
             self._put(None, {"type": "data-interrupt", "id": interrupt.id, "data": data})

@@ -7,9 +7,22 @@ from msgspec import Struct, structs
 
 from stepstream import to_json
 from stepstream.control import Interrupt
-from stepstream.llm import Message, ToolCall, as_text, failure_of, new_id, result_of
+from stepstream.errors import ResumeError
+from stepstream.llm import (
+    ClientResult,
+    ContextItem,
+    Message,
+    ToolCall,
+    ToolOffer,
+    as_text,
+    failure_of,
+    new_id,
+    result_of,
+)
+from stepstream.server.routes.offers import ClientPolicy
+from stepstream.server.ui.ai_sdk.content import parts_from
 from stepstream.server.ui.ai_sdk.events import AiSdkTranslator, message_id_of
-from stepstream.server.ui.turn import Id, RunStart, Turn, is_image_url, unreadable
+from stepstream.server.ui.turn import Id, RunStart, Turn
 
 UIMessagePart = dict[str, Any]
 
@@ -20,8 +33,16 @@ class UIMessage(Struct):
     parts: list[UIMessagePart]
 
 
+class ToolByName(Struct):
+    description: str = ""
+    parameters: dict[str, Any] | None = None
+
+
 class ChatRequest(Struct, rename="camel"):
-    """The AI SDK's request. `input` holds further fields to write, and `resume` answers by id."""
+    """The AI SDK's request. `input` holds further fields to write, and `resume` answers by id.
+
+    `tools` are those that the client runs, and `context` is what it says of its page.
+    """
 
     id: Id
     messages: list[UIMessage] = []
@@ -29,28 +50,42 @@ class ChatRequest(Struct, rename="camel"):
     message_id: str | None = None
     input: dict[str, Any] = {}
     resume: dict[str, Any] = {}
+    tools: list[ToolOffer] | dict[str, ToolByName] = []
+    context: list[ContextItem] = []
 
 
 class AiSdkTurn(Turn):
-    def __init__(self, body: ChatRequest) -> None:
+    def __init__(self, body: ChatRequest, policy: ClientPolicy) -> None:
         self._resume, self._continued = body.resume, _continued(body)
         messages: list[Message] = []
         for given in body.messages:
             if given.role == "user":
-                messages.append(_prompt(given, strict=given is body.messages[-1]))
+                parts = parts_from(given.parts, strict=given is body.messages[-1])
+                messages.append(Message.from_parts("user", parts, id=given.id))
             elif given.role == "assistant":
                 messages += _replies(given)
-        super().__init__(body.id, messages, body.input, {})
+        client = policy.admit(_offers(body.tools), body.context)
+        super().__init__(body.id, messages, body.input, {}, client, _results(body.messages))
 
     def translator(self, run: str | None, shows_errors: bool) -> AiSdkTranslator:
         continued = None if self._continued is None else structs.asdict(self._continued)
         return AiSdkTranslator(run, continued, shows_errors=shows_errors)
 
-    def _answer(self, interrupts: Sequence[Interrupt], has_news: bool) -> RunStart | None:
+    def _answer(
+        self, interrupts: Sequence[Interrupt], has_news: bool, results: dict[str, Any]
+    ) -> RunStart | None:
         approvals = dict(_approvals(self._continued.parts if self._continued else []))
         # A part stays "responded" until its call has a result, so old answers may come with new.
         answers = {i.id: approvals[i.id] for i in interrupts if i.id in approvals} | self._resume
-        return RunStart(resume=answers or approvals) if answers or approvals else None
+        answers |= results
+        if answers or approvals:
+            return RunStart(resume=answers or approvals)
+        if self._results and not self.said:  # after a 200, the client would send them for ever
+            raise ResumeError(
+                f"Thread {self.thread!r} has no open call to a tool of the client's with the id "
+                f"{next(iter(self._results))!r}: it is unknown, or was answered or dropped."
+            )
+        return None
 
 
 def _continued(body: ChatRequest) -> UIMessage | None:
@@ -70,22 +105,18 @@ def _approvals(parts: list[UIMessagePart]) -> Iterator[tuple[str, dict[str, Any]
                 yield id, {"approved": given.get("approved"), "reason": given.get("reason") or ""}
 
 
-def _prompt(given: UIMessage, strict: bool) -> Message:
-    """Only the last message is refused for what it holds: the client sends it again forever."""
-    texts, images = [], []
-    for part in given.parts:
-        match part:
-            case {"type": "text", "text": str(text)}:
-                texts.append(text)
-            case {"type": "file", "mediaType": str(kind), "url": str(url)} if _is_image(kind, url):
-                images.append(url)
-            case {"type": "file" | "text"} if strict:
-                raise unreadable(str(part.get("mediaType", part["type"])))
-    return Message("user", "\n".join(texts), given.id, images=tuple(images))
+def _results(messages: list[UIMessage]) -> dict[str, ClientResult]:
+    """The results that the client itself has put in its latest reply."""
+    reply = next((given for given in reversed(messages) if given.role == "assistant"), None)
+    latest = {str(part.get("toolCallId")): part for part in (reply.parts if reply else ())}
+    made = (_call_and_result(p) for p in latest.values() if not p.get("providerExecuted"))
+    return {call.id: ClientResult(r.content, r.is_error) for call, r in filter(None, made)}
 
 
-def _is_image(kind: str, url: str) -> bool:
-    return kind.partition("/")[0] == "image" and is_image_url(url)
+def _offers(tools: list[ToolOffer] | dict[str, ToolByName]) -> list[ToolOffer]:
+    if isinstance(tools, list):
+        return tools
+    return [ToolOffer(name, tool.description, tool.parameters) for name, tool in tools.items()]
 
 
 def _replies(given: UIMessage) -> Iterator[Message]:
