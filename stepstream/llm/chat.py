@@ -219,7 +219,8 @@ def _settle(reply: Reply, meter: Meter, pricing: Pricing) -> Message:
     if usage is not None:
         if usage.model is None and reply.model:
             usage = structs.replace(usage, model=reply.model)
-        reply.usage = pricing.priced(usage)
+        # Every prompt has tokens, so a count of 0 was not reported, and the cost is not known.
+        reply.usage = pricing.priced(usage) if usage.input_tokens else usage
     message = reply.message()
     meter.charge(message)
     return message

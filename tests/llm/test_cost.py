@@ -90,6 +90,7 @@ def dollar_a_token():
         ("acme/banded", Usage(MILLION), 5),
         ("ollama/local", Usage(MILLION), 0),
         ("acme/auto", Usage(MILLION), None),
+        ("acme/big", Usage(0, MILLION), None),
         ("other/big", Usage(MILLION), None),
     ],
 )
