@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from stepstream.llm.agents.agent import AgentState, ModelCall, agent
+    from stepstream.llm.agents.agent import AgentState, agent
     from stepstream.llm.agents.approvals import APPROVAL_KEY, Decision
     from stepstream.llm.agents.client import (
         CLIENT_TOOL_KEY as CLIENT_TOOL_KEY,
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
         with_client_tools,
     )
     from stepstream.llm.agents.dispatch import tool_node
+    from stepstream.llm.agents.model_node import ModelCall
+    from stepstream.llm.agents.prompts import answer_open_calls
     from stepstream.llm.chat import ChatModel, Request, observe_models as observe_models
     from stepstream.llm.content import ContentPart
     from stepstream.llm.conversation import AddMessages as AddMessages, Messages, Remove
@@ -73,6 +75,7 @@ __all__ = [
     "Transcript",
     "Usage",
     "agent",
+    "answer_open_calls",
     "as_tool",
     "count_tokens",
     "fit",
@@ -88,13 +91,15 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.llm.agents.agent": "AgentState ModelCall agent",
+            "stepstream.llm.agents.agent": "AgentState agent",
             "stepstream.llm.agents.approvals": "APPROVAL_KEY Decision",
             "stepstream.llm.agents.client": (
                 "CLIENT_TOOL_KEY Client ClientResult ContextItem ToolOffer client_tool "
                 "with_client_context with_client_tools"
             ),
             "stepstream.llm.agents.dispatch": "tool_node",
+            "stepstream.llm.agents.model_node": "ModelCall",
+            "stepstream.llm.agents.prompts": "answer_open_calls",
             "stepstream.llm.chat": "ChatModel Request observe_models",
             "stepstream.llm.content": "ContentPart",
             "stepstream.llm.conversation": "AddMessages Messages Remove",

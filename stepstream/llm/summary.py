@@ -17,9 +17,10 @@ from stepstream import get_runtime
 from stepstream.errors import GraphError
 from stepstream.extend import block, current_task
 from stepstream.llm.agents.checks import as_model
+from stepstream.llm.agents.prompts import in_form_of
 from stepstream.llm.chat import ChatModel
 from stepstream.llm.errors import ModelError
-from stepstream.llm.messages import Message, is_langchain_message, to_message
+from stepstream.llm.messages import Message, to_message
 from stepstream.llm.pydantic_fields import PydanticField
 from stepstream.llm.tokens.counting import BudgetError, count_tokens, fit
 
@@ -106,7 +107,12 @@ class Summarizer:
         self._model, self._tokens, self._instructions = model, tokens, instructions
 
     async def __call__(
-        self, messages: Sequence[Any], summary: Summary | None, *, tools: Iterable[Any] = ()
+        self,
+        messages: Sequence[Any],
+        summary: Summary | None,
+        *,
+        tools: Iterable[Any] = (),
+        extra: Sequence[Any] = (),
     ) -> Shortened:
         """Shorten a conversation, and write a new summary only if it no longer fits without one.
 
@@ -116,6 +122,7 @@ class Summarizer:
             messages: The whole conversation, in any form that `chat` takes. It is not changed.
             summary: The one that the last call gave, or None.
             tools: The tools that the request will offer, which count too.
+            extra: Messages that the caller will add to the request, which count as well.
 
         Returns:
             The messages to send, and the summary to store.
@@ -135,14 +142,15 @@ class Summarizer:
         def shortened(summary: Summary | None) -> Shortened:
             if summary is None:
                 return Shortened(list(messages), None)
-            opening = _as_message(summary.text, like=given[-1])
+            # It is made from what users and tools wrote, so it gets no system message's authority.
+            opening = in_form_of(given[-1], Message("user", _HEADING + summary.text))
             return Shortened([*system, opening, *given[summary.count :]], summary)
 
         as_it_is = shortened(summary)
-        if self._count(as_it_is.messages, tools) <= self._tokens:
+        if self._count([*as_it_is.messages, *extra], tools) <= self._tokens:
             return as_it_is
         start, text = (0, "") if summary is None else (summary.count, summary.text)
-        room = self._tokens - self._count([*system, _HEADING], tools)
+        room = self._tokens - self._count([*system, _HEADING, *extra], tools)
         end = len(said) - self._how_many_to_keep(said[start:], room)
         digest = _digest(said[:end])
         write = partial(self._write, text, said[start:end], room // 4)
@@ -151,7 +159,12 @@ class Summarizer:
         return shortened(Summary(text, end, digest))
 
     def sync(
-        self, messages: Sequence[Any], summary: Summary | None, *, tools: Iterable[Any] = ()
+        self,
+        messages: Sequence[Any],
+        summary: Summary | None,
+        *,
+        tools: Iterable[Any] = (),
+        extra: Sequence[Any] = (),
     ) -> Shortened:
         """The same call in blocking form, for a plain `def` node or a script.
 
@@ -159,11 +172,12 @@ class Summarizer:
             messages: The whole conversation.
             summary: The one that the last call gave, or None.
             tools: The tools that the request will offer.
+            extra: Messages that the caller will add to the request.
 
         Returns:
             The messages to send, and the summary to store.
         """
-        return block(partial(self, messages, summary, tools=tools), "summarizer")
+        return block(partial(self, messages, summary, tools=tools, extra=extra), "summarizer")
 
     def _count(self, prompt: Any, tools: Iterable[Any] = ()) -> int:
         return count_tokens(prompt, tools=tools, model=self._model.name)
@@ -244,16 +258,3 @@ def _transcribed(message: Message) -> str:
     notes += [f"[a file: {file.name or file.media_type}]" for file in message.files]
     notes += ["[this call failed]"] * message.is_error
     return " ".join([f"{speaker}:", message.content, *notes])
-
-
-def _as_message(text: str, like: Any) -> Any:
-    """The summary as the user's words, for a LangChain model if the message `like` is LangChain's.
-
-    It is made from what users and tools wrote, so it must not have a system message's authority.
-    """
-    message = Message("user", _HEADING + text)
-    if not is_langchain_message(like):
-        return message
-    from stepstream.llm.langchain import to_langchain
-
-    return to_langchain(message)

@@ -10,7 +10,16 @@ from langgraph.graph.message import add_messages
 from msgspec import Struct, structs
 
 from stepstream import END, START, Command, GraphError, Resume, Retry, StateGraph, open_store
-from stepstream.llm import Decision, FakeModel, Message, Messages, ToolCall, tool_node
+from stepstream.llm import (
+    Decision,
+    FakeModel,
+    Message,
+    Messages,
+    ToolCall,
+    answer_open_calls,
+    as_tool,
+    tool_node,
+)
 
 call = FakeModel.call
 
@@ -182,6 +191,22 @@ async def test_a_command_may_hold_langchains_messages():
     result = await app.invoke({"messages": [AIMessage("Old.", id="old"), asked]})
     _, answer = result.state["messages"]
     assert (answer.content, answer.tool_call_id, answer.artifact) == ("Forgotten.", "c", [1])
+
+
+async def test_a_call_that_was_abandoned_is_answered_in_the_next_prompt(store):
+    class State(TypedDict):
+        messages: Annotated[list, add_messages]
+
+    calls = [{"name": name, "args": {"a": 1, "b": 1}, "id": name} for name in ("add", "plus")]
+    node = tool_node([add, as_tool(add, name="plus")], approve="add")
+    app = alone(State, node).compile(store=store)
+    await app.invoke({"messages": AIMessage("", tool_calls=calls)}, thread="t")
+    await app.update_state("t", {"messages": "Never mind."}, goto=END)
+    asked, finished, said = stored = (await app.get_state("t")).state["messages"]
+
+    first, cancelled, *rest = answer_open_calls(stored)
+    assert [first, *rest] == [asked, finished, said]
+    assert (cancelled.tool_call_id, cancelled.status, finished.content) == ("add", "error", "2")
 
 
 def test_it_runs_in_a_blocking_call():

@@ -10,6 +10,7 @@ _FIRST_MODULES = {
     "stepstream.engine.graph.retry": "stepstream.engine.retry",
     "stepstream.llm.agents.agent": "stepstream.llm.loop",
     "stepstream.llm.agents.approvals": "stepstream.llm.approvals",
+    "stepstream.llm.agents.model_node": "stepstream.llm.loop",
     "stepstream.llm.agents.tool_node": "stepstream.llm.calling",
 }
 """For each module of ours that has moved, the path that its classes are stored under."""

@@ -12,8 +12,9 @@ from msgspec import Struct, convert
 
 from stepstream import get_runtime
 from stepstream.extend import current_task
+from stepstream.llm.agents.prompts import in_form_of
 from stepstream.llm.files import File
-from stepstream.llm.messages import Message, is_langchain_message, to_message
+from stepstream.llm.messages import Message, to_message
 from stepstream.llm.tools.injected import running_call
 from stepstream.llm.tools.results import as_text
 from stepstream.llm.tools.tool import Tool, as_tool
@@ -125,11 +126,8 @@ def with_client_context(messages: Sequence[Any]) -> Sequence[Any]:
     context = current_client().context
     if not context:
         return messages
-    note: Any = Message("user", f"{_CONTEXT_HEADING}\n{as_text(list(context))}")
-    if messages and is_langchain_message(messages[-1]):
-        from stepstream.llm.langchain import to_langchain
-
-        note = to_langchain(note)
+    note = Message("user", f"{_CONTEXT_HEADING}\n{as_text(list(context))}")
+    note = in_form_of(messages[-1] if messages else None, note)
     prompts = (p for p in reversed(range(len(messages))) if to_message(messages[p]).role == "user")
     place = next(prompts, len(messages))
     return [*messages[:place], note, *messages[place:]]
