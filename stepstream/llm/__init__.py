@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from stepstream.llm.chat import ChatModel, Request, observe_models as observe_models
     from stepstream.llm.content import ContentPart
     from stepstream.llm.conversation import AddMessages as AddMessages, Messages, Remove
-    from stepstream.llm.errors import ContextOverflowError, ModelError
+    from stepstream.llm.errors import ContextOverflowError, ModelError, RefusalError
     from stepstream.llm.fake import FakeModel
     from stepstream.llm.files import File
     from stepstream.llm.mcp.tools import McpTools, mcp_tools
@@ -63,6 +63,7 @@ __all__ = [
     "ModelCall",
     "ModelError",
     "Price",
+    "RefusalError",
     "Remove",
     "Reply",
     "Request",
@@ -103,7 +104,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.llm.chat": "ChatModel Request observe_models",
             "stepstream.llm.content": "ContentPart",
             "stepstream.llm.conversation": "AddMessages Messages Remove",
-            "stepstream.llm.errors": "ContextOverflowError ModelError",
+            "stepstream.llm.errors": "ContextOverflowError ModelError RefusalError",
             "stepstream.llm.fake": "FakeModel",
             "stepstream.llm.files": "File",
             "stepstream.llm.mcp.tools": "McpTools mcp_tools",

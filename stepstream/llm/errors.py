@@ -39,6 +39,20 @@ class ContextOverflowError(ModelError):
         super().__init__(message, retryable=False, status=status)
 
 
+class RefusalError(ModelError):
+    """The model declined to answer, or the provider's content filter stopped it. It is not retried.
+
+    Args:
+        message: What went wrong.
+        text: What the model said, which is kept as an attribute. A filter may leave it empty.
+        status: The provider's HTTP status, if it gave one.
+    """
+
+    def __init__(self, message: str, *, text: str = "", status: int | None = None) -> None:
+        super().__init__(message, retryable=False, status=status)
+        self.text = text
+
+
 def is_retryable_status(status: int) -> bool:
     """Whether a provider that answered with this HTTP status may yet take the same call."""
     return status in (408, 409, 429) or status >= 500

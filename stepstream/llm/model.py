@@ -5,51 +5,27 @@ from difflib import get_close_matches
 from importlib import import_module
 from math import inf
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any
+
+from msgspec import structs
 
 from stepstream.engine import is_seconds
 from stepstream.errors import did_you_mean, missing_extra
 from stepstream.extend import describe_value
 from stepstream.llm.chat import ChatModel, Request
-from stepstream.llm.providers.endpoint import DIRECT_PREFIXES, Endpoint
-from stepstream.llm.providers.events import Completion
+from stepstream.llm.messages import Message
+from stepstream.llm.providers.endpoint import Endpoint
 from stepstream.llm.providers.failures import ProviderFailure
-from stepstream.llm.providers.requests import request_body
+from stepstream.llm.providers.routes import PLAIN_OPTIONS, Via, is_direct, plan_call
 from stepstream.llm.reply import Reply
 
-Via = Literal["direct", "litellm"]
-
 _MODULES = {"direct": "direct", "litellm": "via_litellm"}
-# What an OpenAI-compatible server takes as it is. Any other option is litellm's to translate.
-_PLAIN_OPTIONS = frozenset(
-    {
-        "extra_body",
-        "extra_headers",
-        "frequency_penalty",
-        "logit_bias",
-        "max_completion_tokens",
-        "max_tokens",
-        "parallel_tool_calls",
-        "presence_penalty",
-        "prompt_cache_key",
-        "reasoning_effort",
-        "response_format",
-        "safety_identifier",
-        "seed",
-        "service_tier",
-        "stop",
-        "store",
-        "temperature",
-        "tool_choice",
-        "top_p",
-        "user",
-        "verbosity",
-    }
-)
 _TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls")
 _REFUSED_OPTIONS = {
-    ("api_base", "api_key", "fallback", "idle_timeout", "via"): "Give it to Model(), not to chat.",
-    ("tools", "output", "quiet", "messages"): "Give it to chat, not to Model().",
+    ("api_base", "api_key", "cache_markers", "fallback", "idle_timeout", "via"): (
+        "Give it to Model(), not to chat."
+    ),
+    ("tools", "output", "quiet", "tags", "messages"): "Give it to chat, not to Model().",
     ("base_url",): "Use api_base.",
     ("fallbacks",): "Use fallback.",
     ("model",): "Make another Model.",
@@ -72,6 +48,8 @@ class Model(ChatModel):
             any other through litellm.
         idle_timeout: The seconds for which a provider may send nothing before the call has failed.
             None waits for ever.
+        cache_markers: Whether to send the messages' prompt-cache markers. A model that takes none
+            refuses a message that has one, unless this is False.
         **options: Options that go with every call, such as `temperature`.
 
     Raises:
@@ -96,6 +74,7 @@ class Model(ChatModel):
         fallback: ChatModel | Iterable[ChatModel] = (),
         via: Via | None = None,
         idle_timeout: float | None = 300.0,
+        cache_markers: bool = True,
         **options: Any,
     ) -> None:
         if not isinstance(name, str) or not name.rpartition("/")[2]:
@@ -109,8 +88,10 @@ class Model(ChatModel):
         self._endpoint = Endpoint(name, api_base, api_key)
         self._via = _checked_via(via, self._endpoint)
         self._idle_timeout = idle_timeout
+        self._cache_markers = cache_markers
         self.options = _checked_options(options)
-        self._route(options)  # so that a first call does not hold up its event loop to import
+        # Imported now, so that a first call does not hold up its event loop for it.
+        _module_for("direct" if is_direct(self._endpoint, via, options) else "litellm")
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
@@ -126,11 +107,14 @@ class Model(ChatModel):
             ModelError: The provider gave no whole reply. The error holds no key.
         """
         options = self._options_for(request)
-        body = options | request_body(request, self.name)
-        completion = Completion(reply, self.name)
+        if not self._cache_markers:
+            request = structs.replace(request, messages=list(map(_unmarked, request.messages)))
+        call = plan_call(self._endpoint, self._via, request, options, self._idle_timeout)
+        reply.server = self._endpoint.server
         try:
-            await self._route(options).stream(self._endpoint, body, self._idle_timeout, completion)
-            completion.finish()
+            await _module_for("litellm" if call.api == "litellm" else "direct").generate(
+                call, reply
+            )
         except ProviderFailure as failure:
             error = failure.as_error(self._endpoint, options)
         else:
@@ -142,13 +126,17 @@ class Model(ChatModel):
         unusable = () if request.tools else _TOOL_OPTIONS  # providers refuse them without tools
         return {k: v for k, v in options.items() if v is not None and k not in unusable}
 
-    def _route(self, options: Mapping[str, Any]) -> ModuleType:
-        is_plain = self._endpoint.is_direct and options.keys() <= _PLAIN_OPTIONS
-        module = _MODULES[self._via or ("direct" if is_plain else "litellm")]
-        try:
-            return import_module(f"stepstream.llm.providers.{module}")
-        except ModuleNotFoundError as error:
-            raise missing_extra("Model", "llm") from error
+
+def _unmarked(message: Message) -> Message:
+    layout = tuple(structs.replace(slot, cache=False) for slot in message.layout)
+    return structs.replace(message, cache=False, layout=layout)
+
+
+def _module_for(via: Via) -> ModuleType:
+    try:
+        return import_module(f"stepstream.llm.providers.{_MODULES[via]}")
+    except ModuleNotFoundError as error:
+        raise missing_extra("Model", "llm") from error
 
 
 def _checked_fallback(given: Any) -> tuple[ChatModel, ...]:
@@ -167,18 +155,18 @@ def _checked_via(via: Via | None, endpoint: Endpoint) -> Via | None:
     if via == "direct" and not endpoint.is_direct and endpoint.api_base is None:
         raise ValueError(
             f"via='direct' needs the api_base of an OpenAI-compatible server for "
-            f"{endpoint.name!r}, since its provider is none of {', '.join(DIRECT_PREFIXES)}."
+            f"{endpoint.name!r}, since its provider is not known to be one."
         )
     return via
 
 
 def _checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    for name in options.keys() - _PLAIN_OPTIONS:
+    for name in options.keys() - PLAIN_OPTIONS:
         for names, advice in _REFUSED_OPTIONS.items():
             if name in names:
                 raise TypeError(f"{name} is not an option here. {advice}")
         # Providers have options of their own, so only a near miss is surely a mistake.
-        known = [*_PLAIN_OPTIONS, "api_base", "api_key", "idle_timeout", "output", "tools"]
+        known = [*PLAIN_OPTIONS, "api_base", "api_key", "idle_timeout", "output", "tools"]
         if close := get_close_matches(name, known, n=1, cutoff=0.88):
             raise TypeError(f"A model has no option {name!r}. Did you mean {close[0]!r}?")
     return dict(options)

@@ -6,11 +6,14 @@ from typing import Any
 import msgspec
 
 from stepstream.extend import Annotation, parse_json
-from stepstream.llm.errors import ModelError
+from stepstream.llm.errors import ModelError, RefusalError
 from stepstream.llm.messages import Message
+from stepstream.llm.providers.plain_schema import with_typed_choices
 
 _FENCED = re.compile(r"\s*```(?:json)?\s*\n(.*)```\s*", re.DOTALL)
 _WRAPPER_KEY = "value"
+_REFUSALS = ("content_filter", "refusal")  # the second comes from LangChain's Anthropic models
+_MOST_QUOTED = 600
 
 
 class Output:
@@ -39,7 +42,10 @@ class Output:
             properties = {_WRAPPER_KEY: schema}
             schema = {"type": "object", "properties": properties, "required": [_WRAPPER_KEY]}
         self.schema: dict[str, Any] = {**schema, "$defs": definitions} if definitions else schema
-        _close_objects(self.schema)
+        for inner in _subschemas(self.schema):
+            inner.update(with_typed_choices(inner))
+            if "properties" in inner:  # `from_json` refuses unknown keys, so the model is told
+                inner.setdefault("additionalProperties", False)
 
     @property
     def is_strict(self) -> bool:
@@ -48,6 +54,12 @@ class Output:
 
     def parse(self, message: Message, model: str) -> Any:
         """The value in `message`. A reply that holds none is a `ModelError`."""
+        if message.finish_reason in _REFUSALS:
+            said = f": {message.content[:_MOST_QUOTED]}" if message.content else "."
+            raise RefusalError(
+                f"The model {model!r} refused, or a content filter stopped it{said}",
+                text=message.content,
+            )
         fenced = _FENCED.fullmatch(message.content)
         try:
             data = parse_json(fenced[1] if fenced else message.content)
@@ -70,13 +82,6 @@ def _subschemas(schema: Any) -> list[dict[str, Any]]:
     for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
         children += schema.get(key, ())
     return [schema, *(inner for child in children for inner in _subschemas(child))]
-
-
-def _close_objects(root: dict[str, Any]) -> None:
-    """Say that unknown keys are refused, since `from_json` refuses them."""
-    for schema in _subschemas(root):
-        if "properties" in schema:
-            schema.setdefault("additionalProperties", False)
 
 
 _TYPING_KEYWORDS = frozenset({"$ref", "anyOf", "enum", "type"})

@@ -71,6 +71,11 @@ class Reply:
         """Whether no text, reasoning or tool call has arrived yet."""
         return not (self._text or self._reasoning or self._calls)
 
+    @property
+    def has_tool_calls(self) -> bool:
+        """Whether a tool call has begun."""
+        return bool(self._calls)
+
     async def text(self, delta: str) -> None:
         """Add to the reply's text.
 
@@ -100,7 +105,7 @@ class Reply:
         *,
         id: str | None = None,
         name: str | None = None,
-    ) -> None:
+    ) -> str:
         """Begin a tool call, or add to its arguments.
 
         Args:
@@ -109,6 +114,9 @@ class Reply:
             id: The provider's id for the call, with its first delta. One is made up if it is
                 missing or was used before.
             name: The tool's name, with the first delta.
+
+        Returns:
+            The id that the call has in the message.
         """
         call = self._calls_by_index.get(index)
         # Some providers number every call 0, or not at all, and tell them apart only by id.
@@ -120,10 +128,11 @@ class Reply:
         elif name and not call.name:
             call.name = name
         elif not arguments:
-            return
+            return call.id
         call.arguments.append(arguments)
         if self._emit is not None:
             await self._emit(MessageChunk(self.id, arguments, "tool_call", call.id, call.name))
+        return call.id
 
     def message(self) -> Message:
         """Join what has arrived so far.
@@ -131,7 +140,11 @@ class Reply:
         Returns:
             An assistant's message, under the id of its chunks.
         """
-        calls = (ToolCall(c.id, c.name, "".join(c.arguments) or "{}") for c in self._calls)
+        calls = [ToolCall(c.id, c.name, "".join(c.arguments) or "{}") for c in self._calls]
+        was_stopped = self.finish_reason in ("length", "content_filter")
+        if calls and was_stopped and not any(self._calls[-1].arguments):
+            # Its arguments never came. As "{}", they would run the tool with its defaults.
+            calls[-1] = structs.replace(calls[-1], arguments="{")
         return Message(
             "assistant",
             "".join(self._text),

@@ -11,6 +11,7 @@ import anyio
 import httpx2
 
 from stepstream.concurrency import current_loop
+from stepstream.llm.providers.failures import ProviderFailure
 
 # No cap on connections: with one, replies that wait on slow readers would hold up all others.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=30)
@@ -22,11 +23,23 @@ async def shared_client() -> httpx2.AsyncClient:
     token = current_loop().token
     if token not in _clients:
         _forget_closed_loops()
-        client = httpx2.AsyncClient(limits=_LIMITS, follow_redirects=False)
+        client = _new_client()
         closer = _close_with_loop(token, client)
         _clients[token] = client, closer
         await anext(closer)
     return _clients[token][0]
+
+
+def _new_client() -> httpx2.AsyncClient:
+    try:
+        return httpx2.AsyncClient(limits=_LIMITS, follow_redirects=False)
+    except (ValueError, httpx2.InvalidURL):  # its text would show the proxy's password
+        raise ProviderFailure(
+            "could not be reached",
+            "HTTP_PROXY, HTTPS_PROXY and ALL_PROXY must be http, https, socks5 or socks5h URLs, "
+            "and NO_PROXY a list of hosts",
+            retryable=False,
+        ) from None
 
 
 async def _close_with_loop(token: Any, client: httpx2.AsyncClient) -> AsyncGenerator[None]:

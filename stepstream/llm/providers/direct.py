@@ -1,38 +1,78 @@
-"""Reads an OpenAI-compatible endpoint over HTTP, for a fraction of litellm's cost per token."""
+"""Calls a provider over HTTP, for a fraction of litellm's cost per token."""
 
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from math import inf
 from time import monotonic
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import anyio
 import httpx2
 import msgspec
 
 from stepstream.errors import message_of
+from stepstream.llm.providers.call import Call
+from stepstream.llm.providers.chat_events import ChatAssembler
+from stepstream.llm.providers.chat_request import chat_body
 from stepstream.llm.providers.clients import shared_client
-from stepstream.llm.providers.endpoint import Endpoint
-from stepstream.llm.providers.events import Completion, CompletionEvent
 from stepstream.llm.providers.failures import ProviderFailure, refused, silent
-from stepstream.llm.providers.sse import EventReader
+from stepstream.llm.providers.ollama import OllamaAssembler, ollama_body
+from stepstream.llm.providers.responses_events import ResponsesAssembler
+from stepstream.llm.providers.responses_request import responses_body
+from stepstream.llm.providers.sse import EventReader, LineReader
+from stepstream.llm.reply import Reply
 
 _CONNECT_SECONDS = 20.0
 _DRAIN_SECONDS = 0.25
 _MOST_ERROR_BYTES = 64 * 1024
-_decode = msgspec.json.Decoder(CompletionEvent).decode
+_MERGED_FIELDS = ("options", "reasoning", "text")
 
 Chunks = AsyncIterator[bytes]
 
 
-async def stream(
-    endpoint: Endpoint, body: Mapping[str, Any], idle: float | None, completion: Completion
+class _Assembler(Protocol):
+    """Builds a reply from the events of one API."""
+
+    @property
+    def decode(self) -> Callable[[bytes], Any]:
+        """Makes an event from its bytes."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the provider has said that the reply has ended."""
+
+    async def add(self, event: Any) -> None:
+        """Add an event to the reply."""
+
+    def finish(self) -> None:
+        """Complete the reply, or raise if it is not whole."""
+
+
+async def generate(call: Call, reply: Reply) -> None:
+    """Make the call in the API that was chosen for it, and write the answer to `reply`."""
+    endpoint, reader = call.endpoint, EventReader()
+    assembler: _Assembler
+    if call.api == "responses":
+        url, body = endpoint.url("/responses"), responses_body(call)
+        assembler = ResponsesAssembler(call, reply)
+    elif call.api == "ollama":
+        url, body = endpoint.url("/api/chat", is_compatible=False), ollama_body(call)
+        assembler, reader = OllamaAssembler(call, reply), LineReader()
+    else:
+        url, body = endpoint.url("/chat/completions"), chat_body(call)
+        assembler = ChatAssembler(call, reply)
+    await _stream(_request(call, url, body), call.idle_timeout, reader, assembler)
+    assembler.finish()
+
+
+async def _stream(
+    request: httpx2.Request, idle: float | None, reader: EventReader, assembler: _Assembler
 ) -> None:
-    """Post `body` and feed the answer to `completion`. However this ends, the request is closed."""
+    """Send `request` and feed the answer to `assembler`. However this ends, it is closed."""
     client = await shared_client()
     try:
-        response = await client.send(_request(endpoint, body, idle), stream=True)
+        response = await client.send(request, stream=True)
     except httpx2.ReadTimeout:
         raise silent(idle) from None
     except httpx2.LocalProtocolError:  # its text would show the header, which may be a key
@@ -42,9 +82,11 @@ async def stream(
     is_encoded = "content-encoding" in response.headers
     chunks = response.aiter_bytes() if is_encoded else aiter(cast(Chunks, response.stream))
     try:
-        await _read(response, chunks, idle, completion)
+        await _check(response, chunks)
+        await _read_events(chunks, idle, reader, assembler)
+        await _drain(chunks)  # a connection is reused only if its response was read to the end
     except httpx2.RequestError as error:
-        if completion.is_whole:
+        if assembler.is_whole:
             return  # only the usage was still to come
         if isinstance(error, httpx2.ReadTimeout):
             raise silent(idle) from None
@@ -57,22 +99,23 @@ async def stream(
             await _drain(chunks)
 
 
-def _request(endpoint: Endpoint, body: Mapping[str, Any], idle: float | None) -> httpx2.Request:
+def _request(call: Call, url: str, body: Mapping[str, Any]) -> httpx2.Request:
+    endpoint, idle = call.endpoint, call.idle_timeout
     fields = {"model": endpoint.model, **body}
     headers = httpx2.Headers({"Content-Type": "application/json", "User-Agent": "stepstream"})
     headers["Accept"], headers["Accept-Encoding"] = "text/event-stream", "identity"
     if key := endpoint.key:
         headers["Authorization"] = f"Bearer {key}"
     headers.update(fields.pop("extra_headers", None))
-    if endpoint.host == "api.openai.com" and "max_tokens" in fields:
-        # Its reasoning models refuse the old name, and other servers may not know the new one.
-        fields.setdefault("max_completion_tokens", fields.pop("max_tokens"))
-    fields.update(fields.pop("extra_body", {}))
+    for name, value in fields.pop("extra_body", {}).items():
+        # Such objects hold several settings, of which some come from our own options.
+        is_shared = name in _MERGED_FIELDS and isinstance(value, Mapping)
+        fields[name] = {**fields.get(name, {}), **value} if is_shared else value
     # This clock runs only during a read, so a wait for a slow reader is not the provider's silence.
     timeout = httpx2.Timeout(idle, connect=_CONNECT_SECONDS)
     return httpx2.Request(
         "POST",
-        endpoint.chat_url,
+        url,
         headers=headers,
         content=_encode(fields),
         extensions={"timeout": timeout.as_dict()},
@@ -86,34 +129,34 @@ def _encode(fields: Mapping[str, Any]) -> bytes:
         return json.dumps(fields).encode()
 
 
-async def _read(
-    response: httpx2.Response, chunks: Chunks, idle: float | None, completion: Completion
-) -> None:
+async def _check(response: httpx2.Response, chunks: Chunks) -> None:
+    """Raise unless the response is a stream of events."""
     if not response.is_success:
         raise refused(response.status_code, response.headers, await _start_of(chunks))
-    if "json" in (kind := response.headers.get("content-type", "")) or "html" in kind:
+    kind = response.headers.get("content-type", "")
+    if "html" in kind or ("json" in kind and "ndjson" not in kind):
         start = (await _start_of(chunks)).decode(errors="replace")
         raise ProviderFailure(
             "did not answer with a stream, so check its api_base", start, retryable=False
         )
-    await _read_events(chunks, idle, completion)
-    await _drain(chunks)  # a connection is reused only if its response was read to the end
 
 
-async def _read_events(chunks: Chunks, idle: float | None, completion: Completion) -> None:
-    reader, last_event = EventReader(), monotonic()
+async def _read_events(
+    chunks: Chunks, idle: float | None, reader: EventReader, assembler: _Assembler
+) -> None:
+    decode, last_event = assembler.decode, monotonic()
     async for chunk in chunks:
         events = reader.feed(chunk)
         for data in events:
             try:
-                event = _decode(data)
+                event = decode(data)
             except (ValueError, RecursionError) as error:
                 if data.strip() == b"[DONE]":
                     return
                 raise ProviderFailure(
                     "sent an event that cannot be read", message_of(error)
                 ) from None
-            await completion.add(event)
+            await assembler.add(event)
         if events:
             last_event = monotonic()
         elif monotonic() - last_event > (idle or inf):  # a proxy's keep-alives are not a reply

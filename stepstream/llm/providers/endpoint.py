@@ -3,65 +3,48 @@
 import os
 from urllib.parse import parse_qsl, urlsplit
 
-from msgspec import Struct
+from stepstream.llm.providers.quirks import Quirks, quirks_of
 
-
-class _Provider(Struct, frozen=True):
-    base: str | None
-    base_variables: tuple[str, ...]
-    key_variable: str
-    is_direct: bool = True
-    path: str = ""
-    """Where the OpenAI-compatible API is, for a server whose base is given without it."""
-
-
-_OLLAMA = _Provider("http://localhost:11434", ("OLLAMA_API_BASE",), "OLLAMA_API_KEY", path="/v1")
-# The prefixes and variables are litellm's, so that a name means the same by either route.
-_PROVIDERS = {
-    "openai": _Provider(
-        "https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "OPENAI_API_KEY"
-    ),
-    "openrouter": _Provider(
-        "https://openrouter.ai/api/v1", ("OPENROUTER_API_BASE",), "OPENROUTER_API_KEY"
-    ),
-    "hosted_vllm": _Provider(None, ("HOSTED_VLLM_API_BASE",), "HOSTED_VLLM_API_KEY"),
-    "ollama": _OLLAMA,
-    "ollama_chat": _OLLAMA,
-    "anthropic": _Provider(
-        "https://api.anthropic.com",
-        ("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
-        "ANTHROPIC_API_KEY",
-        is_direct=False,
-    ),
-}
-DIRECT_PREFIXES = tuple(prefix for prefix, known in _PROVIDERS.items() if known.is_direct)
-
-# Each customer of these has an address of their own, so an `api_base` is the provider's host.
-_SELF_ADDRESSED = ("azure", "bedrock", "databricks", "litellm_proxy", "sagemaker", "vertex_ai")
+# litellm's way to choose one of OpenAI's two APIs is a name such as "openai/responses/gpt-5".
+_API_PREFIXES = ("responses", "chat_completions")
 
 
 class Endpoint:
-    """A model's name, address and key. The environment is read when they are used."""
+    """A model's name, address and key. The environment is read when they are used.
+
+    Attributes:
+        name: The name as it was given.
+        prefix: The provider's part of the name.
+        model: The name by which the provider knows the model.
+        named_api: The API that the name asks for, if any.
+    """
 
     def __init__(self, name: str, api_base: str | None, api_key: str | None) -> None:
         self.name = name
         prefix, slash, rest = name.partition("/")
         self.prefix, self.model = (prefix, rest) if slash else ("", name)
+        api, slash, rest = self.model.partition("/")
+        self.named_api = api if slash and api in _API_PREFIXES else None
+        if self.named_api:
+            self.model = rest
         self.api_base = None if api_base is None else _checked_base(api_base, "api_base")
         self._api_key = api_key
-        self._known = _PROVIDERS.get(self.prefix)
+        self._provider = quirks_of(f"{self.prefix}/")
 
     @property
     def is_direct(self) -> bool:
-        """Whether it is known to serve OpenAI's chat completions."""
-        is_other_api = self.model.startswith("responses/")
-        return self._known is not None and self._known.is_direct and not is_other_api
+        """Whether it is known to serve OpenAI's API."""
+        return self._provider.is_direct
+
+    def quirks(self, via: str) -> Quirks:
+        """What this model needs at this address, by the route `via`."""
+        return quirks_of(
+            f"{self.prefix}/{self.model}", urlsplit(self.base or "").hostname or "", via
+        )
 
     @property
     def base(self) -> str | None:
-        if self.api_base or self._known is None:
-            return self.api_base
-        return _base_from_environment(self._known) or self._known.base
+        return self.api_base or _base_from_environment(self._provider) or self._provider.base
 
     @property
     def host(self) -> str:
@@ -69,30 +52,34 @@ class Endpoint:
         return urlsplit(self.base or "").netloc.rpartition("@")[2]
 
     @property
-    def chat_url(self) -> str:
+    def server(self) -> str | None:
+        """The scheme and the host, as a trace may show them."""
+        return self.base and f"{urlsplit(self.base).scheme}://{self.host}"
+
+    def url(self, path: str, *, is_compatible: bool = True) -> str:
+        """The URL of `path`, in the OpenAI-compatible API or else in the server's own."""
         if self.base is None:
             raise ValueError(f"The model {self.name!r} needs api_base=, the URL of its server.")
         url = urlsplit(self.base)
-        path = url.path.rstrip("/").removesuffix("/chat/completions")
-        if self._known is not None and not path.endswith(self._known.path):
-            path += self._known.path
-        return url._replace(path=f"{path}/chat/completions").geturl()
+        root = url.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
+        root = root.removesuffix(self._provider.path)
+        if is_compatible:
+            root += self._provider.path
+        return url._replace(path=root + path).geturl()
 
     @property
     def trusts_environment(self) -> bool:
         """Whether this is the address that the provider's key in the environment is meant for."""
-        if self.api_base is None or self.prefix.startswith(_SELF_ADDRESSED):
+        if self.api_base is None or self._provider.is_self_addressed:
             return True
-        if (known := self._known) is None:
-            return False
-        homes = (known.base, _base_from_environment(known))
+        homes = (self._provider.base, _base_from_environment(self._provider))
         return _origin(self.api_base) in {_origin(home) for home in homes if home}
 
     @property
     def key(self) -> str | None:
-        key = self._api_key
-        if key is None and self._known is not None and self.trusts_environment:
-            key = os.environ.get(self._known.key_variable)
+        key, variable = self._api_key, self._provider.key_variable
+        if key is None and variable and self.trusts_environment:
+            key = os.environ.get(variable)
         key = (key or "").strip()  # one that was read from a file ends in a newline
         if not (key.isascii() and key.isprintable()):
             raise ValueError(f"The key of {self.name!r} has a character that no key has.")
@@ -110,11 +97,11 @@ class Endpoint:
             return "Check api_key."
         if not self.trusts_environment:
             return "Pass api_key=: a key from the environment is not sent to another api_base."
-        variable = self._known.key_variable if self._known else "the provider's variable"
+        variable = self._provider.key_variable or "the provider's variable"
         return f"Pass api_key=, or set {variable}."
 
 
-def _base_from_environment(provider: _Provider) -> str | None:
+def _base_from_environment(provider: Quirks) -> str | None:
     for variable in provider.base_variables:
         if base := os.environ.get(variable):
             return _checked_base(base, variable)

@@ -10,7 +10,12 @@ from typing import Any
 
 import msgspec
 
-from stepstream.llm.errors import ContextOverflowError, ModelError, is_retryable_status
+from stepstream.llm.errors import (
+    ContextOverflowError,
+    ModelError,
+    RefusalError,
+    is_retryable_status,
+)
 from stepstream.llm.providers.endpoint import Endpoint
 
 _MOST_DETAIL = 600
@@ -19,9 +24,17 @@ _SECRET_NAME = re.compile(r"key|token|secret|password|credential|auth", re.IGNOR
 _OVERFLOW = re.compile(
     r"context_length_exceeded|maximum context length|exceeds? the (available )?context"
     r"|exceed_context_size|context ?window ?exceeded|(prompt|input) is too long"
-    r"|longer than the maximum model length",
+    r"|longer than the (maximum model|context) length"
+    r"|input token count.{0,40} exceeds the maximum|exceeded model token limit",
     re.IGNORECASE,
 )
+_FILTERED = re.compile(r"\b(content_filter|content_policy_violation|ContentPolicyViolationError)\b")
+# Errors whose status misleads. An empty account is a 429 that only a payment cures, and a tool call
+# that the model wrote badly is a 400 that another try may well avoid.
+_LASTING = re.compile(r"insufficient_quota|\(invalid_prompt\)")
+_PASSING = re.compile(r"tool_use_failed|json_validate_failed")
+# Gemini gives its wait in the body of an error. The quotes may be JSON's, Python's or escaped.
+_RETRY_DELAY = re.compile(r"retryDelay\W{1,8}(\d{1,9}(?:\.\d+)?)s")
 
 
 class ProviderFailure(Exception):
@@ -52,23 +65,37 @@ class ProviderFailure(Exception):
         if status != 429 and _OVERFLOW.search(self.detail):
             advice = "Shorten the conversation, for example with fit()."
             return ContextOverflowError(f"{message}. {advice}", status=status)
+        if status == 400 and _FILTERED.search(self.detail):
+            return RefusalError(f"{message}.", status=status)
+        delay = _RETRY_DELAY.search(self.detail)
         return ModelError(
             f"{message}. {endpoint.key_advice}" if status == 401 else f"{message}.",
             retryable=self._could_pass(),
-            retry_after=_retry_after(self.headers),
+            retry_after=float(delay[1]) if delay else _retry_after(self.headers),
             status=status,
         )
 
     def _could_pass(self) -> bool:
         if self.retryable is not None:
             return self.retryable
-        if "insufficient_quota" in self.detail:  # a 429 that only a payment cures
+        if _LASTING.search(self.detail):
             return False
+        if _PASSING.search(self.detail):
+            return True
         return self.status is None or is_retryable_status(self.status)
 
 
 def cut_short() -> ProviderFailure:
     return ProviderFailure("ended its reply before it was whole")
+
+
+def gave_up(reason: str) -> ProviderFailure:
+    return ProviderFailure("gave up on its reply", reason)
+
+
+def unsendable(what: str, advice: str = "") -> ProviderFailure:
+    """A message has something that would be lost on the way. A fallback may be able to take it."""
+    return ProviderFailure(f"cannot be sent {what}", advice, retryable=False)
 
 
 def silent(seconds: float | None) -> ProviderFailure:
@@ -81,7 +108,7 @@ def refused(status: int, headers: Mapping[str, str], body: bytes) -> ProviderFai
         detail = "redirects are not followed, so give the final URL as api_base"
     else:
         try:
-            detail = _describe(msgspec.json.decode(body))
+            detail = describe(msgspec.json.decode(body))
         except (ValueError, RecursionError):
             detail = body.decode(errors="replace")
     return ProviderFailure(f"answered with HTTP {status}", detail, status=status, headers=headers)
@@ -91,17 +118,27 @@ def reported(error: Any) -> ProviderFailure:
     """The `error` of an event in a stream. OpenRouter, vLLM and llama.cpp put a status in it."""
     code = error.get("code") if isinstance(error, dict) else None
     status = code if type(code) is int and 400 <= code < 600 else None
-    return ProviderFailure("failed during its reply", _describe(error), status=status)
+    return ProviderFailure("failed during its reply", describe(error), status=status)
 
 
-def _describe(error: Any) -> str:
+def describe(error: Any) -> str:
+    """The text and the kind of an error that came as JSON, with any cause that it gives."""
+    if isinstance(error, list) and error:  # Gemini's compatible API wraps it in a list
+        error = error[0]
     if not isinstance(error, dict):
         return str(error)
     if error.get("error"):
-        return _describe(error["error"])
+        return describe(error["error"])
     text = str(error.get("message") or error.get("detail") or error)
     kind = error["code"] if isinstance(error.get("code"), str) else error.get("type")
-    return f"{text} ({kind})" if kind else text
+    if kind:
+        text += f" ({kind})"
+    match error:
+        case {"metadata": {"raw": cause}}:  # OpenRouter's, from the provider behind it
+            return f"{text}: {describe(cause)}"
+        case {"details": details} if details:  # Google's
+            return f"{text} {details}"
+    return text
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

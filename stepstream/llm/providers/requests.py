@@ -1,82 +1,55 @@
-"""A `Request` in the form of OpenAI's chat completions, which litellm takes too."""
+"""The pieces of a request that are the same in each API."""
 
 import json
-from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import Any
 
-from stepstream.llm.chat import Request
+from stepstream.llm.content import ContentPart
+from stepstream.llm.files import File, data_url
 from stepstream.llm.messages import Message, ToolCall
-
-
-def request_body(request: Request, model_name: str) -> dict[str, Any]:
-    """All of the body but the model and its options."""
-    body: dict[str, Any] = {
-        "messages": list(_conversation(request.messages, model_name)),
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
-    if request.tools:
-        body["tools"] = [
-            function_schema(t.name, t.description, t.parameters) for t in request.tools
-        ]
-    if (output := request.output) is not None:
-        schema = {"name": output.name, "schema": output.schema, "strict": output.is_strict}
-        body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    return body
-
-
-def _conversation(messages: Sequence[Message], model_name: str) -> Iterator[dict[str, Any]]:
-    for role, run in groupby(messages, lambda message: message.role):
-        if role != "tool":
-            yield from (_message(message, model_name) for message in run)
-            continue
-        images: list[str] = []
-        for result in run:
-            images += result.images
-            yield {"role": "tool", "tool_call_id": result.tool_call_id, "content": result.content}
-        if images:  # a result can hold only text, and nothing may come between results
-            yield {"role": "user", "content": _parts("The images that the tools gave:", images)}
-
-
-def _message(message: Message, model_name: str) -> dict[str, Any]:
-    content = _parts(message.content, message.images) if message.images else message.content
-    fields: dict[str, Any] = {"role": message.role, "content": content}
-    if message.name:
-        fields["name"] = message.name
-    if message.tool_calls:
-        fields["content"] = content or None
-        fields["tool_calls"] = [_tool_call(call) for call in message.tool_calls]
-    return _kept_fields(message, model_name) | fields
-
-
-def _parts(text: str, images: Sequence[str]) -> list[dict[str, Any]]:
-    parts: list[dict[str, Any]] = [{"type": "text", "text": text}] if text else []
-    return parts + [{"type": "image_url", "image_url": {"url": url}} for url in images]
+from stepstream.llm.providers.failures import ProviderFailure, unsendable
+from stepstream.llm.providers.plain_schema import plain_schema
+from stepstream.llm.providers.quirks import Quirks
 
 
 def function_schema(name: str, description: str, parameters: dict[str, Any]) -> dict[str, Any]:
-    """A tool in OpenAI's form."""
-    function = {"name": name, "description": description, "parameters": parameters}
+    """A tool in the form of Chat Completions, with a schema that every provider takes."""
+    function = {"name": name, "description": description, "parameters": plain_schema(parameters)}
     return {"type": "function", "function": function}
 
 
-def _tool_call(call: ToolCall) -> dict[str, Any]:
-    # Most servers parse the arguments of past calls, and would refuse the conversation for good.
-    arguments = call.arguments if _json_object(call.arguments) else "{}"
-    function = {"name": call.name, "arguments": arguments}
-    return {"id": call.id, "type": "function", "function": function}
-
-
-def _kept_fields(message: Message, model_name: str) -> dict[str, Any]:
-    """What this model gave with the message, to have it back. Another model would refuse it."""
-    fields = message.provider_data and _json_object(message.provider_data).get(model_name)
-    return fields if isinstance(fields, dict) else {}
-
-
-def _json_object(text: str) -> dict[str, Any]:
+def arguments_of(call: ToolCall) -> str:
+    """The arguments of a past call. Most servers parse them, and bad ones would fail every turn."""
     try:
-        value = json.loads(text)
+        is_object = isinstance(json.loads(call.arguments), dict)
     except (ValueError, RecursionError):
+        is_object = False
+    return call.arguments if is_object else "{}"
+
+
+def parts_of(message: Message) -> list[ContentPart]:
+    """The parts of a message. If it has no content, an empty text carries its cache marker."""
+    if message.files and message.role not in ("user", "tool"):
+        raise unsendable(f"a file in a message from the {message.role}", "Put it in the user's")
+    return message.parts or [ContentPart("", cache=message.cache)]
+
+
+def cache_marker(cache: bool | str, quirks: Quirks) -> dict[str, Any]:
+    """The fields with which a part asks for caching. There are none if `cache` is False."""
+    if not cache:
         return {}
-    return value if isinstance(value, dict) else {}
+    if quirks.cache_marker is None:
+        raise unsendable_marker()
+    kind = {"type": "ephemeral"} if quirks.cache_marker == "cache_control" else {"mode": "explicit"}
+    return {quirks.cache_marker: kind | ({"ttl": cache} if isinstance(cache, str) else {})}
+
+
+def unsendable_marker(where: str = "") -> ProviderFailure:
+    """The failure for a cache marker that the API has no place for."""
+    advice = "To send the messages without their markers, give the Model cache_markers=False"
+    return unsendable(f"a cache marker {where}".strip(), advice)
+
+
+def inline_file(file: File) -> dict[str, Any]:
+    """The fields that hold an inline document. OpenAI refuses one that has no name."""
+    name = file.name or ("document.pdf" if file.media_type == "application/pdf" else "document")
+    return {"filename": name, "file_data": data_url(file.media_type, file.base64 or "")}

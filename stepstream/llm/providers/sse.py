@@ -1,8 +1,10 @@
-"""Server-sent events, from bytes to the data of each.
+"""From the bytes of a response to its events: server-sent events, or lines of JSON.
 
 httpx2 has a reader, but one that is left early leaves async generators for trio to warn about.
-This one also never decodes, so a character that spans two reads needs no care.
+These also never decode, so a character that spans two reads needs no care.
 """
+
+from codecs import BOM_UTF8
 
 from stepstream.llm.providers.failures import ProviderFailure
 
@@ -10,11 +12,14 @@ _MOST_BYTES = 32 * 1024 * 1024
 
 
 class EventReader:
+    """Reads server-sent events."""
+
     def __init__(self) -> None:
         self._line = bytearray()
         self._data: list[bytes] = []
         self._size = 0
         self._after_return = False
+        self._is_at_start = True
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of the events that `chunk` completes."""
@@ -28,7 +33,7 @@ class EventReader:
                     events.append(data)
                 self._data, self._size = [], 0
         if self._size > _MOST_BYTES:
-            raise ProviderFailure(f"sent an event of more than {_MOST_BYTES // 2**20} MB")
+            raise _too_large()
         return events
 
     def _lines(self, chunk: bytes) -> list[bytes]:
@@ -41,4 +46,20 @@ class EventReader:
             lines[0] = bytes(self._line) + lines[0]
             self._line.clear()
         self._line += unfinished
+        if self._is_at_start and lines:
+            lines[0], self._is_at_start = lines[0].removeprefix(BOM_UTF8), False
         return lines
+
+
+class LineReader(EventReader):
+    """Reads a response in which each line is an event."""
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        events = [line for line in self._lines(chunk) if line]
+        if len(self._line) > _MOST_BYTES:
+            raise _too_large()
+        return events
+
+
+def _too_large() -> ProviderFailure:
+    return ProviderFailure(f"sent an event of more than {_MOST_BYTES // 2**20} MB")

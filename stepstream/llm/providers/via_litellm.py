@@ -6,7 +6,6 @@ import, and leaves tasks and connections on each loop that calls it, which would
 
 import asyncio
 import os
-from collections.abc import Mapping
 from functools import cache
 from time import monotonic
 from typing import Any
@@ -15,17 +14,28 @@ import msgspec
 
 from stepstream.concurrency import BackgroundLoop, current_loop
 from stepstream.errors import message_of, missing_extra
-from stepstream.llm.providers.cross_loop import CrossLoopQueue
-from stepstream.llm.providers.endpoint import Endpoint
-from stepstream.llm.providers.events import (
+from stepstream.llm.providers.call import Call
+from stepstream.llm.providers.chat_events import (
     CallDelta,
+    ChatAssembler,
+    ChatChoice,
+    ChatEvent,
     ChoiceDelta,
-    Completion,
-    CompletionChoice,
-    CompletionEvent,
-    TokenCounts,
 )
-from stepstream.llm.providers.failures import ProviderFailure, cut_short, silent
+from stepstream.llm.providers.chat_request import chat_body
+from stepstream.llm.providers.cross_loop import CrossLoopQueue
+from stepstream.llm.providers.failures import (
+    ProviderFailure,
+    cut_short,
+    describe,
+    gave_up,
+    reported,
+    silent,
+)
+from stepstream.llm.providers.litellm_raw import RawEvents, fields_of
+from stepstream.llm.providers.quirks import has_given_up
+from stepstream.llm.providers.usage import TokenCounts
+from stepstream.llm.reply import Reply
 
 _home = BackgroundLoop("stepstream-litellm")
 
@@ -41,20 +51,19 @@ _SETTINGS = {
 }
 
 
-async def stream(
-    endpoint: Endpoint, body: Mapping[str, Any], idle: float | None, completion: Completion
-) -> None:
-    """Make the call and feed its events to `completion`. However this ends, the call is closed."""
-    loop = current_loop()
-    queue: CrossLoopQueue[CompletionEvent] = CrossLoopQueue(_home.loop, loop, _BUFFER)
-    call = _home.submit(_call(endpoint, body, idle, queue))
+async def generate(call: Call, reply: Reply) -> None:
+    """Make the call and write the answer to `reply`. However this ends, the call is closed."""
+    loop, assembler = current_loop(), ChatAssembler(call, reply)
+    queue: CrossLoopQueue[ChatEvent] = CrossLoopQueue(_home.loop, loop, _BUFFER)
+    task = _home.submit(_call(call, chat_body(call), queue))
     try:
         while (events := await queue.take()) is not None:
             for event in events:
-                await completion.add(event)
-        await loop.wait(call)
+                await assembler.add(event)
+        await loop.wait(task)
     finally:
-        call.cancel()
+        task.cancel()
+    assembler.finish()
 
 
 @cache
@@ -70,26 +79,25 @@ def _litellm() -> Any:
     return litellm
 
 
-async def _call(
-    endpoint: Endpoint,
-    body: Mapping[str, Any],
-    idle: float | None,
-    queue: CrossLoopQueue[CompletionEvent],
-) -> None:
+async def _call(call: Call, body: dict[str, Any], queue: CrossLoopQueue[ChatEvent]) -> None:
+    idle, raw = call.idle_timeout, RawEvents()
     try:
-        arguments = _arguments(endpoint) | dict(body)
+        arguments = _arguments(call) | body
         try:
             async with asyncio.timeout(None) as timeout:
-                await _read_events(arguments, _Watchdog(timeout, idle), queue)
+                await _read_events(arguments, raw, _Watchdog(timeout, idle), queue)
         except ProviderFailure:
             raise
         except Exception as error:
-            raise silent(idle) if timeout.expired() else _failure(error) from None
+            if timeout.expired():
+                raise silent(idle) from None
+            raise _failure_in(raw) or _failure(error) from None
     finally:
         queue.end()
 
 
-def _arguments(endpoint: Endpoint) -> dict[str, Any]:
+def _arguments(call: Call) -> dict[str, Any]:
+    endpoint = call.endpoint
     litellm, key = _litellm(), endpoint.key
     if key is None and not endpoint.trusts_environment:
         key = _NO_KEY
@@ -97,22 +105,19 @@ def _arguments(endpoint: Endpoint) -> dict[str, Any]:
         # For these, litellm's last resort is OpenAI's key.
         own = litellm.get_llm_provider(endpoint.name)[2]
         key = own or os.environ.get(f"{endpoint.prefix.upper()}_API_KEY") or _NO_KEY
-    return {
-        **({"client": _anthropic_client()} if endpoint.prefix == "anthropic" else {}),
-        "model": endpoint.name,
+    prefix = call.quirks.litellm_prefix
+    arguments = {
+        "model": f"{prefix}/{endpoint.model}" if prefix else endpoint.name,
         "api_base": endpoint.api_base,
         "api_key": key,
         "max_retries": 0,
         "timeout": _NO_TIMEOUT,
     }
+    if call.quirks.flags_failed_results:
+        from stepstream.llm.providers.litellm_anthropic import client_for
 
-
-@cache
-def _anthropic_client() -> Any:
-    """litellm's own follows a redirect to another host, and takes Anthropic's key header along."""
-    from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
-
-    return AsyncHTTPHandler(follow_redirects=False)
+        return arguments | {"client": client_for(call.messages)}
+    return arguments
 
 
 class _Watchdog:
@@ -138,21 +143,33 @@ class _Watchdog:
 
 
 async def _read_events(
-    arguments: dict[str, Any], watchdog: _Watchdog, queue: CrossLoopQueue[CompletionEvent]
+    arguments: dict[str, Any], raw: RawEvents, watchdog: _Watchdog, queue: CrossLoopQueue[ChatEvent]
 ) -> None:
     chunks = None
     try:
         chunks = await _litellm().acompletion(**arguments)
+        await raw.watch(chunks)
         async for chunk in chunks:
             watchdog.waiting_since = None
-            await queue.put(_event(chunk))
+            await queue.put(_event(chunk, raw))
             watchdog.waiting_since = monotonic()
     finally:
         watchdog.stop()
         if chunks is not None:
             await chunks.aclose()
+    failure = _failure_in(raw)
+    if failure is not None:
+        raise failure
     if _made_up_its_finish(chunks):
         raise cut_short()
+
+
+def _failure_in(raw: RawEvents) -> ProviderFailure | None:
+    """How the provider said that it failed, if it did."""
+    if raw.error:
+        return reported(raw.error)
+    reasons = [str(reason) for reason in raw.finish_reasons if has_given_up(str(reason))]
+    return gave_up(reasons[-1]) if reasons else None
 
 
 def _made_up_its_finish(chunks: Any) -> bool:
@@ -161,24 +178,30 @@ def _made_up_its_finish(chunks: Any) -> bool:
     return not any(getattr(chunks, name, True) for name in seen)
 
 
-def _event(chunk: Any) -> CompletionEvent:
-    # Optional fields are pydantic's extras. Asking for one that is absent would be slow.
-    usage = (chunk.model_extra or {}).get("usage") or vars(chunk).get("usage")
-    counts = usage and TokenCounts(usage.prompt_tokens, usage.completion_tokens)
+def _event(chunk: Any, raw: RawEvents) -> ChatEvent:
+    event = ChatEvent(model=raw.model or chunk.model, id=chunk.id)
+    usage = fields_of(chunk).get("usage")
+    if usage:
+        event.usage = msgspec.convert(raw.usage or usage.model_dump(), TokenCounts, strict=False)
     if not chunk.choices:
-        return CompletionEvent(None, counts)
+        return event
     choice = chunk.choices[0]
-    fields = vars(choice.delta) | (choice.delta.model_extra or {})
-    calls = fields.get("tool_calls")
+    fields = fields_of(choice.delta)
     delta = ChoiceDelta(
         content=fields.get("content"),
-        refusal=fields.get("refusal"),
-        reasoning=fields.get("reasoning_content"),
-        tool_calls=calls and msgspec.convert(calls, list[CallDelta], from_attributes=True),
+        refusal=raw.take_refusal() if raw.is_openai_form else fields.get("refusal"),
         reasoning_details=fields.get("reasoning_details"),
         thinking_blocks=fields.get("thinking_blocks"),
+        reasoning_items=fields.get("reasoning_items"),
+        extra_content=fields.get("extra_content"),
+        provider_specific_fields=fields.get("provider_specific_fields"),
     )
-    return CompletionEvent([CompletionChoice(delta, choice.finish_reason)], counts)
+    setattr(delta, raw.reasoning_field, fields.get("reasoning_content"))
+    if fields.get("tool_calls"):
+        calls = [call.model_dump() for call in fields["tool_calls"]]
+        delta.tool_calls = msgspec.convert(calls, list[CallDelta])
+    event.choices = [ChatChoice(delta, choice.finish_reason)]
+    return event
 
 
 def _failure(error: Exception) -> ProviderFailure:
@@ -190,6 +213,10 @@ def _failure(error: Exception) -> ProviderFailure:
     headers = getattr(error, "litellm_response_headers", None) or getattr(
         getattr(error, "response", None), "headers", None
     )
+    detail = message_of(error)
+    body = getattr(error, "body", None)
+    if isinstance(body, dict):  # litellm's text leaves out the error's code and its cause
+        detail = describe(body)
     return ProviderFailure(
-        "failed", message_of(error), status=status if status >= 300 else None, headers=headers
+        "failed", detail, status=status if status >= 300 else None, headers=headers
     )

@@ -1,0 +1,98 @@
+"""Reads a provider's own events on their way into litellm, for what litellm loses of them.
+
+litellm reports most reasons for giving up as "stop", drops the text of a refusal and of some
+errors, and replaces the name of the model that answered. It has no hook for raw events, so this
+wraps the parser of one stream, and changes nothing that another user of litellm could see.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Json = dict[str, Any]
+
+
+class RawEvents:
+    """What the provider itself has said so far in one stream.
+
+    Attributes:
+        finish_reasons: Its last reason for ending, and that of the provider behind it, if any.
+        error: An error that it sent as an event.
+        model: The model that it says is answering.
+        usage: Its token counts, if they are in OpenAI's form.
+        reasoning_field: The field in which it sends reasoning.
+        is_openai_form: Whether its events are those of Chat Completions.
+    """
+
+    def __init__(self) -> None:
+        self.finish_reasons: tuple[Any, Any] = (None, None)
+        self.error: Any = None
+        self.model: str | None = None
+        self.usage: Json | None = None
+        self.reasoning_field = "reasoning_content"
+        self.is_openai_form = False
+        self._refusal: list[str] = []
+
+    async def watch(self, stream: Any) -> None:
+        """Begin to read the events of litellm's `stream`, which must not have been read yet."""
+        source = await stream.fetch_stream()
+        # Bedrock's parser is the `self` of a generator, which is the only way to it.
+        frame = getattr(getattr(source, "_chunks", source), "ag_frame", None)
+        holders: list[Any] = [source, frame and frame.f_locals.get("self")]
+        for holder in holders:
+            if hasattr(holder, "chunk_parser"):
+                holder.chunk_parser = self._reading_first(holder.chunk_parser)
+                return
+        # OpenAI's SDK has parsed the events already, and keeps all of their fields.
+        stream.chunk_creator = self._reading_first(stream.chunk_creator)
+
+    def take_refusal(self) -> str:
+        """The text of a refusal that has arrived since the last call."""
+        text = "".join(self._refusal)
+        self._refusal.clear()
+        return text
+
+    def _reading_first(self, parse: Callable[..., Any]) -> Callable[..., Any]:
+        def read_and_parse(*args: Any, **kwargs: Any) -> Any:
+            self._read(fields_of(next(iter(args or kwargs.values()), None)))
+            return parse(*args, **kwargs)
+
+        return read_and_parse
+
+    def _read(self, event: Json) -> None:
+        self.error = event.get("error") or self.error
+        match event:
+            case {"choices": list(choices)}:
+                self._read_chat(event, fields_of(choices[0]) if choices else {})
+            case {"candidates": [{"finishReason": reason}, *_]}:  # Gemini
+                self.finish_reasons = reason, None
+            case {"stopReason": reason} | {"finish_reason": reason}:  # Bedrock, Cohere
+                self.finish_reasons = reason, None
+            case {"delta": {"finish_reason": reason}}:  # Cohere's second API
+                self.finish_reasons = reason, None
+        match event:
+            case {"model": str(model)} | {"modelVersion": str(model)} if model:
+                self.model = model
+            case {"message": {"model": str(model)}} | {"response": {"model": str(model)}}:
+                self.model = model
+
+    def _read_chat(self, event: Json, choice: Json) -> None:
+        self.is_openai_form = True
+        usage = event.get("usage") or fields_of(event.get("x_groq")).get("usage")
+        if usage:
+            self.usage = usage if isinstance(usage, dict) else usage.model_dump()
+        if choice.get("finish_reason"):
+            self.finish_reasons = choice["finish_reason"], choice.get("native_finish_reason")
+        delta = fields_of(choice.get("delta"))
+        if delta.get("reasoning"):
+            self.reasoning_field = "reasoning"
+        if isinstance(delta.get("refusal"), str):
+            self._refusal.append(delta["refusal"])
+
+
+def fields_of(value: Any) -> Json:
+    """The fields of a dict or a pydantic object. Asking the latter for one it lacks is slow."""
+    if isinstance(value, dict):
+        return value
+    if not hasattr(value, "__pydantic_extra__"):
+        return {}
+    return {**vars(value), **(value.__pydantic_extra__ or {})}
