@@ -232,4 +232,4 @@ async def test_an_observer_sees_each_try(provider):
 
     with observe_models(observer):
         await talker(provider.model(fallback=[Model("ollama/m", api_base=provider.url)])).invoke(HI)
-    assert tries == [("openai/gpt-4o-mini", 500), ("ollama/m", Usage(3, 4))]
+    assert tries == [("openai/gpt-4o-mini", 500), ("ollama/m", Usage(3, 4, model="m"))]

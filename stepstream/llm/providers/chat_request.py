@@ -54,7 +54,9 @@ class _Conversation:
                 yield from map(self._reply if role == "assistant" else self._message, run)
 
     def _message(self, message: Message) -> Json:
-        content = message.content if message.is_text_only else self._content(parts_of(message))
+        content: str | list[Json] = message.content
+        if not message.is_text_only:
+            content = self._content(parts_of(message, self._quirks))
         name = {"name": message.name} if message.name else {}
         return {"role": message.role, "content": content, **name}
 
@@ -95,7 +97,7 @@ class _Conversation:
         for result in results:
             call_id = self._sent_ids.get(result.tool_call_id, result.tool_call_id)
             fields = {"role": "tool", "tool_call_id": call_id, "content": result.content}
-            parts = [] if result.is_text_only else parts_of(result)
+            parts = [] if result.is_text_only else parts_of(result, self._quirks)
             texts = [part for part in parts if part.kind == "text"]
             attached += [part for part in parts if part.kind != "text"]
             marks = [part.cache for part in texts if part.cache]
@@ -135,6 +137,8 @@ def _document(file: File, quirks: Quirks) -> Json:
         raise unsendable(f"a file of the type {file.media_type!r}")
     if file.is_inline:
         return {"type": "file", "file": inline_file(file)}
+    if file.id and "id" not in quirks.files:
+        raise unsendable("a file by its id", "Use File.read or File.from_bytes")
     key = "file_id" if file.id else quirks.file_url_key
     if key is None:
         raise unsendable("a file by its URL", "Use File.read or File.from_bytes")

@@ -30,6 +30,7 @@ class RawEvents:
         self.usage: Json | None = None
         self.reasoning_field = "reasoning_content"
         self.is_openai_form = False
+        self._message_id: Any = None
         self._refusal: list[str] = []
 
     async def watch(self, stream: Any) -> None:
@@ -63,6 +64,8 @@ class RawEvents:
         match event:
             case {"choices": list(choices)}:
                 self._read_chat(event, fields_of(choices[0]) if choices else {})
+            case {"type": "message_start", "message": {"id": id}}:  # Anthropic
+                self._begin_message(id)
             case {"candidates": [{"finishReason": reason}, *_]}:  # Gemini
                 self.finish_reasons = reason, None
             case {"stopReason": reason} | {"finish_reason": reason}:  # Bedrock, Cohere
@@ -74,6 +77,14 @@ class RawEvents:
                 self.model = model
             case {"message": {"model": str(model)}} | {"response": {"model": str(model)}}:
                 self.model = model
+            case {"content_block": {"type": "fallback", "to": {"model": str(model)}}}:
+                self.model = model
+
+    def _begin_message(self, id: Any) -> None:
+        """A proxy that retries by itself joins two replies, which litellm returns as one."""
+        if self._message_id not in (None, id):
+            self.error = "a second reply began before the first had ended"
+        self._message_id = id
 
     def _read_chat(self, event: Json, choice: Json) -> None:
         self.is_openai_form = True

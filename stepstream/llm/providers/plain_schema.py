@@ -6,6 +6,7 @@ out, and each construct becomes its nearest plain one. Where that is looser than
 description says the rest. A tool's arguments are checked against its own types in any case.
 """
 
+import json
 from collections import Counter
 from typing import Any
 from urllib.parse import unquote
@@ -78,6 +79,9 @@ class _Inliner:
             schema = _merged(base, schema)
         if schema.get("type") == "array":
             schema.setdefault("items", {})  # OpenAI refuses an array without it
+        choices = schema.get("enum")
+        if isinstance(choices, list) and any(type(choice) in (int, float) for choice in choices):
+            _add_note(schema, f"One of: {json.dumps(choices)}.")  # Gemini is shown only strings
         return with_typed_choices(schema)
 
     def _rewrite_children(self, schema: Schema) -> None:
@@ -108,8 +112,7 @@ class _Inliner:
             schema.setdefault("maxItems", len(places))
         if len(kinds) > 1:
             order = ", ".join(str(p.get("title") or p.get("type") or "any") for p in places)
-            note = f"The items, in order: {order}."
-            schema["description"] = f"{schema.get('description', '')} {note}".strip()
+            _add_note(schema, f"The items, in order: {order}.")
             schema["items"] = {"anyOf": kinds}
         else:
             schema["items"] = kinds[0] if kinds else {}
@@ -141,6 +144,12 @@ class _Inliner:
                 target = {str(index): item for index, item in enumerate(target)}
             target = target.get(key) if isinstance(target, dict) else None
         return target if isinstance(target, dict) else {}
+
+
+def _add_note(schema: Schema, note: str) -> None:
+    description = schema.get("description") or ""
+    if note not in description:
+        schema["description"] = f"{description} {note}".strip()
 
 
 def _members(schema: Schema) -> list[Schema]:

@@ -36,7 +36,8 @@ class Quirks(Struct, frozen=True):
         output_format: The kind of `response_format` that the server takes.
         streams_output: Whether the server streams a reply that has a `response_format`.
         calls_tools_under_output: Whether the model can call tools under a `response_format`.
-        files: The kinds of file that the model can be sent.
+        image_roles: The roles whose messages can have images.
+        files: The kinds of file that the model can be sent. "id" is one that was uploaded before.
         file_url_key: The key of a file part that takes a document's URL, if one does.
         needs_media_type: Whether a file that is not inline must state its media type.
         cache_marker: The key with which a part asks for prompt caching, if it can.
@@ -62,7 +63,8 @@ class Quirks(Struct, frozen=True):
     output_format: Literal["json_schema", "json_object"] = "json_schema"
     streams_output: bool = True
     calls_tools_under_output: bool = False
-    files: tuple[Literal["document", "audio"], ...] = ()
+    image_roles: tuple[str, ...] = ("system", "user", "assistant", "tool")
+    files: tuple[Literal["document", "audio", "id"], ...] = ()
     file_url_key: Literal["file_id", "file_data"] | None = None
     needs_media_type: bool = False
     cache_marker: Literal["cache_control", "prompt_cache_breakpoint"] | None = None
@@ -107,7 +109,8 @@ def _with_thinking_switch(options: Options) -> Options:
     return {"thinking": {"type": "disabled"}, **others}
 
 
-_ANY_FILE = ("document", "audio")
+_ANY_FILE = ("document", "audio", "id")
+_NOT_SYSTEM = ("user", "assistant", "tool")
 _OPENAI_HOST = r"(.+\.)?api\.openai\.com"
 _OPENAI = r"openai/(ft:)?"
 _FROM_GPT_5_4 = r"gpt-(5\.([4-9]|\d\d)|[6-9])"
@@ -190,27 +193,39 @@ _TABLE = (
         base_variables=("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
         key_variable="ANTHROPIC_API_KEY",
     ),
-    _Row(r"bedrock/", via="litellm", files=("document",), cache_marker="cache_control"),
+    _Row(r"bedrock/", via="litellm", image_roles=_NOT_SYSTEM, files=("document",)),
+    _Row(r"bedrock/.*nova", via="litellm", cache_marker="cache_control"),
     _Row(
         _CLAUDE,
         via="litellm",
+        image_roles=("user", "tool"),
         files=("document",),
         cache_marker="cache_control",
         marks_whole_results=True,
     ),
-    _Row(r"anthropic/", via="litellm", file_url_key="file_id", flags_failed_results=True),
+    _Row(
+        r"anthropic/",
+        via="litellm",
+        files=("document", "id"),
+        file_url_key="file_id",
+        flags_failed_results=True,
+    ),
     _Row(r"anthropic/claude-[a-z]+-(4-[5-9]|[5-9])\b", calls_tools_under_output=True),
+    # Gemini gets no markers: litellm would cache the marked messages alone, and move them first.
     _Row(
         _GEMINI,
         via="litellm",
+        image_roles=_NOT_SYSTEM,
         files=_ANY_FILE,
         file_url_key="file_id",
         needs_media_type=True,
-        cache_marker="cache_control",
         reasoning="never",  # its signatures stand for its reasoning, of which it shows a summary
     ),
     _Row(r"(gemini|vertex_ai)/gemini-[3-9]", calls_tools_under_output=True),
     _Row(r".*gemini", reads_signed_ids=True),
+    # What litellm would drop on the way to a provider that the direct route can send it to.
+    _Row(r"openrouter/(?!.*(claude|gemini))", via="litellm", cache_marker=None),
+    _Row(r"deepseek/(?!.*vision)", via="litellm", image_roles=()),
 )
 
 # The ways in which providers say that they gave up on a reply, in lower case. litellm reports most

@@ -26,8 +26,10 @@ def arguments_of(call: ToolCall) -> str:
     return call.arguments if is_object else "{}"
 
 
-def parts_of(message: Message) -> list[ContentPart]:
+def parts_of(message: Message, quirks: Quirks) -> list[ContentPart]:
     """The parts of a message. If it has no content, an empty text carries its cache marker."""
+    if message.images and message.role not in quirks.image_roles:
+        raise unsendable(f"an image in a message from the {message.role}")
     if message.files and message.role not in ("user", "tool"):
         raise unsendable(f"a file in a message from the {message.role}", "Put it in the user's")
     return message.parts or [ContentPart("", cache=message.cache)]

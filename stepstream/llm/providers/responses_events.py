@@ -2,7 +2,7 @@
 
 A response is a list of items: reasoning, messages, function calls and the work of hosted tools.
 Each is announced, streamed in deltas and then given whole. Compatible servers leave out any of the
-three, so whatever a whole item has beyond its deltas is added when it arrives.
+three, so an item that was not streamed is added when it arrives whole.
 """
 
 from collections.abc import Callable

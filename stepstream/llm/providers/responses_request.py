@@ -97,7 +97,7 @@ def _items(message: Message, call: Call) -> Iterator[Json]:
         return
     content: str | list[Json] = message.content
     if not message.is_text_only:
-        content = [_part(part, call.quirks) for part in parts_of(message)]
+        content = [_part(part, call.quirks) for part in parts_of(message, call.quirks)]
     if message.role == "tool":
         call_id = unsigned(message.tool_call_id or "")
         yield {"type": "function_call_output", "call_id": call_id, "output": content}
@@ -128,7 +128,7 @@ def _part(part: ContentPart, quirks: Quirks) -> Json:
 
 
 def _reply_items(message: Message, call: Call) -> Iterator[Json]:
-    for part in [] if message.is_text_only else parts_of(message):
+    for part in [] if message.is_text_only else parts_of(message, call.quirks):
         if part.cache:
             raise unsendable_marker("on a reply")
         if part.image is not None:
