@@ -4,7 +4,7 @@
 |---|---|
 | A task's handle | `current_task`, `TaskHandle` |
 | Node middleware | `Middleware`, `NodeCall` |
-| A run's handle | `RunHandle`, `RunListener` |
+| A run's handle | `RunHandle`, `RunListener`, `StateEditor` |
 | Store extensions | `StoreExtension`, `Table` |
 | Type plugins | `TypePlugin`, `Shape`, `register_plugin` |
 """
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from stepstream.checkpoint.sql.extensions import StoreExtension, thread_key
     from stepstream.checkpoint.sql.inserts import ExtraRows, InsertTarget
     from stepstream.checkpoint.sql.queries import ThreadRow, find_row, from_column, to_column
+    from stepstream.engine.api.editor import StateEditor
     from stepstream.engine.api.run_handle import RunHandle, RunListener
     from stepstream.engine.durable.run_log import RunLog
     from stepstream.engine.graph.fan_out import FanOutNode
@@ -88,6 +89,7 @@ __all__ = [
     "RunState",
     "Shape",
     "Sql",
+    "StateEditor",
     "StoreExtension",
     "Suspended",
     "Table",
@@ -139,6 +141,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.checkpoint.sql.extensions": "StoreExtension thread_key",
             "stepstream.checkpoint.sql.inserts": "ExtraRows InsertTarget",
             "stepstream.checkpoint.sql.queries": "ThreadRow find_row from_column to_column",
+            "stepstream.engine.api.editor": "StateEditor",
             "stepstream.engine.api.run_handle": "RunHandle RunListener",
             "stepstream.engine.durable.run_log": "RunLog",
             "stepstream.engine.graph.fan_out": "FanOutNode",

@@ -22,10 +22,12 @@ if TYPE_CHECKING:
         rewind_stored as rewind_stored,
         stored_history as stored_history,
     )
+    from stepstream.engine.durable.branches import find_onset as find_onset
     from stepstream.engine.durable.preflight import (
         check_resume as check_resume,
         pauses_since as pauses_since,
     )
+    from stepstream.engine.durable.unmerged import states_so_far as states_so_far
     from stepstream.engine.graph.outcome import check_client_input as check_client_input
     from stepstream.engine.graph.plan import Outcome as Outcome, Plan as Plan
     from stepstream.engine.graph.retry import is_seconds as is_seconds, is_transient as is_transient
@@ -52,7 +54,9 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.engine.api.stored_threads": (
                 "StoredThread load_thread rewind_stored stored_history"
             ),
+            "stepstream.engine.durable.branches": "find_onset",
             "stepstream.engine.durable.preflight": "check_resume pauses_since",
+            "stepstream.engine.durable.unmerged": "states_so_far",
             "stepstream.engine.graph.outcome": "check_client_input",
             "stepstream.engine.graph.plan": "Outcome Plan",
             "stepstream.engine.graph.retry": "is_seconds is_transient",

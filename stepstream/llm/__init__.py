@@ -27,9 +27,16 @@ if TYPE_CHECKING:
     from stepstream.llm.fake import FakeModel
     from stepstream.llm.files import File
     from stepstream.llm.mcp.tools import McpTools, mcp_tools
-    from stepstream.llm.messages import Message, ToolCall, Usage, new_id as new_id
+    from stepstream.llm.messages import (
+        Message,
+        ToolCall,
+        Usage,
+        new_id as new_id,
+        to_message as to_message,
+    )
     from stepstream.llm.model import Model
     from stepstream.llm.observing import tool_observers as tool_observers
+    from stepstream.llm.output import OUTPUT_TAG as OUTPUT_TAG
     from stepstream.llm.reply import Reply
     from stepstream.llm.summary import Shortened, Summarizer, Summary, summarize
     from stepstream.llm.tokens.budget import Budget
@@ -39,6 +46,7 @@ if TYPE_CHECKING:
     from stepstream.llm.tools.results import (
         as_text as as_text,
         failure_of as failure_of,
+        mended as mended,
         result_of as result_of,
     )
     from stepstream.llm.tools.tool import Tool, ToolError, as_tool
@@ -108,16 +116,17 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.llm.fake": "FakeModel",
             "stepstream.llm.files": "File",
             "stepstream.llm.mcp.tools": "McpTools mcp_tools",
-            "stepstream.llm.messages": "Message ToolCall Usage new_id",
+            "stepstream.llm.messages": "Message ToolCall Usage new_id to_message",
             "stepstream.llm.model": "Model",
             "stepstream.llm.observing": "tool_observers",
+            "stepstream.llm.output": "OUTPUT_TAG",
             "stepstream.llm.reply": "Reply",
             "stepstream.llm.summary": "Shortened Summarizer Summary summarize",
             "stepstream.llm.tokens.budget": "Budget",
             "stepstream.llm.tokens.counting": "BudgetError count_tokens fit",
             "stepstream.llm.tools.injected": "InjectedState",
             "stepstream.llm.tokens.prices": "Price set_price",
-            "stepstream.llm.tools.results": "as_text failure_of result_of",
+            "stepstream.llm.tools.results": "as_text failure_of mended result_of",
             "stepstream.llm.tools.tool": "Tool ToolError as_tool",
             "stepstream.llm.transcript": "Transcript",
         },

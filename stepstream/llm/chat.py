@@ -13,7 +13,7 @@ from stepstream.extend import block, describe_value
 from stepstream.llm.errors import ModelError
 from stepstream.llm.messages import Message, MessageLike, Usage, to_messages
 from stepstream.llm.observing import Observers
-from stepstream.llm.output import Output
+from stepstream.llm.output import OUTPUT_TAG, Output
 from stepstream.llm.reply import Reply
 from stepstream.llm.tokens.budget import Meter
 from stepstream.llm.tokens.prices import Pricing
@@ -165,7 +165,7 @@ class ChatModel(ABC):
             ```
         """
         request = _request(messages, tools, output, options)
-        tags = _checked_tags(tags)
+        tags = _checked_tags(tags) + (() if output is None else (OUTPUT_TAG,))
         failures: list[ModelError] = []
         for model in self._in_turn():
             try:

@@ -15,6 +15,9 @@ _WRAPPER_KEY = "value"
 _REFUSALS = ("content_filter", "refusal")  # the second comes from LangChain's Anthropic models
 _MOST_QUOTED = 600
 
+OUTPUT_TAG = "stepstream:output"
+"""The tag on the chunks of a call with `output=`, whose JSON a chat is not to show as text."""
+
 
 class Output:
     """The `type` that a reply must have, with its `name` and `schema` for the provider.

@@ -4,7 +4,8 @@
     admission  checks a request and gives it a row, within the limits in `capacity`
     tables     the tables of runs, as an extension of the store; `rows` reads and writes them
     runner     carries out runs in this process, each when `turns` says that its thread is free
-    local      the default back end, which runs each run in the process that accepted it
+    conversation  keeps the text of a stopped run, which `stopped_text` reads, and applies edits
+    local      the default `backend`, which runs each run in the process that accepted it
     journal/   a run's stored parts, from which any number of readers can follow it
     crashes/   keeps a run that kills its process from killing every later one
     queues/    runs a node's tasks on other workers
@@ -18,6 +19,11 @@ from typing import TYPE_CHECKING
 from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from stepstream.runs.backend import Backend
+    from stepstream.runs.conversation import (
+        ConversationEditor as ConversationEditor,
+        has_conversation as has_conversation,
+    )
     from stepstream.runs.errors import (
         InputError,
         NotFoundError,
@@ -35,14 +41,16 @@ if TYPE_CHECKING:
     )
     from stepstream.runs.paging import page_of_runs as page_of_runs
     from stepstream.runs.rows import (
+        CONVERSATION as CONVERSATION,
         GRAPH as GRAPH,
         OWNER,
         Given as Given,
         IfBusy as IfBusy,
+        Revision as Revision,
         RunInfo,
     )
     from stepstream.runs.runner import Job, RunContext, Runner
-    from stepstream.runs.service import Backend, Runs
+    from stepstream.runs.service import Runs
 
 __all__ = [
     "OWNER",
@@ -64,6 +72,8 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
+            "stepstream.runs.backend": "Backend",
+            "stepstream.runs.conversation": "ConversationEditor has_conversation",
             "stepstream.runs.errors": (
                 "InputError NotFoundError TooManyRunsError UnavailableError no_thread"
             ),
@@ -72,8 +82,8 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.runs.journal.follower": "Follower",
             "stepstream.runs.ownership": "owned_by run_exists same_thread",
             "stepstream.runs.paging": "page_of_runs",
-            "stepstream.runs.rows": "GRAPH Given IfBusy OWNER RunInfo",
+            "stepstream.runs.rows": "CONVERSATION GRAPH Given IfBusy OWNER Revision RunInfo",
             "stepstream.runs.runner": "Job RunContext Runner",
-            "stepstream.runs.service": "Backend Runs",
+            "stepstream.runs.service": "Runs",
         },
     )

@@ -87,8 +87,12 @@ def new_row(
         raise InputError(str(error)) from None
     if user is not None and OWNER in metadata:
         raise InputError(f"The key {OWNER!r} in metadata is reserved for the thread's user.")
+    sent = {"input": given.input, "resume": given.resume}
+    extras = [extra for extra in (given.revision, client) if extra is not None]
     fingerprint = (
-        "" if key is None else _hash(graph, given, thread, asked, metadata, if_busy, abandon)
+        ""
+        if key is None
+        else _hash(graph, sent, thread, asked, metadata, if_busy, abandon, *extras)
     )
     owned = dict(metadata) | ({} if user is None else {OWNER: user})
     offered = Raw(b"null" if client is None else to_json(client))

@@ -11,8 +11,9 @@ from stepstream.extend import RunHandle, RunLog, RunState, find_row
 from stepstream.modes import Part
 from stepstream.runs import rows
 from stepstream.runs.errors import no_thread
-from stepstream.runs.journal.appender import Journal, read_bookmark
+from stepstream.runs.journal.appender import Journal
 from stepstream.runs.journal.notifier import JournalTail, Notifier
+from stepstream.runs.journal.stored import read_bookmark
 from stepstream.runs.rows import OWNER, RunEnding, RunRow
 from stepstream.runs.turns import Go
 
@@ -29,7 +30,7 @@ class JournalListener:
 
     def opened(self, writer: RunLog) -> None:
         row = self._row
-        if self._position not in (None, writer.position):
+        if self._position not in (None, writer.committed):
             raise busy_thread(row.thread)  # the look that gave this turn is out of date
         if writer.position and row.user_id not in (None, json.decode(writer.metadata).get(OWNER)):
             raise no_thread(row.thread)
@@ -40,6 +41,7 @@ class JournalListener:
         if self.sink.is_broken:
             return
         journal, result = self.sink, run.result()
+        journal.release_discards()
         if isinstance(error, Exception | SystemExit):
             log_failure(self._row, error)
             last = run.last_part(error)

@@ -21,6 +21,8 @@ OWNER = "owner"
 """The key, in a thread's metadata, of the user whose thread it is."""
 GRAPH = "graph"
 """The key, in a thread's metadata, of its graph's name. A run with it keeps off others' threads."""
+CONVERSATION = "messages"
+"""The field of the state that a chat UI shows."""
 
 
 class RunRequest(Struct, frozen=True):
@@ -36,11 +38,30 @@ class RunRequest(Struct, frozen=True):
     """The run's `client=` as JSON. It may be large, so it is parsed only where the run starts."""
 
 
+class Revision(Struct, frozen=True, omit_defaults=True):
+    """What a chat UI's new turn does to its thread first, in the same commit as its input.
+
+    Any call of the latest reply that has no result by then is closed as cancelled.
+
+    Attributes:
+        rewind_to: The position to take the thread back to.
+        replaces: The id of a message to remove, with all after it.
+        reset: Fields to set back to their defaults.
+        results: Messages that answer calls of the latest reply. Each is used if its call is open.
+    """
+
+    rewind_to: int | None = None
+    replaces: str | None = None
+    reset: tuple[str, ...] = ()
+    results: tuple[Any, ...] = ()
+
+
 class Given(Struct, frozen=True):
-    """A run's input as JSON. With neither field, the run continues its thread."""
+    """A run's input as JSON. With neither `input` nor `resume`, the run continues its thread."""
 
     input: dict[str, Any] | None = None
     resume: dict[str, Any] | None = None
+    revision: Revision | None = None
 
     def for_engine(self) -> Json | Resume | None:
         if self.resume is not None:

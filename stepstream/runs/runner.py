@@ -12,16 +12,18 @@ from msgspec import Struct, json
 from stepstream import CompiledGraph, Failure, Store
 from stepstream.checkpoint import GuardedStore
 from stepstream.concurrency import Loop, LoopEvent
+from stepstream.engine import describe
 from stepstream.errors import StoreError, ThreadConflictError
-from stepstream.extend import RunHandle
+from stepstream.extend import RunHandle, StateEditor
 from stepstream.runs import rows
 from stepstream.runs.crashes import tries
 from stepstream.runs.crashes.suspects import Suspects, Watch
 from stepstream.runs.ending import JournalListener, end_unclaimed, log_failure
-from stepstream.runs.journal.appender import Bookmark
+from stepstream.runs.journal.appender import Journal
 from stepstream.runs.journal.notifier import Notifier
+from stepstream.runs.journal.stored import Bookmark
 from stepstream.runs.ownership import owned_by
-from stepstream.runs.rows import Given, GivenToNewThread, RunEnding, RunRow
+from stepstream.runs.rows import CONVERSATION, Given, GivenToNewThread, RunEnding, RunRow
 from stepstream.runs.turns import Go, Stop, Wait, look
 
 _BUSY_SECONDS = 0.05
@@ -146,6 +148,8 @@ class Job:
         self._scope = CancelScope()
         self._tail = runner.notifier.tail(row.id)
         self._handle: RunHandle[Any] | None = None
+        self._journal: Journal | None = None
+        """That of the running run, if the run keeps its text when it is stopped."""
         self._is_cancelled = self._is_handing_over = self._has_started = False
         self._failure: Exception | None = None
         self._waits = waits
@@ -164,6 +168,8 @@ class Job:
         self._is_cancelled = True
         if self._handle is not None:
             self._handle.stop()
+        if self._journal is not None:
+            self._journal.hold_discards()
         self._scope.cancel()
 
     def hand_over(self) -> None:
@@ -289,8 +295,10 @@ class Job:
 
     async def _execute(self, go: Go) -> None:
         graph = self._runner.graphs[go.row.graph]
-        options = _options_of(go.row) | {"context": await self._runner.context_for(self.row)}
+        options = _options_of(go) | {"context": await self._runner.context_for(self.row)}
         listener = JournalListener(go, self._runner.notifier, self._tail)
+        editor = options["editor"] = _editor_for(graph, go, self._store, listener.sink)
+        self._journal = None if editor is None else listener.sink
         given, is_new = go.given.for_engine(), isinstance(go.given, GivenToNewThread)
         handle = RunHandle(graph, given, listener, go.paused, is_new=is_new, **options)
         self._handle = handle
@@ -305,7 +313,7 @@ class Job:
             if not self._tail.has_ended:  # or else the journal has the error
                 raise StoreError(f"The end of run {go.row.id} was not stored.") from error
         finally:
-            self._handle = None
+            self._handle = self._journal = None
             self._tail.is_local = False
             self._tail.wake()
 
@@ -314,13 +322,27 @@ class Job:
         self.accepted.set()
 
 
-def _options_of(row: RunRow) -> dict[str, Any]:
-    asked = row.asked
+def _editor_for(
+    app: CompiledGraph[Any], go: Go, store: Store, journal: Journal
+) -> StateEditor | None:
+    if CONVERSATION not in app.plan.schema.reducers:
+        return None
+    # These import the models' package, which a graph with no conversation has no use for.
+    from stepstream.runs.conversation import has_conversation
+    from stepstream.runs.stopped_text import JournalEditor
+
+    graph = describe(app)
+    return JournalEditor(graph, go, store, journal) if has_conversation(graph) else None
+
+
+def _options_of(go: Go) -> dict[str, Any]:
+    row, asked, revision = go.row, go.row.asked, go.given.revision
     return {
         "thread": row.thread,
         # From updates parts the journal learns whose messages stand, whether or not it keeps them.
         "modes": {*asked.modes, "updates"} if "messages" in asked.modes else asked.modes,
         "metadata": asked.metadata if row.status == "queued" else None,
         "abandon": asked.abandon,
+        "rewind_to": revision and revision.rewind_to,
         "client": json.decode(asked.client),
     }

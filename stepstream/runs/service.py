@@ -1,11 +1,11 @@
 """`Runs`: starts runs that outlive their caller, and finds, follows and cancels them."""
 
 import time
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from stepstream import CompiledGraph, Store
 from stepstream.checkpoint import GuardedStore, Transaction, check_thread
@@ -13,13 +13,22 @@ from stepstream.concurrency import Background, LoopEvent, current_loop, has_many
 from stepstream.engine import check_count, is_seconds
 from stepstream.errors import GraphError, ResumeError, StoreError, did_you_mean
 from stepstream.runs import admission, rows
+from stepstream.runs.backend import Backend
 from stepstream.runs.capacity import Limits
 from stepstream.runs.ending import log
 from stepstream.runs.errors import InputError, NotFoundError
 from stepstream.runs.journal.follower import Follower
 from stepstream.runs.local import LocalBackend
 from stepstream.runs.ownership import owned_by, run_exists
-from stepstream.runs.rows import Given, GivenToNewThread, IfBusy, RunEnding, RunInfo, RunRow
+from stepstream.runs.rows import (
+    Given,
+    GivenToNewThread,
+    IfBusy,
+    Revision,
+    RunEnding,
+    RunInfo,
+    RunRow,
+)
 from stepstream.runs.runner import RunContext, Runner
 from stepstream.runs.tables import drop_runs
 
@@ -28,47 +37,6 @@ _TICKS_PER_SWEEP = 4
 _CANCEL_SECONDS = 10.0
 _RUNS_PER_PRUNING = 200
 _PRUNING_SECONDS = 10.0
-
-
-class Backend(Protocol):
-    """Decides where and when stored runs are carried out, each as a `Job` of some `Runner`.
-
-    It may start several jobs for one run, since only one that is up to date can write.
-
-    Attributes:
-        name: Marks the runs that it has accepted, which other back ends leave alone.
-    """
-
-    name: str
-
-    async def open(self, runner: Runner) -> None:
-        """Get ready. Other calls may come before this returns, so connect on first use, not here.
-
-        Args:
-            runner: What this process's jobs share: the graphs, the store and the event loop.
-        """
-
-    async def launch(self, row: RunRow, given: Given | None) -> None:
-        """Have a new run carried out. If this raises, the run is removed.
-
-        Args:
-            row: The run, which is stored already.
-            given: Its input if its thread is free, so that it could start at once. Otherwise None.
-        """
-
-    async def tend(self, launching: Container[str]) -> None:
-        """See to the runs that were left unfinished. This is called about once a second.
-
-        Args:
-            launching: The ids of the runs that this process is still starting. Leave those alone.
-        """
-
-    async def close(self, grace: float) -> None:
-        """Hand this process's runs over to others.
-
-        Args:
-            grace: How many seconds to wait for their steps in progress to end.
-        """
 
 
 class Runs:
@@ -196,6 +164,7 @@ class Runs:
         user: str | None = None,
         key: str | None = None,
         client: Any = None,
+        revision: Revision | None = None,
     ) -> RunInfo:
         """Start a run. Once it is accepted, cancelling this call does not stop it.
 
@@ -214,6 +183,7 @@ class Runs:
             key: An idempotency key. A repeat of it by the same user gives the first run.
             client: The tools and the context that a chat UI offers, as JSON values. They are stored
                 with the run, and go with it to any process that takes it up.
+            revision: What a chat UI's turn does to the conversation, in one commit with `input`.
 
         Returns:
             The run as it was accepted. It has not ended yet, unless this call is a repeat.
@@ -230,7 +200,7 @@ class Runs:
         """
         from anyio import CancelScope
 
-        runner, given = await self.open(), Given(input, resume)
+        runner, given = await self.open(), Given(input, resume, revision)
         new_row = partial(
             off_loop_if, has_many_items([input, resume, metadata, modes]), admission.new_row,
             self.graph(graph).plan, graph, given, thread, modes, if_busy, abandon,
@@ -270,7 +240,7 @@ class Runs:
             return earlier.info()
         runner.notifier.forget(row.id)
         if is_new:
-            given = GivenToNewThread(given.input)
+            given = GivenToNewThread(given.input, revision=given.revision)
         try:
             await self._backend.launch(row, given if is_free else None)
         except Exception:

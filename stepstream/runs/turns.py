@@ -8,7 +8,7 @@ from stepstream.engine import pauses_since
 from stepstream.extend import ThreadRow, find_row, parse_json
 from stepstream.runs import rows
 from stepstream.runs.crashes.tries import WorkProgress
-from stepstream.runs.journal.appender import Bookmark, read_bookmark
+from stepstream.runs.journal.stored import Bookmark, read_bookmark
 from stepstream.runs.rows import Given, RunRow
 
 

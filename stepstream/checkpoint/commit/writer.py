@@ -39,6 +39,8 @@ class Writer:
         self._is_assumed = False
         self.digest = ""
         """The digest of the latest record appended."""
+        self.rewind: Record | None = None
+        """The record that `open` has appended for `rewind_to`."""
         self._after = ""
         """The digest of the latest record that has been flushed."""
         self._unflushed: list[Record] = []
@@ -108,7 +110,7 @@ class Writer:
         self.metadata = self._latest_metadata = row.metadata
         self.size = row.snapshot_size + row.backlog
         if head is not None and rewind is not None:
-            record = self.append("rewind", *rewind)
+            self.rewind = record = self.append("rewind", *rewind)
             await off_loop_if(len(record.body) > LARGE_BYTES, Fold(head).apply, record)
         return head or cached
 

@@ -73,6 +73,8 @@ class Execution(Generic[StateT]):
             if self.is_new:
                 self.options = replace(checked, thread=new_thread_id())
             check_thread(self.options.thread)
+            if self.is_new and checked.rewind_to is not None:
+                raise GraphError("rewind_to takes a thread back, so it needs thread=.")
         if (given is None or type(given) is Resume) and checked.thread is None:
             raise ResumeError(
                 f"{'Resume' if given else 'An input of None'} continues a thread, so it needs a "
@@ -215,8 +217,14 @@ class Execution(Generic[StateT]):
             if self.has_started:
                 undo_changes(frame.progress.at.values)
             run.end_for("error" if isinstance(error, Exception) else "cancelled")
-            self._tell_stopped(error)
-            await _close_after(error, recorder, frame)
+            try:
+                if self.has_started and run.is_stopping and _is_cancellation(error):
+                    from stepstream.engine.durable.editing import edit_after_cancel
+
+                    await edit_after_cancel(frame, recorder)
+            finally:
+                self._tell_stopped(error)
+                await _close_after(error, recorder, frame)
             raise
         self._tell_stopped(recorder.refusal)
         await recorder.close(frame, run.reason, run.inspector.overhead)
@@ -273,6 +281,10 @@ class Execution(Generic[StateT]):
         return Result(
             state, status, at.step, thread, checkpoint_id, nodes, interrupts, None, parent
         )
+
+
+def _is_cancellation(error: BaseException) -> bool:
+    return not isinstance(error, Exception | GeneratorExit | SystemExit)
 
 
 async def _close_after(error: BaseException, recorder: "Recorder", frame: Frame) -> None:

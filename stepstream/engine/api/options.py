@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from stepstream.channels.types.hints import describe_value
 from stepstream.channels.types.plugin import TypePlugin
+from stepstream.engine.api.editor import StateEditor
 from stepstream.engine.graph.plan import Plan
 from stepstream.errors import GraphError, did_you_mean
 from stepstream.modes.parts import MODES, Mode
@@ -19,8 +20,9 @@ class RunOptions(TypedDict, total=False):
     """The keywords that `stream` and `invoke` take. Each may be left out.
 
     `invoke` yields no parts, so `modes`, `buffer` and `subgraphs` do not change what it gives.
-    `thread`, `metadata`, `steps`, `pause_before`, `pause_after`, `abandon` and the `checkpoints`
-    mode need a store. Options belong to one run, and the thread does not remember them.
+    `thread`, `metadata`, `steps`, `pause_before`, `pause_after`, `abandon`, `rewind_to`, `editor`
+    and the `checkpoints` mode need a store. Options belong to one run, and the thread does not
+    remember them.
 
     Attributes:
         modes: Which parts to yield: one mode, or several. By default, `"updates"`.
@@ -47,6 +49,10 @@ class RunOptions(TypedDict, total=False):
             library's models and tools below the run. The library needs a type plugin.
         client: The tools and the context that a chat UI offers, as `{"tools": [...], "context":
             [...]}`. The server's UI routes set it. It is untrusted, so it is kept from `context`.
+        rewind_to: A `checkpoint_id` to take the thread back to first, as `rewind` does. That is
+            stored together with the input, or not at all.
+        editor: A `stepstream.extend.StateEditor`, which adds writes to the run's first and last
+            commits.
     """
 
     modes: Mode | Iterable[Mode]
@@ -62,6 +68,8 @@ class RunOptions(TypedDict, total=False):
     abandon: bool
     callbacks: Any
     client: Any
+    rewind_to: int | None
+    editor: StateEditor | None
 
 
 class Options(Struct, frozen=True):
@@ -80,10 +88,12 @@ class Options(Struct, frozen=True):
     abandon: bool = False
     callbacks: Any = None
     client: Any = None
+    rewind_to: int | None = None
+    editor: StateEditor | None = None
 
     def needing_thread(self) -> str | None:
         """The first option that means nothing unless the run has a thread of its own."""
-        for name in ("thread", "metadata", "steps"):
+        for name in ("thread", "metadata", "steps", "rewind_to", "editor"):
             if getattr(self, name) is not None:
                 return name
         for name in ("pause_before", "pause_after", "abandon"):
@@ -107,7 +117,7 @@ def check_options(plan: Plan, given: Mapping[str, Any]) -> Options:
             checked[name] = _names(value or (), plan.nodes, name, "node of this graph")
         elif name == "durability":
             check_choice(name, value, get_args(Durability))
-        elif name == "buffer" or (name == "steps" and value is not None):
+        elif name == "buffer" or (name in ("steps", "rewind_to") and value is not None):
             check_count(name, value, least=0)
         elif name in ("subgraphs", "abandon"):
             if type(value) is not bool:

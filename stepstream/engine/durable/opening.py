@@ -15,6 +15,7 @@ from stepstream.checkpoint.format.records import Kind
 from stepstream.checkpoint.sql.search import check_metadata
 from stepstream.concurrency.offload import LARGE_BYTES, has_many_items, off_loop_if
 from stepstream.control import Json, PauseReason, Resume
+from stepstream.engine.durable.editing import edited, record_edit
 from stepstream.engine.durable.interrupts import check_answers
 from stepstream.engine.durable.recorder import Recorder
 from stepstream.engine.durable.restore import Restorer
@@ -96,6 +97,9 @@ async def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> 
         )
     progress = frame.start_from(await _progress(frame, recorder, found, go_on=False))
     values, void = await _salvaged(frame)
+    editor = frame.run.options.editor
+    edit = {} if editor is None else editor.before_input(values)
+    values = edited(frame, values, edit)
     is_large = type(given) is Json and has_many_items(given)  # as a server's client may send
     update = await off_loop_if(is_large, input_of, frame.plan, given, values)
     values = await at_barrier(
@@ -103,7 +107,7 @@ async def _start(frame: Frame, recorder: Recorder, found: Found, given: Any) -> 
     )
     reached = await first_barrier(frame, values)
     reason = pause_reason(frame, (), reached, False)
-    await recorder.restart(frame, "input", reached, void, update, is_large, reason)
+    await recorder.restart(frame, "input", reached, void, [*edit, *update], is_large, reason)
     progress.move_to(reached, reason)
     return reason
 
@@ -123,6 +127,9 @@ async def _go_on(frame: Frame, recorder: Recorder, found: Found, resume: Resume 
         )
         answers = await off_loop_if(has_many_items(resume), check)
         recorder.answer(frame, answers)
+    editor, at = frame.run.options.editor, frame.progress.at
+    if editor is not None and at.tasks:
+        await record_edit(frame, recorder, editor.before_continuing(at.values))
     frame.run.leave_waiting(recorder.waiting_tasks(answers))
 
 

@@ -80,7 +80,7 @@ class Recorder:
         self.checkpoints = (0, 0)
         """The position of the root's latest checkpoint, after that of the one it follows from."""
         self._root_plan, self._sink, self._modes = plan, sink, options.modes
-        self._durability = options.durability
+        self._durability, self._rewind_to = options.durability, options.rewind_to
         self._has_tasks = self._is_blank = False
         self._asked = AskingTasks()
         self._held_parts: deque[tuple[int, PartSink, Part[Any]]] = deque()
@@ -97,13 +97,15 @@ class Recorder:
         """Become the thread's writer. Returns its head, or the progress that its last run left.
 
         With `may_assume`, that progress may be out of date: see `Writer.open` and `start_over`.
+        If the run is to rewind, that record is appended here, and is stored by the first commit.
         """
         may_assume &= not self._sink_stores_parts and can_take_input_twice(self._root_plan)
         found: Head | LeftThread | None = await self.writer.open(
             self._root_plan,
             is_new,
             lambda left: go_on or not left.progress.at.tasks,
-            may_assume=may_assume,
+            self._rewind_to,
+            may_assume and self._rewind_to is None,
         )
         if self._on_open is not None:
             self._on_open(self.writer)
@@ -118,6 +120,9 @@ class Recorder:
         if isinstance(found, Head):
             root = found.root
             self._has_tasks, self.checkpoints = bool(root.tasks), (root.parent, root.checkpoint)
+            rewind = self.writer.rewind
+            if rewind is not None and self._sink is not None and "checkpoints" in self._modes:
+                self.report(self._sink, CheckpointsPart(rewind, step=root.step))
             return found
         self._has_tasks, self.checkpoints = bool(found.progress.at.tasks), found.checkpoints
         return found.progress

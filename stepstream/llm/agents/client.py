@@ -8,15 +8,15 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from msgspec import Struct, convert
+from msgspec import Struct, convert, structs
 
 from stepstream import get_runtime
 from stepstream.extend import current_task
 from stepstream.llm.agents.prompts import in_form_of
 from stepstream.llm.files import File
-from stepstream.llm.messages import Message, to_message
+from stepstream.llm.messages import Message, ToolCall, to_message
 from stepstream.llm.tools.injected import running_call
-from stepstream.llm.tools.results import as_text
+from stepstream.llm.tools.results import as_text, result_of
 from stepstream.llm.tools.tool import Tool, as_tool
 
 CLIENT_TOOL_KEY = "client_tool"
@@ -55,11 +55,10 @@ class ClientResult(Struct, frozen=True, forbid_unknown_fields=True, omit_default
     images: tuple[str, ...] = ()
     files: tuple[File, ...] = ()
 
-    def message(self) -> Message:
-        """The result as a tool would return it."""
-        return Message(
-            "tool", self.content, images=self.images, files=self.files, is_error=self.is_error
-        )
+    def message(self, call_id: str) -> Message:
+        """The message that answers the call with this result."""
+        given = Message("tool", **structs.asdict(self))
+        return result_of(ToolCall(call_id, ""), given)
 
 
 class ClientTool(Tool, frozen=True):
@@ -78,8 +77,9 @@ def client_tool(offer: ToolOffer) -> ClientTool:
 
 async def _ask_client(name: str, arguments: dict[str, Any]) -> Message:
     rt, call = get_runtime(), running_call.get()
-    question = {"tool": name, "call_id": call.id if call else rt.task_id, "arguments": arguments}
-    return (await rt.interrupt(CLIENT_TOOL_KEY, question, answer=ClientResult)).message()
+    call_id = rt.task_id if call is None else call.id
+    question = {"tool": name, "call_id": call_id, "arguments": arguments}
+    return (await rt.interrupt(CLIENT_TOOL_KEY, question, answer=ClientResult)).message(call_id)
 
 
 def current_client() -> Client:

@@ -11,16 +11,16 @@ before any node runs.
 """
 
 import time
+from collections.abc import Container
 from functools import partial
 from typing import Any
 
-from msgspec import Struct, json
 from msgspec.structs import force_setattr
 
 from stepstream import MessagesPart, ValuesPart, to_json
 from stepstream.checkpoint import Row, Transaction
 from stepstream.extend import ExtraRows, InsertTarget, OpenMessages, RunLog
-from stepstream.modes import Part, discard_of
+from stepstream.modes import Part
 from stepstream.runs.journal.early import RESERVED_SEQS, EarlyChunks
 from stepstream.runs.journal.entries import (
     Event,
@@ -29,12 +29,12 @@ from stepstream.runs.journal.entries import (
     Settled,
     ValuesWriter,
     Whole,
-    decode_entries,
     encode_entries,
     size_of,
 )
 from stepstream.runs.journal.notifier import JournalTail, Notifier, PartGroup
 from stepstream.runs.journal.pacer import Pacer
+from stepstream.runs.journal.stored import Bookmark
 from stepstream.runs.rows import FIXED_COLUMNS, RunEnding, RunRow, RunStatus, fixed_columns
 from stepstream.runs.tables import PARTS, RUNS
 
@@ -47,39 +47,6 @@ _ENDED = InsertTarget(RUNS, ("id", "status", "ended", "outcome", "input", "posit
 _MOST_PARTS = 1024
 _MOST_BYTES = 1024 * 1024
 _LARGE_THREAD = 8 * 1024  # bytes, from which on a state is not copied into the journal
-_PAGE = 256
-
-
-class Bookmark(Struct):
-    """Where a journal ends, and the parts that withdraw what its unfinished tasks had streamed."""
-
-    number: int = 0
-    seq: int = 0
-    """The first that no reader can have seen."""
-    discards: list[MessagesPart] = []
-
-
-def read_bookmark(sql: Transaction, run: str) -> Bookmark:
-    """Read a run's whole journal, to find where the next job for the run goes on."""
-    mark = Bookmark()
-    unsettled = OpenMessages[MessagesPart]()
-    while page := sql.run(
-        "SELECT number, upto, body FROM stepstream_parts WHERE run = ? AND number > ? "
-        "ORDER BY number LIMIT ?",
-        *(run, mark.number, _PAGE),
-    ):
-        for number, upto, body in page:
-            mark.number, mark.seq = number, upto
-            for entry in decode_entries(sql.codec.decode(body)):
-                if type(entry) is Reserved:
-                    mark.seq = entry.upto
-                elif type(entry) is Settled:
-                    unsettled.settle(json.decode(entry.task))
-                elif type(entry) is Whole and entry.type == "messages":
-                    part = json.decode(entry.json, type=MessagesPart)
-                    unsettled.add(part.data, partial(discard_of, part), part.task)
-    mark.discards = list(unsettled)
-    return mark
 
 
 class Journal:
@@ -102,6 +69,9 @@ class Journal:
         """The messages that `read_bookmark` would discard, if all that was put were stored."""
         self._latest_message: str | None = None
         """The id of one of those, which saves a look-up for each of its tokens."""
+        self.has_streamed = bool(mark.number)
+        """Whether the journal may have chunks of messages."""
+        self._held_discards: list[MessagesPart] | None = None
         self._early = EarlyChunks()
         self._pacer: Pacer | None = None
         """What is to begin the next commit, unless the run does so first."""
@@ -132,6 +102,9 @@ class Journal:
             self.parts.append(Settled(to_json(part.task)))
             self._latest_message = None
         if kind not in self._modes:
+            return
+        if self._held_discards is not None and kind == "messages" and part.data.kind == "discard":
+            self._held_discards.append(part)
             return
         force_setattr(part, "seq", seq)
         self._seq += 1
@@ -164,11 +137,33 @@ class Journal:
 
     def _note_chunk(self, part: MessagesPart) -> bool:
         """Begin or discard the chunk's message. Returns True if the chunk only adds to one."""
-        chunk = part.data
+        chunk, self.has_streamed = part.data, True
         is_discard, had_begun = chunk.kind == "discard", chunk.message_id in self._unsettled
         self._unsettled.add(chunk, lambda: None, part.task)
         self._latest_message = None if is_discard else chunk.message_id
         return had_begun and not is_discard
+
+    def hold_discards(self) -> None:
+        """Withdraw no message for now. The run is being stopped, and may keep some of them."""
+        if self._held_discards is None:
+            self._held_discards = []
+
+    def spare(self, messages: Container[str]) -> None:
+        """Drop the held discards of these messages, which the thread has kept."""
+        held = self._held_discards or []
+        held[:] = [part for part in held if part.data.message_id not in messages]
+
+    def release_discards(self) -> None:
+        """Put the discards that were held."""
+        held, self._held_discards = self._held_discards or [], None
+        for part in held:
+            self.put(part)
+
+    async def store_all(self) -> None:
+        """Wait until each part that has been put is stored."""
+        assert self._writer is not None
+        self._writer.flush()
+        await self._writer.wait()
 
     def _plan_commit(self) -> None:
         """Have what has gathered stored: soon if a reader waits for that, or else in a while."""

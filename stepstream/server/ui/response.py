@@ -1,6 +1,6 @@
 """For a web app of the user's own: reads a chat UI's request, and sends a stream as a response."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack
 from typing import Any, Literal
 
@@ -20,16 +20,11 @@ from stepstream.server.routes.offers import ClientPolicy
 from stepstream.server.ui.ag_ui.events import AgUiTranslator
 from stepstream.server.ui.ag_ui.request import AgUiTurn, RunAgentInput
 from stepstream.server.ui.ai_sdk.events import AiSdkTranslator
-from stepstream.server.ui.ai_sdk.request import AiSdkTurn, ChatRequest
+from stepstream.server.ui.ai_sdk.request import AiSdkTurn, ChatRequest, sdk_version
 from stepstream.server.ui.translator import Translator
 from stepstream.server.ui.turn import Turn
 
 Format = Literal["sse", "ag-ui", "ai-sdk"]
-
-_REQUESTS: dict[str, tuple[type[Any], Callable[[Any, ClientPolicy], Turn]]] = {
-    "ag-ui": (RunAgentInput, AgUiTurn),
-    "ai-sdk": (ChatRequest, AiSdkTurn),
-}
 
 
 async def read_turn(
@@ -62,17 +57,21 @@ async def read_turn(
             return StreamResponse(await turn.stream(app), turn)
         ```
     """
-    check_choice("protocol", protocol, tuple(_REQUESTS))
-    kind, make_turn = _REQUESTS[protocol]
+    check_choice("protocol", protocol, ("ag-ui", "ai-sdk"))
     policy = ClientPolicy(client_tools, client_context)
-    async with body_of(request, kind) as body:
-        return await off_loop_if(has_large_body(request), make_turn, body, policy)
+    if protocol == "ag-ui":
+        async with body_of(request, RunAgentInput) as given:
+            return await off_loop_if(has_large_body(request), AgUiTurn, given, policy)
+    version = sdk_version(request)
+    async with body_of(request, ChatRequest) as body:
+        return await off_loop_if(has_large_body(request), AiSdkTurn, body, policy, version)
 
 
 class StreamResponse(EventStream):
     """A Starlette response that runs a stream, and sends its parts as server-sent events.
 
-    If the client leaves, the run is stopped. A run that cannot start gets an error status.
+    If the client leaves, the run is stopped, and with a `Turn` its thread keeps the text that
+    was sent. A run that cannot start gets an error status.
 
     Args:
         stream: What `app.stream` or `await turn.stream` gave. It must not have been started.
@@ -105,6 +104,7 @@ class StreamResponse(EventStream):
         if not isinstance(stream, Stream):
             raise GraphError("StreamResponse takes what app.stream or `await turn.stream` gives.")
         self._parts, self._shows_errors = stream, show_errors
+        self._turn = format if isinstance(format, Turn) else None
         translator = _translator(format, stream.thread, show_errors)
         if translator is None:
             super().__init__(self._plain(), headers, keep_alive=keep_alive)
@@ -134,6 +134,8 @@ class StreamResponse(EventStream):
         part = await anext(self._parts, None)
         if part is None:
             return None
+        if self._turn is not None:
+            self._turn.note_sent(part)
         if part.type == "error":
             try:
                 await anext(self._parts, None)

@@ -1,39 +1,53 @@
-"""The routes of the two UI protocols. Their runs are like any other, and outlive the request."""
+"""The routes of the two UI protocols, and those by which CopilotKit reaches AG-UI agents."""
 
-from collections.abc import AsyncIterator, Callable
-from functools import partial
-from typing import Any
+from importlib.metadata import version
 
+from msgspec import Struct, structs
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepstream import CompiledGraph
+from stepstream import to_json
 from stepstream.concurrency import off_loop, off_loop_if
-from stepstream.engine import describe
-from stepstream.errors import ThreadConflictError
-from stepstream.runs import GRAPH, Event, RunInfo, heavy_reads, same_thread
+from stepstream.runs import heavy_reads, no_thread
+from stepstream.server.http.problems import JsonResponse
 from stepstream.server.http.request_bodies import has_large_body
 from stepstream.server.routes.api import Api, user_of
 from stepstream.server.routes.table import EVENT_STREAM, Operation, RouteTable
 from stepstream.server.ui.ag_ui.request import AgUiTurn, RunAgentInput
 from stepstream.server.ui.ai_sdk.events import AiSdkTranslator
-from stepstream.server.ui.ai_sdk.request import AiSdkTurn, ChatRequest
-from stepstream.server.ui.translator import UI_MODES, Translator
-from stepstream.server.ui.turn import RunStart, Turn
-
-_HEAVY_BYTES = 256 * 1024
-_CUT = "The stream was cut, but its run may go on. Join it again."
+from stepstream.server.ui.ai_sdk.history import ui_messages
+from stepstream.server.ui.ai_sdk.request import AiSdkTurn, ChatRequest, sdk_version
+from stepstream.server.ui.served import ServedChat
+from stepstream.server.ui.stored import load_chat
 
 routes = RouteTable()
 
 
+class CopilotKitInfo(Struct):
+    """What CopilotKit asks of its `runtimeUrl` first. Each graph is an agent."""
+
+    version: str
+    agents: dict[str, dict[str, str]]
+    mode: str = "sse"
+
+
+class Stopped(Struct):
+    """Whether the thread had a run to stop."""
+
+    stopped: bool
+
+
+@routes.add(
+    "POST /copilotkit/agent/{graph}/run",
+    Operation("copilotKitRun", "Run for CopilotKit", EVENT_STREAM, (404, 409)),
+)
 @routes.add(
     "POST /graphs/{graph}/ag-ui",
     Operation("agUi", "Run for an AG-UI client", EVENT_STREAM, (404, 409)),
 )
 async def run_for_ag_ui(api: Api, request: Request, body: RunAgentInput) -> Response:
     turn = await off_loop_if(has_large_body(request), AgUiTurn, body, api.clients)
-    return await _answer_turn(api, request, turn)
+    return await ServedChat(api, request, turn.thread).answer(turn)
 
 
 @routes.add(
@@ -41,8 +55,24 @@ async def run_for_ag_ui(api: Api, request: Request, body: RunAgentInput) -> Resp
     Operation("aiSdk", "Run for an AI SDK client", EVENT_STREAM, (404, 409)),
 )
 async def run_for_ai_sdk(api: Api, request: Request, body: ChatRequest) -> Response:
-    turn = await off_loop_if(has_large_body(request), AiSdkTurn, body, api.clients)
-    return await _answer_turn(api, request, turn)
+    is_large = has_large_body(request)
+    turn = await off_loop_if(is_large, AiSdkTurn, body, api.clients, sdk_version(request))
+    return await ServedChat(api, request, turn.thread).answer(turn)
+
+
+@routes.add(
+    "GET /graphs/{graph}/ai-sdk/{thread}",
+    Operation("loadAiSdk", "A thread as the AI SDK's messages", "application/json", (404, 409)),
+)
+async def load_ai_sdk(api: Api, request: Request) -> Response:
+    thread = request.path_params["thread"]
+    app = await ServedChat(api, request, thread).graph()
+    if app is None:
+        raise no_thread(thread)
+    async with heavy_reads.slot(user_of(request)):
+        chat = await load_chat(app, thread)
+        body = await off_loop(lambda: to_json(ui_messages(chat.messages or [], chat.interrupts)))
+    return Response(body, media_type="application/json")
 
 
 @routes.add(
@@ -52,104 +82,39 @@ async def run_for_ai_sdk(api: Api, request: Request, body: ChatRequest) -> Respo
     ),
 )
 async def rejoin_ai_sdk(api: Api, request: Request) -> Response:
-    thread = request.path_params["thread"]
-    app = await _graph_on(api, request, thread)
-    running = [] if app is None else await _running(api, request, thread)
+    chat = ServedChat(api, request, request.path_params["thread"])
+    running = [] if await chat.graph() is None else await chat.running()
     if not running:
         return Response(status_code=204)
-    run = running[0].run
-    translator = AiSdkTranslator(run, replay=True, shows_errors=api.inspect)
-    return await _respond(api, request, run, translator)
+    run, sdk = running[0].run, sdk_version(request)
+    translator = AiSdkTranslator(run, replay=True, version=sdk, shows_errors=api.inspect)
+    return await chat.follow(run, translator)
 
 
-async def _answer_turn(api: Api, request: Request, turn: Turn) -> Response:
-    run = (await _run_for(api, request, turn)).run
-    translator = await off_loop_if(has_large_body(request), turn.translator, run, api.inspect)
-    return await _respond(api, request, run, translator)
+@routes.add(
+    "GET /copilotkit/info",
+    Operation("copilotKitInfo", "The graphs, for CopilotKit", CopilotKitInfo),
+)
+async def describe_to_copilotkit(api: Api, request: Request) -> Response:
+    agents = {name: {"name": name, "description": ""} for name in api.runs.graphs}
+    return JsonResponse(CopilotKitInfo(version("stepstream"), agents))
 
 
-async def _run_for(api: Api, request: Request, turn: Turn) -> RunInfo:
-    """Start the run that `turn` asks for, or find the one that it wants to watch."""
-    app = await _graph_on(api, request, turn.thread)
-    if app is None:
-        graph = describe(api.runs.graph(request.path_params["graph"]))
-        return await _start(api, request, turn, await turn.run_start(graph, None))
-    running = await _running(api, request, turn.thread)
-    if running and turn.is_watching:
-        return running[0]
-    start = await _run_start(request, turn, app)
-    if running and start.input is not None:
-        # Stop only closes the client's connection, so its next message ends the last reply.
-        for earlier in reversed(running):
-            await api.runs.cancel(earlier.run, user_of(request))
-        start = await _run_start(request, turn, app)
-    await start.prepare(app, turn.thread)
-    return await _start(api, request, turn, start)
+@routes.add(
+    "POST /copilotkit/agent/{graph}/connect",
+    Operation("copilotKitConnect", "Load a thread into CopilotKit", EVENT_STREAM, (404, 409)),
+)
+async def connect_copilotkit(api: Api, request: Request, body: RunAgentInput) -> Response:
+    # As the reply begins, CopilotKit drops the messages that it has sent.
+    emptied = structs.replace(body, messages=[], tools=None, context=None)
+    return await ServedChat(api, request, body.thread_id).connect(AgUiTurn(emptied, api.clients))
 
 
-async def _graph_on(api: Api, request: Request, thread: str) -> CompiledGraph[Any] | None:
-    """The graph through which to read and edit `thread`, or None if that is yet to be made.
-
-    Refuses a thread of another user or another graph.
-    """
-    name = request.path_params["graph"]
-    api.runs.graph(name)
-    info = await api.store(request).info(thread)
-    if info is None:
-        return None
-    own = info.metadata.get(GRAPH, name)
-    if own != name:
-        raise ThreadConflictError(f"Thread {thread!r} belongs to the graph {own!r}.")
-    return api.graph(request, name, same_thread(info))
-
-
-async def _running(api: Api, request: Request, thread: str) -> list[RunInfo]:
-    """The thread's unfinished runs, in the order of their turns."""
-    runs = await api.runs.on_thread(thread, user_of(request))
-    return [run for run in reversed(runs) if run.ended is None]
-
-
-async def _start(api: Api, request: Request, turn: Turn, start: RunStart) -> RunInfo:
-    return await api.start(
-        request,
-        request.path_params["graph"],
-        start.input,
-        resume=start.resume,
-        thread=turn.thread,
-        client=turn.client,
-        modes=UI_MODES,
-        abandon=start.input is not None,
-        key=None,  # a repeat is told by its messages' ids, and has another input by then
-    )
-
-
-async def _respond(api: Api, request: Request, run: str, translator: Translator) -> Response:
-    batches = await api.follow(request, run, is_translated=True)
-    chunks = _translated(translator, batches, user_of(request))
-    return api.stream(request, chunks, translator.headers, translator.cut(_CUT))
-
-
-async def _run_start(request: Request, turn: Turn, app: CompiledGraph[Any]) -> RunStart:
-    async with heavy_reads.slot(user_of(request)):
-        return await turn.run_start(describe(app), await app.get_state(turn.thread))
-
-
-async def _translated(
-    translator: Translator, batches: AsyncIterator[list[Event]], user: str | None
-) -> AsyncIterator[bytes]:
-    def translate(batch: list[Event]) -> bytes:
-        return translator.frames(event for part in batch for event in translator.feed(part.json))
-
-    yield translator.frames(translator.start())
-    async for batch in batches:
-        if sum([len(part.json) for part in batch]) <= _HEAVY_BYTES:
-            yield translate(batch)
-        else:
-            yield await _in_slot(user, partial(translate, batch))
-        del batch  # it may be large, and the next one long in coming
-    yield translator.frames(translator.end()) + translator.last_frame
-
-
-async def _in_slot(user: str | None, work: Callable[[], bytes]) -> bytes:
-    async with heavy_reads.slot(user):
-        return await off_loop(work)
+@routes.add(
+    "POST /copilotkit/agent/{graph}/stop/{thread}",
+    Operation("copilotKitStop", "Stop a thread's runs", Stopped, (404, 409)),
+)
+async def stop_for_copilotkit(api: Api, request: Request) -> Response:
+    chat = ServedChat(api, request, request.path_params["thread"])
+    await chat.graph()
+    return JsonResponse(Stopped(await chat.stop()))

@@ -7,58 +7,26 @@ the state. It is shown at the first, and again only if it has changed.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
-from msgspec import DecodeError, Raw, json
+from msgspec import Raw, json, structs
 
 from stepstream import Failure, MessageChunk, Mode, to_json
 from stepstream.control import Interrupt
 from stepstream.extend import OpenMessages
-from stepstream.llm import Message, Remove, ToolCall
+from stepstream.llm import OUTPUT_TAG, Message, Remove, ToolCall
+from stepstream.runs import CONVERSATION
 from stepstream.server.ui import wire
-from stepstream.server.ui.wire import CONVERSATION, WirePart
+from stepstream.server.ui.replies import Replies
+from stepstream.server.ui.shown import ShownMessage, TextKind
+from stepstream.server.ui.wire import WirePart
 
 UI_MODES: tuple[Mode, ...] = ("messages", "updates", "values", "custom", "tasks")
 """The modes from which a UI gets all that its protocol can show."""
 
 UiEvent = dict[str, Any]
-TextKind = Literal["text", "reasoning"]
 
 _decode_chunk = json.Decoder(MessageChunk).decode
-
-
-class ShownMessage:
-    """An assistant's message, as far as it has been shown."""
-
-    def __init__(self, id: str, origin: WirePart) -> None:
-        self.id, self.origin = id, origin
-        self.prose: dict[TextKind, list[str]] = {"text": [], "reasoning": []}
-        self.calls: dict[str, tuple[str, list[str]]] = {}
-        self.writing: TextKind | None = None
-        self.has_ended = False
-
-    def message(self) -> Message:
-        calls = (
-            ToolCall(id, name, "".join(text) or "{}") for id, (name, text) in self.calls.items()
-        )
-        text, reasoning = map("".join, self.prose.values())
-        return Message("assistant", text, self.id, reasoning=reasoning, tool_calls=tuple(calls))
-
-    def says(self, message: Message) -> bool:
-        """Whether `message` has the text and the tool calls that have been shown."""
-        mine = self.message()
-        return mine.content == message.content and _calls_of(mine) == _calls_of(message)
-
-
-def _calls_of(message: Message) -> list[tuple[str, str, Any]]:
-    """Its calls with their arguments parsed, since LangChain's messages do not keep the text."""
-    calls = []
-    for call in message.tool_calls:
-        try:
-            calls.append((call.id, call.name, json.decode(call.arguments)))
-        except (DecodeError, RecursionError):
-            calls.append((call.id, call.name, call.arguments))
-    return calls
 
 
 class Translator(ABC):
@@ -74,6 +42,7 @@ class Translator(ABC):
         """The ids of the messages that need no showing."""
         self._unsettled: OpenMessages[ShownMessage] = OpenMessages()
         """The drafts that a failure of their task would still withdraw."""
+        self._replies = Replies()
         self._entered: set[tuple[str, ...]] = set()
         self._fields: dict[str, Raw] | None = None
         self.has_ended = False
@@ -88,17 +57,19 @@ class Translator(ABC):
         self._arrive(part)
         match part.type:
             case "messages":
-                self._chunk(_decode_chunk(part.data), part)
+                chunk = _decode_chunk(part.data)
+                if OUTPUT_TAG not in chunk.tags:
+                    self._chunk(chunk, part)
             case "updates":
                 self._update(part)
             case "values":
                 self._values(part)
             case "custom":
-                self._custom(part)
+                self._custom(structs.replace(part, data=wire.without_provider_data(part.data)))
             case "tasks":
                 self._task(json.decode(part.data)["event"], part)
             case "interrupt":
-                return self.end(json.decode(part.data, type=list[Interrupt]), part)
+                return self.end(wire.interrupts_in(part.data), part)
             case "error":
                 return self.fail(json.decode(part.data, type=Failure))
         return self._take()
@@ -257,6 +228,7 @@ class Translator(ABC):
     def _show(self, message: Message, part: WirePart) -> None:
         """Show a message that was not streamed, as if it had been."""
         id = message.id
+        self._replies.add(message)
         if id in self._known:
             return
         if message.role == "tool":
@@ -280,6 +252,7 @@ class Translator(ABC):
         fields = wire.decode_fields(part.data)
         messages = wire.conversation_in(json.decode(fields.get(CONVERSATION, b"null")))
         if is_first:
+            self._replies.enter(messages or [])
             self._enter(messages or [], part)
         if part.namespace:
             return
@@ -288,6 +261,7 @@ class Translator(ABC):
             for message in messages:
                 self._show(message, part)
             self._stored(messages)
+        fields = {key: wire.without_provider_data(value) for key, value in fields.items()}
         if fields != self._fields:
             self._state(self._fields, fields)
             self._fields = fields

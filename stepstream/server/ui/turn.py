@@ -5,24 +5,42 @@ what is new is taken: the user's latest messages, answers, and the fields that t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 from typing import Annotated, Any, Unpack
 
-from msgspec import Meta, Struct, json, structs, to_builtins
+from msgspec import Meta, Struct, to_builtins
 from starlette.exceptions import HTTPException
 
-from stepstream import CompiledGraph, Overwrite, Result, Stream, to_json
+from stepstream import CompiledGraph, MessagesPart, Result, Stream, UpdatesPart
 from stepstream.concurrency import off_loop
 from stepstream.control import END, Interrupt
 from stepstream.engine import GraphDescription, RunOptions, describe
 from stepstream.errors import ResumeError, ThreadConflictError
-from stepstream.llm import AddMessages, Client, ClientResult, Message
-from stepstream.runs import Given, InputError
+from stepstream.llm import Client, ClientResult, Message, to_message
+from stepstream.modes import Part
+from stepstream.runs import (
+    CONVERSATION,
+    ConversationEditor,
+    Given,
+    InputError,
+    Revision,
+    has_conversation,
+)
 from stepstream.server.routes.api import as_input_error, check_writable
+from stepstream.server.ui.comparing import (
+    as_stored,
+    changed_fields,
+    field_names,
+    history_of,
+    is_users,
+    places_of,
+    takes_messages,
+)
+from stepstream.server.ui.edits import plan_edit, revise
 from stepstream.server.ui.translator import UI_MODES, Translator
-from stepstream.server.ui.wire import CONVERSATION, call_to_make
+from stepstream.server.ui.wire import call_to_make
 
 Id = Annotated[str, Meta(min_length=1, max_length=1000)]
 
@@ -32,12 +50,15 @@ class RunStart(Struct, frozen=True):
 
     input: dict[str, Any] | None = None
     resume: dict[str, Any] | None = None
-    rewind: dict[str, Any] | None = None
-    """An update to make first, which also drops the thread's pending tasks and questions."""
+    revision: Revision | None = None
+    drops_questions: bool = False
+    """Whether the client has cancelled the thread's questions, which ends its pending tasks."""
+    only_shows: bool = False
+    """Whether nothing is to run: a page that loads a stopped thread must not undo the Stop."""
 
-    async def prepare(self, app: CompiledGraph[Any], thread: str) -> None:
-        if self.rewind is not None:
-            await app.update_state(thread, self.rewind, goto=END)
+    async def drop_questions(self, app: CompiledGraph[Any], thread: str) -> None:
+        if self.drops_questions:
+            await app.update_state(thread, {}, goto=END)
 
 
 class Turn(ABC):
@@ -74,6 +95,9 @@ class Turn(ABC):
         self.said = list(takewhile(lambda m: m.role == "user", reversed(messages)))[::-1]
         """The user's messages that nothing has answered yet."""
         self._input, self._state, self._results = input, state, results
+        self._edit: dict[str, Any] | None = None
+        """What the client is to be told of the edit that `run_start` has found in the request."""
+        self._editor: ConversationEditor | None = None
 
     @abstractmethod
     def translator(self, run: str | None, shows_errors: bool) -> Translator:
@@ -108,7 +132,8 @@ class Turn(ABC):
             app: The graph to run.
             **options: The options of `app.stream`. `modes` defaults to `UI_MODES`. With no
                 `thread`, the client's history is the conversation, and no store is needed. With
-                one, `abandon` defaults to true, so that a new message drops open questions.
+                one, `abandon` defaults to true, so that a new message drops open questions, and an
+                edit rewinds the thread in the run's first commit.
 
         Returns:
             The stream, not yet started. Pass it to `StreamResponse`, with this turn.
@@ -117,19 +142,37 @@ class Turn(ABC):
             HTTPException: 422 if the request does not fit the graph, or 409 if it does not fit
                 the thread's condition.
         """
-        options.setdefault("modes", UI_MODES)
-        thread = options.get("thread")
+        thread, graph = options.get("thread"), describe(app)
+        with _as_statuses():
+            start = await self.run_start(app, thread)
+            await start.drop_questions(app, thread or "")
+        defaults: RunOptions = {"modes": UI_MODES}
         if thread is not None:
-            options.setdefault("abandon", True)
-            options.setdefault("client", self.client)
+            defaults |= {"abandon": True, "client": self.client}
         elif self.client is not None:  # only a thread can wait for the result of a client's tool
-            options.setdefault("client", Client(context=self.client.context))
-        return app.stream(await self.input_for(app, thread), **options)
+            defaults["client"] = Client(context=self.client.context)
+        if start.only_shows:
+            defaults["steps"] = 0
+        elif thread is not None and has_conversation(graph):
+            defaults["editor"] = self._editor = ConversationEditor(graph, start.revision)
+            defaults["rewind_to"] = start.revision.rewind_to if start.revision else None
+        return app.stream(Given(start.input, start.resume).for_engine(), **defaults | options)
+
+    def note_sent(self, part: Part[Any]) -> None:
+        """Note a part of the stream, so that the thread keeps its text if the run is stopped.
+
+        Args:
+            part: The part that the client is sent next. `StreamResponse` passes each one.
+        """
+        if self._editor is not None and isinstance(part, MessagesPart):
+            self._editor.shown.add(part)
+        elif self._editor is not None and isinstance(part, UpdatesPart):
+            self._editor.shown.settle(part.task)
 
     async def input_for(self, app: CompiledGraph[Any], thread: str | None = None) -> Any:
         """Work out the input of the run that answers this turn.
 
-        For an edit or a regeneration, this first removes from the thread what is to be replaced.
+        For an edit or a regeneration, this first takes the thread back, in writes of its own.
 
         Args:
             app: The graph that is to run.
@@ -143,143 +186,117 @@ class Turn(ABC):
                 the thread's condition.
         """
         with _as_statuses():
-            found = None if thread is None else await app.get_state(thread)
-            start = await self.run_start(describe(app), found)
-            if thread is not None:
-                await start.prepare(app, thread)
+            start = await self.run_start(app, thread)
+            await start.drop_questions(app, thread or "")
+            if thread is not None and start.revision is not None:
+                await revise(app, thread, start.revision)
         return Given(start.input, start.resume).for_engine()
 
-    async def run_start(self, graph: GraphDescription, found: Result[Any] | None) -> RunStart:
-        """Decide how the run is to start. This changes nothing.
+    async def run_start(self, app: CompiledGraph[Any], thread: str | None) -> RunStart:
+        """Decide how the run is to start. This writes nothing.
 
         Args:
-            graph: The description of the graph that is to run.
-            found: Where the thread stands, or None if there is no thread.
+            app: The graph that is to run.
+            thread: The thread that it is to run on, or None if there is none yet.
 
         Returns:
-            The run's input or answers, and any update to make before it.
+            The run's input or answers, and what to do to the thread first.
 
         Raises:
             InputError: The request does not fit the graph.
             ResumeError: The request answers a question that is not open.
         """
-        return await off_loop(self._run_start, graph, found)  # it reads all of both conversations
+        graph = describe(app)
+        found = None if thread is None else await app.get_state(thread)
+        start = await off_loop(self._run_start, graph, found)  # it reads all of both conversations
+        message = start.revision and start.revision.replaces
+        self._edit = None
+        if thread is None or start.input is None or not message:
+            return start
+        fields = {field_names(graph)[key] for key in start.input} - {CONVERSATION}
+        edit = await plan_edit(app, thread, message, fields)
+        self._edit = {"messageId": message, "rewound": edit.revision.rewind_to is not None}
+        messages = [*edit.preceding, *start.input[CONVERSATION]]
+        return RunStart(start.input | {CONVERSATION: messages}, revision=edit.revision)
 
     def _run_start(self, graph: GraphDescription, found: Result[Any] | None) -> RunStart:
         found = None if found is None or found.status == "new" else found
         check_writable(graph, self._input, "input")
         stored = graph.values_of(found.state) if found else {}
-        is_chat = _takes_messages(graph)
+        is_chat = takes_messages(graph)
         conversation = stored.get(CONVERSATION, []) if is_chat else []
         has_new_message = (
-            is_chat and bool(self.said) and self.said[-1].id not in _places(conversation)
+            is_chat and bool(self.said) and self.said[-1].id not in places_of(conversation)
         )
         interrupts = found.interrupts if found else ()
-        results = {} if self.said else self._results_for(interrupts, conversation)
-        answer = self._answer(interrupts, has_new_message, results)
+        results = self._results_for(interrupts, conversation)
+        answers = {id: to_builtins(self._results[call]) for id, call in results.items()}
+        answer = self._answer(interrupts, has_new_message, {} if self.said else answers)
         if answer is None:
-            return self._ask(graph, found, stored)
+            return self._ask(graph, found, stored, results.values())
         if has_new_message:
             raise InputError("The request has answers and a new message. Send the answers first.")
         return answer
 
     def _results_for(
         self, interrupts: Sequence[Interrupt], stored: Sequence[Any]
-    ) -> dict[str, Any]:
-        """The client's results for the open calls of its own tools, as answers by interrupt id."""
+    ) -> dict[str, str]:
+        """The open calls of its own tools that the client has results for, by interrupt id."""
         earlier = self.messages[: len(self.messages) - len(self.said)]
         answered = next((m.id for m in reversed(earlier) if m.role == "user"), None)
         # Some providers reuse the ids of calls, so a result from an earlier turn must not count.
-        if answered in [message.id for message in stored if _is_users(message)][:-1]:
+        if answered in [message.id for message in stored if is_users(message)][:-1]:
             return {}
         calls = {interrupt.id: call_to_make(interrupt) for interrupt in interrupts}
         return {
-            id: to_builtins(self._results[call.id])
+            id: call.id
             for id, call in calls.items()
             if call is not None and call.id in self._results
         }
 
     def _ask(
-        self, graph: GraphDescription, found: Result[Any] | None, stored: dict[str, Any]
+        self,
+        graph: GraphDescription,
+        found: Result[Any] | None,
+        stored: dict[str, Any],
+        answered_calls: Iterable[str],
     ) -> RunStart:
         """The start of a run for a request that answers no question."""
-        update, rewind = self._changes(graph, found, stored) | self._input, None
-        is_chat = _takes_messages(graph)
+        update, revision = changed_fields(self._state, graph, found, stored) | self._input, None
+        is_chat, conversation = takes_messages(graph), stored.get(CONVERSATION, [])
         if is_chat and self.said and CONVERSATION in update:
             raise InputError(f"`input` has {CONVERSATION!r} too. Send each message in one place.")
-        history = _history(self.messages) if is_chat and found is None else []
+        history = history_of(self.messages) if is_chat and found is None else []
         if history:
-            update.setdefault(CONVERSATION, history)
+            update.setdefault(CONVERSATION, as_stored(graph, history))
         elif is_chat and self.said:
-            update[CONVERSATION], rewind = self._new_messages(stored.get(CONVERSATION, []))
+            messages, replaced = self._new_messages(conversation)
+            update[CONVERSATION] = as_stored(graph, messages)
+            # CopilotKit keeps the result of a tool with no follow-up for the user's next message.
+            results = (self._results[call].message(call) for call in answered_calls)
+            revision = Revision(replaces=replaced, results=tuple(results))
         elif self.said and not (self._input or self._state):
             raise InputError(
                 "This graph takes no `messages`. Send its fields as `input`, or give its state "
                 "the field `messages: Messages`."
             )
         if found and not update and (is_chat or found.status != "completed"):
-            return RunStart()
+            is_cut = is_chat and bool(conversation) and to_message(conversation[-1]).is_incomplete
+            is_loading = is_chat and found.reason == "cancelled" and not self.messages
+            return RunStart(only_shows=is_cut or is_loading)
         with as_input_error():
             graph.check_input(update, found.state if found else None)
-        return RunStart(update, rewind=rewind)
+        return RunStart(update, revision=revision)
 
-    def _new_messages(self, stored: Sequence[Any]) -> tuple[list[Message], dict[str, Any] | None]:
-        """The messages to write. If the last is stored already, the client went back to it."""
-        places = _places(stored)
+    def _new_messages(self, stored: Sequence[Any]) -> tuple[list[Message], str | None]:
+        """The messages to write, and the id of the stored one that the client has gone back to."""
+        places = places_of(stored)
         last = self.said[-1]
         if last.id in places:
-            if not _is_users(stored[places[last.id]]):
+            if not is_users(stored[places[last.id]]):
                 raise InputError(f"Message {last.id!r} is not the user's, so it cannot be edited.")
-            return [last], {CONVERSATION: Overwrite(list(stored[: places[last.id] + 1]))}
+            return [last], last.id
         return list(takewhile(lambda m: m.id not in places, reversed(self.said)))[::-1], None
-
-    def _changes(
-        self, graph: GraphDescription, found: Result[Any] | None, stored: dict[str, Any]
-    ) -> dict[str, Any]:
-        """The client's state, less what merely comes back from the state that it was sent."""
-        writable, reducers, keys = graph.writable, graph.reducers, graph.json_keys
-        names = {name: name for name in keys} | {key: name for name, key in keys.items()}
-        defaults = {keys[name]: value for name, value in graph.defaults().items()}
-        held = json.decode(to_json(found.state if found and stored else defaults))
-        changes = {}
-        for key, value in self._state.items():
-            name = names.get(key)
-            if name is None:  # it is the page's own
-                continue
-            # A reducer would add the whole value to itself.
-            is_folded = name in reducers and (stored or name == CONVERSATION)
-            if name in writable and not is_folded and (key not in held or held[key] != value):
-                changes[name] = value
-        return changes
-
-
-def _places(messages: Sequence[Any]) -> dict[str, int]:
-    return {message.id: place for place, message in enumerate(messages)}
-
-
-def _is_users(message: Any) -> bool:
-    """For our messages and for LangChain's."""
-    return (getattr(message, "role", None) or message.type) in ("user", "human")
-
-
-def _takes_messages(graph: GraphDescription) -> bool:
-    reducer = graph.reducers.get(CONVERSATION)
-    return isinstance(reducer, AddMessages) and CONVERSATION in graph.writable
-
-
-def _history(messages: list[Message]) -> list[Message]:
-    """A client's conversation up to its last prompt, with no call in it that is left to be made."""
-    end = max((place + 1 for place, m in enumerate(messages) if m.role == "user"), default=0)
-    calls = {call.id for message in messages[:end] for call in message.tool_calls}
-    answered = {message.tool_call_id for message in messages[:end]}
-    history = []
-    for message in messages[:end]:
-        made = tuple(call for call in message.tool_calls if call.id in answered)
-        if message.role == "assistant" and (message.content or made):
-            history.append(structs.replace(message, tool_calls=made))
-        elif message.role == "user" or message.tool_call_id in calls:
-            history.append(message)
-    return history
 
 
 @contextmanager

@@ -9,9 +9,6 @@ from stepstream import to_json
 from stepstream.control import Interrupt
 from stepstream.llm import APPROVAL_KEY, CLIENT_TOOL_KEY, Message, Remove, ToolCall
 
-CONVERSATION = "messages"
-"""The field of the state that a chat UI shows."""
-
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "chat")
 
 
@@ -52,7 +49,7 @@ def message_from(item: Any) -> Message | Remove | None:
         return None
     if item.get("type") == "remove" or item.keys() <= {"id", "missing_ok"}:
         return Remove(item["id"])
-    if item.get("type") in _LANGCHAIN_TYPES and "additional_kwargs" in item:
+    if _is_langchains(item):
         from langchain_core.messages import messages_from_dict
 
         from stepstream.llm.langchain import from_langchain
@@ -62,6 +59,40 @@ def message_from(item: Any) -> Message | Remove | None:
         return convert(item, Message)
     except ValidationError:
         return None
+
+
+def _is_langchains(item: dict[str, Any]) -> bool:
+    return item.get("type") in _LANGCHAIN_TYPES and "additional_kwargs" in item
+
+
+def without_provider_data(text: Raw) -> Raw:
+    """JSON less what any message in it holds only for a provider, such as signed reasoning."""
+    given = bytes(text)
+    if b'"provider_data"' not in given and b'"additional_kwargs"' not in given:
+        return text
+    return Raw(to_json(_cleaned(json.decode(given))))
+
+
+def _cleaned(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_cleaned, value))
+    if not isinstance(value, dict):
+        return value
+    if value.get("type") in ("ai", "AIMessageChunk") and "additional_kwargs" in value:
+        content = value.get("content")
+        if isinstance(content, list):
+            texts = (
+                block.get("text", "") if isinstance(block, dict) else block for block in content
+            )
+            content = "".join(map(str, texts))
+        return value | {"content": content, "additional_kwargs": {}, "response_metadata": {}}
+    hidden = "provider_data" if "role" in value else None
+    return {key: _cleaned(item) for key, item in value.items() if key != hidden}
+
+
+def interrupts_in(text: Raw) -> list[Interrupt]:
+    """The questions in the `data` of an interrupt part."""
+    return json.decode(without_provider_data(text), type=list[Interrupt])
 
 
 def conversation_in(value: Any) -> list[Message] | None:

@@ -1,9 +1,21 @@
 import { deepStrictEqual as equal, match, ok } from "node:assert/strict";
-import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses, lastAssistantMessageIsCompleteWithToolCalls } from "ai";
+import * as seven from "ai";
+import * as six from "ai6";
 import { MARKUP, OPEN_PAGE, ownApp, release, said, scenario, server, stored, thread, until } from "./scenarios.mjs";
 
+const idOf = (part) => (part.providerMetadata ?? part.callProviderMetadata)?.stepstream?.messageId;
+const withoutDiscarded = (parts) =>
+  parts.filter((part, at) => !parts.slice(at).some((p) => p.type === "data-discard" && p.id === (idOf(part) ?? part.id)));
+
+/** Adds a scenario for each version. Its body is given that version's `Chat`, and the package. */
+function inBoth(name, body) {
+  for (const [version, sdk] of [[6, six], [7, seven]]) {
+    scenario(`ai-sdk ${version}: ${name}`, () => body(chatOf(sdk, version), sdk));
+  }
+}
+
 /** What `useChat` wraps, with its state in a plain object. */
-class Chat extends AbstractChat {
+const chatOf = (sdk, version) => class extends sdk.AbstractChat {
   constructor(graph, { api = `${server}/graphs/${graph}/ai-sdk`, messages = [], id, body, ...options } = {}) {
     const data = [];
     const state = {
@@ -14,7 +26,7 @@ class Chat extends AbstractChat {
       popMessage: () => (state.messages = state.messages.slice(0, -1)),
       replaceMessage: (at, message) => (state.messages = state.messages.with(at, structuredClone(message))),
     };
-    super({ id, state, transport: new DefaultChatTransport({ api, body }), onData: (part) => data.push(part), ...options });
+    super({ id, state, transport: new sdk.DefaultChatTransport({ api: version < 7 ? `${api}?version=6` : api, body }), onData: (part) => data.push(part), ...options });
     this.data = data;
   }
 
@@ -25,7 +37,14 @@ class Chat extends AbstractChat {
 
   get shown() {
     const brief = (part) => part.text ?? [part.type, part.state].filter(Boolean).join(" ");
-    return this.messages.map((m) => m.parts.filter((p) => p.type !== "step-start").map(brief));
+    const visible = version < 7 ? withoutDiscarded : (parts) => parts;
+    return this.messages.map((m) => visible(m.parts).filter((p) => p.type !== "step-start").map(brief));
+  }
+
+  /** The chat of a page that has loaded this one's thread. */
+  async reloaded(graph, options) {
+    const messages = await (await fetch(`${server}/graphs/${graph}/ai-sdk/${encodeURIComponent(this.id)}`)).json();
+    return new this.constructor(graph, { id: this.id, messages: await sdk.validateUIMessages({ messages }), ...options });
   }
 
   get approval() {
@@ -34,7 +53,7 @@ class Chat extends AbstractChat {
 
   async decide(approved, reason) {
     await this.addToolApprovalResponse({ id: this.approval.approval.id, approved, reason });
-    ok(lastAssistantMessageIsCompleteWithApprovalResponses({ messages: this.messages }));
+    ok(sdk.lastAssistantMessageIsCompleteWithApprovalResponses({ messages: this.messages }));
     await this.sendMessage();
     equal(this.error, undefined);
   }
@@ -53,9 +72,9 @@ class Chat extends AbstractChat {
     await request;
     equal(this.error, undefined);
   }
-}
+};
 
-scenario("ai-sdk: turns keep their ids, and none is stored twice", async () => {
+inBoth("turns keep their ids, and none is stored twice", async (Chat) => {
   const chat = new Chat("chat");
   await chat.say("one");
   await chat.say("two");
@@ -64,14 +83,14 @@ scenario("ai-sdk: turns keep their ids, and none is stored twice", async () => {
   equal(ids, (await stored(chat.id)).map((m) => m.id));
 });
 
-scenario("ai-sdk: markup and blank lines stay text, in reasoning too", async () => {
+inBoth("markup and blank lines stay text, in reasoning too", async (Chat) => {
   const chat = new Chat("chat");
   await chat.say("markup");
   const parts = chat.lastMessage.parts.slice(1).map((part) => [part.type, part.text, part.state]);
   equal(parts, [["reasoning", MARKUP, "done"], ["text", MARKUP, "done"]]);
 });
 
-scenario("ai-sdk: tool calls, results and errors", async () => {
+inBoth("tool calls, results and errors", async (Chat) => {
   const chat = new Chat("chat");
   await chat.say("prices");
   equal(chat.shown[1], ["Let me see.", "tool-price output-available", "tool-price output-error", "Done."]);
@@ -79,7 +98,7 @@ scenario("ai-sdk: tool calls, results and errors", async () => {
   equal([tea.input, tea.output, air.errorText], [{ item: "tea" }, { price: 4 }, "Not for sale."]);
 });
 
-scenario("ai-sdk: an approval runs the stored call, once", async () => {
+inBoth("an approval runs the stored call, once", async (Chat) => {
   const chat = new Chat("chat");
   await chat.say("pay");
   const { id } = chat.approval.approval;
@@ -93,7 +112,7 @@ scenario("ai-sdk: an approval runs the stored call, once", async () => {
   equal(said(await stored(chat.id)).slice(2), ["tool: Paid 5.", 'tool: {"price":4}', "assistant: Done."]);
 });
 
-scenario("ai-sdk: a denial reaches the model with its reason", async () => {
+inBoth("a denial reaches the model with its reason", async (Chat) => {
   const chat = new Chat("chat");
   await chat.say("pay");
   await chat.decide(false, "Too much.");
@@ -101,7 +120,7 @@ scenario("ai-sdk: a denial reaches the model with its reason", async () => {
   match((await stored(chat.id))[2].content, /denied.*Too much/);
 });
 
-scenario("ai-sdk: a new message drops an open approval", async () => {
+inBoth("a new message drops an open approval", async (Chat) => {
   const chat = new Chat("chat");
   await chat.say("pay");
   await chat.say("never mind");
@@ -109,7 +128,7 @@ scenario("ai-sdk: a new message drops an open approval", async () => {
   equal((await stored(chat.id))[2].finish_reason, "cancelled");
 });
 
-scenario("ai-sdk: a subgraph's parts say where they are from, across an approval", async () => {
+inBoth("a subgraph's parts say where they are from, across an approval", async (Chat) => {
   const chat = new Chat("chat");
   await chat.say("delegate");
   await chat.decide(true);
@@ -119,7 +138,7 @@ scenario("ai-sdk: a subgraph's parts say where they are from, across an approval
   equal(texts.map((part) => part.providerMetadata.stepstream.namespace.length), [1, 0]);
 });
 
-scenario("ai-sdk: a retry withdraws text, reasoning and calls", async () => {
+inBoth("a retry withdraws text, reasoning and calls", async (Chat) => {
   for (const graph of ["chat", "nested"]) {
     const chat = new Chat(graph);
     await chat.say("flaky");
@@ -127,35 +146,35 @@ scenario("ai-sdk: a retry withdraws text, reasoning and calls", async () => {
   }
 });
 
-scenario("ai-sdk: a retry withdraws what its subgraph said", async () => {
+inBoth("a retry withdraws what its subgraph said", async (Chat) => {
   const chat = new Chat("twice");
   await chat.say("go");
   equal(chat.shown[1], ["1 go"]);
 });
 
-scenario("ai-sdk: what an earlier step showed is marked as discarded", async () => {
+inBoth("what an earlier step showed is marked as discarded", async (Chat, sdk) => {
   const chat = new Chat("twice");
   await chat.say("prices");
   const { parts } = chat.lastMessage;
   const gone = parts.filter((part) => part.type === "data-discard").map((part) => part.id);
   const texts = parts.filter((part) => part.type === "text");
   const kept = texts.filter((part) => !gone.includes(part.providerMetadata.stepstream.messageId));
-  equal([texts.length, kept.map((part) => part.text)], [3, ["Let me see.", "Done."]]);
+  equal([texts.length, kept.map((part) => part.text)], [sdk === six ? 4 : 3, ["Let me see.", "Done."]]);
 });
 
-scenario("ai-sdk: a retry leaves a parallel task's text alone", async () => {
+inBoth("a retry leaves a parallel task's text alone", async (Chat) => {
   const chat = new Chat("panel");
   await chat.say("go");
   equal(chat.shown[1], ["a1 ends", "b2 ends"]);
 });
 
-scenario("ai-sdk: messages that are returned, renamed or removed", async () => {
+inBoth("messages that are returned, renamed or removed", async (Chat) => {
   const chat = new Chat("plain");
   await chat.say("go");
   equal(chat.shown[1], ["Streamed.", "Returned."]);
 });
 
-scenario("ai-sdk: regenerating and editing replace what came after", async () => {
+inBoth("regenerating and editing replace what came after", async (Chat) => {
   const chat = new Chat("chat");
   for (const text of ["one", "two", "pay"]) await chat.say(text);
   await chat.regenerate({ messageId: chat.messages[3].id });
@@ -165,8 +184,8 @@ scenario("ai-sdk: regenerating and editing replace what came after", async () =>
   equal(said(await stored(chat.id)), ["user: uno", "assistant: 1 uno"]);
 });
 
-scenario("ai-sdk: a client that drops joins the run again", async () => {
-  const chat = new Chat("chat", { id: "c/d e" });
+inBoth("a client that drops joins the run again", async (Chat) => {
+  const chat = new Chat("chat", { id: `c/d e ${Math.random()}` });
   await chat.stopAt("Once", chat.sendMessage({ text: "slow" }));
   await chat.rejoinAndRelease();
   equal(chat.shown, [["slow"], ["Once upon"]]);
@@ -174,7 +193,7 @@ scenario("ai-sdk: a client that drops joins the run again", async () => {
   equal([chat.shown, chat.error], [[["slow"], ["Once upon"]], undefined]);
 });
 
-scenario("ai-sdk: a rejoin after an approval replays the whole turn", async () => {
+inBoth("a rejoin after an approval replays the whole turn", async (Chat) => {
   for (const graph of ["chat", "nested"]) {
     const chat = new Chat(graph);
     await chat.say("pay slowly");
@@ -184,23 +203,26 @@ scenario("ai-sdk: a rejoin after an approval replays the whole turn", async () =
   }
 });
 
-scenario("ai-sdk: the message after a stop ends the run", async () => {
+inBoth("the message after a stop ends the run", async (Chat) => {
   const chat = new Chat("chat");
   await chat.stopAt("Once", chat.sendMessage({ text: "slow" }));
   await chat.say("next");
-  equal(said(await stored(chat.id)), ["user: slow", "user: next", "assistant: 2 next"]);
+  equal(said(await stored(chat.id)), ["user: slow", "assistant: Once", "user: next", "assistant: 3 next"]);
 });
 
-scenario("ai-sdk: a cancelled run ends its stream", async () => {
+inBoth("a cancelled run ends its stream, and keeps its text", async (Chat) => {
   const chat = new Chat("chat");
   const request = chat.say("slow");
   await until(() => chat.shown[1]?.length);
   await fetch(`${server}/runs/${chat.data[0].data.run}/cancel`, { method: "POST" });
   await request;
   equal(chat.data.at(-1).data, { reason: "cancelled", next: ["model"] });
+  for (const { shown, lastMessage } of [chat, await chat.reloaded("chat")]) {
+    equal([shown, lastMessage.metadata.finishReason], [[["slow"], ["Once"]], "incomplete"]);
+  }
 });
 
-scenario("ai-sdk: state, custom parts and any interrupt, with no messages field", async () => {
+inBoth("state, custom parts and any interrupt, with no messages field", async (Chat) => {
   const chat = new Chat("order");
   await chat.say("Order", { body: { input: { item: "ask" } } });
   const question = () => chat.lastMessage.parts.find((part) => part.type === "data-interrupt").data;
@@ -213,7 +235,7 @@ scenario("ai-sdk: state, custom parts and any interrupt, with no messages field"
   equal((await thread(chat.id)).status, "completed");
 });
 
-scenario("ai-sdk: a failure is an error without its text, and the chat goes on", async () => {
+inBoth("a failure is an error without its text, and the chat goes on", async (Chat) => {
   const chat = new Chat("chat");
   await chat.sendMessage({ text: "fail" });
   equal(chat.error.message, "The run failed with ValueError in node 'model'.");
@@ -222,11 +244,11 @@ scenario("ai-sdk: a failure is an error without its text, and the chat goes on",
 });
 
 /** A chat whose page runs `open_page`, and sends the result by itself. */
-function withTool(graph, options) {
+function withTool(Chat, sdk, graph, options) {
   const calls = [];
   const chat = new Chat(graph, {
     body: { tools: [OPEN_PAGE, { name: "price" }] },
-    sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithToolCalls,
+    sendAutomaticallyWhen: sdk.lastAssistantMessageIsCompleteWithToolCalls,
     onToolCall({ toolCall: { toolName, toolCallId, input } }) {
       calls.push([toolName, input]);
       chat.addToolOutput({ tool: toolName, toolCallId, output: { shown: input.page } });
@@ -236,8 +258,8 @@ function withTool(graph, options) {
   return Object.assign(chat, { calls });
 }
 
-scenario("ai-sdk: a tool runs in the client, and never in place of the server's", async () => {
-  for (const chat of [withTool("chat"), withTool("nested"), withTool("", { api: `${ownApp}/stored/ai-sdk` })]) {
+inBoth("a tool runs in the client, and never in place of the server's", async (Chat, sdk) => {
+  for (const chat of [withTool(Chat, sdk, "chat"), withTool(Chat, sdk, "nested"), withTool(Chat, sdk, "", { api: `${ownApp}/stored/ai-sdk` })]) {
     await chat.say("open");
     await until(() => chat.shown[1].at(-1) === "Done." && chat.status === "ready");
     equal(chat.calls, [["open_page", { page: "bill" }]]);
@@ -246,8 +268,8 @@ scenario("ai-sdk: a tool runs in the client, and never in place of the server's"
   }
 });
 
-scenario("ai-sdk: a client's tool beside an approval", async () => {
-  const chat = withTool("chat");
+inBoth("a client's tool beside an approval", async (Chat, sdk) => {
+  const chat = withTool(Chat, sdk, "chat");
   await chat.say("open and pay");
   await until(() => chat.lastMessage.parts[1].output && chat.lastMessage.parts[1].providerExecuted && chat.status === "ready");
   await chat.decide(true);
@@ -255,7 +277,7 @@ scenario("ai-sdk: a client's tool beside an approval", async () => {
   equal(chat.calls.length, 1);
 });
 
-scenario("ai-sdk: an app of one's own, with a thread", async () => {
+inBoth("an app of one's own, with a thread", async (Chat) => {
   const chat = new Chat("", { api: `${ownApp}/stored/ai-sdk` });
   await chat.say("pay");
   await chat.decide(true);
@@ -264,9 +286,38 @@ scenario("ai-sdk: an app of one's own, with a thread", async () => {
   equal(chat.shown.slice(1), [["tool-pay output-available", "tool-price output-available", "Done."], ["two"], ["6 two"]]);
 });
 
-scenario("ai-sdk: an app of one's own, with no store", async () => {
+inBoth("an app of one's own, with no store", async (Chat) => {
   const chat = new Chat("", { api: `${ownApp}/storeless/ai-sdk` });
   await chat.say("prices");
   await chat.say("two");
   equal(chat.shown.at(-1), ["6 two"]);
+});
+
+inBoth("a stored thread loads as it was shown, and goes on", async (Chat) => {
+  const chat = new Chat("chat");
+  for (const text of ["markup", "prices", "pay"]) await chat.say(text);
+  await chat.decide(false);
+  await chat.say("pay");
+  const again = await chat.reloaded("chat");
+  const brief = ({ messages, shown }) => [messages.map((m) => [m.id, m.metadata]), shown];
+  equal(brief(again), brief(chat));
+  await again.decide(true);
+  equal(again.shown.at(-1), ["tool-pay output-available", "tool-price output-available", "Done."]);
+});
+
+inBoth("a reload shows what an agent that is a node said before it asked", async (Chat) => {
+  const chat = new Chat("nested");
+  await chat.say("open and pay");
+  const again = await chat.reloaded("nested");
+  equal(again.shown, chat.shown);
+  await again.decide(true);
+  equal(again.shown[1], ["tool-open_page output-error", "tool-pay output-available", "Done."]);
+});
+
+inBoth("usage and the true finish reason arrive", async (Chat) => {
+  const reasons = [];
+  const chat = new Chat("chat", { onFinish: ({ finishReason }) => reasons.push(finishReason) });
+  await chat.say("long");
+  const usage = { inputTokens: 9, outputTokens: 3, totalTokens: 12, cachedInputTokens: 4 };
+  equal([reasons, chat.lastMessage.metadata], [["length"], { finishReason: "length", usage }]);
 });

@@ -8,10 +8,11 @@ import anyio
 from msgspec import Struct
 
 from stepstream import START, MessageChunk, Private, Retry, Runtime, Send, StateGraph, get_runtime
-from stepstream.llm import AgentState, FakeModel, Message, Remove, ToolCall, ToolError, agent
+from stepstream.llm import AgentState, FakeModel, Message, Remove, ToolCall, ToolError, Usage, agent
 from stepstream.llm.messages import new_id
 
 MARKUP = '<b>é</b>\n\ndata: [DONE]\n\r\n\u2028"</script>'
+USAGE = Usage(9, 3, cache_read_tokens=4, model="m")
 RETRY = Retry(delay=0)
 
 gates = defaultdict(anyio.Event)
@@ -61,6 +62,9 @@ def reply_to(messages):
         "open": ["Opening.", call("open_page", page="bill"), call("price", item="tea")],
         "open and pay": [call("open_page", page="bill"), call("pay", amount=5)],
         "where": f"{messages[-2].content if messages[1:] else ''}",
+        "prices slowly": ["Let me see.", call("price", item="tea")],
+        "delegate slow": call("delegate", task="slow"),
+        "long": Message("assistant", "Cut", finish_reason="length", usage=USAGE),
         "slow": ["Once", held, " upon"],
         "fail": ["Half", ValueError("s3cret")],
     }.get(prompt.content, f"{len(messages)} {prompt.content}")

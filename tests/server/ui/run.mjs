@@ -2,6 +2,7 @@
 
 import "./ag_ui.mjs";
 import "./ai_sdk.mjs";
+import "./copilotkit.mjs";
 import { scenarios } from "./scenarios.mjs";
 
 // The AG-UI client only warns of events that it has to skip or repair.

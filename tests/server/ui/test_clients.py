@@ -1,4 +1,4 @@
-"""The real `@ag-ui/client` and `ai` packages, against a real server. One Node process runs all."""
+"""The real `@ag-ui/client`, AI SDK and CopilotKit against a real server, in one Node process."""
 
 import json
 import subprocess
@@ -37,7 +37,7 @@ async def closing(store):
 
 def test_every_scenario(tmp_path):
     env = node_environment()
-    if not (HERE / "node_modules").exists():
+    if not (HERE / "node_modules/@copilotkit").exists():
         subprocess.run(["npm", "ci", "--no-audit", "--no-fund"], cwd=HERE, env=env, check=True)
     names = ("chat", "nested", "twice", "panel", "plain", "order", "release")
     targets = [f"{graphs.__name__}:{name}" for name in names]
@@ -48,6 +48,11 @@ def test_every_scenario(tmp_path):
     ):
         command = ["node", "run.mjs", server.url, own.url]
         outcomes = json.loads(subprocess.check_output(command, cwd=HERE, env=env))
-    assert {name.partition(":")[0] for name in outcomes} == {"ag-ui", "ai-sdk"}
+    assert {name.partition(":")[0] for name in outcomes} == {
+        "ag-ui",
+        "ai-sdk 6",
+        "ai-sdk 7",
+        "copilotkit",
+    }
     failures = [f"{name}\n{failure}" for name, failure in outcomes.items() if failure]
     assert not failures, "\n\n".join(failures)

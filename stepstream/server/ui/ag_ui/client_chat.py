@@ -8,7 +8,8 @@ from typing import Any
 
 from stepstream.llm import Message
 from stepstream.server.ui.ag_ui.content import content_of
-from stepstream.server.ui.translator import ShownMessage
+from stepstream.server.ui.replies import finish_reason_of, token_counts
+from stepstream.server.ui.shown import ShownMessage
 
 ChatEntry = dict[str, Any]
 
@@ -32,6 +33,9 @@ def entries_of(message: Message) -> Iterator[ChatEntry]:
             {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
             for c in message.tool_calls
         ]
+    if message.role == "assistant" and (message.finish_reason or message.usage):
+        usage = {} if message.usage is None else {"usage": token_counts(message.usage)}
+        entry["metadata"] = {"finishReason": finish_reason_of(message), **usage}
     if entry["content"] or message.tool_calls or message.role != "assistant":
         yield entry
 

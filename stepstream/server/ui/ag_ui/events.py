@@ -7,10 +7,13 @@ from typing import Any
 from msgspec import Raw, json, structs
 
 from stepstream.control import Interrupt
-from stepstream.llm import Message, ToolCall
+from stepstream.llm import Message, ToolCall, Usage
+from stepstream.runs import CONVERSATION
 from stepstream.server.ui.ag_ui.client_chat import ChatEntry, ClientChat, entries_of, reasoning_id
-from stepstream.server.ui.translator import ShownMessage, TextKind, Translator, UiEvent
-from stepstream.server.ui.wire import CONVERSATION, WirePart, call_to_approve, call_to_make
+from stepstream.server.ui.replies import finish_reason_of, token_counts
+from stepstream.server.ui.shown import ShownMessage, TextKind
+from stepstream.server.ui.translator import Translator, UiEvent
+from stepstream.server.ui.wire import WirePart, call_to_approve, call_to_make
 
 PROTOCOL_VERSION = "1.0"
 
@@ -18,7 +21,7 @@ PROTOCOL_VERSION = "1.0"
 class AgUiTranslator(Translator):
     """`thread` and `run` are the client's ids, and `held` and `state` what it came with.
 
-    `ours` is our run's id.
+    `ours` is our run's id, and `edit` what the client is told of an edit that it has asked for.
     """
 
     def __init__(
@@ -29,6 +32,7 @@ class AgUiTranslator(Translator):
         state: dict[str, Any] | None = None,
         *,
         ours: str | None = None,
+        edit: dict[str, Any] | None = None,
         shows_errors: bool = False,
     ) -> None:
         super().__init__(shows_errors)
@@ -46,7 +50,8 @@ class AgUiTranslator(Translator):
         self._inside: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
         """By task, the callers of the subagents that it has begun at any depth, in their order."""
         self._used_subagents: set[str] = set()
-        about = {"protocolVersion": PROTOCOL_VERSION, "metadata": ours and {"run": ours}}
+        metadata = {key: value for key, value in (("run", ours), ("edit", edit)) if value}
+        about = {"protocolVersion": PROTOCOL_VERSION, "metadata": metadata or None}
         self._emit("RUN_STARTED", None, **self._ids, **about)
 
     def _emit(self, type: str, subagent: str | None, **fields: Any) -> None:
@@ -216,8 +221,22 @@ class AgUiTranslator(Translator):
             outcome["pendingToolCallIds"] = [call.id for call in calls]
         elif stop is not None:
             outcome = {"type": "cancelled"}
-        pause = None if stop is None or interrupts else {"reason": stop.reason, "next": stop.next}
-        self._emit("RUN_FINISHED", None, **self._ids, outcome=outcome, metadata=pause)
+        about: UiEvent = {"outcome": outcome, "usage": self._usage() or None, "metadata": None}
+        if stop is not None and not interrupts:
+            about["metadata"] = {"reason": stop.reason, "next": stop.next}
+        elif self._replies.of_turn:
+            about["metadata"] = {"finishReason": finish_reason_of(self._replies.of_turn[-1])}
+        self._emit("RUN_FINISHED", None, **self._ids, **about)
+
+    def _usage(self) -> list[UiEvent]:
+        """The tokens of this run's replies, for each model."""
+        sums: defaultdict[str | None, Usage] = defaultdict(Usage)
+        for usage in filter(None, (reply.usage for reply in self._replies.of_run)):
+            sums[usage.model] += usage
+        return [
+            {**token_counts(usage), **({"model": model} if model else {})}
+            for model, usage in sums.items()
+        ]
 
     def _show_call(self, interrupt: Interrupt) -> None:
         """Give the client the call that a question is about, if it was made in a subgraph.
@@ -230,7 +249,8 @@ class AgUiTranslator(Translator):
             self._show(message, WirePart("interrupt", Raw()))
 
     def _error(self, kind: str, text: str) -> UiEvent:
-        return {"type": "RUN_ERROR", "message": text, "code": kind}
+        event, usage = {"type": "RUN_ERROR", "message": text, "code": kind}, self._usage()
+        return {**event, "usage": usage} if usage else event
 
 
 def _prefixes(task: str, separators: str) -> list[str]:

@@ -89,7 +89,13 @@ class AgUiTurn(Turn):
     def translator(self, run: str | None, shows_errors: bool) -> AgUiTranslator:
         held = to_builtins(self._body.messages)
         return AgUiTranslator(
-            self.thread, self._body.run_id, held, self._state, ours=run, shows_errors=shows_errors
+            self.thread,
+            self._body.run_id,
+            held,
+            self._state,
+            ours=run,
+            edit=self._edit,
+            shows_errors=shows_errors,
         )
 
     def _answer(
@@ -113,7 +119,7 @@ class AgUiTurn(Turn):
                 answers[id] = is_resolved and _decision(entry.payload)
             elif is_resolved:
                 answers[id] = entry.payload
-        return RunStart(resume=answers) if answers else RunStart(rewind={})
+        return RunStart(resume=answers) if answers else RunStart(drops_questions=True)
 
 
 def _decision(payload: Any) -> Any:

@@ -1,10 +1,14 @@
 """A message's content as the AI SDK's text and file parts, in both directions."""
 
-from stepstream.llm import ContentPart
+from collections.abc import Iterator
+
+from stepstream.llm import ContentPart, Message
 from stepstream.server.ui.content import (
     WireContent,
     attachment,
     cache_marker,
+    cache_metadata,
+    file_of,
     read_content,
 )
 
@@ -26,3 +30,21 @@ def _read(part: WireContent) -> ContentPart | None:
         case {"type": "file"}:
             return attachment(part.get("url"), part.get("mediaType"), part.get("filename"), cache)
     return None
+
+
+def parts_of(message: Message) -> list[WireContent]:
+    """The parts of a user's message, as a client holds them. It needs at least one."""
+    return list(_written(message)) or [{"type": "text", "text": ""}]
+
+
+def _written(message: Message) -> Iterator[WireContent]:
+    for part in message.parts:
+        marker = (
+            {"providerMetadata": {"anthropic": cache_metadata(part.cache)}} if part.cache else {}
+        )
+        file = file_of(part)
+        if part.text is not None:
+            yield {"type": "text", "text": part.text, **marker}
+        elif file is not None:
+            name = {"filename": file.name} if file.name else {}
+            yield {"type": "file", "mediaType": file.media_type, "url": file.url, **name, **marker}

@@ -3,16 +3,26 @@
 The client builds one assistant message for the whole turn, out of steps. All that it can take back
 is the current step, with `reset-step`. So a new step begins only once nothing in the current one
 can be discarded any more, and a discard resets the step and sends the rest of it again.
+Version 6 of the SDK has no `reset-step`, and is only told which messages to hide.
 """
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from msgspec import DecodeError, Raw, json, structs
+from msgspec import DecodeError, Raw, json
 
 from stepstream.control import Interrupt
 from stepstream.llm import Message, ToolCall, new_id
-from stepstream.server.ui.translator import ShownMessage, TextKind, Translator, UiEvent
+from stepstream.server.ui.ai_sdk.parts import (
+    finish_reason,
+    message_id_of,
+    parsed,
+    question_part,
+    reply_id,
+    turn_metadata,
+)
+from stepstream.server.ui.shown import ShownMessage, TextKind
+from stepstream.server.ui.translator import Translator, UiEvent
 from stepstream.server.ui.wire import WirePart, call_to_approve, call_to_make
 
 _Sent = tuple[str | None, UiEvent]
@@ -23,6 +33,7 @@ class AiSdkTranslator(Translator):
     """`continued` is the client's assistant message that this run adds to, if there is one.
 
     A `replay` starts from nothing, so it also tells what earlier runs of the turn have stored.
+    `edit` is what the client is told of an edit that it has asked for.
     """
 
     headers: ClassVar[dict[str, str]] = {"x-vercel-ai-ui-message-stream": "v1"}
@@ -34,10 +45,12 @@ class AiSdkTranslator(Translator):
         continued: dict[str, Any] | None = None,
         *,
         replay: bool = False,
+        version: int = 7,
+        edit: dict[str, Any] | None = None,
         shows_errors: bool = False,
     ) -> None:
         super().__init__(shows_errors)
-        self._run, self._is_replay = run, replay
+        self._run, self._is_replay, self._version, self._edit = run, replay, version, edit
         self._id: str | None = continued["id"] if continued else None
         self._has_started = False
         self._step: list[_Sent] | None = None
@@ -61,11 +74,12 @@ class AiSdkTranslator(Translator):
         if self._has_started:
             return
         self._has_started = True
-        # Named after the user's message, so that a replay finds the message that it replaces.
         prompt = next((m.id for m in reversed(messages) if m.role == "user"), self._run or new_id())
-        self._events.append({"type": "start", "messageId": self._id or f"{prompt}-reply"})
+        self._events.append({"type": "start", "messageId": self._id or reply_id(prompt)})
         if self._run is not None:
             self._notify("data-run", {"run": self._run})
+        if self._edit is not None:
+            self._notify("data-edit", self._edit)
         for id, data in self._asked.items():
             self._events.append(
                 {"type": "data-interrupt", "id": id, "data": data | {"open": False}}
@@ -95,6 +109,8 @@ class AiSdkTranslator(Translator):
             self._end_step()
             self._events.append({"type": "start-step"})
             self._step = []
+        elif draft.id in self._known and self._version < 7:
+            self._withdraw([draft.id])
         elif draft.id in self._known:
             self._reset_without({draft.id})
 
@@ -132,12 +148,14 @@ class AiSdkTranslator(Translator):
         elif message.is_error:
             event = _of_call("tool-output-error", id, errorText=message.content)
         else:
-            event = _of_call("tool-output-available", id, output=_output_of(message.content))
+            event = _of_call("tool-output-available", id, output=parsed(message.content))
         self._put(self._calls[id], event)
 
     def _withdraw(self, ids: list[str]) -> None:
-        in_step = {message for message, _ in self._step or ()}
-        self._reset_without(set(ids))
+        in_step: set[str | None] = set()
+        if self._version >= 7:
+            in_step = {message for message, _ in self._step or ()}
+            self._reset_without(set(ids))
         for id in ids:
             if id not in in_step:
                 self._put(None, {"type": "data-discard", "id": id, "data": {"messageId": id}})
@@ -174,13 +192,14 @@ class AiSdkTranslator(Translator):
         for interrupt in interrupts:
             self._ask(interrupt)
         self._end_step()
-        if stop is None:
-            self._events.append({"type": "finish", "finishReason": "stop"})
-        elif interrupts:
-            self._events.append({"type": "finish", "finishReason": "tool-calls"})
-        else:
+        replies = self._replies.of_turn
+        reason = "tool-calls" if interrupts else finish_reason(replies)
+        metadata = turn_metadata(replies)
+        if stop is not None and not interrupts:
             self._notify("data-pause", {"reason": stop.reason, "next": stop.next})
-            self._events.append({"type": "finish", "finishReason": "interrupted"})
+            reason = "interrupted" if self._version >= 7 else "other"
+            metadata["finishReason"] = "incomplete"
+        self._events.append({"type": "finish", "finishReason": reason, "messageMetadata": metadata})
 
     def _ask(self, interrupt: Interrupt) -> None:
         for_client = call_to_make(interrupt)
@@ -189,8 +208,7 @@ class AiSdkTranslator(Translator):
             return
         call = call_to_approve(interrupt)
         if call is None:
-            data = structs.asdict(interrupt) | {"open": True}
-            self._put(None, {"type": "data-interrupt", "id": interrupt.id, "data": data})
+            self._put(None, question_part(interrupt))
             return
         if call.id not in self._calls:
             self._put(None, _input_of(call))
@@ -215,14 +233,6 @@ def _joined(step: list[_Sent]) -> list[_Sent]:
     return joined
 
 
-def message_id_of(part: dict[str, Any]) -> str | None:
-    """The id in the thread of the message that a part of the client's was made from."""
-    match part.get("providerMetadata") or part.get("callProviderMetadata"):
-        case {"stepstream": {"messageId": str(id)}}:
-            return id
-    return None
-
-
 def _about(draft: ShownMessage) -> dict[str, Any]:
     origin = draft.origin
     return {
@@ -242,11 +252,3 @@ def _input_of(call: ToolCall) -> UiEvent:
         fault = {"input": call.arguments, "errorText": "The call's arguments are not JSON."}
         return _of_call("tool-input-error", call.id, toolName=call.name, **fault)
     return _of_call("tool-input-available", call.id, toolName=call.name, input=arguments)
-
-
-def _output_of(content: str) -> Any:
-    """A result is stored as text. An object or array is given as such, and the rest stays text."""
-    try:
-        return json.decode(content) if content.startswith(("{", "[")) else content
-    except (DecodeError, RecursionError):
-        return content

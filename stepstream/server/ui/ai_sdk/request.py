@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, structs
+from starlette.datastructures import QueryParams
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 
 from stepstream import to_json
 from stepstream.control import Interrupt
@@ -21,7 +24,8 @@ from stepstream.llm import (
 )
 from stepstream.server.routes.offers import ClientPolicy
 from stepstream.server.ui.ai_sdk.content import parts_from
-from stepstream.server.ui.ai_sdk.events import AiSdkTranslator, message_id_of
+from stepstream.server.ui.ai_sdk.events import AiSdkTranslator
+from stepstream.server.ui.ai_sdk.parts import message_id_of
 from stepstream.server.ui.turn import Id, RunStart, Turn
 
 UIMessagePart = dict[str, Any]
@@ -54,8 +58,17 @@ class ChatRequest(Struct, rename="camel"):
     context: list[ContextItem] = []
 
 
+def sdk_version(request: Request) -> int:
+    """The SDK's major version, from `?version=`. Nothing else in a request tells 6 from 7."""
+    given = QueryParams(request.scope.get("query_string", b"")).get("version", "7")
+    if given not in ("6", "7"):
+        raise HTTPException(422, f"`version` is that of the AI SDK, 6 or 7, not {given[:20]!r}.")
+    return int(given)
+
+
 class AiSdkTurn(Turn):
-    def __init__(self, body: ChatRequest, policy: ClientPolicy) -> None:
+    def __init__(self, body: ChatRequest, policy: ClientPolicy, version: int) -> None:
+        self._version = version
         self._resume, self._continued = body.resume, _continued(body)
         messages: list[Message] = []
         for given in body.messages:
@@ -69,7 +82,9 @@ class AiSdkTurn(Turn):
 
     def translator(self, run: str | None, shows_errors: bool) -> AiSdkTranslator:
         continued = None if self._continued is None else structs.asdict(self._continued)
-        return AiSdkTranslator(run, continued, shows_errors=shows_errors)
+        return AiSdkTranslator(
+            run, continued, version=self._version, edit=self._edit, shows_errors=shows_errors
+        )
 
     def _answer(
         self, interrupts: Sequence[Interrupt], has_news: bool, results: dict[str, Any]
