@@ -15,7 +15,7 @@ from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from stepstream.channels.reducers import ListReducer, RefusedWrite
-    from stepstream.channels.schema import reducer_of
+    from stepstream.channels.schema import declared_fields, reducer_of
     from stepstream.channels.types.annotation import Annotation
     from stepstream.channels.types.hints import LocalNames, describe_value, innermost, signature_of
     from stepstream.channels.types.numbers import parse_float, parse_json, plain_json
@@ -101,6 +101,7 @@ __all__ = [
     "adapted",
     "block",
     "current_task",
+    "declared_fields",
     "describe_value",
     "find_row",
     "from_column",
@@ -123,7 +124,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         __name__,
         {
             "stepstream.channels.reducers": "ListReducer RefusedWrite",
-            "stepstream.channels.schema": "reducer_of",
+            "stepstream.channels.schema": "declared_fields reducer_of",
             "stepstream.channels.types.annotation": "Annotation",
             "stepstream.channels.types.hints": "LocalNames describe_value innermost signature_of",
             "stepstream.channels.types.numbers": "parse_float parse_json plain_json",

@@ -57,7 +57,12 @@ class Values(dict[str, Any]):
 
 
 def declared_fields(cls: Any, role: str) -> dict[str, Any]:
-    """The annotations of a class that a user gave as a schema, with or without arguments."""
+    """The annotations of a class that a user gave as a schema, with or without arguments.
+
+    Args:
+        cls: The class.
+        role: What the class is for, such as "state", for error messages.
+    """
     origin = class_of(cls)
     if origin is None or not has_fields(origin) or issubclass(origin, tuple):
         raise GraphError(

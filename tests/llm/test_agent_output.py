@@ -18,6 +18,9 @@ from stepstream.llm import (
     count_tokens,
     summarize,
 )
+from stepstream.server import create_app
+from tests.server.support import calling
+from tests.server.ui.support import body, events
 
 call = FakeModel.call
 
@@ -145,6 +148,33 @@ async def test_a_clients_context_counts_but_is_not_summarized(store):
     assert "page-7" in str(model.requests[-1].messages)
     read = str([request.messages for request in writer.requests])
     assert ("page-" in read, read.count("user: question-0")) == (False, 1)
+
+
+async def test_a_chat_ui_gets_its_whole_history_back_and_may_edit_what_was_summarized(store):
+    model, writer = FakeModel(["Yes."] * 3), FakeModel(["The gist."] * 100)
+    graph = agent(model, history=summarize(writer, tokens=400)).compile()
+    roles = ["user", "assistant"] * 10 + ["user"]
+    history = [(f"m{n}", role, f"text-{n} " * 15) for n, role in enumerate(roles)]
+
+    async def post(*messages, **more):
+        request = body("ag-ui", "t", *messages) | more
+        return {e["type"]: e for e in events(await client.post("/graphs/g/ag-ui", json=request))}
+
+    async with calling(create_app({"g": graph}, store=store)) as client:
+        await post(*history)
+        summaries = len(writer.requests)
+        loaded = await post()
+        *shown, _ = loaded["MESSAGES_SNAPSHOT"]["messages"]
+        assert [(m["id"], m["role"], m["content"]) for m in shown] == history
+
+        state = loaded["STATE_SNAPSHOT"]["snapshot"]
+        await post(*history, ("next", "user", "More?"), state=state)
+        assert "The gist." in model.requests[1].messages[0].content
+        assert len(writer.requests) == summaries
+
+        await post(*history[:2], ("m2", "user", "Edited."), state=state)
+    assert [m.content for m in model.requests[2].messages][1:] == [history[1][2], "Edited."]
+    assert "The gist." not in str(model.requests[2].messages)
 
 
 async def test_a_parent_that_has_the_field_keeps_its_agents_summary(store):

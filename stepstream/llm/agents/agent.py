@@ -6,7 +6,6 @@ A task for each call means that each result is stored by itself, so an approval 
 no sibling. The barrier merges `Send`s as they were issued, which puts results in call order.
 """
 
-import inspect
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Optional, TypeVar, overload
@@ -17,7 +16,7 @@ from stepstream import StateGraph
 from stepstream.control import END, START
 from stepstream.engine import is_async
 from stepstream.errors import GraphError
-from stepstream.extend import Annotation, LocalNames, describe_value, reducer_of
+from stepstream.extend import Annotation, LocalNames, declared_fields, describe_value, reducer_of
 from stepstream.llm.agents.checks import approved_names, as_model, check_wrapper, tools_by_name
 from stepstream.llm.agents.model_node import (
     OUTPUT_FIELD,
@@ -184,7 +183,7 @@ def _check_state(
             "lacks. Add it, or subclass AgentState."
         )
     for name, hint in fields.items():
-        if not any(name in inspect.get_annotations(base) for base in state.__mro__):
+        if name not in declared_fields(state, "state"):
             raise GraphError(
                 f"This agent's state needs the field `{name}: {Annotation(hint)} | None = None`, "
                 f"which {state.__name__} lacks."

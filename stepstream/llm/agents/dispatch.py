@@ -67,7 +67,7 @@ class CallDispatcher(FanOutNode):
 
     def __init__(self, node: ToolNode) -> None:
         self.__name__, self._node = "tools", node
-        self.on_failure = node.timed_out
+        self.on_failure = self._failed
 
     def check_state(self, state: type) -> None:
         field = self._node.field
@@ -76,6 +76,11 @@ class CallDispatcher(FanOutNode):
                 f"tool_node adds its results to the field `{field}: Messages`, which "
                 f"{state.__name__} lacks. Add it, or name the conversation's field with field=."
             )
+
+    async def _failed(self, given: PendingCall | Any, error: Exception) -> Command[str]:
+        if not isinstance(given, PendingCall):  # there is no call yet to answer
+            raise error
+        return await self._node.timed_out(given, error)
 
     async def __call__(self, given: PendingCall | Any, rt: Runtime) -> Command[str]:
         if isinstance(given, PendingCall):

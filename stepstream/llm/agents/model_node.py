@@ -77,7 +77,8 @@ class ModelNode(Struct, frozen=True, eq=False):
         tools = tuple(with_client_tools(self.tools))
         update: dict[str, Any] = {}
         if self.history is not None:
-            stored = state.get(SUMMARY_FIELD) if isinstance(state, dict) else state.history_summary
+            is_unset = isinstance(state, dict) and SUMMARY_FIELD not in state
+            stored = None if is_unset else field_of(state, SUMMARY_FIELD)
             # The client's context differs from one request to the next, so no summary covers it.
             context = with_client_context([])
             prompt, summary = await self.history(prompt, stored, tools=tools, extra=context)
