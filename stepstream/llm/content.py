@@ -38,6 +38,8 @@ class ContentPart(Struct, frozen=True, repr_omit_defaults=True):
     def __post_init__(self) -> None:
         if (self.text, self.image, self.file).count(None) != 2:
             raise ValueError("a ContentPart has exactly one of text, image and file")
+        if not isinstance(self.cache, bool | str) or not isinstance(self.detail, str | None):
+            raise ValueError("a part's cache lifetime and detail must be text")
 
     @property
     def kind(self) -> Kind:

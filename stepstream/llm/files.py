@@ -2,6 +2,7 @@
 
 import mimetypes
 import os
+import re
 from base64 import b64decode, b64encode
 from pathlib import Path
 from typing import Self
@@ -20,6 +21,7 @@ _MEDIA_TYPES = {
     ".wav": "audio/wav",
     ".webp": "image/webp",
 }
+_URL = re.compile(r"data:|(?!file:)[a-z][a-z0-9+.-]{1,20}://", re.IGNORECASE)
 _LONGEST_HEADER = 256
 
 
@@ -49,7 +51,7 @@ class File(PydanticField, frozen=True, omit_defaults=True, repr_omit_defaults=Tr
             raise TypeError("a File takes a URL. Use File.read(path) or File.from_bytes(data).")
         if bool(self.url) == bool(self.id):
             raise ValueError("a File needs a url or an id, and not both")
-        if self.url and ":" not in self.url[:_LONGEST_HEADER][2:]:  # "C:" begins a path
+        if self.url and not _URL.match(self.url):
             raise ValueError(
                 f"a File takes a URL, not {self.url[:40]!r}. For a path, use File.read(path)"
             )

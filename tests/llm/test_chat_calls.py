@@ -2,12 +2,13 @@
 
 import json
 
+import httpx2
 import pytest
 from msgspec import Struct
 
 from stepstream import START, Retry, StateGraph
 from stepstream.llm import FakeModel, Message, ModelError
-from stepstream.runs import Runs
+from stepstream.server import create_app
 
 
 class State(Struct):
@@ -59,15 +60,18 @@ async def test_a_reader_that_filters_by_tag_sees_each_discard():
     assert kinds == ["text", "discard", "text", "end", "discard", "text", "end"]
 
 
-async def test_tags_are_in_a_runs_journal(store):
+async def test_tags_reach_a_client_that_reads_a_run_from_its_journal(store):
     async def ask(state):
         await FakeModel(["Hello"]).chat("Hi", tags=["draft"])
 
-    async with Runs({"g": single(ask).compile()}, store) as runs:
-        run = await runs.start("g", {}, modes="messages")
-        await runs.wait(run.run)
-        events = [event async for batch in await runs.follow(run.run) for event in batch]
-    assert [json.loads(event.json)["data"]["tags"] for event in events] == [["draft"], ["draft"]]
+    api = create_app({"g": single(ask).compile()}, store=store)
+    client = httpx2.AsyncClient(transport=httpx2.ASGITransport(api), base_url="http://localhost")
+    async with api.lifespan(), client:
+        started = await client.post("/graphs/g/runs", json={"input": {}, "modes": "messages"})
+        for _ in ("as it runs", "once it has ended"):
+            lines = (await client.get(f"/runs/{started.json()['run']}/stream")).text.splitlines()
+            parts = [json.loads(line[5:]) for line in lines if '"message_id"' in line]
+            assert [part["data"]["tags"] for part in parts] == [["draft"], ["draft"]]
 
 
 async def test_tags_must_be_text():

@@ -61,6 +61,10 @@ class Recording(GenericFakeChatModel):
             {"type": "image_url", "image_url": {"url": "https://a.example/b", "detail": "low"}},
             ContentPart(image="https://a.example/b", detail="low"),
         ),
+        (
+            {"type": "image_url", "image_url": "https://a.example/b"} | MARKER,
+            ContentPart(image="https://a.example/b", cache=True),
+        ),
     ],
 )
 def test_each_form_of_a_block_is_read(block, part):

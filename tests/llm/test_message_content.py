@@ -41,6 +41,7 @@ def test_a_file_tells_its_media_type(tmp_path):
     [
         ({}, "a url or an id"),
         ({"url": "a.pdf"}, "File.read"),
+        ({"url": "file:///a.pdf"}, "File.read"),
         ({"url": b"%PDF-"}, "from_bytes"),
         ({"url": "data:application/pdf"}, "data URL is like"),
     ],

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from langchain_core.messages import HumanMessage
 from msgspec import structs
 
-from stepstream.llm.content import ContentPart, cache_marker_in
+from stepstream.llm.content import ContentPart, cache_marker_in, read_part
 from stepstream.llm.files import File, data_url
 
 Block = dict[str, Any]
@@ -56,15 +56,16 @@ def _read_block(given: Any, is_result: bool) -> tuple[ContentPart, Block]:
     if isinstance(given, str):
         return ContentPart(given), {}
     try:
+        if given.get("type") == "image_url":  # whose URL LangChain reads only from a dict
+            return read_part(given), {}
         standard: list[Any] = [given] if _is_text(given) else HumanMessage([given]).content_blocks
         [block] = standard
-        fields = {**given, **block.get("extras", {}), **block}
-        part = part_of(fields)
+        fields = {**block.get("extras", {}), **block}
+        part = part_of({**given, **fields})
     except (AttributeError, KeyError, TypeError, ValueError):  # it only looks like a known block
         part = None
     if part is not None:
-        extras = {**block.get("extras", {}), **block}
-        return part, {key: value for key, value in extras.items() if key not in _READ_KEYS}
+        return part, {key: value for key, value in fields.items() if key not in _READ_KEYS}
     if is_result:  # a tool's own data, which any model can read as text
         return ContentPart(dump(given)), {}
     return ContentPart(file=File.from_bytes(dump(given).encode(), OPAQUE)), {}

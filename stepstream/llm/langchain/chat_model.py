@@ -123,7 +123,7 @@ class _LangChainModel(ChatModel):
 
     def _prompt(self, messages: Sequence[Message]) -> list[BaseMessage]:
         """The conversation for this model, without what only another one should have back."""
-        prompt, marker, author = [], _marker_for(self.qualified_name), self._author
+        prompt, marker, author = [], self._marker(), self._author
         for message in messages:
             original = Original.of(message)
             if message.role == "assistant" and not self._may_read(original, author):
@@ -137,6 +137,14 @@ class _LangChainModel(ChatModel):
                 )
             prompt.append(converted)
         return prompt
+
+    def _marker(self) -> Marker:
+        """The form of cache marker that this model reads."""
+        bare, name = getattr(self._model, "bound", self._model), self.qualified_name
+        if "Converse" in type(bare).__name__ or getattr(bare, "beta_use_converse_api", False):
+            return "cachePoint"
+        is_openai = name.startswith(("openai/", "azure/")) and "claude" not in name  # or a gateway
+        return "prompt_cache_breakpoint" if is_openai else "cache_control"
 
     def _may_read(self, original: Original, author: str) -> bool:
         """A reply that came from outside `as_model` tells only its provider, if that."""
@@ -217,14 +225,6 @@ def _reporting_usage(model: Any) -> Any:
     if is_undecided and model.stream_usage is None:
         return model.model_copy(update={"stream_usage": True})
     return model
-
-
-def _marker_for(model: str) -> Marker:
-    provider = model.partition("/")[0]
-    if provider == "bedrock":
-        return "cachePoint"
-    is_openai = provider in ("openai", "azure") and "claude" not in model  # or it is a gateway
-    return "prompt_cache_breakpoint" if is_openai else "cache_control"
 
 
 def _family(provider: str) -> str:

@@ -30,6 +30,8 @@ def listed_rates(
 ) -> dict[str, float] | None:
     """The arguments of a model's `Price`, for a prompt's size, tier and cache lifetime."""
     entry = entry_of(model)
+    if not entry:
+        return None
     for band in entry.get("tiered_pricing", ()):  # in order of size
         if input_tokens >= band.get("range", (0,))[0]:
             entry = {**entry, **band}
