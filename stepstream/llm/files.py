@@ -12,6 +12,10 @@ from msgspec.structs import force_setattr
 
 from stepstream.llm.pydantic_fields import PydanticField
 
+LANGCHAIN_BLOCK = "application/vnd.langchain.block+json"
+"""The media type of a file that holds a LangChain content block which has no counterpart here. A
+LangChain model gets the block back as it was, and any other refuses the file."""
+
 # `mimetypes` gives some of these under names that providers refuse, such as "audio/x-wav".
 _MEDIA_TYPES = {
     ".flac": "audio/flac",

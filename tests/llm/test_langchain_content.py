@@ -6,7 +6,17 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from langchain_core.tools import tool
 from msgspec import Struct, structs
 
-from stepstream.llm import ContentPart, FakeModel, File, Message, ModelError, ToolCall, Usage, agent
+from stepstream.llm import (
+    ContentPart,
+    FakeModel,
+    File,
+    Message,
+    ModelError,
+    RefusalError,
+    ToolCall,
+    Usage,
+    agent,
+)
 from stepstream.llm.langchain import as_model, from_langchain, to_langchain
 from tests.llm.langchain_support import llm, provider  # noqa: F401
 from tests.llm.provider import Call
@@ -158,9 +168,38 @@ async def test_a_model_is_sent_the_file_and_the_marker_and_asked_for_its_usage(p
     assert (usage.total_tokens, usage.model, usage.cost > 0) == (18, "gpt-4o-mini", True)
 
 
+async def test_a_reply_that_the_provider_gave_up_on_is_not_whole(provider, llm):
+    provider.script("Half", finish="insufficient_system_resource")
+    with pytest.raises(ModelError, match="gave up"):
+        await as_model(llm).chat("Hi")
+
+
+async def test_a_refusal_to_give_output_has_its_text(provider, llm):
+    provider.script("I will not.", finish="content_filter")
+    with pytest.raises(RefusalError) as raised:
+        await as_model(llm).chat("Hi", output=int)
+    assert raised.value.text == "I will not."
+
+    declining = Recording(messages=iter([AIMessage([{"type": "refusal", "refusal": "No."}])]))
+    reply = await as_model(declining).chat("Hi")
+    assert (reply.content, reply.finish_reason) == ("No.", "content_filter")
+
+
+async def test_another_model_is_not_sent_a_block_that_only_langchain_reads(provider):
+    with pytest.raises(ModelError, match="only a LangChain model"):
+        await provider.model().chat(HumanMessage([{"type": "search_result", "content": []}]))
+    assert not provider.requests
+
+
 async def test_a_marker_that_has_no_place_is_an_error(llm):
     with pytest.raises(ModelError, match="cache marker"):
         await as_model(llm).chat(["Hi", Message("assistant", cache=True)])
+
+    class ChatOllama(Recording):
+        pass
+
+    with pytest.raises(ModelError, match="cache marker"):
+        await as_model(ChatOllama(messages=iter([]))).chat(Message("user", "Hi", cache=True))
 
 
 async def test_a_tools_file_and_data_reach_the_model():

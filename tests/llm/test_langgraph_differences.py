@@ -295,7 +295,7 @@ def test_langgraphs_own_objects_fail_in_our_graphs():
 
     with pytest.raises(ss.UpdateError, match="Command"):
         ours(a=lambda s: lg_types.Command(goto=ss.END)).invoke({})
-    with pytest.raises(RuntimeError, match="outside of a runnable context"):
+    with pytest.raises(KeyError, match="__pregel_"):
         ours(a=their_question).invoke({})
     with pytest.raises(ss.GraphError):
         ours(a=ToolNode([ping]))

@@ -9,15 +9,11 @@ from langchain_core.messages import HumanMessage
 from msgspec import structs
 
 from stepstream.llm.content import ContentPart, cache_marker_in, read_part
-from stepstream.llm.files import File, data_url
+from stepstream.llm.files import LANGCHAIN_BLOCK, File, data_url
 
 Block = dict[str, Any]
 Marker = Literal["cache_control", "prompt_cache_breakpoint", "cachePoint"]
 """The ways to mark a prompt for caching: Anthropic's, OpenAI's and Bedrock's."""
-
-OPAQUE = "application/vnd.langchain.block+json"
-"""The media type of a file that holds a block which has no counterpart here. A LangChain model gets
-the block back as it was, and any other refuses the file."""
 
 # What a part says by itself. A block's other keys, such as `citations`, are its extras.
 _READ_KEYS = frozenset(
@@ -68,7 +64,7 @@ def _read_block(given: Any, is_result: bool) -> tuple[ContentPart, Block]:
         return part, {key: value for key, value in fields.items() if key not in _READ_KEYS}
     if is_result:  # a tool's own data, which any model can read as text
         return ContentPart(dump(given)), {}
-    return ContentPart(file=File.from_bytes(dump(given).encode(), OPAQUE)), {}
+    return ContentPart(file=File.from_bytes(dump(given).encode(), LANGCHAIN_BLOCK)), {}
 
 
 def _is_text(block: Block) -> bool:
@@ -129,7 +125,7 @@ def _block(part: ContentPart) -> Block:
 
 def _file_block(file: File) -> Block:
     name = {"filename": file.name} if file.name else {}
-    if file.media_type == OPAQUE and file.is_inline:
+    if file.media_type == LANGCHAIN_BLOCK and file.is_inline:
         block: Block = load(file.data or b"")
         return block
     if file.media_type == "text/plain" and file.is_inline:

@@ -1,6 +1,6 @@
 """A LangChain chat model as one of ours, for `agent`."""
 
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from hashlib import sha256
@@ -30,12 +30,15 @@ from stepstream.llm.langchain import replies
 from stepstream.llm.langchain.blocks import Marker
 from stepstream.llm.langchain.callbacks import QUIET_TAG, UNWATCHED
 from stepstream.llm.langchain.convert import Original, restored
+from stepstream.llm.langchain.feeding import Feeder, output_tool
 from stepstream.llm.messages import Message
+from stepstream.llm.providers.quirks import has_given_up
 from stepstream.llm.providers.requests import function_schema
 from stepstream.llm.reply import Reply
 
 Feed = Callable[[BaseMessage], Awaitable[None]]
 
+_WITHOUT_MARKERS = ("gemini/", "ollama/")
 _URL_FIELDS = ("azure_endpoint", "openai_api_base", "anthropic_api_url", "api_base", "base_url")
 
 
@@ -105,7 +108,7 @@ class _LangChainModel(ChatModel):
     async def generate(self, request: Request, reply: Reply) -> None:
         reply.server = self._server
         read = partial(self._read_reply, self._bound(request), self._prompt(request.messages))
-        feed = _Feeder(reply, request).feed
+        feed = Feeder(reply, request).feed
         is_native = isinstance(current_loop(), AsyncioLoop)
         whole = await (read(feed) if is_native else _from_bridge(read, feed))
         reply.usage, reply.model = replies.usage_of(whole), replies.model_of(whole)
@@ -116,6 +119,11 @@ class _LangChainModel(ChatModel):
                 "cut short. If its server never sends one, set require_finish_signal=False."
             )
         reply.finish_reason = replies.finish_reason_of(whole)
+        if has_given_up(reply.finish_reason):
+            raise ModelError(f"The model {self.name!r} gave up on its reply: {reply.finish_reason}")
+        if refusal := replies.refusal_of(whole):
+            reply.finish_reason = "content_filter"
+            await reply.text(refusal)
         if request.output is None or reply.message().tool_calls:
             reply.provider_data = Original.of_reply(whole, self._author).as_provider_data()
         elif not reply.message().content:  # it answered in words, as when it refuses
@@ -129,14 +137,18 @@ class _LangChainModel(ChatModel):
             if message.role == "assistant" and not self._may_read(original, author):
                 original = Original()
             converted = restored(message, structs.replace(original, marker=marker))
-            if message.cache and not converted.content:
-                raise ModelError(
-                    f"The model {self.name!r} cannot be sent a cache marker on a message that has "
-                    "no content. Mark the message before or after it.",
-                    retryable=False,
-                )
+            if message.cache or any(slot.cache for slot in message.layout):
+                self._check_marked(converted)
             prompt.append(converted)
         return prompt
+
+    def _check_marked(self, message: BaseMessage) -> None:
+        """Refuse a cache marker that LangChain would leave out."""
+        refusal = f"The model {self.name!r} cannot be sent a cache marker"
+        if self.qualified_name.startswith(_WITHOUT_MARKERS):
+            raise ModelError(f"{refusal}. Remove it from the message.", retryable=False)
+        if not message.content:
+            raise ModelError(f"{refusal} on a message with no content.", retryable=False)
 
     def _marker(self) -> Marker:
         """The form of cache marker that this model reads."""
@@ -169,7 +181,7 @@ class _LangChainModel(ChatModel):
         if request.output is not None:
             # A forced tool call is the one form of structured output that all of them have.
             purpose = "Give the final answer." if request.tools else ""
-            schemas.append(function_schema(_output_tool(request), purpose, request.output.schema))
+            schemas.append(function_schema(output_tool(request), purpose, request.output.schema))
             model = model.bind_tools(schemas, tool_choice="any")
         elif schemas:
             model = model.bind_tools(schemas)
@@ -231,48 +243,6 @@ def _family(provider: str) -> str:
     """LangChain names a provider in one way in its replies, and in another for its tracers."""
     name = provider.partition("_")[0]
     return {"azure": "openai", "gemini": "google", "vertex": "google"}.get(name, name)
-
-
-def _output_tool(request: Request) -> str:
-    """The name of the tool whose arguments are the output. None of the real tools has it."""
-    name, taken = request.output.name if request.output else "", {t.name for t in request.tools}
-    while name in taken:
-        name = f"_{name}"[:64]
-    return name
-
-
-class _Feeder:
-    """Writes LangChain's chunks to a `Reply`. Under `output`, its tool's arguments are the text."""
-
-    def __init__(self, reply: Reply, request: Request) -> None:
-        self._reply = reply
-        self._output_tool = _output_tool(request)
-        self._has_tools = bool(request.tools)
-        self._names: dict[Hashable, str] = {}
-        self._output_slots: list[Hashable] = []
-
-    async def feed(self, chunk: BaseMessage) -> None:
-        reply = self._reply
-        for delta in replies.deltas_of(chunk):
-            if delta.kind == "reasoning":
-                await reply.reasoning(delta.text)
-            elif delta.kind == "text":
-                if not self._output_tool:
-                    await reply.text(delta.text)
-            elif not self._is_output(delta):
-                await reply.tool_call(delta.slot, delta.text, id=delta.id, name=delta.name)
-            elif delta.slot == self._output_slots[0]:  # a second answer would spoil the JSON
-                await reply.text(delta.text)
-
-    def _is_output(self, delta: replies.Delta) -> bool:
-        if not self._output_tool:
-            return False
-        if delta.name:
-            self._names[delta.slot] = delta.name
-        if self._has_tools and self._names.get(delta.slot) != self._output_tool:
-            return False
-        self._output_slots = self._output_slots or [delta.slot]
-        return True
 
 
 async def _from_bridge(read: Callable[[Feed], Any], feed: Feed) -> BaseMessage:

@@ -102,6 +102,14 @@ def finish_reason_of(message: lc.BaseMessage) -> str | None:
     return _text_in(message, "finish_reason", "stop_reason")
 
 
+def refusal_of(message: lc.BaseMessage) -> str:
+    """The words with which an OpenAI model has declined, which are not among the reply's text."""
+    content = [] if isinstance(message.content, str) else message.content
+    blocks = [block for block in content if isinstance(block, dict)]
+    said = (each.get("refusal") for each in (message.additional_kwargs, *blocks))
+    return "".join(text for text in said if isinstance(text, str))
+
+
 def response_id_of(message: lc.BaseMessage) -> str | None:
     """The provider's id for the reply. LangChain makes one up if it has passed none on."""
     given = _text_in(message, "id") or message.id

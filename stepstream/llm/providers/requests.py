@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from stepstream.llm.content import ContentPart
-from stepstream.llm.files import File, data_url
+from stepstream.llm.files import LANGCHAIN_BLOCK, File, data_url
 from stepstream.llm.messages import Message, ToolCall
 from stepstream.llm.providers.failures import ProviderFailure, unsendable
 from stepstream.llm.providers.plain_schema import plain_schema
@@ -32,6 +32,8 @@ def parts_of(message: Message, quirks: Quirks) -> list[ContentPart]:
         raise unsendable(f"an image in a message from the {message.role}")
     if message.files and message.role not in ("user", "tool"):
         raise unsendable(f"a file in a message from the {message.role}", "Put it in the user's")
+    if any(file.media_type == LANGCHAIN_BLOCK for file in message.files):
+        raise unsendable("a content block that only a LangChain model reads")
     return message.parts or [ContentPart("", cache=message.cache)]
 
 
