@@ -16,18 +16,7 @@ from msgspec import msgpack
 from stepstream.checkpoint.format.bodies import Once, Stamp
 from stepstream.engine.durable.replay_ids import replay_id
 from stepstream.engine.scheduler.attempt import Attempt
-
-
-class PastCalls:
-    """The calls that the attempts of one task have made in order."""
-
-    __slots__ = ("stamps", "with_effects")
-
-    def __init__(self) -> None:
-        self.stamps: dict[int, Stamp] = {}
-        """The latest stamp of each call, by its number."""
-        self.with_effects: set[int] = set()
-        """The calls in which `rt.once` has stored a result, at any depth."""
+from stepstream.engine.scheduler.call_log import PastCalls
 
 
 def past_calls_of(attempt: Attempt) -> PastCalls:

@@ -7,11 +7,23 @@ from typing import TYPE_CHECKING
 from stepstream.engine.scheduler.frame import Blame
 
 if TYPE_CHECKING:
+    from stepstream.checkpoint.format.bodies import Stamp
     from stepstream.checkpoint.format.codec import Packer
     from stepstream.checkpoint.format.diff import Differ
     from stepstream.engine.durable.call_matching import CallMatcher
     from stepstream.engine.durable.failed_calls import FailedCall
-    from stepstream.engine.durable.past_calls import PastCalls
+
+
+class PastCalls:
+    """The calls that the attempts of one task have made in order. See `durable.past_calls`."""
+
+    __slots__ = ("stamps", "with_effects")
+
+    def __init__(self) -> None:
+        self.stamps: dict[int, Stamp] = {}
+        """The latest stamp of each call, by its number."""
+        self.with_effects: set[int] = set()
+        """The calls in which `rt.once` has stored a result, at any depth."""
 
 
 class CallLog:
