@@ -15,8 +15,7 @@ from msgspec import msgpack
 
 from stepstream.checkpoint.format.bodies import Once
 from stepstream.engine.durable.exceptions import Raised, pack_error, unpack_error
-from stepstream.engine.durable.recorder import Recorder
-from stepstream.engine.durable.replay_ids import replay_id
+from stepstream.engine.durable.recorder import Recorder, replay_id
 from stepstream.engine.scheduler.frame import Frame
 
 _CANCELLED = "cancelled"

@@ -14,7 +14,7 @@ from itertools import count
 from msgspec import msgpack
 
 from stepstream.checkpoint.format.bodies import Once, Stamp
-from stepstream.engine.durable.replay_ids import replay_id
+from stepstream.engine.durable.recorder import replay_id
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.call_log import PastCalls
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from hashlib import blake2b
 from typing import Any
 
 from msgspec import msgpack
@@ -359,3 +360,8 @@ class Recorder:
             was_streamed = self._sink is not None and not self._sink_stores_parts
             left = LeftThread(root.progress, self.replay, self.salt, self.checkpoints, was_streamed)
             writer.remember(self._root_plan, left, overhead)
+
+
+def replay_id(recorder: Recorder | None, *parts: object) -> str:
+    """The id in `Replay` of what `parts` name. In one thread, it is the same in every process."""
+    return blake2b(ascii((recorder and recorder.salt, *parts)).encode(), digest_size=8).hexdigest()

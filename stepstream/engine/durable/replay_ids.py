@@ -3,12 +3,11 @@
 Both are found by the task's address, a key, and how often the task has used that key before.
 """
 
-from hashlib import blake2b
 from typing import Any
 
 from stepstream.channels.values.freezing import freeze, too_large
 from stepstream.checkpoint.format.codec import Packer, Unstorable
-from stepstream.engine.durable.recorder import Recorder
+from stepstream.engine.durable.recorder import replay_id
 from stepstream.engine.scheduler.attempt import Attempt, current_once
 from stepstream.errors import GraphError, UpdateError
 
@@ -25,11 +24,6 @@ def identify(attempt: Attempt, call: str, key: str) -> tuple[str, tuple[str, ...
     counted = (current_once.get(), call, key)
     before = attempt.count(counted)
     return replay_id(attempt.frame.run.recorder, attempt.identity, counted, before), counted, before
-
-
-def replay_id(recorder: Recorder | None, *parts: object) -> str:
-    """The id of what `parts` name, in the run's thread. It is the same in every process."""
-    return blake2b(ascii((recorder and recorder.salt, *parts)).encode(), digest_size=8).hexdigest()
 
 
 def pack_value(packer: Packer, value: Any, what: str) -> Any:
