@@ -119,10 +119,12 @@ def one_node(work):
     return run
 
 
-def tokens(url):
+def tokens(url, responses=False):
     from langchain_openai import ChatOpenAI
 
-    model = ChatOpenAI(model="gpt-4o-mini", base_url=url, api_key="none")
+    model = ChatOpenAI(
+        model="gpt-4o-mini", base_url=url, api_key="none", use_responses_api=responses
+    )
 
     async def talk(state: Count):
         await model.ainvoke("hi")
@@ -131,6 +133,8 @@ def tokens(url):
 
     async def run():
         parts = app.astream({"count": 0}, stream_mode="messages")
+        if responses:  # the content is then a list of blocks
+            return [b["text"] async for c, _ in parts for b in c.content if b.get("text")]
         return [chunk.content async for chunk, _ in parts if chunk.content]
 
     return run

@@ -102,8 +102,8 @@ def one_node(work):
     return run
 
 
-def tokens(url, via="direct"):
-    app = talker(url, via)
+def tokens(url, via="direct", responses=False):
+    app = talker(url, via, responses)
 
     async def run():
         parts = app.stream({"count": 0}, modes="messages")
@@ -112,10 +112,11 @@ def tokens(url, via="direct"):
     return run
 
 
-def talker(url, via="direct"):
+def talker(url, via="direct", responses=False):
     from stepstream.llm import Model
 
-    model = Model("openai/gpt-4o-mini", api_base=url, api_key="none", via=via)
+    name = "openai/responses/gpt-4o-mini" if responses else "openai/gpt-4o-mini"
+    model = Model(name, api_base=url, api_key="none", via=via)
 
     async def talk(state: Count):
         await model.chat("hi")

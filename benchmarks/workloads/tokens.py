@@ -27,6 +27,10 @@ async def tokens(trial: Trial) -> float:
     return await _time_tokens(trial, trial.graphs.tokens)
 
 
+async def from_responses(trial: Trial) -> float:
+    return await _time_tokens(trial, partial(trial.graphs.tokens, responses=True))
+
+
 async def through_litellm(trial: Trial) -> float:
     return await _time_tokens(trial, partial(trial.graphs.tokens, via="litellm"))
 
@@ -91,6 +95,13 @@ TOKENS = Workload(
     size=5_000,
     contenders=(*OURS, "langgraph"),
 )
+FROM_RESPONSES = Workload(
+    "tokens-responses",
+    "time per token, of {size} from OpenAI's Responses API to the reader",
+    from_responses,
+    size=5_000,
+    contenders=(*OURS, "langgraph"),
+)
 LITELLM_ALONE = Workload(
     "litellm-alone",
     "time per token, of {size} read from litellm with no graph (it needs asyncio)",
@@ -107,4 +118,11 @@ THROUGH_LITELLM = Workload(
 )
 HELD = _held("held-replies", 10_000)
 
-WORKLOADS = [TOKENS, LITELLM_ALONE, THROUGH_LITELLM, HELD, _held("held-replies-x10", 100_000, HELD)]
+WORKLOADS = [
+    TOKENS,
+    FROM_RESPONSES,
+    LITELLM_ALONE,
+    THROUGH_LITELLM,
+    HELD,
+    _held("held-replies-x10", 100_000, HELD),
+]

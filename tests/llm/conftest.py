@@ -11,6 +11,8 @@ _warm = set()
 def litellms_own_filter():
     """litellm hides this warning of its own as it is imported, and pytest resets the filters."""
     warnings.filterwarnings("ignore", "Accessing the .* attribute on the instance is deprecated")
+    # pydantic says this of litellm's types for Gemini.
+    warnings.filterwarnings("ignore", "Items? .* on TypedDict class")
 
 
 @pytest.fixture

@@ -1,14 +1,14 @@
-"""A scripted model provider on loopback, over real HTTP, in OpenAI's or Anthropic's wire format.
+"""A scripted model provider on loopback, over real HTTP, in OpenAI's or Anthropic's wire formats.
 
     with Provider() as provider:
         provider.script("Hel", "lo")                       # one reply; each string is one delta
         provider.script(Call("search", '{"q":', '"x"}'))   # the next reply
         provider.script("Hel", Cut())
         provider.script(Status(429, headers={"Retry-After": "2"}))
-        model = provider.model()                           # or model("litellm"), model("anthropic")
+        model = provider.model()                           # or model(route), for any of ROUTES
 
-The path of a request picks the format. The shapes follow the `ChatCompletionChunk` of OpenAI's SDK
-and Anthropic's page on streaming messages.
+The path of a request picks the format. The shapes follow the types of OpenAI's SDK and Anthropic's
+page on streaming messages. For any other format, script the whole response with `events`.
 """
 
 import json
@@ -24,7 +24,7 @@ from itertools import count
 import anyio
 
 KEY = "sk-test-0123456789abcdefghijklmnop"
-ROUTES = ["direct", "litellm", "anthropic"]
+ROUTES = ["direct", "responses", "litellm", "anthropic"]
 _call_numbers = count(1)
 
 
@@ -123,6 +123,12 @@ def _event(data, name=None):
     return f"{head}data: {json.dumps(data, ensure_ascii=False)}\n\n".encode()
 
 
+def events(*sent):
+    """A whole response of these server-sent events, in any provider's format."""
+    body = b"".join(_event(data, data.get("type")) for data in sent)
+    return Status(200, body=body, headers={"Content-Type": "text/event-stream"})
+
+
 class OpenAIFormat:
     ping = b": keep-alive\n\n"
 
@@ -166,6 +172,67 @@ class OpenAIFormat:
     def error(self, step):
         kind = "invalid_request_error" if step.status < 500 else "server_error"
         return {"error": {"message": step.message, "type": kind, "param": None, "code": step.code}}
+
+
+class ResponsesFormat(OpenAIFormat):
+    def __init__(self, request):
+        self._request = request
+        self._items, self._open = [], None
+
+    def _event(self, type, **fields):
+        return _event({"type": f"response.{type}", **fields}, f"response.{type}")
+
+    def _item_event(self, type, **fields):
+        return self._event(type, output_index=len(self._items) - 1, **fields)
+
+    def _response(self, type, **fields):
+        head = {"id": "resp_1", "object": "response", "model": self._request["model"]}
+        return self._event(type, response=head | fields)
+
+    def _close(self):
+        item, self._open = self._open, None
+        return self._item_event("output_item.done", item=item) if item else b""
+
+    def _begin(self, **item):
+        if self._open and self._open["type"] == item["type"] != "function_call":
+            return b""
+        closed = self._close()
+        self._open = {"id": f"item_{len(self._items)}", **item}
+        self._items.append(self._open)
+        return closed + self._item_event("output_item.added", item=self._open)
+
+    def start(self, usage):
+        return self._response("created", status="in_progress", output=[])
+
+    def text(self, text):
+        part = {"type": "output_text", "text": "", "annotations": []}
+        begun = self._begin(type="message", role="assistant", content=[part])
+        self._open["content"][0]["text"] += text
+        return begun + self._item_event("output_text.delta", delta=text)
+
+    def reasoning(self, step):
+        begun = self._begin(type="reasoning", summary=[{"type": "summary_text", "text": ""}])
+        self._open["summary"][0]["text"] += step.text
+        self._open["encrypted_content"] = step.signature
+        return begun + self._item_event("reasoning_summary_text.delta", delta=step.text)
+
+    def call(self, call):
+        sent = self._begin(type="function_call", call_id=call.id, name=call.name, arguments="")
+        self._open["arguments"] = "".join(call.pieces)
+        for piece in call.pieces:
+            sent += self._item_event("function_call_arguments.delta", delta=piece)
+        return sent
+
+    def fail(self, step):
+        error = {"code": "server_error", "message": step.message}
+        return self._response("failed", status="failed", error=error)
+
+    def end(self, finish, usage):
+        status = "incomplete" if finish else "completed"
+        reason = finish and {"reason": {"length": "max_output_tokens"}.get(finish, finish)}
+        counts = usage and {"input_tokens": usage[0], "output_tokens": usage[1]}
+        fields = {"output": self._items, "incomplete_details": reason, "usage": counts}
+        return self._close() + self._response(status, status=status, **fields)
 
 
 class AnthropicFormat:
@@ -221,7 +288,7 @@ class AnthropicFormat:
     def end(self, finish, usage):
         usual = "tool_use" if self._has_calls else "end_turn"
         delta = {
-            "stop_reason": "max_tokens" if finish == "length" else usual,
+            "stop_reason": {"length": "max_tokens", None: usual}.get(finish, finish),
             "stop_sequence": None,
         }
         counts = {"output_tokens": usage[1] if usage else 0}
@@ -252,7 +319,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.exchange = Exchange(self.path, headers, body, self.client_address[1])
-        self.format = (AnthropicFormat if self.path.endswith("/messages") else OpenAIFormat)(body)
+        formats = {"messages": AnthropicFormat, "responses": ResponsesFormat}
+        self.format = formats.get(self.path.rpartition("/")[2], OpenAIFormat)(body)
         script = provider.next_script()
         provider.requests.append(self.exchange)
         try:
@@ -358,7 +426,16 @@ class Provider:
         options = {"api_key": KEY, **options}
         if route == "anthropic":
             return Model("anthropic/claude-sonnet-4-5", api_base=self.origin, **options)
+        if route == "responses":
+            return Model("openai/responses/gpt-4o-mini", api_base=self.url, **options)
         return Model("openai/gpt-4o-mini", api_base=self.url, via=route, **options)
+
+    def named(self, name, **options):
+        """The `Model` of this name, with this provider in the place of its own."""
+        from stepstream.llm.model import Model
+
+        base = self.origin if name.startswith(("anthropic", "ollama", "bedrock")) else self.url
+        return Model(name, api_base=base, api_key=KEY, **options)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()

@@ -13,16 +13,10 @@ import pytest
 from stepstream import Retry, StepstreamError, to_json
 from stepstream.llm import Budget, BudgetError, ContextOverflowError, Model, ModelError, Usage
 from stepstream.llm.chat import observe_models
-from tests.llm.models import HI, Chat, graph_of, run, shown, talker
+from tests.llm.models import HI, Chat, failure_of, graph_of, run, shown, talker
 from tests.llm.provider import KEY, Call, Cut, Fail, Provider, Raw, Silence, Stall, Status
 
 AT_ONCE = Retry(delay=0)
-
-
-def failure_of(model):
-    with pytest.raises(ModelError) as caught:
-        model.sync.chat("hi")
-    return caught.value
 
 
 @pytest.mark.parametrize("fault", [Cut(), Cut(cleanly=True), Fail()], ids=repr)
@@ -71,9 +65,10 @@ def test_forms_of_retry_after(provider):
     assert wait_for({"Retry-After": "inf"}) is wait_for({"Retry-After": "soon"}) is None
 
 
-def test_an_empty_account_is_not_retried(provider):
+@pytest.mark.parametrize("via", ["direct", "litellm"])
+def test_an_empty_account_is_not_retried(provider, via):
     provider.script(Status(429, "You exceeded your current quota.", "insufficient_quota"))
-    assert not failure_of(provider.model()).retryable
+    assert not failure_of(provider.model(via)).retryable
 
 
 def test_context_overflow_is_its_own_kind(provider, route):
@@ -98,9 +93,8 @@ def test_a_server_that_is_down_is_retryable(route):
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
         base = f"http://127.0.0.1:{unlistening.getsockname()[1]}"
-        name, via = (
-            ("anthropic/claude-sonnet-4-5", None) if route == "anthropic" else ("openai/m", route)
-        )
+        names = {"anthropic": "anthropic/claude-sonnet-4-5", "responses": "openai/responses/m"}
+        name, via = (names[route], None) if route in names else ("openai/m", route)
         assert failure_of(Model(name, api_base=base, via=via)).retryable
 
 

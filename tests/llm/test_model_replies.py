@@ -11,7 +11,7 @@ import pytest
 from msgspec import Struct
 
 from stepstream.llm import Message, ModelError, ToolCall
-from tests.llm.models import HI, Chat, graph_of, run, shown, talker
+from tests.llm.models import HI, Chat, delta, graph_of, run, search, shown, talker
 from tests.llm.provider import KEY, Call, Cut, Raw, Reasoning, Split, Stall
 
 PIXEL = "data:image/png;base64,iVBORw0KGgo="
@@ -20,15 +20,6 @@ PIXEL = "data:image/png;base64,iVBORw0KGgo="
 class Plan(Struct):
     title: str
     steps: list[str]
-
-
-def search(query: str) -> str:
-    """Search the web."""
-    return query
-
-
-def delta(**fields):
-    return Raw({"choices": [{"index": 0, "delta": fields}]})
 
 
 async def test_each_delta_is_one_chunk_of_the_message_that_is_returned(provider, route):
@@ -67,7 +58,7 @@ async def test_parallel_tool_calls_stream_and_assemble(provider, route):
     pieces = [(c.tool, c.text) for c in chunks if c.call_id == "a"]
     assert pieces == [("search", ""), ("search", '{"query"'), ("search", ':"a"}')]
     (tool,) = provider.requests[0].body["tools"]
-    schema = tool["input_schema"] if route == "anthropic" else tool["function"]["parameters"]
+    schema = tool.get("input_schema") or tool.get("function", tool)["parameters"]
     assert schema["required"] == ["query"]
 
 
@@ -80,9 +71,12 @@ async def test_structured_output(provider, route):
 async def test_an_image_is_sent_in_the_providers_form(provider, route):
     provider.script("A dot.")
     await provider.model(route).chat(Message("user", "What is it?", images=(PIXEL,)))
-    text, image = provider.requests[0].body["messages"][0]["content"]
-    assert text == {"type": "text", "text": "What is it?"}
-    if route == "anthropic":
+    body = provider.requests[0].body
+    text, image = (body.get("messages") or body["input"])[0]["content"]
+    assert text["text"] == "What is it?"
+    if route == "responses":
+        assert image == {"type": "input_image", "image_url": PIXEL, "detail": "auto"}
+    elif route == "anthropic":
         assert image["source"] == {"type": "base64", "media_type": "image/png", "data": PIXEL[22:]}
     else:
         assert image == {"type": "image_url", "image_url": {"url": PIXEL}}
@@ -92,7 +86,8 @@ async def test_a_reply_stopped_by_max_tokens_says_so(provider, route):
     provider.script("Once", finish="length")
     reply = await provider.model(route, max_tokens=1).chat("hi", temperature=0)
     assert reply.finish_reason == "length"
-    assert provider.requests[0].body.items() >= {"max_tokens": 1, "temperature": 0}.items()
+    limit = "max_output_tokens" if route == "responses" else "max_tokens"
+    assert provider.requests[0].body.items() >= {limit: 1, "temperature": 0}.items()
 
 
 def test_one_model_serves_many_loops_and_plain_code(provider, route):

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import anyio
 import pytest
 
 from stepstream.llm import Model, ModelError
@@ -43,6 +44,8 @@ def test_a_calls_options_override_the_models(provider):
     [
         ("openrouter/meta/llama", "/v1/", "meta/llama"),
         ("hosted_vllm/qwen", "/v1/chat/completions", "qwen"),
+        ("deepseek/deepseek-v4-pro", "/v1", "deepseek-v4-pro"),
+        ("groq/openai/gpt-oss-20b", "/v1", "openai/gpt-oss-20b"),
         ("ollama/llama3:8b", "", "llama3:8b"),
         ("ollama_chat/llama3", "/v1", "llama3"),
     ],
@@ -150,7 +153,8 @@ print(len(provider.requests), "litellm" in sys.modules)
 
 
 @pytest.mark.parametrize(
-    ("routes", "output"), [(["direct"], "3 False\n"), (["litellm", "anthropic"], "6 True\n")]
+    ("routes", "output"),
+    [(["direct", "responses"], "6 False\n"), (["litellm", "anthropic"], "6 True\n")],
 )
 def test_a_process_contacts_only_its_provider_and_ends_without_a_warning(routes, output):
     ended = subprocess.run(
@@ -160,3 +164,18 @@ def test_a_process_contacts_only_its_provider_and_ends_without_a_warning(routes,
         cwd=ROOT,
     )
     assert (ended.stdout, ended.stderr, ended.returncode) == (output, "", 0)
+
+
+def test_a_socks_proxy_in_the_environment_leaves_an_exempt_host_alone(provider, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", provider.origin.replace("http", "socks5"))
+    for name in "NO_PROXY", "no_proxy":
+        monkeypatch.setenv(name, "127.0.0.1")
+    provider.script("ok")
+    assert anyio.run(provider.model().chat, "hi").content == "ok"  # a new loop has a new client
+
+
+def test_a_proxy_of_an_unknown_kind_is_a_clear_error(provider, monkeypatch):
+    monkeypatch.setenv("all_proxy", provider.origin.replace("http://", "socks4://me:hunter22@"))
+    with pytest.raises(ModelError, match="ALL_PROXY must be") as caught:
+        anyio.run(provider.model().chat, "hi")
+    assert "hunter22" not in str(caught.value)

@@ -26,7 +26,8 @@ from stepstream.llm.reply import Reply
 _CONNECT_SECONDS = 20.0
 _DRAIN_SECONDS = 0.25
 _MOST_ERROR_BYTES = 64 * 1024
-_MERGED_FIELDS = ("options", "reasoning", "text")
+# Fields that hold several settings, so that `extra_body` adds to ours instead of replacing them.
+_SHARED_FIELDS = ("include", "options", "reasoning", "text")
 
 Chunks = AsyncIterator[bytes]
 
@@ -108,9 +109,7 @@ def _request(call: Call, url: str, body: Mapping[str, Any]) -> httpx2.Request:
         headers["Authorization"] = f"Bearer {key}"
     headers.update(fields.pop("extra_headers", None))
     for name, value in fields.pop("extra_body", {}).items():
-        # Such objects hold several settings, of which some come from our own options.
-        is_shared = name in _MERGED_FIELDS and isinstance(value, Mapping)
-        fields[name] = {**fields.get(name, {}), **value} if is_shared else value
+        fields[name] = _joined(fields.get(name), value) if name in _SHARED_FIELDS else value
     # This clock runs only during a read, so a wait for a slow reader is not the provider's silence.
     timeout = httpx2.Timeout(idle, connect=_CONNECT_SECONDS)
     return httpx2.Request(
@@ -120,6 +119,12 @@ def _request(call: Call, url: str, body: Mapping[str, Any]) -> httpx2.Request:
         content=_encode(fields),
         extensions={"timeout": timeout.as_dict()},
     )
+
+
+def _joined(ours: Any, extra: Any) -> Any:
+    if isinstance(ours, dict) and isinstance(extra, Mapping):
+        return {**ours, **extra}
+    return [*ours, *extra] if isinstance(ours, list) and isinstance(extra, list) else extra
 
 
 def _encode(fields: Mapping[str, Any]) -> bytes:

@@ -8,7 +8,8 @@ Importing this module imports litellm.
 
 import json
 import re
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -18,15 +19,13 @@ from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
 from stepstream.llm.messages import Message
 from stepstream.llm.providers.provider_data import unsigned
 
-# All calls share the client, for its connections, so each call's task says what is its own.
-_failed_ids: ContextVar[frozenset[str]] = ContextVar("stepstream_failed_results")
+# All calls share the client, for its connections, so each call's task says what it is sending.
+_messages: ContextVar[Sequence[Message]] = ContextVar("stepstream_anthropic_messages", default=())
 
 
-def client_for(messages: Iterable[Message]) -> AsyncHTTPHandler:
+def client_for(messages: Sequence[Message]) -> AsyncHTTPHandler:
     """The client with which the current task is to send `messages`."""
-    ids = (unsigned(message.tool_call_id or "") for message in messages if message.is_error)
-    # Anthropic allows only these characters in an id, and litellm replaces the others.
-    _failed_ids.set(frozenset(re.sub(r"[^a-zA-Z0-9_-]", "_", id) for id in ids))
+    _messages.set(messages)
     return _shared_client()
 
 
@@ -37,16 +36,25 @@ def _shared_client() -> AsyncHTTPHandler:
 
 class _Client(AsyncHTTPHandler):
     async def post(self, *args: Any, **kwargs: Any) -> Any:
-        failed = _failed_ids.get(frozenset())
-        if failed and isinstance(kwargs.get("data"), str | bytes):
-            kwargs["data"] = _with_errors_flagged(kwargs["data"], failed)
+        results = [message for message in _messages.get() if message.role == "tool"]
+        if any(result.is_error for result in results) and isinstance(kwargs.get("data"), str):
+            kwargs["data"] = _with_errors_flagged(kwargs["data"], results)
         return await super().post(*args, **kwargs)
 
 
-def _with_errors_flagged(data: str | bytes, failed: frozenset[str]) -> str:
+def _with_errors_flagged(data: str, results: Sequence[Message]) -> str:
+    flags: defaultdict[str, deque[bool]] = defaultdict(deque)  # an id may be used in several turns
+    for result in results:
+        flags[_comparable(result.tool_call_id or "")].append(result.is_error)
     body = json.loads(data)
     for message in body["messages"]:
         for block in message["content"] if isinstance(message["content"], list) else ():
-            if block["type"] == "tool_result" and block["tool_use_id"] in failed:
+            waiting = block["type"] == "tool_result" and flags[_comparable(block["tool_use_id"])]
+            if waiting and waiting.popleft():
                 block["is_error"] = True
     return json.dumps(body)
+
+
+def _comparable(call_id: str) -> str:
+    """Anthropic allows only these characters in an id, so litellm may have replaced the others."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", unsigned(call_id))
