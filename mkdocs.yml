@@ -18,6 +18,7 @@ nav:
       - from-langgraph.md
   - Models and agents:
       - models.md
+      - providers.md
       - messages.md
       - agents.md
       - budgets.md

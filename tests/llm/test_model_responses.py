@@ -117,6 +117,12 @@ def test_commentary_does_not_spoil_an_output(provider, model):
     assert model.sync.chat("hi", output=Answer) == Answer(1)
 
 
+def test_two_calls_under_one_id_are_two_calls(provider, model):
+    provider.script(Call("search", {"query": "x"}, id="a"), Call("search", {"query": "y"}, id="a"))
+    first, second = model.sync.chat("hi").tool_calls
+    assert (first.id, second.arguments, second.id == "a") == ("a", '{"query": "y"}', False)
+
+
 def test_a_server_may_send_its_items_only_at_the_end(provider, model):
     text = {"type": "response.output_text.delta", "output_index": 1, "delta": "ok"}
     summary = [{"type": "summary_text", "text": part} for part in ("One.", "Two.")]

@@ -108,7 +108,10 @@ def test_a_union_at_the_root_becomes_one_object(provider):
 
 def test_references_that_double_at_each_level_stay_small(provider):
     def level(number):
-        return {"type": "object", "properties": {name: {"$ref": f"#/$defs/{number}"} for name in "ab"}}
+        return {
+            "type": "object",
+            "properties": {name: {"$ref": f"#/$defs/{number}"} for name in "ab"},
+        }
 
     schema = level(0) | {"$defs": {str(number): level(number + 1) for number in range(60)}}
     assert len(json.dumps(plain(provider, schema))) < 100_000

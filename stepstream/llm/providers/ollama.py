@@ -40,8 +40,9 @@ _SAMPLING_OPTIONS = frozenset(
     {"frequency_penalty", "presence_penalty", "seed", "stop", "temperature", "top_p"}
 )
 _EFFORTS = {"none": False, "minimal": "low", "xhigh": "max"}
-# A token is at least a byte. Half of Ollama's smallest default context is left for the template.
+# A token is at least a byte. Half of a context of 2,048 is left for the model's own template.
 _BYTES_THAT_SURELY_FIT = 1024
+_TOKENS_AROUND_A_MESSAGE = 8
 
 
 def is_needed(request: Request, options: Mapping[str, Any]) -> bool:
@@ -52,6 +53,7 @@ def is_needed(request: Request, options: Mapping[str, Any]) -> bool:
     for message in request.messages:
         texts += [message.content, message.reasoning, *(c.arguments for c in message.tool_calls)]
     size = sum(len(text.encode(errors="replace")) for text in texts)
+    size += _TOKENS_AROUND_A_MESSAGE * len(request.messages)
     return size > _BYTES_THAT_SURELY_FIT or any(message.images for message in request.messages)
 
 

@@ -74,9 +74,10 @@ class ResponsesAssembler:
         self._kept: list[Json] = []
         self._has_whole_items = False
         self._is_refusal = False
-        # By an item's index: how much has been streamed of it, and where its text begins.
-        self._streamed: dict[int, int] = {}
-        self._starts: dict[int, int] = {}
+        # These go by an item's index in the response.
+        self._open_calls: dict[int, int] = {}  # how much of its arguments a call has had
+        self._starts: dict[int, int] = {}  # where a message begins in the reply's text
+        self._thoughts: set[int] = set()  # the items that have added to the reply's reasoning
         self._commentary: set[int] = set()
         self._text_length = 0
         self._last_thought: tuple[int, int] | None = None
@@ -98,7 +99,7 @@ class ResponsesAssembler:
             ):
                 await self._add_thought(index, event.summary_index, delta)
             case "response.function_call_arguments.delta" if type(delta) is str:
-                self._streamed[index] = self._streamed.get(index, 0) + len(delta)
+                self._open_calls[index] = self._open_calls.get(index, 0) + len(delta)
                 await self._reply.tool_call(index, delta)
             case "response.output_item.added" if event.item:
                 await self._begin_item(index, event.item)
@@ -143,28 +144,31 @@ class ResponsesAssembler:
         if self._last_thought not in (None, (index, part)):
             await self._reply.reasoning(_PARAGRAPH)
         self._last_thought = index, part
-        self._streamed[index] = self._streamed.get(index, 0) + len(delta)
+        self._thoughts.add(index)
         await self._reply.reasoning(delta)
 
     async def _begin_item(self, index: int, given: Json) -> None:
         if given.get("type") == "function_call":
             item = _read_item(given)
+            self._open_calls[index] = 0
             await self._reply.tool_call(index, id=item.call_id, name=item.name)
         elif given.get("phase") == "commentary" and self._call.wants_json:
             self._commentary.add(index)  # remarks on the way to an answer would spoil its JSON
 
     async def _end_item(self, index: int, given: Json) -> None:
-        await self._begin_item(index, given)
+        if index not in self._open_calls:
+            await self._begin_item(index, given)
         match given.get("type"):
             case "function_call":
-                rest = (_read_item(given).arguments or "")[self._streamed.get(index, 0) :]
-                await self._reply.tool_call(index, rest)
+                item = _read_item(given)
+                rest = (item.arguments or "")[self._open_calls.pop(index) :]
+                await self._reply.tool_call(index, rest, name=item.name)
                 self._kept.append(_without("arguments", given))
             case "message":
                 await self._end_message(index, given)
             case "reasoning":
                 item = _read_item(given)
-                if index not in self._streamed:
+                if index not in self._thoughts:
                     for number, part in enumerate(item.summary or item.content or ()):
                         await self._add_thought(index, number, part.text or "")
                 if item.encrypted_content or item.content:  # a bare id refers to nothing stored
@@ -173,7 +177,7 @@ class ResponsesAssembler:
                 self._kept.append(given)
 
     async def _end_message(self, index: int, given: Json) -> None:
-        if index not in self._starts and index not in self._streamed:
+        if index not in self._starts and index not in self._thoughts:
             for part in _read_item(given).content or ():
                 self._is_refusal |= bool(part.refusal)
                 await self._add_text(index, part.text or part.refusal or "")

@@ -78,7 +78,7 @@ def plan_call(
     options = _with_limit_as(quirks.limit_option, options)
     api: Api
     if is_direct(endpoint, via, options):
-        api = _direct_api(endpoint, quirks, request, options)
+        api = _direct_api(endpoint, quirks, structs.replace(request, messages=messages), options)
         options = quirks.adapt_options(options)
     else:
         api, quirks = "litellm", endpoint.quirks("litellm")

@@ -216,7 +216,7 @@ def _failure(error: Exception) -> ProviderFailure:
     detail = message_of(error)
     body = getattr(error, "body", None)
     if isinstance(body, dict):  # litellm's text leaves out the error's code and its cause
-        detail = describe(body)
+        detail = f"{type(error).__name__}: {describe(body)}"
     return ProviderFailure(
         "failed", detail, status=status if status >= 300 else None, headers=headers
     )
