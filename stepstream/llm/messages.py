@@ -124,6 +124,8 @@ class Message(PydanticField, frozen=True, omit_defaults=True, repr_omit_defaults
             string, such as "1h", also says for how long.
         layout: The order of the texts, images and files, and the cache markers between them, if
             the message was made from such parts. Read it through `parts`.
+        is_output: In a reply, whether its text is the JSON of an agent's `output=`. A chat UI does
+            not show that.
 
     Example:
         ```python
@@ -146,6 +148,7 @@ class Message(PydanticField, frozen=True, omit_defaults=True, repr_omit_defaults
     files: tuple[File, ...] = ()
     cache: bool | str = False
     layout: tuple[Slot, ...] = ()
+    is_output: bool = False
 
     @classmethod
     def from_parts(cls, role: Role, parts: Iterable[ContentPart], **fields: Any) -> Self:

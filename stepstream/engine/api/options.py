@@ -2,16 +2,18 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Literal, TypedDict, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from msgspec import Struct
 
 from stepstream.channels.types.hints import describe_value
 from stepstream.channels.types.plugin import TypePlugin
-from stepstream.engine.api.editor import StateEditor
 from stepstream.engine.graph.plan import Plan
 from stepstream.errors import GraphError, did_you_mean
 from stepstream.modes.parts import MODES, Mode
+
+if TYPE_CHECKING:
+    from stepstream.engine.api.editor import StateEditor
 
 Durability = Literal["sync", "async", "exit"]
 
@@ -69,7 +71,7 @@ class RunOptions(TypedDict, total=False):
     callbacks: Any
     client: Any
     rewind_to: int | None
-    editor: StateEditor | None
+    editor: "StateEditor | None"
 
 
 class Options(Struct, frozen=True):
@@ -89,7 +91,7 @@ class Options(Struct, frozen=True):
     callbacks: Any = None
     client: Any = None
     rewind_to: int | None = None
-    editor: StateEditor | None = None
+    editor: "StateEditor | None" = None
 
     def needing_thread(self) -> str | None:
         """The first option that means nothing unless the run has a thread of its own."""

@@ -1,6 +1,5 @@
 """Applies the updates of a run's `StateEditor`."""
 
-import logging
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -45,5 +44,7 @@ async def edit_after_cancel(frame: Frame, recorder: Recorder) -> None:
         with move_on_after(_CANCEL_SECONDS, shield=True):
             await editor.after_cancel(at.values, at.step + 1, partial(record_edit, frame, recorder))
     except Exception:
+        import logging  # late, as every run with a store imports this module
+
         log = logging.getLogger("stepstream")
         log.exception("The editor of a cancelled run on thread %r failed", recorder.thread)

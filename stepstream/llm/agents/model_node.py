@@ -87,10 +87,11 @@ class ModelNode(Struct, frozen=True, eq=False):
         options = {} if self.output is None else {"output": self.output.type}
         call = ModelCall(self.model, with_client_context(prompt), tools, state, options)
         reply, offered = await self._ask(call)
-        update["messages"] = [*mends, reply]
         if self.output is not None:
             is_answer = not reply.tool_calls
             update[OUTPUT_FIELD] = self.output.parse(reply, self.model.name) if is_answer else None
+            reply = structs.replace(reply, is_output=is_answer)
+        update["messages"] = [*mends, reply]
         sends = sends_for("tool", [self.tool_node.pending(c, offered) for c in reply.tool_calls])
         return Command(update=update, goto=sends)
 

@@ -8,7 +8,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stepstream import CompiledGraph
+from stepstream.checkpoint import busy_thread
 from stepstream.concurrency import off_loop, off_loop_if
+from stepstream.engine import describe
 from stepstream.errors import ThreadConflictError
 from stepstream.runs import GRAPH, Event, RunInfo, heavy_reads, same_thread
 from stepstream.server.http.request_bodies import has_large_body
@@ -66,7 +68,9 @@ class ServedChat:
             # A client's own Stop only closes its connection, so its next message ends the reply.
             await self.stop()
             start = await self._run_start(turn, app)
-        if start.only_shows and not running:
+        if start.only_shows and running:
+            raise busy_thread(self._thread)
+        if start.only_shows:
             return await self.show(turn, app)
         if app is not None:
             await start.drop_questions(app, self._thread)
@@ -91,6 +95,7 @@ class ServedChat:
 
     async def show(self, turn: Turn, app: CompiledGraph[Any] | None) -> Response:
         """Send the thread as it stands, in a stream like that of a run which does nothing."""
+        turn.direct_to(describe(self._api.runs.graph(self._name)))
         async with heavy_reads.slot(self._user):
             chat = None if app is None else await load_chat(app, self._thread)
             body, headers = await off_loop(_whole_stream, turn, chat)
@@ -103,6 +108,7 @@ class ServedChat:
         return self._api.stream(self._request, chunks, translator.headers, translator.cut(_CUT))
 
     async def _tell(self, turn: Turn, run: str) -> Response:
+        turn.direct_to(describe(self._api.runs.graph(self._name)))
         is_large = has_large_body(self._request)
         translator = await off_loop_if(is_large, turn.translator, run, self._api.inspect)
         return await self.follow(run, translator)

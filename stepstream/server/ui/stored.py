@@ -10,6 +10,7 @@ from stepstream.control import Interrupt
 from stepstream.engine import describe, states_so_far
 from stepstream.llm import Message
 from stepstream.runs import CONVERSATION
+from stepstream.server.ui.replies import latest_turn
 from stepstream.server.ui.wire import conversation_in, decode_fields, interrupts_in
 
 
@@ -53,9 +54,9 @@ def _chat_of(state: Any, so_far: list[Any], found: Result[Any]) -> StoredChat:
         return StoredChat(fields, None, found)
     by_id = {message.id: message for message in stored}
     for later in so_far:
-        for message in _conversation(decode_fields(to_json(later))) or ():
-            if message.role in ("assistant", "tool"):
-                by_id.setdefault(message.id, message)
+        # A subgraph may have been sent a conversation of its own, which no stream has shown.
+        for message in latest_turn(_conversation(decode_fields(to_json(later))) or ()):
+            by_id.setdefault(message.id, message)
     return StoredChat(fields, list(by_id.values()), found)
 
 

@@ -97,6 +97,8 @@ class Turn(ABC):
         self._input, self._state, self._results = input, state, results
         self._edit: dict[str, Any] | None = None
         """What the client is to be told of the edit that `run_start` has found in the request."""
+        self._page_state: dict[str, Any] = {}
+        """The keys of the client's state that are no field of the graph's."""
         self._editor: ConversationEditor | None = None
 
     @abstractmethod
@@ -124,6 +126,15 @@ class Turn(ABC):
     def is_watching(self) -> bool:
         """Whether the client asks only to see the run that is under way, if there is one."""
         return False
+
+    def direct_to(self, graph: GraphDescription) -> None:
+        """Note the graph that the turn is for, which tells the page's own state from the thread's.
+
+        Args:
+            graph: Its description.
+        """
+        fields = field_names(graph)
+        self._page_state = {key: value for key, value in self._state.items() if key not in fields}
 
     async def stream(self, app: CompiledGraph[Any], **options: Unpack[RunOptions]) -> Stream[Any]:
         """Call `app.stream` on this turn's input.
@@ -207,6 +218,7 @@ class Turn(ABC):
             ResumeError: The request answers a question that is not open.
         """
         graph = describe(app)
+        self.direct_to(graph)
         found = None if thread is None else await app.get_state(thread)
         start = await off_loop(self._run_start, graph, found)  # it reads all of both conversations
         message = start.revision and start.revision.replaces
@@ -281,12 +293,19 @@ class Turn(ABC):
                 "the field `messages: Messages`."
             )
         if found and not update and (is_chat or found.status != "completed"):
-            is_cut = is_chat and bool(conversation) and to_message(conversation[-1]).is_incomplete
-            is_loading = is_chat and found.reason == "cancelled" and not self.messages
-            return RunStart(only_shows=is_cut or is_loading)
+            return RunStart(only_shows=is_chat and self._would_undo_a_stop(found, conversation))
         with as_input_error():
             graph.check_input(update, found.state if found else None)
         return RunStart(update, revision=revision)
+
+    def _would_undo_a_stop(self, found: Result[Any], conversation: Sequence[Any]) -> bool:
+        """Whether a request with nothing new must not continue the thread.
+
+        A page that reloads may be seen here before its leaving has stopped the run.
+        """
+        if found.reason == "running" or (found.reason == "cancelled" and not self.messages):
+            return True
+        return bool(conversation) and to_message(conversation[-1]).is_incomplete
 
     def _new_messages(self, stored: Sequence[Any]) -> tuple[list[Message], str | None]:
         """The messages to write, and the id of the stored one that the client has gone back to."""

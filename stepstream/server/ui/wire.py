@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Raw, Struct, ValidationError, convert, json
+from msgspec import Raw, Struct, ValidationError, convert, json, structs
 
 from stepstream import to_json
 from stepstream.control import Interrupt
@@ -44,7 +44,10 @@ decode_fields = json.Decoder(dict[str, Raw]).decode
 
 
 def message_from(item: Any) -> Message | Remove | None:
-    """The message or removal, ours or LangChain's, that parsed JSON stands for, if any."""
+    """The message or removal, ours or LangChain's, that parsed JSON stands for, if any.
+
+    A typed answer loses its text, since a chat has that value in the state.
+    """
     if not isinstance(item, dict) or not isinstance(item.get("id"), str):
         return None
     if item.get("type") == "remove" or item.keys() <= {"id", "missing_ok"}:
@@ -56,9 +59,10 @@ def message_from(item: Any) -> Message | Remove | None:
 
         return from_langchain(messages_from_dict([{"type": item["type"], "data": item}])[0])
     try:
-        return convert(item, Message)
+        message = convert(item, Message)
     except ValidationError:
         return None
+    return structs.replace(message, content="") if message.is_output else message
 
 
 def _is_langchains(item: dict[str, Any]) -> bool:

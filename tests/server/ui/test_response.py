@@ -8,7 +8,7 @@ from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from stepstream import GraphError, Json, MessageChunk, Runtime
+from stepstream import GraphError, Json, MessageChunk, Runtime, open_store
 from stepstream.llm import AgentState
 from stepstream.server import UI_MODES, StreamResponse, read_turn
 from tests.server.ui import graphs
@@ -107,6 +107,15 @@ async def test_a_turn_refuses_with_starlettes_exception():
     turn = await turn_of(body("ai-sdk", "t", input={"token": "mine"}))
     with pytest.raises(HTTPException, match=r"422.*'token'"):
         await turn.input_for(graphs.order)
+
+
+async def test_the_input_alone_comes_after_an_edit_has_taken_the_thread_back():
+    async with open_store(":memory:") as store:
+        app = graphs.chat.with_store(store)
+        for id, text in (("u1", "one"), ("u2", "two"), ("u3", "three"), ("u2", "2"), ("u1", "1")):
+            turn = await turn_of(body("ai-sdk", "t", (id, "user", text)))
+            result = await app.invoke(await turn.input_for(app, "t"), thread="t")
+            assert result.state.messages[-1].content == f"{2 * int(id[1]) - 1} {text}"
 
 
 def test_wrong_arguments_say_what_is_right():

@@ -12,6 +12,7 @@ from stepstream.llm import (
     FakeModel,
     Message,
     Messages,
+    agent,
     new_id,
     tool_node,
     with_client_tools,
@@ -44,7 +45,7 @@ def buy(item: str) -> Command:
     return Command(update={"cart": [item]})
 
 
-def shop(state):
+def shop(state, queue=None):
     """A graph of one's own, which fails on a conversation that a provider would refuse."""
 
     async def ask(state):
@@ -53,7 +54,11 @@ def shop(state):
         reply = await model.chat(state.messages, tools=with_client_tools(tools))
         return {"messages": reply, "secret": state.secret + 1}
 
-    graph = StateGraph(state).add_node(ask).add_node(tool_node([buy, graphs.pay], approve="pay"))
+    graph = (
+        StateGraph(state)
+        .add_node(ask, queue=queue)
+        .add_node(tool_node([buy, graphs.pay], approve="pay"))
+    )
     graph.add_conditional_edges("ask", lambda s: "tools" if s.messages[-1].tool_calls else END)
     return graph.add_edge(START, "ask").add_edge("tools", "ask").compile()
 
@@ -92,7 +97,7 @@ GRAPHS = {
     "theirs": shop(TheirShop),
     "chat": graphs.chat,
     "nested": graphs.nested,
-    "release": graphs.release,
+    "typed": agent(FakeModel(["[1, 2]"] * 2), output=list[int]).compile(),
     "notes": graphs.single(Notes, classify),
 }
 
@@ -234,61 +239,72 @@ def test_files_reach_a_graph_and_come_back_with_its_thread(chat):
     assert '{"type":"data","value":"AAAA","mimeType":"application/pdf"}' in loaded.text
 
 
-class TestLocally:
-    def test_an_edit_that_is_refused_takes_nothing_back(self):
-        with serving(create_app(GRAPHS, store=":memory:", max_runs=1)) as client:
-            chat = Chat(client, "ai-sdk", "ours")
-            chat.say("u1", "tea")
-            before = client.get(f"/threads/{chat.thread}").json()
-            run = start(client, "chat", input={"messages": "slow"})["run"]
-            assert chat.post(("u1", "user", "jam")).status_code == 429
-            assert client.get(f"/threads/{chat.thread}").json() == before
-            client.post(f"/runs/{run}/cancel")
-
-    def test_an_edit_loads_few_of_the_states_in_between(self, client, monkeypatch):
+def test_an_edit_that_is_refused_takes_nothing_back():
+    with serving(create_app(GRAPHS, store=":memory:", max_runs=1)) as client:
         chat = Chat(client, "ai-sdk", "ours")
-        chat.say("u0", "tea")
-        chat.say("u1", "jam")
-        for number in range(60):
-            client.patch(f"/threads/{chat.thread}", json={"update": {"cart": [str(number)]}})
-        loads, get_state = [], CompiledGraph.get_state
-
-        def counted(app, thread, **options):
-            loads.append(thread)
-            return get_state(app, thread, **options)
-
-        monkeypatch.setattr(CompiledGraph, "get_state", counted)
-        chat.say("u1", "ham")
-        assert 2 < len(loads) < 18
-        assert chat.state["cart"] == ["tea", "ham"]
-
-    @pytest.mark.parametrize("protocol", PROTOCOLS)
-    def test_a_client_sees_no_provider_data_and_no_structured_output(self, client, protocol):
-        chat = Chat(client, protocol, "notes")
-        reply = chat.say("u1", "hello")
-        assert text_of(reply) == "Hm."
-        loads = (chat.post(), client.get(f"/graphs/notes/ai-sdk/{chat.thread}"))
-        assert not any("s3cret" in response.text for response in (reply, *loads))
-
-    def test_a_stored_thread_is_its_owners_and_hides_private_fields(self, client):
-        chat = Chat(client, "ag-ui", "ours")
         chat.say("u1", "tea")
-        given, eve = body("ag-ui", chat.thread), {"x-user": "eve"}
-        assert '"secret":0' in client.post("/copilotkit/agent/ours/connect", json=given).text
-        refusals = [
-            client.post("/copilotkit/agent/ours/connect", json=given, headers=eve),
-            client.post(f"/copilotkit/agent/ours/stop/{chat.thread}", headers=eve),
-            client.get(f"/graphs/ours/ai-sdk/{chat.thread}", headers=eve),
-            client.get("/graphs/ours/ai-sdk/nothing"),
-        ]
-        assert [response.status_code for response in refusals] == [404] * 4
+        before = client.get(f"/threads/{chat.thread}").json()
+        run = start(client, "chat", input={"messages": "slow"})["run"]
+        assert chat.post(("u1", "user", "jam")).status_code == 429
+        assert client.get(f"/threads/{chat.thread}").json() == before
+        client.post(f"/runs/{run}/cancel")
 
-    def test_an_app_of_ones_own_keeps_the_text_when_its_client_leaves(self):
-        with serving(own_app(open_store(":memory:"))) as client:
-            given = body("ai-sdk", new_id(), ("u1", "user", "slow"))
-            with client.stream("POST", "/stored/ai-sdk", json=given) as reply:
-                assert next(event for event in events(reply) if "delta" in event)
-            load = body("ag-ui", given["id"])
-            until(lambda: '"incomplete"' in client.post("/stored/ag-ui", json=load).text)
-            given["messages"] = body("ai-sdk", "", ("u2", "user", "two"))["messages"]
-            assert text_of(client.post("/stored/ai-sdk", json=given)) == "3 two"
+
+def test_an_edit_loads_few_of_the_states_in_between(client, monkeypatch):
+    chat = Chat(client, "ai-sdk", "ours")
+    chat.say("u0", "tea")
+    chat.say("u1", "jam")
+    for number in range(60):
+        client.patch(f"/threads/{chat.thread}", json={"update": {"cart": [str(number)]}})
+    loads, get_state = [], CompiledGraph.get_state
+
+    def counted(app, thread, **options):
+        loads.append(thread)
+        return get_state(app, thread, **options)
+
+    monkeypatch.setattr(CompiledGraph, "get_state", counted)
+    chat.say("u1", "ham")
+    assert 2 < len(loads) < 18
+    assert chat.state["cart"] == ["tea", "ham"]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_client_sees_no_provider_data_and_no_structured_output(client, protocol):
+    chat = Chat(client, protocol, "notes")
+    reply = chat.say("u1", "hello")
+    assert text_of(reply) == "Hm."
+    loads = (chat.post(), client.get(f"/graphs/notes/ai-sdk/{chat.thread}"))
+    assert not any("s3cret" in response.text for response in (reply, *loads))
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_an_agents_typed_answer_is_state_and_not_text(client, protocol):
+    chat = Chat(client, protocol, "typed")
+    reply = chat.say("u1", "Count.")
+    assert (text_of(reply), "[1,2]" in reply.text) == ("", True)
+    assert "[1, 2]" not in client.get(f"/graphs/typed/ai-sdk/{chat.thread}").text
+
+
+def test_a_stored_thread_is_its_owners_and_hides_private_fields(client):
+    chat = Chat(client, "ag-ui", "ours")
+    chat.say("u1", "tea")
+    given, eve = body("ag-ui", chat.thread), {"x-user": "eve"}
+    assert '"secret":0' in client.post("/copilotkit/agent/ours/connect", json=given).text
+    refusals = [
+        client.post("/copilotkit/agent/ours/connect", json=given, headers=eve),
+        client.post(f"/copilotkit/agent/ours/stop/{chat.thread}", headers=eve),
+        client.get(f"/graphs/ours/ai-sdk/{chat.thread}", headers=eve),
+        client.get("/graphs/ours/ai-sdk/nothing"),
+    ]
+    assert [response.status_code for response in refusals] == [404] * 4
+
+
+def test_an_app_of_ones_own_keeps_the_text_when_its_client_leaves():
+    with serving(own_app(open_store(":memory:"))) as client:
+        given = body("ai-sdk", new_id(), ("u1", "user", "slow"))
+        with client.stream("POST", "/stored/ai-sdk", json=given) as reply:
+            assert next(event for event in events(reply) if "delta" in event)
+        load = body("ag-ui", given["id"])
+        until(lambda: '"incomplete"' in client.post("/stored/ag-ui", json=load).text)
+        given["messages"] = body("ai-sdk", "", ("u2", "user", "two"))["messages"]
+        assert text_of(client.post("/stored/ai-sdk", json=given)) == "3 two"

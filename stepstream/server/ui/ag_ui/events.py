@@ -8,7 +8,6 @@ from msgspec import Raw, json, structs
 
 from stepstream.control import Interrupt
 from stepstream.llm import Message, ToolCall, Usage
-from stepstream.runs import CONVERSATION
 from stepstream.server.ui.ag_ui.client_chat import ChatEntry, ClientChat, entries_of, reasoning_id
 from stepstream.server.ui.replies import finish_reason_of, token_counts
 from stepstream.server.ui.shown import ShownMessage, TextKind
@@ -19,9 +18,10 @@ PROTOCOL_VERSION = "1.0"
 
 
 class AgUiTranslator(Translator):
-    """`thread` and `run` are the client's ids, and `held` and `state` what it came with.
+    """`thread` and `run` are the client's ids, and `held` its messages.
 
-    `ours` is our run's id, and `edit` what the client is told of an edit that it has asked for.
+    `page_state` has the keys of its state that are the page's own. `ours` is our run's id, and
+    `edit` what the client is told of an edit that it has asked for.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class AgUiTranslator(Translator):
         thread: str,
         run: str,
         held: Iterable[ChatEntry] = (),
-        state: dict[str, Any] | None = None,
+        page_state: dict[str, Any] | None = None,
         *,
         ours: str | None = None,
         edit: dict[str, Any] | None = None,
@@ -37,7 +37,7 @@ class AgUiTranslator(Translator):
     ) -> None:
         super().__init__(shows_errors)
         self._ids = {"threadId": thread, "runId": run}
-        self._chat, self._client_state = ClientChat(held), state or {}
+        self._chat, self._page_state = ClientChat(held), page_state or {}
         self._known.update(self._chat.owners)
         self._used_calls = self._chat.calls()
         self._open_calls: set[tuple[str, str]] = set()
@@ -197,8 +197,7 @@ class AgUiTranslator(Translator):
     def _state(self, old: dict[str, Raw] | None, new: dict[str, Raw]) -> None:
         if old is None:
             # A snapshot replaces the whole state, so it gives the page's own keys back.
-            own = {key: value for key, value in self._client_state.items() if key != CONVERSATION}
-            self._emit("STATE_SNAPSHOT", None, snapshot=own | new)
+            self._emit("STATE_SNAPSHOT", None, snapshot=self._page_state | new)
         else:
             self._emit("STATE_DELTA", None, delta=list(_patch(old, new)))
 

@@ -92,7 +92,7 @@ class AgUiTurn(Turn):
             self.thread,
             self._body.run_id,
             held,
-            self._state,
+            self._page_state,
             ours=run,
             edit=self._edit,
             shows_errors=shows_errors,

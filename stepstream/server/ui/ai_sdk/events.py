@@ -198,7 +198,7 @@ class AiSdkTranslator(Translator):
         if stop is not None and not interrupts:
             self._notify("data-pause", {"reason": stop.reason, "next": stop.next})
             reason = "interrupted" if self._version >= 7 else "other"
-            metadata["finishReason"] = "incomplete"
+            metadata["finishReason"] = "incomplete" if stop.reason == "cancelled" else "other"
         self._events.append({"type": "finish", "finishReason": reason, "messageMetadata": metadata})
 
     def _ask(self, interrupt: Interrupt) -> None:
