@@ -4,12 +4,14 @@
     admission  checks a request and gives it a row, within the limits in `capacity`
     tables     the tables of runs, as an extension of the store; `rows` reads and writes them
     runner     carries out runs in this process, each when `turns` says that its thread is free
-    conversation  keeps the text of a stopped run, which `stopped_text` reads, and applies edits
     local      the default `backend`, which runs each run in the process that accepted it
     journal/   a run's stored parts, from which any number of readers can follow it
     crashes/   keeps a run that kills its process from killing every later one
     queues/    runs a node's tasks on other workers
     temporal/  the back end for a fleet
+
+For chats, `conversation` applies edits and keeps the text of a stopped run, which `stopped_text`
+reads from its journal.
 
 Every store imports `tables`, so this package imports its other modules only when they are used.
 """
