@@ -82,13 +82,13 @@ clean:
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
 	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python -c constraints.txt $(CORE_TEST_TOOLS)
 	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
-		-r pyproject.toml --extra langchain --extra postgres -e .
+		-r pyproject.toml --extra encryption --extra langchain --extra postgres -e .
 	touch $@
 
 .venv-newest/.installed: pyproject.toml constraints.txt | .venv/bin/uv
 	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) .venv-newest
 	$(BIN)/uv pip install --quiet --python .venv-newest/bin/python -c constraints.txt \
-		$(CORE_TEST_TOOLS) -e '.[langchain,postgres]'
+		$(CORE_TEST_TOOLS) -e '.[encryption,langchain,postgres]'
 	touch $@
 
 # Agent Framework pins an older msgspec than ours, so it goes in without its dependencies.

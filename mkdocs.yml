@@ -33,6 +33,7 @@ nav:
       - cli.md
   - Stores:
       - storage.md
+      - encryption.md
       - postgres.md
       - replication.md
   - Workflows:

@@ -14,6 +14,7 @@ from stepstream.extend import (
     BYTES,
     INTEGER,
     TEXT,
+    BodyColumn,
     Column,
     InsertTarget,
     StoreExtension,
@@ -29,6 +30,7 @@ NOTES = Table(
     thread_key="thread_key",
 )
 NEW_NOTE = InsertTarget(NOTES)
+NOTE_TEXT = BodyColumn(NOTES, "text")
 
 
 class Notes(StoreExtension):
@@ -50,9 +52,9 @@ async def add_note(store: Store, thread: str, text: str) -> None:
 
 async def notes_on(store: Store, thread: str) -> list[str]:
     def work(sql: Transaction) -> list[str]:
-        statement = "SELECT text FROM notes WHERE thread_key = ? ORDER BY number"
-        rows = sql.run(statement, thread_key(thread))
-        return [sql.codec.decode(text).decode() for (text,) in rows]
+        key = thread_key(thread)
+        rows = sql.run("SELECT number, text FROM notes WHERE thread_key = ? ORDER BY number", key)
+        return [NOTE_TEXT.decode(sql, text, key, number).decode() for number, text in rows]
 
     return await store.read(work)
 

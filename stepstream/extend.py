@@ -40,7 +40,7 @@ if TYPE_CHECKING:
         Table,
     )
     from stepstream.checkpoint.sql.extensions import StoreExtension, thread_key
-    from stepstream.checkpoint.sql.inserts import ExtraRows, InsertTarget
+    from stepstream.checkpoint.sql.inserts import BodyColumn, ExtraRows, InsertTarget
     from stepstream.checkpoint.sql.queries import ThreadRow, find_row, from_column, to_column
     from stepstream.engine.api.editor import StateEditor
     from stepstream.engine.api.run_handle import RunHandle, RunListener
@@ -66,6 +66,7 @@ __all__ = [
     "AddTable",
     "Annotation",
     "BodyCodec",
+    "BodyColumn",
     "Column",
     "Declarations",
     "ExtraRows",
@@ -140,7 +141,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
                 "Table"
             ),
             "stepstream.checkpoint.sql.extensions": "StoreExtension thread_key",
-            "stepstream.checkpoint.sql.inserts": "ExtraRows InsertTarget",
+            "stepstream.checkpoint.sql.inserts": "BodyColumn ExtraRows InsertTarget",
             "stepstream.checkpoint.sql.queries": "ThreadRow find_row from_column to_column",
             "stepstream.engine.api.editor": "StateEditor",
             "stepstream.engine.api.run_handle": "RunHandle RunListener",

@@ -28,6 +28,15 @@ async def chat_on_disk(trial: Trial) -> float:
     return sum(path.stat().st_size for path in trial.folder.rglob("*") if path.is_file())
 
 
+async def chat_encrypted(trial: Trial) -> float:
+    from stepstream import open_store
+    from stepstream.checkpoint import new_key
+
+    async with open_store(trial.folder / f"{trial.thread}.db", key=new_key()) as store:
+        await store.write(lambda sql: None)  # as for `chat`, the tables are made before the clock
+        return await _converse(trial, store)
+
+
 async def many_runs(trial: Trial) -> float:
     run = trial.graphs.slow_loop(STEPS_PER_RUN, lambda: trial.loop.sleep(STEP_SECONDS), trial.store)
     threads = [f"{trial.thread}-{number}" for number in range(trial.size)]
@@ -92,6 +101,13 @@ CHAT = Workload(
     contenders=WITH_SQLITE,
     store="sqlite",
 )
+CHAT_ENCRYPTED = Workload(
+    "chat-encrypted",
+    "chat, in a store with a key",
+    chat_encrypted,
+    size=CHAT.size,
+    contenders=OURS,
+)
 CHAT_ON_DISK = Workload(
     "chat-on-disk",
     "size of the SQLite files after {size} turns of chat",
@@ -116,6 +132,7 @@ MANY_RUNS = Workload(
 WORKLOADS = [
     STORED_LOOP,
     CHAT,
+    CHAT_ENCRYPTED,
     CHAT_ON_DISK,
     MANY_RUNS,
     _on_postgres(CHAT),

@@ -6,6 +6,7 @@ sync            a store's calls in blocking form
 replication     copies one store's changes to another
 guards          a view of a store that checks each thread as it is used
 bundled         names the extensions that every store has
+encryption/     keys, the cipher, and changing a store's key
 format/         the stored bytes, with no I/O
 sql/            the tables, the queries on them, and extensions' tables
 commit/         one writer for each thread, and the group commit
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from stepstream.checkpoint.backends.sqlite import MEMORY as MEMORY
     from stepstream.checkpoint.change import Change
     from stepstream.checkpoint.connect import open_store
+    from stepstream.checkpoint.encryption.keys import new_key
+    from stepstream.checkpoint.encryption.rotation import Rotation, prepare_for_key, rotate_keys
+    from stepstream.checkpoint.format.body_codec import KEY_VARIABLE as KEY_VARIABLE
     from stepstream.checkpoint.format.codec import Packer as Packer, is_clean as is_clean
     from stepstream.checkpoint.format.diff import Differ as Differ
     from stepstream.checkpoint.format.ops import (
@@ -58,11 +62,15 @@ __all__ = [
     "Database",
     "Progress",
     "Record",
+    "Rotation",
     "Store",
     "ThreadInfo",
     "Transaction",
+    "new_key",
     "open_store",
+    "prepare_for_key",
     "replicate",
+    "rotate_keys",
 ]
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
@@ -72,6 +80,9 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.checkpoint.backends.sqlite": "MEMORY",
             "stepstream.checkpoint.change": "Change",
             "stepstream.checkpoint.connect": "open_store",
+            "stepstream.checkpoint.encryption.keys": "new_key",
+            "stepstream.checkpoint.encryption.rotation": "Rotation prepare_for_key rotate_keys",
+            "stepstream.checkpoint.format.body_codec": "KEY_VARIABLE",
             "stepstream.checkpoint.format.codec": "Packer is_clean",
             "stepstream.checkpoint.format.diff": "Differ",
             "stepstream.checkpoint.format.ops": "Op Put Same evaluate",

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from stepstream.checkpoint.backends.sqlite import SqliteDatabase
+from stepstream.checkpoint.encryption.keys import Keys
 from stepstream.checkpoint.sql.database import Database
 from stepstream.checkpoint.sql.extensions import StoreExtension
 from stepstream.checkpoint.store import Store
@@ -21,7 +22,10 @@ _NOT_A_PATH = re.compile(r"://|^\s*postgres(ql)?:|(^|\s)(host|dbname|password)\s
 
 
 def open_store(
-    where: str | os.PathLike[str] | Any, *, extensions: Iterable[StoreExtension] = ()
+    where: str | os.PathLike[str] | Any,
+    *,
+    key: Keys = None,
+    extensions: Iterable[StoreExtension] = (),
 ) -> Store:
     """Open a store of threads, on SQLite or PostgreSQL.
 
@@ -31,14 +35,18 @@ def open_store(
     Args:
         where: A SQLite file's path, `":memory:"`, a `postgresql://` URL, or a psycopg pool. A pool
             stays the caller's to open and close.
+        key: A key from `stepstream keys new` to encrypt the store with, or a list of keys with the
+            newest first. The default is `$STEPSTREAM_KEY`, where commas part the keys. If that is
+            not set, or the list is empty, the store is plain.
         extensions: Extensions whose tables the store keeps too. See `StoreExtension`.
 
     Returns:
         The store.
 
     Raises:
-        StoreError: If `where` is none of those, or an extension is not well defined.
-        StepstreamError: If `where` names PostgreSQL, and the `postgres` extra is not installed.
+        StoreError: If `where` is none of those, `key` is no key, or an extension is not well
+            defined.
+        StepstreamError: If the `postgres` or `encryption` extra is needed, and not installed.
 
     Example:
         ```python
@@ -47,7 +55,7 @@ def open_store(
             await app.invoke({"text": "hi"}, thread="chat-1")
         ```
     """
-    return Store(_database_at(where), extensions=extensions)
+    return Store(_database_at(where), extensions=extensions, key=key)
 
 
 def _database_at(where: Any) -> Database:

@@ -6,6 +6,7 @@ begins by fetching the thread's row, and a guarded store shows that row to its g
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from stepstream.checkpoint.commit.queue import BatchWork
@@ -73,7 +74,7 @@ class _GuardedTransaction:
 
     def threads(self, columns: Sequence[str], threads: Sequence[str]) -> Sequence[Row]:
         found = self._sql.threads(columns, threads)
-        rows = {row.thread: row for row in map(queries.row_from, found)}
+        rows = {row.thread: row for row in map(partial(queries.row_from, self._sql), found)}
         for thread in map(queries.from_column, threads):
             self._guard(self._sql, thread, rows.get(thread))
         return found

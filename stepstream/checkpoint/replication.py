@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
-from msgspec import Struct, json
+from msgspec import DecodeError, Struct, json
 
+from stepstream.checkpoint.format import places
 from stepstream.checkpoint.format.fold import damaged
 from stepstream.checkpoint.format.records import Record
 from stepstream.checkpoint.sql import heads, queries, upkeep
-from stepstream.checkpoint.sql.applying import Applier, GapError, digest_at
+from stepstream.checkpoint.sql.applying import Applier, GapError
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.store import Change, Store, read_feed, removed_from
 from stepstream.errors import StepstreamError, StoreError
@@ -115,7 +117,9 @@ class _Place(Struct, frozen=True):
             return bool(upkeep.deletions(sql, [self.origin]))
         if self.kind == "prune":
             return bool(first >= self.position)
-        return first > self.position or digest_at(sql, self.origin, self.position) == self.digest
+        return first > self.position or (
+            heads.digest_at(sql, self.origin, self.position) == self.digest
+        )
 
 
 class _Replicator:
@@ -131,9 +135,15 @@ class _Replicator:
 
     async def resume(self) -> None:
         self._setting = f"cursor:{await self._source.read(partial(_setting, name='id'))}"
-        stored = await self._target.read(partial(_setting, name=self._setting))
-        if stored:
-            self.place = json.decode(stored, type=_Place)
+        self.place = await self._target.read(self._stored_place)
+
+    def _stored_place(self, sql: Transaction) -> _Place | None:
+        """If that is damaged, the feed is read from its start, which changes nothing twice."""
+        stored = _setting(sql, self._setting)
+        with suppress(DecodeError):
+            place = stored and sql.codec.decode_digest(stored, places.cursor(self._setting))
+            return json.decode(place, type=_Place) if place else None
+        return None
 
     async def step(self) -> Record | None:
         """Take the next page, and return its last record. None if there was none."""
@@ -186,6 +196,7 @@ class _Replicator:
         done, refusal = self._apply([change.record for change in page], sql)
         if done and not self.refusals:
             place = json.encode(_Place.of(page[done - 1])).decode()
+            place = sql.codec.encode_digest(place, places.cursor(self._setting))
             sql.insert("stepstream_settings", ("name", "value"), [(self._setting, place)], "name")
         return done, refusal
 

@@ -17,7 +17,8 @@ from stepstream.checkpoint.commit.queue import (
     FunctionJob,
     JobQueue,
 )
-from stepstream.checkpoint.format.body_codec import BodyCodec
+from stepstream.checkpoint.encryption.keys import Keys, read_keys
+from stepstream.checkpoint.encryption.status import Keyring
 from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import REMOVING_KINDS, Record
 from stepstream.checkpoint.listing import Listing
@@ -52,10 +53,10 @@ class Store:
     Args:
         database: Where the tables are.
         extensions: The extensions whose tables it keeps too.
-        codec: What each stored body passes through. By default, bodies are stored as they are.
+        key: What to encrypt with, as for `open_store`.
 
     Raises:
-        StoreError: If an extension is not well defined.
+        StoreError: If an extension is not well defined, or `key` is no key.
 
     Example:
         ```python
@@ -71,10 +72,10 @@ class Store:
         database: Database,
         *,
         extensions: Iterable[StoreExtension] = (),
-        codec: BodyCodec | None = None,
+        key: Keys = None,
     ) -> None:
         self.extensions = ExtensionSet(extensions)
-        self.queue = JobQueue(database, self.extensions.table_sets, codec or BodyCodec())
+        self.queue = JobQueue(database, self.extensions.table_sets, Keyring(read_keys(key)))
         self.heads = HeadCache()
         close_with(self, self.queue)
 

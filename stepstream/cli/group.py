@@ -15,6 +15,7 @@ COMMANDS = {
         "List, inspect, fork, prune and delete a store's threads.",
     ),
     "replicate": ("commands.replicate:command", "Copy one store's changes to another."),
+    "keys": ("commands.keys:command", "Make a key, and encrypt a store with it."),
     "upgrade": ("commands.upgrade:command", "Bring a store's tables up to this version's format."),
     "workflow": (
         "workflow.group:command",

@@ -12,7 +12,7 @@ from stepstream import Failure
 from stepstream.checkpoint import Row, Transaction
 from stepstream.control import Json, Resume
 from stepstream.extend import InsertTarget, from_column, thread_key, to_column
-from stepstream.runs.tables import RUNS
+from stepstream.runs.tables import RUN_OUTCOME, RUN_REQUEST, RUNS
 
 RunStatus = Literal["queued", "running", "completed", "waiting", "paused", "failed", "cancelled"]
 IfBusy = Literal["reject", "wait", "replace"]
@@ -167,8 +167,8 @@ def select(sql: Transaction, rest: str, *parameters: Any) -> list[RunRow]:
     rows = [RunRow(*columns) for columns in found]
     for row in rows:
         row.thread, row.user_id = from_column(row.thread), row.user_id and from_column(row.user_id)
-        row.request = sql.codec.decode(row.request)
-        row.outcome = row.outcome and sql.codec.decode(row.outcome)
+        row.request = RUN_REQUEST.decode(sql, row.request, row.id)
+        row.outcome = row.outcome and RUN_OUTCOME.decode(sql, row.outcome, row.id)
     return rows
 
 

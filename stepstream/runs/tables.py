@@ -13,6 +13,7 @@ from stepstream.extend import (
     TEXT,
     AddColumn,
     AddIndex,
+    BodyColumn,
     Column,
     Sql,
     StoreExtension,
@@ -50,6 +51,8 @@ RUNS = Table(
     },
 )
 """A row for each run. See `rows.py`."""
+RUN_REQUEST, RUN_INPUT = BodyColumn(RUNS, "request"), BodyColumn(RUNS, "input")
+RUN_OUTCOME = BodyColumn(RUNS, "outcome")
 
 PARTS = Table(
     "stepstream_parts",
@@ -64,6 +67,7 @@ PARTS = Table(
     keys=Sql("UNIQUE (run, number)", "PRIMARY KEY (run, number)"),
 )
 """The journals: a row for each group of parts. See `journal/`."""
+PARTS_BODY = BodyColumn(PARTS, "body")
 
 MAILBOXES = Table(
     "stepstream_tasks",
@@ -76,6 +80,7 @@ MAILBOXES = Table(
     indexes={"stepstream_tasks_by_run": "(run)"},
 )
 """What passes between runs and their queued tasks. See `queues/mailbox.py`."""
+MAILBOX_BODY = BodyColumn(MAILBOXES, "body")
 
 
 class RunTables(StoreExtension):

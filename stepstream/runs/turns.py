@@ -10,6 +10,7 @@ from stepstream.runs import rows
 from stepstream.runs.crashes.tries import WorkProgress
 from stepstream.runs.journal.stored import Bookmark, read_bookmark
 from stepstream.runs.rows import Given, RunRow
+from stepstream.runs.tables import RUN_INPUT
 
 
 class Go(Struct, frozen=True):
@@ -58,14 +59,15 @@ def look(store: Store, run: str, sql: Transaction) -> Go | Wait | Stop:
     [(given, began)] = sql.run("SELECT input, began FROM stepstream_runs WHERE id = ?", run)
     paused = pauses_since(sql, thread, began) if thread and began else frozenset()
     progress = WorkProgress(_latest_checkpoint(sql, thread) if thread else "", position)
-    given = parse_json(sql.codec.decode(given), Given) if given else Given()
+    given = parse_json(RUN_INPUT.decode(sql, given, run), Given) if given else Given()
     return Go(row, given, read_bookmark(sql, run), position, paused, progress)
 
 
 def _latest_checkpoint(sql: Transaction, thread: ThreadRow) -> str:
+    """Names that checkpoint by its place. Its digest could confirm a guess at the state."""
     found = sql.run(
-        "SELECT digest FROM stepstream_log WHERE origin = ? AND position > 0 "
+        "SELECT position FROM stepstream_log WHERE origin = ? AND position > 0 "
         f"AND kind IN ({', '.join('?' * len(CHECKPOINT_KINDS))}) ORDER BY position DESC LIMIT 1",
         *(thread.origin, *CHECKPOINT_KINDS),
     )
-    return found[0][0] if found else ""
+    return f"{thread.origin}:{found[0][0]}" if found else ""

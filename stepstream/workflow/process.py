@@ -17,6 +17,7 @@ import anyio
 import anyio.lowlevel
 from msgspec import Struct
 
+from stepstream.checkpoint import KEY_VARIABLE
 from stepstream.errors import ungrouped
 from stepstream.workflow.errors import WorkflowError
 from stepstream.workflow.watchdog import GRACE_SECONDS, signal_group, wake, watching
@@ -165,11 +166,13 @@ def _start(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> subprocess
     if os.name != "posix":
         raise CommandError("A workflow's commands need process groups. On Windows, use WSL.")
     wake()
+    # A command may be a coding agent, which has no business with the key of the run's store.
+    inherited = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
     try:
         return subprocess.Popen(
             argv,
             cwd=cwd,
-            env={**os.environ, **env},
+            env=inherited | dict(env),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -196,7 +196,7 @@ async def test_the_last_row_with_a_key_counts(where):
     ],
 )
 async def test_a_faulty_row_is_refused(row, message):
-    columns = {"thread": Column(TEXT), "text": Column(BYTES, is_body=True)}
+    columns = {"thread": Column(TEXT, "PRIMARY KEY"), "text": Column(BYTES, is_body=True)}
     notes = Table("notes", columns, thread_key="thread")
     async with open_store(":memory:", extensions=[extension(tables=[notes])]) as store:
         with pytest.raises(StoreError, match=message):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 from stepstream.checkpoint.commit.queue import JobQueue, StoreJob
+from stepstream.checkpoint.format import places
 from stepstream.checkpoint.format.body_codec import BodyCodec
 from stepstream.checkpoint.format.records import Record
 from stepstream.checkpoint.sql import queries, saving
@@ -179,12 +180,13 @@ class Commit(StoreJob[None]):
         is_due = saving.is_due_a_snapshot(claim.backlog, claim.snapshot_size, run_length)
         if is_due or record.kind == "metadata":
             return None
-        return Append(
-            queries.to_column(record.thread), record.position, record.kind, record.status,
-            record.time, record.origin, record.digest, codec.encode(record.body),
-            self.after, claim.epoch, int(self.first), int(self.last),
+        columns, after = queries.record_columns(codec, record), self.after
+        if codec.has_key:
+            after = codec.encode_digest(after, places.digest(columns[0], record.origin))
+        return Append._make((
+            *columns, after, claim.epoch, int(self.first), int(self.last),
             self.reason if self.last else None, cost,
-        )  # fmt: skip
+        ))  # fmt: skip
 
     def admit(self, sql: Transaction, row: ThreadRow | None) -> ThreadRow | None:
         """The thread's row after this commit, or None if it changes nothing."""

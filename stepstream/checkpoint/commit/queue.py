@@ -18,6 +18,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from stepstream.checkpoint.commit.inline_wait import InlineWait
+from stepstream.checkpoint.encryption.status import Keyring
 from stepstream.checkpoint.format.body_codec import BodyCodec
 from stepstream.checkpoint.sql.database import Database, Transaction
 from stepstream.checkpoint.sql.definitions import TableSet
@@ -123,11 +124,11 @@ class JobQueue:
     """Carries jobs to `database` from any thread."""
 
     def __init__(
-        self, database: Database, extensions: Sequence[TableSet], codec: BodyCodec
+        self, database: Database, extensions: Sequence[TableSet], keyring: Keyring
     ) -> None:
         self.database = database
         self.database.extensions = extensions
-        self._codec = codec
+        self.keyring = keyring
         self._start_afresh()
         reset_in_children(self)
 
@@ -225,9 +226,10 @@ class JobQueue:
 
     def transact(self, work: Callable[[Transaction], T], write: bool) -> T:
         """In the database's thread: call `work` in a transaction that has the store's codec."""
+        codec = self.keyring.codec(self.database, write)
 
         def with_codec(sql: Transaction) -> T:
-            sql.codec = self._codec
+            sql.codec = codec
             result = work(sql)
             if isinstance(result, CoroutineType):  # none of it has run, and nobody would notice
                 result.close()
@@ -297,7 +299,8 @@ class JobQueue:
     def _perform_together(self, group: Callable[..., None], jobs: list[StoreJob[Any]]) -> None:
         began, writes, shortcut = monotonic(), jobs[0].writes, jobs[0].shortcut
         try:
-            if shortcut is None or not shortcut(self.database, self._codec, jobs):
+            database = self.database
+            if not (shortcut and shortcut(database, self.keyring.codec(database, writes), jobs)):
                 self.transact(lambda sql: group(sql, jobs), writes)
             self._is_quick |= writes and monotonic() - began < _QUICK_SECONDS
         except BaseException as error:

@@ -163,11 +163,4 @@ class Applier:
         if record.position == row.position:
             return row.digest
         self._save()
-        return digest_at(self._sql, row.origin, record.position)
-
-
-def digest_at(sql: Transaction, origin: str, position: int) -> str | None:
-    """The digest of a thread's record at `position`, or None if the log does not have it."""
-    statement = "SELECT digest FROM stepstream_log WHERE origin = ? AND position = ?"
-    found = sql.run(statement, origin, position)
-    return found[0][0] if found else None
+        return heads.digest_at(self._sql, row.origin, record.position)

@@ -13,6 +13,7 @@ from stepstream.errors import StoreError
 Dialect = Literal["sqlite", "postgres"]
 
 _NAME = re.compile("[a-z_][a-z0-9_]{0,62}")  # PostgreSQL cuts a name off after 63 bytes
+_PRIMARY_KEY = re.compile(r"PRIMARY\s+KEY\s*\(([^)]*)\)", re.IGNORECASE)
 
 
 class Sql(NamedTuple):
@@ -51,8 +52,8 @@ class Column(NamedTuple):
     Attributes:
         type: `TEXT`, `INTEGER`, `FLOAT`, `BYTES`, or any other type as an `Sql`.
         constraints: What follows the type in `CREATE TABLE`. Give `""` to allow nulls.
-        is_body: Whether this is a column of `BYTES` that may hold users' values, and so passes
-            through the store's `BodyCodec`.
+        is_body: Whether this is a column of `BYTES` that may hold users' values, and so is
+            encrypted in a store that has a key. Read it through a `BodyColumn`.
     """
 
     type: Sql
@@ -82,17 +83,23 @@ class Table:
             Every process that deletes a thread then deletes its rows. An index or the primary key
             should begin with this column.
         options: What follows the closing bracket in `CREATE TABLE`.
+        is_cache: Whether its rows can be dropped at any time. A change of the store's key then
+            drops them, which a table needs if its rows are found by `BodyCodec.hash`.
+
+    Attributes:
+        primary_key: The columns of its primary key, which a table with a body must have.
 
     Raises:
-        StoreError: If a name is not a plain lower-case one, `thread_key` names no column, or
-            `keys`, `options` or an index is not SQL of the form that is described here.
+        StoreError: If a name is not a plain lower-case one, `thread_key` names no column,
+            `keys`, `options` or an index is not SQL of the form that is described here, or there
+            is a body and no primary key.
 
     Example:
         ```python
         NOTES = Table(
             "notes",
             {"thread_key": Column(TEXT), "text": Column(BYTES, is_body=True)},
-            indexes={"notes_by_thread": "(thread_key)"},
+            keys="PRIMARY KEY (thread_key)",
             thread_key="thread_key",
         )
         ```
@@ -107,12 +114,13 @@ class Table:
         indexes: Mapping[str, str] | None = None,
         thread_key: str | None = None,
         options: Sql | str = "",
+        is_cache: bool = False,
     ) -> None:
         self.name = check_name(name, "a table")
         self.columns = dict(columns)
         self.keys, self.options = keys, options
         self.indexes = dict(indexes or {})
-        self.thread_key = thread_key
+        self.thread_key, self.is_cache = thread_key, is_cache
         for column, definition in self.columns.items():
             check_name(column, "a column")
             if not isinstance(definition, Column) or not isinstance(definition.type, Sql):
@@ -132,6 +140,20 @@ class Table:
                 )
         if thread_key is not None:
             self.column(thread_key)
+        self.primary_key = self._find_primary_key()
+        if not self.primary_key and any(column.is_body for column in self.columns.values()):
+            raise StoreError(
+                f"The table {name} has a body, and so needs a primary key, to which encryption "
+                'binds each body. Add one, as in keys="PRIMARY KEY (a, b)".'
+            )
+
+    def _find_primary_key(self) -> tuple[str, ...]:
+        listed = _PRIMARY_KEY.search(_spell(self.keys, "postgres"))
+        if listed:
+            return tuple(name.strip() for name in listed[1].split(","))
+        columns = self.columns.items()
+        constraints = {name: _spell(column.constraints, "postgres") for name, column in columns}
+        return tuple(name for name, text in constraints.items() if "PRIMARY KEY" in text.upper())
 
     def __repr__(self) -> str:
         return f"<Table {self.name}>"

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from stepstream.checkpoint.format import places
+from stepstream.checkpoint.format.body_codec import DamagedBody
 from stepstream.checkpoint.format.fold import Fold, damaged
 from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import CHECKPOINT_KINDS, Record
 from stepstream.checkpoint.format.snapshots import unseal
 from stepstream.checkpoint.sql.database import Routine, Transaction
-from stepstream.checkpoint.sql.queries import LOG_COLUMNS, ThreadRow
+from stepstream.checkpoint.sql.queries import LOG_COLUMNS, ThreadRow, decoded, to_column
 from stepstream.errors import ResumeError
 
 _PAGE = 256
@@ -23,18 +25,20 @@ _NEAREST_SNAPSHOT = Routine(
 
 def records_of(sql: Transaction, row: ThreadRow, after: int, upto: int) -> Iterator[Record]:
     """The thread's records after one position and up to another, a page in memory at a time."""
-    thread, decode = row.thread, sql.codec.decode
+    thread, column, codec = row.thread, to_column(row.thread), sql.codec
     for start in range(after, upto, _PAGE):
         page = sql.run(_RECORDS, row.origin, start, min(start + _PAGE, upto))
         for position, kind, status, time, origin, digest, body in page:
-            yield Record(thread, position, kind, status, time, origin, digest, decode(body))
+            if codec.has_key:  # with none, `find_row` has refused a thread that is encrypted
+                digest, body = decoded(codec, column, origin, position, digest, body)
+            yield Record(thread, position, kind, status, time, origin, digest, body)
 
 
 def nearest_head(sql: Transaction, row: ThreadRow, at: int) -> Head:
     """The latest head up to `at` that takes no folding: a snapshot, the base, or the empty one."""
     while found := sql.run(_NEAREST_SNAPSHOT, row.origin, at):
         [(position, body)] = found
-        head = unseal(sql.codec.decode(body))
+        head = unseal(snapshot_from(sql, row, position, body))
         # One of format 1 does not say where the checkpoints of its subgraphs are.
         is_whole = head is not None and all(graph.checkpoint for graph in head.root.subgraphs())
         if head is not None and is_whole and head.position == position:
@@ -47,6 +51,16 @@ def nearest_head(sql: Transaction, row: ThreadRow, at: int) -> Head:
         if head is not None:
             return _with_checkpoints(sql, row, head)
     raise damaged(row.thread, row.floor)
+
+
+def snapshot_from(sql: Transaction, row: ThreadRow, position: int, stored: bytes) -> bytes:
+    """The plain bytes of a snapshot. One that is damaged is given as empty."""
+    try:
+        return sql.codec.decode(
+            stored, places.snapshot(to_column(row.thread), row.origin, position)
+        )
+    except DamagedBody:
+        return b""
 
 
 def _with_checkpoints(sql: Transaction, row: ThreadRow, head: Head) -> Head:
@@ -69,6 +83,14 @@ def latest_position(
         *(row.origin, upto, *kinds, skip),
     )
     return int(found[0][0]) if found else 0
+
+
+def digest_at(sql: Transaction, origin: str, position: int) -> str | None:
+    """The digest of a thread's record at `position`, or None if the log does not have it."""
+    statement = "SELECT thread, digest FROM stepstream_log WHERE origin = ? AND position = ?"
+    for thread, stored in sql.run(statement, origin, position):
+        return sql.codec.decode_digest(stored, places.digest(thread, origin))
+    return None
 
 
 def replay(sql: Transaction, row: ThreadRow, fold: Fold, upto: int) -> Iterator[Head]:

@@ -4,11 +4,12 @@ A database runs them in one transaction that keeps other openers out, and stores
 number in that same transaction. So a store is upgraded whole or not at all.
 
 The store's own tables follow its format. Each extension has a version of its own, in a setting that
-also tells processes without the extension how to delete a thread's rows. That setting holds only
-names, never SQL, so whoever may write to it cannot have another role run statements of their own.
+also tells processes without the extension how to delete a thread's rows and to encrypt them. That
+setting holds only names, never SQL, so whoever may write to it cannot have another role run
+statements of their own.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec import DecodeError, Struct, json
@@ -31,6 +32,14 @@ READ_REGISTRATIONS = f"SELECT name, value FROM stepstream_settings WHERE name LI
 """The query whose rows `registrations_from` takes."""
 
 
+class Bodies(Struct, frozen=True):
+    """The columns of a table that are bodies, and those of its primary key."""
+
+    columns: tuple[str, ...]
+    key: tuple[str, ...]
+    is_cache: bool = False
+
+
 class Registration(Struct, frozen=True):
     """What a store remembers of an extension that has been opened on it."""
 
@@ -38,11 +47,23 @@ class Registration(Struct, frozen=True):
     thread_keys: dict[str, str] = {}
     """For each table whose rows go with their thread, the column that holds the thread's key."""
     has_hooks: bool = False
+    bodies: dict[str, Bodies] = {}
+    """For each table that has bodies, what it takes to encrypt them."""
 
     @classmethod
     def of(cls, extension: TableSet) -> "Registration":
         keys = {table.name: table.thread_key for table in extension.tables if table.thread_key}
-        return cls(extension.version, keys, extension.has_hooks)
+        bodies = {}
+        for table in extension.tables:
+            if columns := tuple(name for name, column in table.columns.items() if column.is_body):
+                bodies[table.name] = Bodies(columns, table.primary_key, table.is_cache)
+        return cls(extension.version, keys, extension.has_hooks, bodies)
+
+    def names(self) -> Iterator[str]:
+        """The names of tables and columns in it, which are written into statements."""
+        yield from (*self.thread_keys, *self.thread_keys.values())
+        for table, bodies in self.bodies.items():
+            yield from (table, *bodies.columns, *bodies.key)
 
 
 def registrations_from(rows: Iterable[Sequence[Any]]) -> dict[str, Registration]:
@@ -51,7 +72,7 @@ def registrations_from(rows: Iterable[Sequence[Any]]) -> dict[str, Registration]
     for setting, value in rows:
         try:
             registration = json.decode(value, type=Registration)
-            for name in (*registration.thread_keys, *registration.thread_keys.values()):
+            for name in registration.names():
                 check_name(name, "a table or a column")
         except (DecodeError, TypeError, StoreError):
             raise StoreError(f"The store's setting {setting!r} is damaged.") from None

@@ -7,6 +7,8 @@ from time import time as now
 
 from msgspec import Struct, msgpack
 
+from stepstream.checkpoint.format import places
+from stepstream.checkpoint.format.body_codec import BodyCodec, DamagedBody
 from stepstream.checkpoint.format.records import Record
 from stepstream.checkpoint.sql.database import Row, Transaction
 from stepstream.control import Status
@@ -132,19 +134,46 @@ class ThreadRow(Struct, gc=False):
 THREAD_COLUMNS = ThreadRow.__struct_fields__
 
 
-def row_from(columns: Row) -> ThreadRow:
+def row_from(sql: Transaction, columns: Row) -> ThreadRow:
     """The thread for a row of `stepstream_threads` that has `THREAD_COLUMNS`."""
     row = ThreadRow(*columns)
+    row.digest = sql.codec.decode_digest(row.digest, places.digest(row.thread, row.origin))
     row.thread = from_column(row.thread)
     if type(row.metadata) is str and NUL_SUBSTITUTE in row.metadata:  # a damaged one is not text
         row.metadata = swap_escape(row.metadata, NUL_SUBSTITUTE, NUL_ESCAPE)
     return row
 
 
+def record_columns(codec: BodyCodec, record: Record, is_marker: bool = False) -> Row:
+    """The values to store in `LOG_COLUMNS` for a record. A marker takes no place in the log."""
+    thread, origin = to_column(record.thread), record.origin
+    digest, body = record.digest, record.body
+    position = None if is_marker else record.position
+    if codec.has_key:
+        digest = codec.encode_digest(digest, places.digest(thread, origin))
+        body = codec.encode(body, places.record(thread, origin, position))
+    return thread, position, record.kind, record.status, record.time, origin, digest, body
+
+
+def decoded(
+    codec: BodyCodec, thread: str, origin: str, position: int | None, digest: str, body: bytes
+) -> tuple[str, bytes]:
+    """The plain digest and body of a row of the log.
+
+    A damaged body is given as empty. Its digest then shows the damage, as in a plain store, to
+    whoever reads that thread and to nobody else.
+    """
+    digest = codec.decode_digest(digest, places.digest(thread, origin))
+    try:
+        return digest, codec.decode(body, places.record(thread, origin, position))
+    except DamagedBody:
+        return digest, b""
+
+
 def record_from(sql: Transaction, columns: Row) -> Record:
     """The record for a row of the log that has `LOG_COLUMNS`."""
     thread, position, *rest = columns
-    rest[-1] = sql.codec.decode(rest[-1])
+    rest[-2:] = decoded(sql.codec, thread, rest[-3], position, *rest[-2:])
     if position is None:  # a marker takes no place in the log, and names one in its body
         try:
             position = msgpack.decode(rest[-1], type=int)
@@ -156,7 +185,8 @@ def record_from(sql: Transaction, columns: Row) -> Record:
 def find_rows(sql: Transaction, threads: Iterable[str]) -> dict[str, ThreadRow]:
     """Like `find_row`, for several threads at once. Those that do not exist are left out."""
     rows = {}
-    for row in map(row_from, sql.threads(THREAD_COLUMNS, list(map(to_column, threads)))):
+    for columns in sql.threads(THREAD_COLUMNS, list(map(to_column, threads))):
+        row = row_from(sql, columns)
         rows[row.thread] = row
     return rows
 

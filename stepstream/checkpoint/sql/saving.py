@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import msgpack, structs
 
+from stepstream.checkpoint.format import places
+from stepstream.checkpoint.format.body_codec import BodyCodec
 from stepstream.checkpoint.format.head import Head
 from stepstream.checkpoint.format.records import FORMAT, Kind, Record
 from stepstream.checkpoint.format.snapshots import seal
@@ -16,6 +18,7 @@ from stepstream.checkpoint.sql.queries import (
     RECORD_COST,
     THREAD_COLUMNS,
     ThreadRow,
+    record_columns,
     swap_escape,
     to_column,
 )
@@ -27,10 +30,16 @@ _FOLDING_COST = 4 * 1024  # as many bytes of snapshot take as long as folding on
 _SPAN_PER_BYTE = 8
 
 
-def _columns(entry: Record | ThreadRow) -> Row:
-    """The values to store for a record or a thread's row, whose first field is the thread's id."""
-    columns = structs.astuple(entry)
-    return columns if entry.thread.isprintable() else (to_column(entry.thread), *columns[1:])
+def _thread_columns(codec: BodyCodec, row: ThreadRow) -> Row:
+    """The values to store in `THREAD_COLUMNS` for a thread."""
+    if type(row.metadata) is str and NUL_ESCAPE in row.metadata:
+        row = structs.replace(row, metadata=swap_escape(row.metadata, NUL_ESCAPE, NUL_SUBSTITUTE))
+    if not row.thread.isprintable():
+        row = structs.replace(row, thread=to_column(row.thread))
+    if codec.has_key:
+        digest = codec.encode_digest(row.digest, places.digest(row.thread, row.origin))
+        row = structs.replace(row, digest=digest)
+    return structs.astuple(row)
 
 
 def save(
@@ -44,8 +53,7 @@ def save(
     For each thread whose run ends here, `ended` has the number of records that the run wrote.
     """
     if records:
-        encode = sql.codec.encode
-        stored = [(*_columns(record)[:-1], encode(record.body)) for record in records]
+        stored = [record_columns(sql.codec, record) for record in records]
         sql.insert("stepstream_log", LOG_COLUMNS, stored)
     changed = []
     for row in rows:
@@ -53,10 +61,7 @@ def save(
         if is_due_a_snapshot(row.backlog, row.snapshot_size, run_length):
             _snapshot(sql, row)
         row.format = FORMAT
-        if type(row.metadata) is str and NUL_ESCAPE in row.metadata:
-            column = swap_escape(row.metadata, NUL_ESCAPE, NUL_SUBSTITUTE)
-            row = structs.replace(row, metadata=column)
-        changed.append(_columns(row))
+        changed.append(_thread_columns(sql.codec, row))
     if changed:
         sql.insert("stepstream_threads", THREAD_COLUMNS, changed, key="thread")
 
@@ -65,9 +70,9 @@ def add_marker(
     sql: Transaction, row: ThreadRow, kind: Kind, at: Head | ThreadRow, time: float
 ) -> None:
     """Tell followers of a pruning or deletion. Call it first, so that no `seq` is used twice."""
-    body = sql.codec.encode(msgpack.encode(at.position))
-    columns = (to_column(row.thread), None, kind, at.status, time, row.origin, at.digest, body)
-    sql.insert("stepstream_log", LOG_COLUMNS, [columns])
+    body = msgpack.encode(at.position)
+    marker = Record(row.thread, at.position, kind, at.status, time, row.origin, at.digest, body)
+    sql.insert("stepstream_log", LOG_COLUMNS, [record_columns(sql.codec, marker, is_marker=True)])
 
 
 def is_due_a_snapshot(backlog: int, snapshot_size: int, run_length: int) -> bool:
@@ -102,8 +107,13 @@ def _snapshot(sql: Transaction, row: ThreadRow) -> None:
                 "DELETE FROM stepstream_snapshots WHERE origin = ? AND position = ?",
                 *(row.origin, position),
             )
+    add_snapshot(sql, row, row.position, span, body)
+    row.snapshot_size = len(body)
+
+
+def add_snapshot(sql: Transaction, row: ThreadRow, position: int, span: int, body: bytes) -> None:
+    place = places.snapshot(to_column(row.thread), row.origin, position)
     sql.defer(
         "INSERT INTO stepstream_snapshots (origin, position, span, body) VALUES (?, ?, ?, ?)",
-        *(row.origin, row.position, span, sql.codec.encode(body)),
+        *(row.origin, position, span, sql.codec.encode(body, place)),
     )
-    row.snapshot_size = len(body)

@@ -135,7 +135,7 @@ class Search:
             f"WHERE {' AND '.join(self._conditions)} ORDER BY created DESC, origin DESC LIMIT ?",
             *(*self._after, *self._parameters, self._page),
         )
-        rows = list(map(row_from, found))
+        rows = [row_from(sql, columns) for columns in found]
         infos = [info_of(row, is_running(row)) for row in rows]
         self.is_done = len(rows) < self._page
         if rows:

@@ -2,7 +2,11 @@
 
 import time
 from collections.abc import Callable, Collection
+from itertools import islice
 
+from msgspec.structs import replace
+
+from stepstream.checkpoint.format import places
 from stepstream.checkpoint.format.digests import follows
 from stepstream.checkpoint.format.fold import damaged
 from stepstream.checkpoint.format.head import Head
@@ -25,6 +29,11 @@ _COPY_SNAPSHOTS = Routine(
     "INSERT INTO stepstream_snapshots (origin, position, span, body) "
     "SELECT ?, position, span, body FROM stepstream_snapshots WHERE origin = ? AND position <= ?"
 )
+_NEXT_SNAPSHOT = (
+    "SELECT position, span, body FROM stepstream_snapshots "
+    "WHERE origin = ? AND position > ? AND position <= ? ORDER BY position LIMIT 1"
+)
+_RECORDS_PER_INSERT = 256
 
 
 def fork(
@@ -37,8 +46,7 @@ def fork(
 ) -> tuple[ThreadRow, Head]:
     """Copy the log of `source` up to `at`. Gives the row and head of a copy that shares nothing.
 
-    The database copies the rows by itself. The head comes from `read`: `bare_head` will do, unless
-    the caller wants the state.
+    The head comes from `read`: `bare_head` will do, unless the caller wants the state.
     """
     rows = queries.find_rows(sql, [source, target])
     if source not in rows:
@@ -51,10 +59,26 @@ def fork(
     new = ThreadRow(target, queries.new_origin(), now, now, head.position, head.digest, head.status)
     new.metadata, new.floor = head.metadata, old.floor
     new.backlog, new.snapshot_size = old.backlog, old.snapshot_size
-    sql.defer(_COPY_RECORDS, to_column(target), new.origin, old.origin, head.position)
-    sql.defer(_COPY_SNAPSHOTS, new.origin, old.origin, head.position)
+    if sql.codec.has_key:
+        _copy_encrypted(sql, old, new)
+    else:
+        sql.defer(_COPY_RECORDS, to_column(target), new.origin, old.origin, head.position)
+        sql.defer(_COPY_SNAPSHOTS, new.origin, old.origin, head.position)
     saving.save(sql, [], [new])
     return new, head
+
+
+def _copy_encrypted(sql: Transaction, old: ThreadRow, new: ThreadRow) -> None:
+    """An encrypted body can be read only in its own row, so the database cannot copy it."""
+    records = heads.records_of(sql, old, max(old.floor - 1, 0), new.position)
+    while page := list(islice(records, _RECORDS_PER_INSERT)):
+        copies = [replace(record, thread=new.thread, origin=new.origin) for record in page]
+        saving.save(sql, copies, [])
+    position = 0
+    while found := sql.run(_NEXT_SNAPSHOT, old.origin, position, new.position):
+        [(position, span, stored)] = found
+        body = heads.snapshot_from(sql, old, position, stored)
+        saving.add_snapshot(sql, new, position, span, body)
 
 
 def bare_head(sql: Transaction, row: ThreadRow, at: int | None) -> Head:
@@ -110,9 +134,10 @@ def prune(
     """Replace the records that lead up to `head` with one base record."""
     saving.add_marker(sql, row, "prune", head, now)
     # In place: a follower must meet the base before the records after it, which keep their order.
+    place = places.record(to_column(row.thread), row.origin, head.position)
     sql.run(
         "UPDATE stepstream_log SET kind = 'base', body = ? WHERE origin = ? AND position = ?",
-        *(sql.codec.encode(seal(head)), row.origin, head.position),
+        *(sql.codec.encode(seal(head), place), row.origin, head.position),
     )
     drop_before(sql, extensions, row, head.position)
     saving.save(sql, [], [row])
@@ -124,11 +149,11 @@ def drop_before(sql: Transaction, extensions: ExtensionSet, row: ThreadRow, floo
     extensions.prune(sql, row.thread, floor)
     sql.run("DELETE FROM stepstream_log WHERE origin = ? AND position < ?", row.origin, floor)
     # The marker of an earlier pruning names a record that a new follower will never be given.
-    sql.run(
-        "DELETE FROM stepstream_log WHERE origin = ? AND position IS NULL AND kind = 'prune' "
-        "AND digest <> (SELECT digest FROM stepstream_log WHERE origin = ? AND position = ?)",
-        *(row.origin, row.origin, floor),
-    )
+    markers = "FROM stepstream_log WHERE origin = ? AND position IS NULL AND kind = 'prune'"
+    current = heads.digest_at(sql, row.origin, floor)
+    for thread, stored in sql.run(f"SELECT thread, digest {markers}", row.origin):
+        if sql.codec.decode_digest(stored, places.digest(thread, row.origin)) != current:
+            sql.defer(f"DELETE {markers} AND digest = ?", row.origin, stored)
     sql.run(
         "DELETE FROM stepstream_snapshots WHERE origin = ? AND position <= ?", row.origin, floor
     )

@@ -1,8 +1,8 @@
 """`stepstream replicate`."""
 
+import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from time import monotonic
 
 import anyio
@@ -11,10 +11,12 @@ import click
 from stepstream import open_store
 from stepstream.checkpoint import Progress, replicate
 from stepstream.cli.display.output import StandardOutput
+from stepstream.cli.display.status_line import status_line
 from stepstream.cli.display.text import count, duration
 from stepstream.cli.stores import existing_store
 
 _LINE_SECONDS = 1.0
+_TARGET_KEY_VARIABLE = "STEPSTREAM_TARGET_KEY"
 
 OnProgress = Callable[[Progress], None]
 
@@ -28,18 +30,20 @@ def command(source: str, target: str, follow: bool, as_json: bool) -> None:
     """Copy to TARGET the changes in SOURCE that it lacks.
 
     Each is a SQLite file or a PostgreSQL URL. TARGET remembers how far it has come, so the command
-    can be stopped and run again.
+    can be stopped and run again. Both use STEPSTREAM_KEY, unless TARGET has a key of its own in
+    STEPSTREAM_TARGET_KEY.
     """
 
     async def copy(on_progress: OnProgress) -> None:
-        async with existing_store(source) as origin, open_store(target) as replica:
+        key = os.environ.get(_TARGET_KEY_VARIABLE)
+        async with existing_store(source) as origin, open_store(target, key=key) as replica:
             await replicate(origin, replica, follow, on_progress)
 
     if as_json:
         anyio.run(copy, _sparse(StandardOutput().json))
     elif sys.stdout.isatty():
-        with _status_line() as show:
-            anyio.run(copy, show)
+        with status_line(sys.stdout, "Connecting", stays=True) as show:
+            anyio.run(copy, lambda progress: show(_describe(progress)))
     else:
         anyio.run(copy, _sparse(lambda progress: StandardOutput().lines([_describe(progress)])))
 
@@ -61,18 +65,3 @@ def _sparse(show: OnProgress) -> OnProgress:
             show(progress)
 
     return on_progress
-
-
-@contextmanager
-def _status_line() -> Iterator[OnProgress]:
-    from rich.live import Live
-    from rich.spinner import Spinner
-
-    from stepstream.cli.display.drawing import console
-
-    spinner = Spinner("dots", "Connecting", style="cyan")
-    with Live(spinner, console=console(sys.stdout), refresh_per_second=10) as live:
-        try:
-            yield lambda progress: spinner.update(text=_describe(progress))
-        finally:
-            live.update(spinner.text)

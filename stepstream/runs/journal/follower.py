@@ -27,6 +27,7 @@ from stepstream.runs.journal.entries import (
     with_data,
 )
 from stepstream.runs.journal.notifier import Notifier, PartGroup, ends_of
+from stepstream.runs.tables import PARTS_BODY
 
 _GROUPS_PER_PAGE = 256
 _BYTES_PER_PAGE = 1024 * 1024
@@ -244,8 +245,8 @@ class Follower:
             f"SELECT number, seq, upto, has_values, body {wanted} AND number <= ? ORDER BY number",
             *(*parameters, upto),
         )
-        groups = [
-            PartGroup(number, first, end, bool(has_values), decode_entries(sql.codec.decode(body)))
-            for number, first, end, has_values, body in rows
-        ]
+        groups = []
+        for number, first, end, has_values, body in rows:
+            entries = decode_entries(PARTS_BODY.decode(sql, body, self._run, number))
+            groups.append(PartGroup(number, first, end, bool(has_values), entries))
         return groups, upto, (last, has_ended)

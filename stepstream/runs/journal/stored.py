@@ -10,6 +10,7 @@ from stepstream.checkpoint import Transaction
 from stepstream.extend import OpenMessages
 from stepstream.modes import discard_of
 from stepstream.runs.journal.entries import JournalEntry, Reserved, Settled, Whole, decode_entries
+from stepstream.runs.tables import PARTS_BODY
 
 _PAGE = 256
 
@@ -62,4 +63,4 @@ def _groups(sql: Transaction, run: str) -> Iterator[tuple[int, int, list[Journal
         *(run, number, _PAGE),
     ):
         for number, upto, body in page:
-            yield number, upto, decode_entries(sql.codec.decode(body))
+            yield number, upto, decode_entries(PARTS_BODY.decode(sql, body, run, number))

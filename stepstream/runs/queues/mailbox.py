@@ -23,7 +23,7 @@ from stepstream.engine import (
     Stopped,
 )
 from stepstream.extend import InsertTarget
-from stepstream.runs.tables import MAILBOXES
+from stepstream.runs.tables import MAILBOX_BODY, MAILBOXES
 
 TASKS = InsertTarget(MAILBOXES, ("id", "run", "body"), "id")
 # With no key, so that a group whose number is taken is refused.
@@ -91,7 +91,9 @@ def find_order(run: str, order: str, sql: Transaction) -> Order | None:
         "AND EXISTS (SELECT 1 FROM stepstream_runs WHERE id = ? AND ended IS NULL)",
         *(order, run),
     )
-    return msgpack.decode(sql.codec.decode(found[0][0]), type=Order) if found else None
+    if not found:
+        return None
+    return msgpack.decode(MAILBOX_BODY.decode(sql, found[0][0], order), type=Order)
 
 
 def add_group(task: TaskRef, number: int, entries: Sequence[Entry], sql: Transaction) -> None:
@@ -104,7 +106,7 @@ def read_groups(box: str, first: int, sql: Transaction) -> list[list[Entry]]:
     """Up to `WINDOW` groups in a row, from number `first` on."""
     ids = [group_id(box, number) for number in range(first, first + WINDOW)]
     bodies = dict[str, bytes](_select(sql, "id, body", ids))
-    return [_decode_group(sql.codec.decode(bodies[id])) for id in ids if id in bodies]
+    return [_decode_group(MAILBOX_BODY.decode(sql, bodies[id], id)) for id in ids if id in bodies]
 
 
 def count_records(box: str, sql: Transaction) -> int:
