@@ -199,6 +199,13 @@ async def test_every_form_of_event_is_read(provider, newline):
     assert provider.requests[0].body["messages"][0]["content"] == "a lone \ud83d"
 
 
+def test_a_read_that_only_looks_like_one_event_is_not_taken_for_one(provider):
+    a, b = (b'data: {"choices":[{"delta":{"content":"%b"}}]}' % text for text in (b"a", b"b"))
+    reads = [b"event: " + a + b"\n\n", b": " + a + b"\n\n", b": ", a + b"\n\n"]
+    provider.script(*map(Raw, reads), Raw(a + b"\n\n" + b + b"\n\n"))
+    assert provider.model().sync.chat("hi").content == "ab"
+
+
 async def test_a_reply_that_lacks_only_its_usage_is_whole(provider):
     provider.script("a", Raw({"choices": [{"delta": {}, "finish_reason": "stop"}]}), Cut())
     assert (await provider.model().chat("hi")).content == "a"
