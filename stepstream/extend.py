@@ -39,9 +39,10 @@ if TYPE_CHECKING:
         Sql,
         Table,
     )
-    from stepstream.checkpoint.sql.extensions import StoreExtension, thread_key
+    from stepstream.checkpoint.sql.extensions import StoreExtension, thread_key, user_key
     from stepstream.checkpoint.sql.inserts import BodyColumn, ExtraRows, InsertTarget
     from stepstream.checkpoint.sql.queries import ThreadRow, find_row, from_column, to_column
+    from stepstream.durations import check_duration, parse_duration
     from stepstream.engine.api.editor import StateEditor
     from stepstream.engine.api.run_handle import RunHandle, RunListener
     from stepstream.engine.durable.run_log import RunLog
@@ -101,6 +102,7 @@ __all__ = [
     "Validator",
     "adapted",
     "block",
+    "check_duration",
     "current_task",
     "declared_fields",
     "describe_value",
@@ -108,6 +110,7 @@ __all__ = [
     "from_column",
     "innermost",
     "load_plugins",
+    "parse_duration",
     "parse_float",
     "parse_json",
     "plain_json",
@@ -118,6 +121,7 @@ __all__ = [
     "thread_key",
     "to_column",
     "tool_result_json",
+    "user_key",
 ]
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
@@ -140,9 +144,10 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
                 "AddColumn AddIndex AddTable BYTES Column FLOAT INTEGER SMALL_INTEGER Sql TEXT "
                 "Table"
             ),
-            "stepstream.checkpoint.sql.extensions": "StoreExtension thread_key",
+            "stepstream.checkpoint.sql.extensions": "StoreExtension thread_key user_key",
             "stepstream.checkpoint.sql.inserts": "BodyColumn ExtraRows InsertTarget",
             "stepstream.checkpoint.sql.queries": "ThreadRow find_row from_column to_column",
+            "stepstream.durations": "check_duration parse_duration",
             "stepstream.engine.api.editor": "StateEditor",
             "stepstream.engine.api.run_handle": "RunHandle RunListener",
             "stepstream.engine.durable.run_log": "RunLog",

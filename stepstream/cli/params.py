@@ -2,14 +2,15 @@
 
 import json
 import sys
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
 from stepstream.cli.display.text import clipped
-from stepstream.errors import did_you_mean
-from stepstream.extend import parse_float
+from stepstream.errors import GraphError, did_you_mean
+from stepstream.extend import parse_duration, parse_float
 from stepstream.modes import MODES
 
 loop_option = click.option(
@@ -94,6 +95,14 @@ def answer_table(_: click.Context, __: click.Parameter, given: tuple[str, ...]) 
             raise click.BadParameter(f"{interrupt!r} is answered twice.")
         answers[interrupt] = read_json(value)
     return answers
+
+
+def duration(_: click.Context, __: click.Parameter, given: str | None) -> timedelta | None:
+    """The callback of an option that takes a length of time, such as 30d."""
+    try:
+        return None if given is None else parse_duration(given)
+    except GraphError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def mode_list(_: click.Context, __: click.Parameter, given: str | None) -> tuple[str, ...]:

@@ -82,17 +82,20 @@ class Table:
         thread_key: The column that holds `thread_key(thread)`, if each row belongs to a thread.
             Every process that deletes a thread then deletes its rows. An index or the primary key
             should begin with this column.
+        user_key: The column that holds `user_key(user)`, if rows belong to users. Every process
+            that erases a user then deletes their rows. An index or the primary key should begin
+            with this column. A row that is nobody's holds anything else there, such as `""`.
         options: What follows the closing bracket in `CREATE TABLE`.
         is_cache: Whether its rows can be dropped at any time. A change of the store's key then
             drops them, which a table needs if its rows are found by `BodyCodec.hash`.
 
     Attributes:
-        primary_key: The columns of its primary key, which a table with a body must have.
+        primary_key: The columns of its primary key, which a body and a `user_key` both need.
 
     Raises:
-        StoreError: If a name is not a plain lower-case one, `thread_key` names no column,
-            `keys`, `options` or an index is not SQL of the form that is described here, or there
-            is a body and no primary key.
+        StoreError: If a name is not a plain lower-case one, `thread_key` or `user_key` names no
+            column, `keys`, `options` or an index is not SQL of the form that is described here, or
+            a primary key is needed and missing.
 
     Example:
         ```python
@@ -113,6 +116,7 @@ class Table:
         keys: Sql | str = "",
         indexes: Mapping[str, str] | None = None,
         thread_key: str | None = None,
+        user_key: str | None = None,
         options: Sql | str = "",
         is_cache: bool = False,
     ) -> None:
@@ -120,7 +124,7 @@ class Table:
         self.columns = dict(columns)
         self.keys, self.options = keys, options
         self.indexes = dict(indexes or {})
-        self.thread_key, self.is_cache = thread_key, is_cache
+        self.thread_key, self.user_key, self.is_cache = thread_key, user_key, is_cache
         for column, definition in self.columns.items():
             check_name(column, "a column")
             if not isinstance(definition, Column) or not isinstance(definition.type, Sql):
@@ -138,13 +142,18 @@ class Table:
                     f"The index {index} must be a string with its columns in brackets, "
                     f'as in "(a, b)", not {columns_sql!r}.'
                 )
-        if thread_key is not None:
-            self.column(thread_key)
+        for column in filter(None, (thread_key, user_key)):
+            self.column(column)
         self.primary_key = self._find_primary_key()
         if not self.primary_key and any(column.is_body for column in self.columns.values()):
             raise StoreError(
                 f"The table {name} has a body, and so needs a primary key, to which encryption "
                 'binds each body. Add one, as in keys="PRIMARY KEY (a, b)".'
+            )
+        if not self.primary_key and user_key is not None:
+            raise StoreError(
+                f"The table {name} has a user_key, and so needs a primary key, by which a user's "
+                'rows are deleted in batches. Add one, as in keys="PRIMARY KEY (a, b)".'
             )
 
     def _find_primary_key(self) -> tuple[str, ...]:
@@ -237,6 +246,8 @@ class TableSet(NamedTuple):
     lease_query: str
     has_hooks: bool
     """Whether the extension has code that must run when a thread is deleted or pruned."""
+    has_erase_hook: bool = False
+    """Whether it has code that must run when a user is erased."""
 
     @property
     def version(self) -> int:

@@ -1,9 +1,11 @@
 """Store extensions: tables that live in a store's database, and share its transactions."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from hashlib import blake2b
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 from stepstream.checkpoint.bundled import BUNDLED
@@ -21,6 +23,8 @@ from stepstream.checkpoint.sql.queries import to_column
 from stepstream.checkpoint.sql.tables import TABLES
 from stepstream.errors import StoreError
 
+_HAS_HOOKS, _HAS_ERASE_HOOK = attrgetter("has_hooks"), attrgetter("has_erase_hook")
+
 
 def thread_key(thread: str) -> str:
     """What stands for a thread in an extension's table. An id itself may be too long to index.
@@ -34,17 +38,29 @@ def thread_key(thread: str) -> str:
     return blake2b(to_column(thread).encode(), digest_size=16).hexdigest()
 
 
+def user_key(user: str) -> str:
+    """What stands for a user in an extension's table, as `thread_key` does for a thread.
+
+    Args:
+        user: The user's id.
+
+    Returns:
+        A hash of the id, as 32 hex digits.
+    """
+    return thread_key(user)
+
+
 class StoreExtension:
     """Adds tables to a store. Subclass it, and pass an instance to `open_store(extensions=)`.
 
     The store creates and upgrades the tables when it connects. The methods are hooks, which do
     nothing unless they are overridden. Each is called in the store's own thread, inside the
-    transaction that changes the thread, and again if that is retried. If one raises, the
+    transaction that makes the change, and again if that is retried. If one raises, the
     transaction is rolled back. They are plain functions: `open_store` refuses an async one.
 
-    A process that lacks the extension still deletes a thread's rows from the tables that have a
-    `thread_key`. It cannot call `on_delete` or `on_prune`, so if either is overridden, it refuses
-    to delete or prune.
+    A process that lacks the extension still deletes rows from the tables that have a `thread_key`
+    or a `user_key`. It cannot call hooks. So it refuses to delete or prune if `on_delete` or
+    `on_prune` is overridden, and to erase a user if `on_erase` is.
 
     Attributes:
         name: Tells the extension from the store's others. Lower-case letters, digits and `_`.
@@ -90,6 +106,38 @@ class StoreExtension:
             floor: The id of the oldest checkpoint that stays.
         """
 
+    def on_erase(self, sql: Transaction, user: str, limit: int) -> int:
+        """A user is being erased. Remove some of what a table's `user_key` cannot simply delete.
+
+        This is called again, in a new transaction each time, until it returns 0. Only then do the
+        rows go that still have the user's key. So a tombstone that is to stay must not have it.
+
+        Args:
+            sql: The transaction.
+            user: The user's id.
+            limit: The most items to remove in this call.
+
+        Returns:
+            How many items it removed.
+        """
+        return 0
+
+    def on_expire(self, sql: Transaction, now: float, limit: int) -> int:
+        """The store is being expired. Remove some of the rows whose time is up.
+
+        This is called again, in a new transaction each time, until it returns 0. Several processes
+        may be calling it at once.
+
+        Args:
+            sql: The transaction.
+            now: When the expiry began, in seconds since 1970.
+            limit: The most items to remove in this call.
+
+        Returns:
+            How many items it removed.
+        """
+        return 0
+
     def is_reserved(self, sql: Transaction, thread: str) -> bool:
         """Whether an id that no thread has yet is spoken for, so that a fork may not take it.
 
@@ -117,7 +165,7 @@ class ExtensionSet:
 
     def delete(self, sql: Transaction, thread: str) -> None:
         """Remove what any extension has of a thread, even one that this process lacks."""
-        registered = self._check_hooks(sql, "delete", thread)
+        registered = self._check_hooks(sql, f"delete thread {thread!r}", _HAS_HOOKS)
         for extension in self._extensions:
             _call_hook(extension.on_delete, sql, thread)
         columns: dict[str, str] = {}
@@ -129,14 +177,52 @@ class ExtensionSet:
 
     def prune(self, sql: Transaction, thread: str, floor: int) -> None:
         """Tell the extensions that a thread's checkpoints before `floor` are going."""
-        self._check_hooks(sql, "prune", thread)
+        self._check_hooks(sql, f"prune thread {thread!r}", _HAS_HOOKS)
         for extension in self._extensions:
             _call_hook(extension.on_prune, sql, thread, floor)
+
+    def erase(self, sql: Transaction, user: str, limit: int) -> Counter[str]:
+        """Remove a batch of what extensions have of a user, even those that this process lacks.
+
+        Returns how many items went, by extension. It is empty once nothing is left.
+        """
+        self._check_hooks(sql, f"erase user {user!r}", _HAS_ERASE_HOOK)
+        if removed := self._call_counting("on_erase", sql, user, limit):
+            return removed
+        for name, registration in registrations_from(sql.run(READ_REGISTRATIONS)).items():
+            for table, rows in reversed(registration.user_rows.items()):
+                key = ", ".join(rows.key)
+                batch = f"SELECT {key} FROM {table} WHERE {rows.column} = ? LIMIT ?"
+                if found := sql.run(batch, user_key(user), limit):
+                    sql.run(
+                        f"DELETE FROM {table} WHERE ({key}) IN ({batch})", user_key(user), limit
+                    )
+                    return Counter({name: len(found)})
+        return Counter()
+
+    def expire(self, sql: Transaction, now: float, limit: int) -> Counter[str]:
+        """Have each extension remove a batch of its expired rows. The result is as for `erase`."""
+        return self._call_counting("on_expire", sql, now, limit)
+
+    def _call_counting(self, hook: str, *arguments: object) -> Counter[str]:
+        """Call a hook of each extension, and gather the counts that are not 0."""
+        counts = Counter[str]()
+        for extension in self._extensions:
+            count = _call_hook(getattr(extension, hook), *arguments)
+            if type(count) is not int:
+                raise StoreError(
+                    f"The hook {hook} of the extension {extension.name!r} must return how many "
+                    f"items it removed, not {count!r}."
+                )
+            counts[extension.name] = count
+        return +counts
 
     def is_reserved(self, sql: Transaction, thread: str) -> bool:
         return any(_call_hook(each.is_reserved, sql, thread) for each in self._extensions)
 
-    def _check_hooks(self, sql: Transaction, action: str, thread: str) -> list[Registration]:
+    def _check_hooks(
+        self, sql: Transaction, action: str, has_hook: Callable[[Registration], bool]
+    ) -> list[Registration]:
         """Refuse if the store has hooks that this process lacks. Returns its registrations.
 
         They are read each time, because another process may have added one since this connected.
@@ -144,9 +230,9 @@ class ExtensionSet:
         registered = registrations_from(sql.run(READ_REGISTRATIONS))
         known = {extension.name for extension in self._extensions}
         for name, registration in registered.items():
-            if registration.has_hooks and name not in known:
+            if has_hook(registration) and name not in known:
                 raise StoreError(
-                    f"Cannot {action} thread {thread!r}: the store's extension {name!r} has "
+                    f"Cannot {action}: the store's extension {name!r} has "
                     "clean-up of its own to do, and this process lacks it. Pass it to "
                     "open_store(..., extensions=[...])."
                 )
@@ -165,7 +251,7 @@ def _call_hook(hook: Callable[..., object], *arguments: object) -> object:
 def _check_plain(extension: StoreExtension) -> None:
     """Refuse a hook whose body would not run when it is called."""
     kinds = (inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction)
-    for hook in ("on_delete", "on_prune", "is_reserved"):
+    for hook in ("on_delete", "on_prune", "on_erase", "on_expire", "is_reserved"):
         if any(is_kind(getattr(extension, hook)) for is_kind in kinds):
             raise StoreError(
                 f"The hook {hook} of the extension {extension.name!r} must be a plain function, "
@@ -196,11 +282,13 @@ def _describe(extension: StoreExtension) -> TableSet:
             if isinstance(change, AddColumn):
                 check_addition(change)
     _check_plain(extension)
-    has_hooks = any(
-        getattr(type(extension), hook) is not getattr(StoreExtension, hook)
-        for hook in ("on_delete", "on_prune")
-    )
-    return TableSet(name, tables, upgrades, extension.lease_query, has_hooks)
+    has_hooks = _overrides(extension, "on_delete") or _overrides(extension, "on_prune")
+    has_erase_hook = _overrides(extension, "on_erase")
+    return TableSet(name, tables, upgrades, extension.lease_query, has_hooks, has_erase_hook)
+
+
+def _overrides(extension: StoreExtension, hook: str) -> bool:
+    return getattr(type(extension), hook) is not getattr(StoreExtension, hook)
 
 
 def _is_list_of(items: Any, kind: Any) -> bool:

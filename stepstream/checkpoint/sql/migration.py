@@ -4,9 +4,9 @@ A database runs them in one transaction that keeps other openers out, and stores
 number in that same transaction. So a store is upgraded whole or not at all.
 
 The store's own tables follow its format. Each extension has a version of its own, in a setting that
-also tells processes without the extension how to delete a thread's rows and to encrypt them. That
-setting holds only names, never SQL, so whoever may write to it cannot have another role run
-statements of their own.
+also tells processes without the extension how to delete a thread's or a user's rows, and to encrypt
+them. That setting holds only names, never SQL, so whoever may write to it cannot have another role
+run statements of their own.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,6 +40,13 @@ class Bodies(Struct, frozen=True):
     is_cache: bool = False
 
 
+class UserRows(Struct, frozen=True):
+    """The column of a table that holds a user's key, and those of its primary key."""
+
+    column: str
+    key: tuple[str, ...]
+
+
 class Registration(Struct, frozen=True):
     """What a store remembers of an extension that has been opened on it."""
 
@@ -49,21 +56,30 @@ class Registration(Struct, frozen=True):
     has_hooks: bool = False
     bodies: dict[str, Bodies] = {}
     """For each table that has bodies, what it takes to encrypt them."""
+    user_rows: dict[str, UserRows] = {}
+    """For each table whose rows go when their user is erased, what it takes to delete them."""
+    has_erase_hook: bool = False
 
     @classmethod
     def of(cls, extension: TableSet) -> "Registration":
         keys = {table.name: table.thread_key for table in extension.tables if table.thread_key}
-        bodies = {}
+        bodies, users = {}, {}
         for table in extension.tables:
             if columns := tuple(name for name, column in table.columns.items() if column.is_body):
                 bodies[table.name] = Bodies(columns, table.primary_key, table.is_cache)
-        return cls(extension.version, keys, extension.has_hooks, bodies)
+            if table.user_key:
+                users[table.name] = UserRows(table.user_key, table.primary_key)
+        return cls(
+            extension.version, keys, extension.has_hooks, bodies, users, extension.has_erase_hook
+        )
 
     def names(self) -> Iterator[str]:
         """The names of tables and columns in it, which are written into statements."""
         yield from (*self.thread_keys, *self.thread_keys.values())
         for table, bodies in self.bodies.items():
             yield from (table, *bodies.columns, *bodies.key)
+        for table, rows in self.user_rows.items():
+            yield from (table, rows.column, *rows.key)
 
 
 def registrations_from(rows: Iterable[Sequence[Any]]) -> dict[str, Registration]:
