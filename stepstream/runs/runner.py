@@ -300,7 +300,9 @@ class Job:
         editor = options["editor"] = _editor_for(graph, go, self._store, listener.sink)
         self._journal = None if editor is None else listener.sink
         given, is_new = go.given.for_engine(), isinstance(go.given, GivenToNewThread)
-        handle = RunHandle(graph, given, listener, go.paused, is_new=is_new, **options)
+        handle = RunHandle(
+            graph, given, listener, go.paused, is_new=is_new, user=self.row.user_id, **options
+        )
         self._handle = handle
         if self._is_handing_over:
             handle.pause()

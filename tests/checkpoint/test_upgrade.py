@@ -14,8 +14,11 @@ import psycopg
 import pytest
 
 from stepstream import StoreError, open_store
+from stepstream.checkpoint.backends.postgres import grants
+from stepstream.checkpoint.bundled import BUNDLED
 from stepstream.checkpoint.format.records import FORMAT
-from stepstream.checkpoint.sql import tables
+from stepstream.checkpoint.sql import extensions, tables
+from stepstream.extend import TEXT, Column, StoreExtension, Table
 from tests.checkpoint.postgres.kit import write
 from tests.servers import postgres_server, query  # noqa: F401
 
@@ -167,6 +170,32 @@ async def test_a_role_that_may_not_change_tables_works_once_the_owner_has_upgrad
         assert "hunter2" not in str(caught.value)
         stepstream("upgrade", "--store", old)
         assert await write(store, "t") == ["hello", "seen"]
+
+
+@pytest.mark.parametrize("where", ["postgres"], indirect=True)
+async def test_tables_that_an_upgrade_adds_have_the_owner_and_grants_of_the_others(
+    old, monkeypatch
+):
+    monkeypatch.setattr(extensions, "BUNDLED", (*BUNDLED, f"{__name__}:Later"))
+    monkeypatch.setattr(grants, "BUNDLED", extensions.BUNDLED)
+    for statement in (
+        'CREATE ROLE "Odd ""name"',
+        "CREATE ROLE keeper",
+        "GRANT CREATE ON SCHEMA public TO keeper",
+        "ALTER TABLE stepstream_threads OWNER TO keeper",
+        'GRANT SELECT, DELETE ON stepstream_threads TO "Odd ""name" WITH GRANT OPTION',
+        "GRANT SELECT ON stepstream_threads TO PUBLIC",
+    ):
+        query(old, statement)
+    await use(old)
+    rights = "SELECT relowner, (aclexplode(relacl)).* FROM pg_class WHERE relname = '{}'"
+    later, threads = (query(old, rights.format(name)) for name in ("later", "stepstream_threads"))
+    assert set(later) == set(threads) != set()
+
+
+class Later(StoreExtension):
+    name = "later"
+    tables = (Table("later", {"a": Column(TEXT)}),)
 
 
 @pytest.mark.parametrize("where", ["postgres"], indirect=True)

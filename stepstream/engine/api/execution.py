@@ -20,7 +20,7 @@ from stepstream.engine.graph.plan import Plan
 from stepstream.engine.graph.status import status_of
 from stepstream.engine.graph.step import Checkpoint, GraphProgress, written
 from stepstream.engine.scheduler.affinity import at_barrier, is_all_plain
-from stepstream.engine.scheduler.attempt import calling_attempt
+from stepstream.engine.scheduler.attempt import Attempt, calling_attempt, current_attempt
 from stepstream.engine.scheduler.called_graph import CallInput, call_input, frame_for_call, run_call
 from stepstream.engine.scheduler.driver import drive
 from stepstream.engine.scheduler.frame import NO_MODES, Frame
@@ -49,6 +49,8 @@ class Execution(Generic[StateT]):
 
     frame: Frame
     _on_stop: Callable[[BaseException | None], object] | None = None
+    starter: Attempt | None = None
+    """The task whose code has made the call, even if that task has ended since."""
     has_started = False
     is_new = False
     """Whether the thread is known not to exist, so that it need not be read."""
@@ -63,7 +65,8 @@ class Execution(Generic[StateT]):
         self._plan, self._store, self._given = plan, store, given
         plugins = load_plugins()  # so that a library's model in a node streams with no wiring
         self.options = checked = check_options(plan, options)
-        self.caller = calling_attempt() if checked.thread is None else None
+        self.starter = starter = current_attempt.get()
+        self.caller = calling_attempt() if starter and checked.thread is None else None
         if self.caller is not None or store is None:
             self._refuse_thread_options(bool(options))
         else:
@@ -147,6 +150,9 @@ class Execution(Generic[StateT]):
         modes = NO_MODES if sink is None else options.modes
         inner_modes = modes if options.subgraphs else NO_MODES
         run = Run(loop, options, recorder, held_tasks)
+        if self.starter is not None:
+            run.start_for(self.starter, self.starter.frame.run)
+            self.starter = None
         self.frame = Frame(run, plan, sink, modes, inner_modes, options.context, packer)
 
     def execute(

@@ -61,6 +61,8 @@ class RunHandle(Generic[StateT]):
             pauses then hold, where a new run would pass them.
         is_new: Whether the thread was just found not to exist, which saves reading it. If it does
             exist, the run raises `ThreadConflictError` and stores nothing.
+        user: Whose run it is, as the service has authenticated them. It decides whose memory and
+            cached results the run reaches, so never take it from a request's body.
         **options: As for `CompiledGraph.stream`. `thread` is required.
 
     Raises:
@@ -75,15 +77,17 @@ class RunHandle(Generic[StateT]):
         held_tasks: Collection[int] = (),
         *,
         is_new: bool = False,
+        user: str | None = None,
         **options: Unpack[RunOptions],
     ) -> None:
         if options.get("thread") is None:
             raise GraphError("A RunHandle needs thread=.")
         self._execution: Execution[StateT] = Execution(graph.plan, graph.store, input, options)
-        self._execution.is_new = is_new
+        self._execution.is_new, self._execution.starter = is_new, None
         self._execution.prepare_root(current_loop(), listener.sink, listener.opened, held_tasks)
         self._listener = listener
         self._run = self._execution.frame.run
+        self._run.user = user
 
     async def run(self, on_start: Callable[[], object] | None = None) -> None:
         """Run in the calling task until the graph ends, pauses or asks a question.

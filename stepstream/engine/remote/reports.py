@@ -60,6 +60,8 @@ class Returned(Report, tag=3):
     """The node has returned."""
 
     result: TaskResult
+    reads: frozenset[str] = frozenset()
+    """What `TaskHandle.reads` gave on the worker."""
 
 
 class Failed(Report, tag=4):
@@ -70,6 +72,8 @@ class Failed(Report, tag=4):
     """Packed: the namespace, node, task, attempt and step that it came from, or None."""
     key_uses: Any
     """Packed: how often the node used each key of `rt.once`, from where `on_failure` counts on."""
+    reads: frozenset[str] = frozenset()
+    """What `TaskHandle.reads` gave on the worker."""
 
 
 class Stopped(Report, tag=5):

@@ -201,6 +201,8 @@ class RemoteTask:
             end: The worker's last report.
         """
         attempt, frame = self._attempt, self._frame
+        for source in () if isinstance(end, Stopped) else end.reads:
+            attempt.note_read(source)
         if isinstance(end, Returned):
             plan = frame.above[0] if end.result.parent and frame.above else frame.plan
             return Restorer(self._recorder.thread, frame.packer).outcome(plan, end.result)

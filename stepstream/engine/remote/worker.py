@@ -70,6 +70,7 @@ async def carry_out(
     sink: ReportSink,
     context: Callable[[], Awaitable[Any]],
     client: Any = None,
+    user: str | None = None,
 ) -> Returned | Failed | Stopped:
     """Make an attempt of a task whose run is in another process.
 
@@ -80,6 +81,7 @@ async def carry_out(
         sink: Takes the task's parts and records.
         context: Makes the run's `context=`. If it raises, that is the node's failure.
         client: The run's `client=`.
+        user: Whose run it is.
 
     Returns:
         The last report, which the caller has yet to send.
@@ -91,6 +93,7 @@ async def carry_out(
     loop, options = current_loop(), Options(thread=mirror.thread, client=client)
     recorder = _ReportingRecorder(graph.store, graph.plan, loop, options, sink)
     run, in_place, frame = Run(loop, options, recorder), _InPlace(), None
+    run.user = user
     run.leave_waiting(set(assignment.waiting_tasks))
     modes = assignment.modes - {"tasks"}  # the run tells of this task's start and end
     index = assignment.route[-1][0]
@@ -106,7 +109,7 @@ async def carry_out(
             for library_context in library_contexts(load_plugins(), mirror.thread, None):
                 stack.enter_context(library_context)
             attempt, outcome = await run_task(frame, index, first=assignment.attempt)
-        return Returned(_packed(attempt, outcome))
+        return Returned(_packed(attempt, outcome), attempt.reads)
     except Suspended:
         return Stopped(run.reason, to_column(str(recorder.refusal)) if recorder.refusal else None)
     except (Exception, SystemExit) as error:
@@ -114,7 +117,9 @@ async def carry_out(
             raise
         packer, assigned = recorder.packer, in_place.assigned
         where = packer.pack(_origin(error, frame))
-        return Failed(pack_error(error, packer), where, packer.pack(assigned and assigned.key_uses))
+        key_uses = packer.pack(assigned and assigned.key_uses)
+        reads = assigned.reads if assigned else frozenset()
+        return Failed(pack_error(error, packer), where, key_uses, reads)
 
 
 class _InPlace:

@@ -56,8 +56,8 @@ class Attempt:
 
     __slots__ = (
         "_calls", "_emitting_threads", "_has_waited", "_host_thread", "_is_only_task", "_key_uses",
-        "_messages", "deadlines", "ends", "frame", "host", "id", "index", "number", "state", "step",
-        "task", "wants_pause",
+        "_messages", "_reads", "deadlines", "ends", "frame", "host", "id", "index", "number",
+        "state", "step", "task", "wants_pause",
     )  # fmt: skip
 
     def __init__(self, frame: Frame, task: Task, index: int, number: int) -> None:
@@ -83,6 +83,7 @@ class Attempt:
         self._calls: CallLog | None = None
         self._key_uses: KeyUses | None = None
         self._emitting_threads: set[int] | None = None
+        self._reads: set[str] | None = None
         self._is_only_task = False
 
     # Where it is.
@@ -257,6 +258,25 @@ class Attempt:
     def continue_counts(self, key_uses: KeyUses | None, calls: Iterable[int]) -> None:
         """Count keys and calls on from where a try of the node has left them."""
         self._key_uses, self._calls = key_uses, CallLog(calls)
+
+    # What its result may depend on, beside its input.
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """What `note_read` has been told, by this task or by one below it."""
+        return frozenset(() if self._reads is None else self._reads)
+
+    def note_read(self, source: str) -> None:
+        """From any thread, note that this task has read `source`, and so have those above it."""
+        if self._reads is not None and source in self._reads:
+            return
+        above = self.frame.owner or self.frame.run.starter
+        if above is not None:
+            above.note_read(source)
+        fresh = {source}
+        if self._reads is None:  # as in `loose_ends`, one thread wins
+            self._reads = fresh
+        self._reads.add(source)
 
     # What it emits.
 

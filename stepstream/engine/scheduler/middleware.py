@@ -20,6 +20,7 @@ from stepstream.engine.graph.plan import NodeFunction, Outcome
 from stepstream.engine.graph.signatures import is_async
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.runtime import Runtime
+from stepstream.engine.scheduler.task_handle import TaskHandle
 from stepstream.engine.scheduler.wrappers import call_wrapped, checked_result
 from stepstream.errors import GraphError, StepstreamError, add_note
 
@@ -49,6 +50,11 @@ class NodeCall:
     def runtime(self) -> Runtime:
         """The task's `Runtime`: where the task is, its context, `emit`, `once` and `interrupt`."""
         return Runtime(self._attempt)
+
+    @property
+    def task(self) -> TaskHandle:
+        """The task's handle, which knows the run's user and what the node has read."""
+        return TaskHandle(self._attempt)
 
     async def _run_node(self) -> Command[str]:
         attempt = self._attempt

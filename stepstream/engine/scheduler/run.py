@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection
 from enum import Enum
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from stepstream.concurrency.loops import SLICE_SECONDS, Loop
 from stepstream.control import PauseReason
@@ -26,6 +26,14 @@ class RunState(Enum):
     """It is being cancelled, and starts nothing more."""
 
 
+class Starter(Protocol):
+    """What a run needs of the attempt whose node has started it."""
+
+    @property
+    def is_over(self) -> bool: ...
+    def note_read(self, source: str) -> None: ...
+
+
 class Run:
     """One run of a graph, on one event loop.
 
@@ -35,7 +43,7 @@ class Run:
 
     __slots__ = (
         "_inspector", "_is_posted", "due", "held_tasks", "inbox", "loop", "once_results",
-        "options", "reason", "recorder", "state", "thread_id", "waiting_tasks",
+        "options", "reason", "recorder", "starter", "state", "thread_id", "user", "waiting_tasks",
     )  # fmt: skip
 
     def __init__(
@@ -49,6 +57,10 @@ class Run:
         self.options = options
         self.recorder = recorder
         self.held_tasks = held_tasks
+        self.user: str | None = None
+        """Whose run it is. No option sets this, so that no client can."""
+        self.starter: Starter | None = None
+        """The task of another run whose node has started this one, with `thread=`."""
         self.thread_id: int | None = threading.get_ident()
         """The OS thread of its event loop."""
         self.state = _RUNNING
@@ -64,6 +76,12 @@ class Run:
         self._inspector: Inspector | None = None
         self.once_results: dict[str, Any] = {}
         """What `rt.once` has returned during the root's step in progress, by the call's id."""
+
+    def start_for(self, starter: Starter, above: "Run") -> None:
+        """Be a run that a task of the run `above` has started, and so belong to the same user."""
+        self.user, self.starter = above.user, starter
+        if above.starter is not None and above.starter.is_over:
+            above.starter = None  # or runs that each start the next would all stay in memory
 
     def pause(self) -> None:
         """Have the run stop at its next barrier. This may be called from any thread."""

@@ -47,6 +47,7 @@ class Runtime(Generic[ContextT]):
     @property
     def context(self) -> ContextT:
         """The run's `context=`. It is never stored or streamed."""
+        self._attempt.note_read("context")
         return self._attempt.frame.context  # type: ignore[no-any-return]
 
     @property

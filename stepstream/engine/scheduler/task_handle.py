@@ -44,7 +44,32 @@ class TaskHandle:
     @property
     def client(self) -> Any:
         """The `client=` option of the task's run: what a chat UI offers. Do not trust it."""
+        self._attempt.note_read("client")
         return self._attempt.frame.run.options.client
+
+    @property
+    def user(self) -> str | None:
+        """Whose run the task is in: the user for whom `Runs` started it, or else None.
+
+        A run that a node starts on another thread has the same user.
+        """
+        return self._attempt.frame.run.user
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """What the task has read so far beside its input: `"context"`, `"client"`, `"memory"`.
+
+        It includes the reads of its subgraphs, and of the graphs that its node has called.
+        """
+        return self._attempt.reads
+
+    def note_read(self, source: str) -> None:
+        """Add to `reads`, for this task and those above it.
+
+        Args:
+            source: A name for what was read, on which the task's result may now depend.
+        """
+        self._attempt.note_read(source)
 
     def streams(self, mode: str) -> bool:
         """Whether anybody reads this task's parts of a mode.

@@ -21,6 +21,7 @@ from stepstream import (
     StateGraph,
     open_store,
 )
+from stepstream.extend import current_task
 from stepstream.runs import Runs
 from stepstream.runs.queues import dispatcher
 from stepstream.runs.temporal import Worker
@@ -397,3 +398,19 @@ async def test_the_wrong_worker_says_so(fleet, tmp_path, fault):
     error = (await fleet.parts(run))[-1]["data"]
     assert error["kind"] == "WorkerError"
     assert f"A worker of queue 'gpu' {fault}" in error["message"]
+
+
+async def test_a_queues_worker_knows_the_user_and_reports_what_was_read(fleet):
+    reads = []
+
+    async def watch(call, proceed):
+        result = await proceed(call)
+        reads.append((call.task.user, call.task.reads))
+        return result
+
+    inner = one(lambda state, rt: {"value": (current_task().user, rt.context)})
+    await fleet.serve(one(inner, queue=None, middleware=watch))
+    await fleet.worker("both", "gpu")
+    await fleet.parts(await fleet.start(user="ada"))
+    assert (await fleet.state()).value == ("ada", "both")
+    assert reads == [("ada", {"context"})]

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Sequence
 
+from stepstream.checkpoint.backends.postgres.grants import copy_grants, missing_tables
 from stepstream.checkpoint.backends.postgres.locks import BEGIN_WRITING, COMMIT, LOCK_SCHEMA
 from stepstream.checkpoint.backends.postgres.wire import Blocked, Refused, Statement, Wire
 from stepstream.checkpoint.commit.queue import Unavailable
@@ -81,7 +82,10 @@ def _upgrade(wire: Wire, name: str, extensions: Sequence[TableSet]) -> None:
         number = "UPDATE stepstream_settings SET value = ? WHERE name = 'format'"
         last = Statement(number, [str(FORMAT)], is_bulk=True)
         try:
-            wire.exchange([_BESIDE_THE_TABLES, *steps, last])
+            wire.exchange([_BESIDE_THE_TABLES])
+            added = missing_tables(wire, extensions)
+            wire.exchange([*steps, last])
+            copy_grants(wire, added)
         except Blocked:
             raise  # the tables are in use, and the caller tries again
         except Refused as error:
