@@ -25,6 +25,7 @@ nav:
   - Serving:
       - server.md
       - runs.md
+      - schedules.md
       - ui.md
       - inspector.md
       - deployment.md

@@ -27,6 +27,7 @@ SUPPORTING_TYPES = [
     "stepstream.modes.parts.Part",
     "stepstream.checkpoint.listing.Listing",
     "stepstream.checkpoint.sync.BlockingStore",
+    "stepstream.runs.sync.BlockingRuns",
 ]
 """Classes that public calls take or give, and that users have no need to import."""
 

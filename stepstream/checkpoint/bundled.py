@@ -5,7 +5,10 @@ whole job. These extensions belong to packages above this one, so they are named
 Each is a small module of definitions, which imports nothing else of its package.
 """
 
-BUNDLED = ("stepstream.runs.tables:RunTables",)
+BUNDLED = (
+    "stepstream.runs.tables:RunTables",
+    "stepstream.runs.tables:ScheduleTables",
+)
 """The class of each, after its module."""
 
 IN_FORMAT_1 = {"runs": 1}

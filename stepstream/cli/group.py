@@ -14,6 +14,7 @@ COMMANDS = {
         "commands.threads:command",
         "List, inspect, fork, prune and delete a store's threads.",
     ),
+    "schedules": ("commands.schedules:command", "Run graphs on a timetable."),
     "replicate": ("commands.replicate:command", "Copy one store's changes to another."),
     "keys": ("commands.keys:command", "Make a key, and encrypt a store with it."),
     "upgrade": ("commands.upgrade:command", "Bring a store's tables up to this version's format."),

@@ -1,12 +1,15 @@
 """Runs that outlive their caller: any process can start, follow, cancel or continue them.
 
-    service    `Runs`, which is what callers hold
+    service    `Runs`, which is what callers hold; `sync` has its blocking calls
     admission  checks a request and gives it a row, within the limits in `capacity`
+    launcher   has a new run admitted, and hands it to the back end
+    upkeep     the background loop that takes up runs that were left, and removes expired ones
     tables     the tables of runs, as an extension of the store; `rows` reads and writes them
     runner     carries out runs in this process, each when `turns` says that its thread is free
     local      the default `backend`, which runs each run in the process that accepted it
     journal/   a run's stored parts, from which any number of readers can follow it
     crashes/   keeps a run that kills its process from killing every later one
+    schedules/ starts runs on a timetable
     queues/    runs a node's tasks on other workers
     temporal/  the back end for a fleet
 
@@ -52,6 +55,12 @@ if TYPE_CHECKING:
         RunInfo,
     )
     from stepstream.runs.runner import Job, RunContext, Runner
+    from stepstream.runs.schedules.listing import (
+        ScheduleInfo,
+        find_schedule as find_schedule,
+        page_of_schedules as page_of_schedules,
+    )
+    from stepstream.runs.schedules.rows import ScheduledRun
     from stepstream.runs.service import Runs
 
 __all__ = [
@@ -66,6 +75,8 @@ __all__ = [
     "RunInfo",
     "Runner",
     "Runs",
+    "ScheduleInfo",
+    "ScheduledRun",
     "TooManyRunsError",
     "UnavailableError",
 ]
@@ -86,6 +97,8 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.runs.paging": "page_of_runs",
             "stepstream.runs.rows": "CONVERSATION GRAPH Given IfBusy OWNER Revision RunInfo",
             "stepstream.runs.runner": "Job RunContext Runner",
+            "stepstream.runs.schedules.listing": "ScheduleInfo find_schedule page_of_schedules",
+            "stepstream.runs.schedules.rows": "ScheduledRun",
             "stepstream.runs.service": "Runs",
         },
     )

@@ -159,8 +159,7 @@ class Admission:
                 )
             return Admitted(earlier, is_free=False)
         last = None if is_alone else rows.last_on(sql, row.thread)
-        self._check_owner(sql, thread, last)
-        self._check_graph(sql, thread, last)
+        check_access(sql, row, thread, last, may_create=self._given.input is not None)
         _check_merged_metadata(thread, asked)
         is_busy = bool(last or (thread and self._store.is_running(sql, thread)))
         if is_busy and asked.if_busy == "reject":
@@ -176,34 +175,50 @@ class Admission:
         rows.insert(sql, row, to_json(self._given), first_try)
         return Admitted(None, is_free=not is_busy, is_new=thread is None)
 
-    def _check_owner(self, sql: Transaction, thread: ThreadRow | None, last: RunRow | None) -> None:
-        """Refuse a thread that is another user's, or is needed and missing."""
-        row = self.row
-        if thread is not None:
-            owner = json.decode(thread.metadata).get(OWNER)
-        elif last is not None:  # the first of the runs that wait will make the thread
-            owner = (rows.next_on(sql, row.thread) or last).user_id
-        elif self._given.input is None:
-            raise no_thread(row.thread)
-        else:
-            return
-        if row.user_id not in (None, owner):
-            raise no_thread(row.thread)
 
-    def _check_graph(self, sql: Transaction, thread: ThreadRow | None, last: RunRow | None) -> None:
-        """Refuse a thread that is another graph's, if the run asks to keep off those."""
-        row = self.row
-        if not _keeps_to_its_graph(row):
-            return
-        graphs = [json.decode(thread.metadata).get(GRAPH, row.graph)] if thread else []
-        if last is not None:
-            # If the last run has passed this check, all those ahead of it have its graph.
-            is_alike = _keeps_to_its_graph(last)
-            graphs += [last.graph] if is_alike else rows.graphs_on(sql, row.thread)
-        if any(graph != row.graph for graph in graphs):
-            raise ThreadConflictError(
-                f"Thread {row.thread!r} belongs to another graph. Use another thread."
-            )
+def check_access(
+    sql: Transaction, row: RunRow, thread: ThreadRow | None, last: RunRow | None, may_create: bool
+) -> None:
+    """Refuse a run that may not have its thread, whether or not that is busy.
+
+    `last` is the unfinished run whose turn comes last on the thread. `may_create` says that the run
+    has input, with which it can make a thread that is missing.
+    """
+    _check_owner(sql, row, thread, last, may_create)
+    _check_graph(sql, row, thread, last)
+
+
+def _check_owner(
+    sql: Transaction, row: RunRow, thread: ThreadRow | None, last: RunRow | None, may_create: bool
+) -> None:
+    """Refuse a thread that is another user's, or is needed and missing."""
+    if thread is not None:
+        owner = json.decode(thread.metadata).get(OWNER)
+    elif last is not None:  # the first of the runs that wait will make the thread
+        owner = (rows.next_on(sql, row.thread) or last).user_id
+    elif not may_create:
+        raise no_thread(row.thread)
+    else:
+        return
+    if row.user_id not in (None, owner):
+        raise no_thread(row.thread)
+
+
+def _check_graph(
+    sql: Transaction, row: RunRow, thread: ThreadRow | None, last: RunRow | None
+) -> None:
+    """Refuse a thread that is another graph's, if the run asks to keep off those."""
+    if not _keeps_to_its_graph(row):
+        return
+    graphs = [json.decode(thread.metadata).get(GRAPH, row.graph)] if thread else []
+    if last is not None:
+        # If the last run has passed this check, all those ahead of it have its graph.
+        is_alike = _keeps_to_its_graph(last)
+        graphs += [last.graph] if is_alike else rows.graphs_on(sql, row.thread)
+    if any(graph != row.graph for graph in graphs):
+        raise ThreadConflictError(
+            f"Thread {row.thread!r} belongs to another graph. Use another thread."
+        )
 
 
 def _keeps_to_its_graph(row: RunRow) -> bool:

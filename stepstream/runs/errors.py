@@ -8,7 +8,7 @@ class NotFoundError(StepstreamError):
 
 
 class TooManyRunsError(StepstreamError):
-    """The store, or the user, has as many unfinished runs as it may."""
+    """The store, or the user, has as many unfinished runs, or schedules, as it may."""
 
 
 class RunDiedError(StepstreamError):

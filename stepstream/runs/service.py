@@ -1,28 +1,27 @@
 """`Runs`: starts runs that outlive their caller, and finds, follows and cancels them."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import Context
+from datetime import timedelta
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from stepstream import CompiledGraph, Store
-from stepstream.checkpoint import GuardedStore, Transaction, check_thread
-from stepstream.concurrency import Background, LoopEvent, current_loop, has_many_items, off_loop_if
+from stepstream.checkpoint import GuardedStore, check_thread
+from stepstream.concurrency import Background, current_loop, has_many_items, off_loop_if, stop_all
 from stepstream.engine import check_count, is_seconds
-from stepstream.errors import GraphError, ResumeError, StoreError, did_you_mean
+from stepstream.errors import GraphError, ResumeError, did_you_mean
 from stepstream.runs import admission, rows
 from stepstream.runs.backend import Backend
 from stepstream.runs.capacity import Limits
-from stepstream.runs.ending import log
 from stepstream.runs.errors import InputError, NotFoundError
 from stepstream.runs.journal.follower import Follower
+from stepstream.runs.launcher import Launcher
 from stepstream.runs.local import LocalBackend
 from stepstream.runs.ownership import owned_by, run_exists
 from stepstream.runs.rows import (
     Given,
-    GivenToNewThread,
     IfBusy,
     Revision,
     RunEnding,
@@ -30,22 +29,25 @@ from stepstream.runs.rows import (
     RunRow,
 )
 from stepstream.runs.runner import RunContext, Runner
-from stepstream.runs.tables import drop_runs
+from stepstream.runs.schedules.listing import ScheduleInfo, all_schedules, remove_schedule
+from stepstream.runs.schedules.scheduler import keep_schedules
+from stepstream.runs.sync import BlockingRuns
+from stepstream.runs.upkeep import tend_runs
 
-_TICK_SECONDS = 0.25
-_TICKS_PER_SWEEP = 4
+if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
 _CANCEL_SECONDS = 10.0
-_RUNS_PER_PRUNING = 200
-_PRUNING_SECONDS = 10.0
 
 
 class Runs:
     """Starts runs that outlive their caller, and finds, follows and cancels them.
 
     Any number of processes may serve one store. This opens on first use or with `async with`, on
-    one event loop, and then takes up the runs that were left unfinished. Every call that takes a
-    `user` treats the runs and threads of others as missing. None is no user in particular, and
-    reaches everything. Any call that needs the store raises `StoreError` if that fails.
+    one event loop, and then takes up the runs that were left unfinished, and starts those that
+    schedules have due. Every call that takes a `user` treats the runs and threads of others as
+    missing. None is no user in particular, and reaches everything. Any call that needs the store
+    raises `StoreError` if that fails.
 
     Args:
         graphs: The graphs that can be run, by name. They use `store`, whatever their own is.
@@ -80,16 +82,21 @@ class Runs:
         user_share: float = 0.9,
         backend: Backend | None = None,
     ) -> None:
-        self._limits = Limits(max_runs, user_share)
+        limits = Limits(max_runs, user_share)
         if not is_seconds(keep):
             raise GraphError(f"keep must be a number of seconds, not {keep!r}.")
         self.graphs = {name: graph.with_store(store) for name, graph in graphs.items()}
         self.store = store
         self._context, self._keep = context, keep
         self._backend: Backend = backend or LocalBackend()
-        self._launching: dict[str, LoopEvent] = {}
+        self._launcher = Launcher(self._backend, limits)
         self._runner: Runner | None = None
-        self._tending: Background | None = None
+        self._loops: list[Background] = []
+
+    @property
+    def sync(self) -> BlockingRuns:
+        """The calls for schedules in blocking form."""
+        return BlockingRuns(self)
 
     async def __aenter__(self) -> Self:
         await self.open()
@@ -106,9 +113,12 @@ class Runs:
         """
         loop, runner = current_loop(), self._runner
         is_here = runner is not None and runner.loop.token is loop.token
-        if runner is None or not is_here or self._tending is None:
+        if runner is None or not is_here or not self._loops:
             runner = self._runner = Runner(self.graphs, self.store, self._context, loop)
-            self._tending = Background(loop, partial(self._tend, runner), lambda _: None, Context())
+            self._loops = [
+                Background(loop, partial(work, runner, self._launcher), lambda _: None, Context())
+                for work in (partial(tend_runs, keep=self._keep), keep_schedules)
+            ]
             await self._backend.open(runner)
         return runner
 
@@ -126,13 +136,13 @@ class Runs:
         """
         from anyio import CancelScope
 
-        runner, tending = self._runner, self._tending
-        if runner is not None and tending is not None:
+        runner = self._runner
+        if runner is not None and self._loops:
             with CancelScope(shield=True):
-                await tending.stop()
+                await stop_all(self._loops)
                 await self._backend.close(grace)
                 await runner.notifier.close()
-            self._tending = None
+            self._loops = []
 
     def graph(self, name: str) -> CompiledGraph[Any]:
         """Look up a graph.
@@ -198,8 +208,6 @@ class Runs:
             TooManyRunsError: If the store or the user has as many unfinished runs as it may.
             UnavailableError: If the back end cannot be reached.
         """
-        from anyio import CancelScope
-
         runner, given = await self.open(), Given(input, resume, revision)
         new_row = partial(
             off_loop_if, has_many_items([input, resume, metadata, modes]), admission.new_row,
@@ -214,15 +222,7 @@ class Runs:
             if state is None:
                 raise
             row = await new_row(state)
-        while row.id in self._launching:  # a request with the same idempotency key came first
-            await self._launching[row.id].wait()
-        self._launching[row.id] = runner.loop.event()
-        try:
-            with CancelScope(shield=True):
-                info = await self._launch(runner, row, given)
-        finally:
-            self._launching.pop(row.id).set()
-        return info
+        return await self._launcher.launch(runner, row, given)
 
     async def _state_of(self, graph: str, thread: str | None, user: str | None) -> Any:
         """The state of a thread of this user's. None if there is none that `graph` can read."""
@@ -230,29 +230,6 @@ class Runs:
         with suppress(GraphError, NotFoundError, ResumeError):
             return None if thread is None else (await app.get_state(thread)).state
         return None
-
-    async def _launch(self, runner: Runner, row: RunRow, given: Given) -> RunInfo:
-        await self.store.settled(row.thread)
-        runs_here = isinstance(self._backend, LocalBackend)
-        request = admission.Admission(self.store, row, given, self._limits, runs_here)
-        earlier, is_free, is_new = await self.store.write_batched(admission.admit_together, request)
-        if earlier is not None:
-            return earlier.info()
-        runner.notifier.forget(row.id)
-        if is_new:
-            given = GivenToNewThread(given.input, revision=given.revision)
-        try:
-            await self._backend.launch(row, given if is_free else None)
-        except Exception:
-            with suppress(StoreError):
-                await self.store.write(
-                    lambda sql: drop_runs(sql, "id = ? AND status = 'queued'", row.id)
-                )
-            raise
-        if not is_free and row.asked.if_busy == "replace":
-            with suppress(StoreError):  # the run is accepted, and the next tick tries again
-                await runner.heed_cancels()
-        return row.info()
 
     def is_here(self, run: str) -> bool:
         """Whether this process has a run. This reads nothing from the store.
@@ -386,34 +363,75 @@ class Runs:
             return await self.wait(row.id)
         return await self.get(row.id)
 
-    async def _tend(self, runner: Runner) -> None:
-        """In the background: take up runs that were left, remove expired ones, and heed cancels."""
-        from anyio import sleep
+    async def schedule(
+        self,
+        name: str,
+        graph: str,
+        input: dict[str, Any],
+        *,
+        cron: str | None = None,
+        every: timedelta | None = None,
+        tz: "str | ZoneInfo" = "UTC",
+        thread: str | None = None,
+        modes: str | Iterable[str] = "updates",
+        metadata: Mapping[str, Any] | None = None,
+        user: str | None = None,
+    ) -> ScheduleInfo:
+        """Run a graph on a timetable, in whichever open `Runs` on this store has that graph.
 
-        next_pruning = 0.0
-        while True:
-            try:
-                await self._backend.tend(self._launching)
-                if time.monotonic() >= next_pruning:
-                    while await self.store.read(self._expired):
-                        await self.store.write(self._prune)
-                    next_pruning = time.monotonic() + min(self._keep / 100, _PRUNING_SECONDS)
-                for _ in range(_TICKS_PER_SWEEP):
-                    await sleep(_TICK_SECONDS)
-                    await runner.tick()
-            except Exception as error:
-                log.error(
-                    "Unfinished runs could not be seen to: %s",
-                    error,
-                    exc_info=not isinstance(error, StoreError),
-                )
-                await sleep(_TICKS_PER_SWEEP * _TICK_SECONDS)
+        A schedule that exists is changed. It keeps its next due time unless its timetable is
+        another, so a program can declare its schedules each time that it starts.
 
-    def _expired(self, sql: Transaction) -> list[str]:
-        statement = "SELECT id FROM stepstream_runs WHERE ended < ? LIMIT ?"
-        return [run for (run,) in sql.run(statement, time.time() - self._keep, _RUNS_PER_PRUNING)]
+        Args:
+            name: Tells the schedule from its user's others.
+            graph: The graph's name.
+            input: Each run's input, as JSON values.
+            cron: A cron line of five fields, such as `"30 9 * * MON-FRI"`.
+            every: An interval, in place of `cron`. The first run comes one interval from now.
+            tz: The time zone of `cron`, or of an interval of whole days, such as `"Europe/Paris"`.
+            thread: The thread of all the runs. By default, each has a new one.
+            modes: The kinds of part that each run's journal keeps.
+            metadata: JSON values that each run adds to its thread's metadata.
+            user: Whose schedule it is, and so whose its runs are.
 
-    def _prune(self, sql: Transaction) -> None:
-        runs = self._expired(sql)
-        if runs:
-            drop_runs(sql, f"id IN ({', '.join('?' * len(runs))})", *runs)
+        Returns:
+            The schedule as it now stands.
+
+        Raises:
+            InputError: If the input, the timetable or an option is wrong.
+            NotFoundError: If the graph is unknown, or the thread is another user's.
+            ThreadConflictError: If the thread belongs to another graph.
+            TooManyRunsError: If the user has as many schedules as they may.
+        """
+        from stepstream.runs.schedules.declaring import declare
+
+        info = await declare(
+            self.store, self.graph(graph).plan, name, graph, input, cron=cron, every=every, tz=tz,
+            thread=thread, modes=modes, metadata=metadata or {}, user=user,
+        )  # fmt: skip
+        if self._runner is None:
+            await self.open()
+        return info
+
+    async def schedules(self, user: str | None = None) -> list[ScheduleInfo]:
+        """List the store's schedules, whatever their graphs.
+
+        Args:
+            user: Whose schedules to list. By default, everyone's.
+
+        Returns:
+            The schedules, by user and name, each with its next and its last run.
+        """
+        return await all_schedules(self.store, user)
+
+    async def unschedule(self, name: str, user: str | None = None) -> bool:
+        """Remove a schedule. A run that it has started goes on.
+
+        Args:
+            name: The schedule's name.
+            user: Whose it is. By default, it is one that was made for no user.
+
+        Returns:
+            Whether there was such a schedule.
+        """
+        return await remove_schedule(self.store, name, user)

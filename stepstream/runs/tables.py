@@ -1,4 +1,4 @@
-"""The tables of runs, as an extension that every store has.
+"""The tables of runs and of schedules, as two extensions that every store has.
 
 Every store imports this module, whether or not its process serves runs. So it stays small, and
 imports nothing else of this package.
@@ -82,6 +82,36 @@ MAILBOXES = Table(
 """What passes between runs and their queued tasks. See `queues/mailbox.py`."""
 MAILBOX_BODY = BodyColumn(MAILBOXES, "body")
 
+SCHEDULES = Table(
+    "stepstream_schedules",
+    {
+        "id": Column(TEXT, "PRIMARY KEY"),
+        "version": Column(TEXT),
+        "name": Column(TEXT),
+        "user_id": Column(TEXT, ""),
+        "user_key": Column(TEXT),
+        "graph": Column(TEXT),
+        "thread": Column(TEXT, ""),
+        "cron": Column(TEXT, ""),
+        "seconds": Column(FLOAT, ""),
+        "tz": Column(TEXT),
+        "since": Column(FLOAT),
+        "due": Column(FLOAT),
+        "next_try": Column(FLOAT),
+        "refused": Column(FLOAT, ""),
+        "last_run": Column(TEXT, ""),
+        "request": Column(BYTES, is_body=True),
+        "history": Column(BYTES, is_body=True),
+    },
+    indexes={
+        "stepstream_schedules_by_user": "(user_key)",
+        "stepstream_schedules_by_time": "(next_try)",
+        "stepstream_schedules_by_run": "(last_run)",
+    },
+    user_key="user_key",
+)
+"""A row for each schedule. See `schedules/rows.py`."""
+
 
 class RunTables(StoreExtension):
     """Keeps runs, their journals and their mailboxes in step with their threads."""
@@ -121,6 +151,13 @@ class RunTables(StoreExtension):
         # A run that was accepted for an id makes the thread its own, even before it begins.
         statement = "SELECT 1 FROM stepstream_runs WHERE thread_key = ? AND ended IS NULL LIMIT 1"
         return bool(sql.run(statement, thread_key(thread)))
+
+
+class ScheduleTables(StoreExtension):
+    """Keeps schedules in a store. They go when their user is erased, and outlive their threads."""
+
+    name = "schedules"
+    tables = (SCHEDULES,)
 
 
 def drop_runs(sql: Transaction, condition: str, *parameters: object) -> None:

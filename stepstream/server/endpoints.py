@@ -4,7 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stepstream.server.http.problems import JsonResponse
-from stepstream.server.routes import runs, threads
+from stepstream.server.routes import runs, schedules, threads
 from stepstream.server.routes.api import Api
 from stepstream.server.routes.models import GraphList, Health
 from stepstream.server.routes.openapi import document
@@ -16,7 +16,7 @@ routes = RouteTable()
 
 def all_endpoints(inspect: bool) -> list[HttpEndpoint]:
     """Every endpoint, in the order in which they are matched. `inspect` adds the inspector's."""
-    endpoints = [*runs.routes, *threads.routes, *ui.routes, *routes]
+    endpoints = [*runs.routes, *threads.routes, *schedules.routes, *ui.routes, *routes]
     if inspect:
         from stepstream.server.inspector import routes as inspector
 

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from stepstream import open_store
-from stepstream.runs import Runs, service
+from stepstream.runs import Runs, upkeep
 
 from .kit import Stage
 
@@ -14,7 +14,7 @@ pytest.register_assert_rewrite("tests.runs.suite")
 
 @pytest.fixture(autouse=True)
 def quick_ticks(monkeypatch):
-    monkeypatch.setattr(service, "_TICK_SECONDS", 0.01)
+    monkeypatch.setattr(upkeep, "_TICK_SECONDS", 0.01)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from stepstream import GraphError, open_store
-from stepstream.runs import Runs, TooManyRunsError, service
+from stepstream.runs import Runs, TooManyRunsError, upkeep
 
 from .kit import play, together
 
@@ -72,5 +72,5 @@ async def test_the_stores_work_grows_in_line_with_a_queue(make_runs, stage, monk
         return work["instructions"]
 
     monkeypatch.setattr(sqlite3, "connect", connect)
-    monkeypatch.setattr(service, "_TICK_SECONDS", 60)  # what is done by the clock does not count
+    monkeypatch.setattr(upkeep, "_TICK_SECONDS", 60)  # what is done by the clock does not count
     assert 0 < await work_for(600) < 6 * await work_for(150)

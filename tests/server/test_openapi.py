@@ -50,4 +50,4 @@ def test_schemathesis_finds_no_fault(client, tmp_path):
     command += ["--checks", "all", "--exclude-checks", "positive_data_acceptance"]
     ended = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert ended.returncode == 0, ended.stdout + ended.stderr
-    assert re.search(r"Tested: 23\b", ended.stdout), ended.stdout
+    assert re.search(r"Tested: 27\b", ended.stdout), ended.stdout

@@ -8,7 +8,7 @@ logged, and is a 500 that does not tell its text.
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -28,6 +28,7 @@ from stepstream.runs import (
     InputError,
     RunInfo,
     Runs,
+    ScheduledRun,
     no_thread,
     owned_by,
     same_thread,
@@ -40,6 +41,8 @@ from stepstream.server.http.request_bodies import PARSED_SIZE, has_dense_body
 from stepstream.server.routes.dense_runs import DenseRuns
 from stepstream.server.routes.models import Graph
 from stepstream.server.routes.offers import ClientPolicy
+
+RunT = TypeVar("RunT", RunInfo, ScheduledRun)
 
 INSPECT_MODES = frozenset({"checkpoints", "debug"})
 STOPPING = "The server is stopping. Try again shortly."
@@ -107,6 +110,20 @@ class Api:
             among=self.streams,
         )
 
+    def check_request(
+        self,
+        graph: str,
+        input: dict[str, Any] | None,
+        modes: Iterable[str],
+        metadata: Mapping[str, Any] | None,
+    ) -> None:
+        """Refuse what Python code may ask of a run, and a client may not."""
+        check_writable(describe(self.runs.graph(graph)), input or {}, "input")
+        for mode in () if self.inspect else INSPECT_MODES.intersection(modes):
+            raise InputError(f"`modes` has {mode!r}, which is sent only under --inspect.")
+        for key in {OWNER, GRAPH}.intersection(metadata or ()):
+            raise InputError(f"`metadata` has {key!r}, which only the server sets.")
+
     async def start(
         self,
         request: Request,
@@ -119,11 +136,7 @@ class Api:
         **options: Any,
     ) -> RunInfo:
         """`Runs.start` for the request's user, with its Idempotency-Key. Start every run here."""
-        check_writable(describe(self.runs.graph(graph)), input or {}, "input")
-        for mode in () if self.inspect else INSPECT_MODES.intersection(modes):
-            raise InputError(f"`modes` has {mode!r}, which is sent only under --inspect.")
-        for key in {OWNER, GRAPH}.intersection(metadata or ()):
-            raise InputError(f"`metadata` has {key!r}, which only the server sets.")
+        self.check_request(graph, input, modes, metadata)
         if self.is_stopping:  # a start would take back the runs that were handed over
             raise HTTPException(503, STOPPING)
         options.setdefault("key", request.headers.get("idempotency-key") or None)
@@ -169,7 +182,7 @@ class Api:
         """A run of the request's user, as the client may see it."""
         return self.shown(await self.runs.get(run, user_of(request)))
 
-    def shown(self, run: RunInfo) -> RunInfo:
+    def shown(self, run: RunT) -> RunT:
         """`run` as the client may see it: without its error's text, unless under --inspect."""
         if run.error is None or self.inspect:
             return run

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from stepstream import Mode
 from stepstream.checkpoint import ThreadInfo
 from stepstream.control import Interrupt, Status
-from stepstream.runs import IfBusy, RunInfo
+from stepstream.runs import IfBusy, RunInfo, ScheduleInfo
 
 ThreadId = Annotated[str, Meta(min_length=1, max_length=1000)]  # so that a URL can name it
 CheckpointId = Annotated[int, Meta(ge=1, lt=2**53)]
@@ -61,6 +61,35 @@ class StreamQuery(Struct):
 class RunsQuery(Struct):
     limit: Limit = 20
     after: str | None = None
+
+
+class NewSchedule(Struct, forbid_unknown_fields=True):
+    """Give `cron`, a line of five fields, or `every`, in seconds or as text such as "6h".
+
+    Without `thread`, each run has a new one.
+    """
+
+    graph: str
+    input: dict[str, Any]
+    cron: str | None = None
+    every: Annotated[float, Meta(gt=0, lt=1e9)] | str | None = None
+    tz: str = "UTC"
+    thread: ThreadId | None = None
+    modes: Mode | list[Mode] = "updates"
+    metadata: dict[str, Any] = {}
+
+
+class SchedulesQuery(Struct):
+    limit: Annotated[int, Meta(ge=1, le=100)] = 100  # so many of the largest still fit on a page
+    after: str | None = None
+
+
+class ScheduleList(Struct):
+    """While there are `more`, pass `cursor` as `after`."""
+
+    schedules: list[ScheduleInfo]
+    more: bool
+    cursor: str | None
 
 
 class ThreadsQuery(Struct):

@@ -24,7 +24,7 @@ _REFUSALS = {
     409: "The thread's condition does not allow this.",
     413: "The body is too large.",
     422: "A field or parameter is wrong.",
-    429: "There are too many unfinished runs, unfinished bodies or unread replies.",
+    429: "There are too many unfinished runs, schedules, unfinished bodies or unread replies.",
     503: "The server is stopping, or its store has failed.",
 }
 _REFUSALS_OF_ANY_REQUEST = (401, 403, 503)

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from stepstream import open_store
-from stepstream.runs import Runs, service
+from stepstream.runs import Runs, upkeep
 from stepstream.runs.temporal import Temporal, TemporalBackend, Worker, worker
 from tests.runs.conftest import location as location, runs as runs, stage as stage
 from tests.servers import temporal_server as temporal_server
@@ -15,7 +15,7 @@ from tests.servers import temporal_server as temporal_server
 @pytest.fixture(autouse=True)
 def surroundings(monkeypatch, tmp_path):
     """Quick ticks, and none of the Temporal settings of whoever runs the tests."""
-    monkeypatch.setattr(service, "_TICK_SECONDS", 0.025)
+    monkeypatch.setattr(upkeep, "_TICK_SECONDS", 0.025)
     monkeypatch.setattr(worker, "_TICK_SECONDS", 0.025)
     for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
         monkeypatch.delenv(name)
