@@ -6,6 +6,7 @@
     upkeep     the background loop that takes up runs that were left, and removes expired ones
     tables     the tables of runs, as an extension of the store; `rows` reads and writes them
     runner     carries out runs in this process, each when `turns` says that its thread is free
+    handles    puts a stored run in the engine's terms; `ending` writes how it ended
     local      the default `backend`, which runs each run in the process that accepted it
     journal/   a run's stored parts, from which any number of readers can follow it
     crashes/   keeps a run that kills its process from killing every later one

@@ -7,23 +7,23 @@ from inspect import isawaitable
 from typing import Any
 
 from anyio import CancelScope, Lock, sleep
-from msgspec import Struct, json
+from msgspec import Struct
 
 from stepstream import CompiledGraph, Failure, Store
 from stepstream.checkpoint import GuardedStore
 from stepstream.concurrency import Loop, LoopEvent
-from stepstream.engine import describe
 from stepstream.errors import StoreError, ThreadConflictError
-from stepstream.extend import RunHandle, StateEditor
+from stepstream.extend import RunHandle
 from stepstream.runs import rows
 from stepstream.runs.crashes import tries
 from stepstream.runs.crashes.suspects import Suspects, Watch
 from stepstream.runs.ending import JournalListener, end_unclaimed, log_failure
+from stepstream.runs.handles import make_handle
 from stepstream.runs.journal.appender import Journal
 from stepstream.runs.journal.notifier import Notifier
 from stepstream.runs.journal.stored import Bookmark
 from stepstream.runs.ownership import owned_by
-from stepstream.runs.rows import CONVERSATION, Given, GivenToNewThread, RunEnding, RunRow
+from stepstream.runs.rows import Given, RunEnding, RunRow
 from stepstream.runs.turns import Go, Stop, Wait, look
 
 _BUSY_SECONDS = 0.05
@@ -294,16 +294,10 @@ class Job:
         return True
 
     async def _execute(self, go: Go) -> None:
-        graph = self._runner.graphs[go.row.graph]
-        options = _options_of(go) | {"context": await self._runner.context_for(self.row)}
+        graph, context = self._runner.graphs[go.row.graph], await self._runner.context_for(self.row)
         listener = JournalListener(go, self._runner.notifier, self._tail)
-        editor = options["editor"] = _editor_for(graph, go, self._store, listener.sink)
-        self._journal = None if editor is None else listener.sink
-        given, is_new = go.given.for_engine(), isinstance(go.given, GivenToNewThread)
-        handle = RunHandle(
-            graph, given, listener, go.paused, is_new=is_new, user=self.row.user_id, **options
-        )
-        self._handle = handle
+        handle, keeps_text = make_handle(graph, self._store, go, listener, context)
+        self._handle, self._journal = handle, listener.sink if keeps_text else None
         if self._is_handing_over:
             handle.pause()
         try:
@@ -322,29 +316,3 @@ class Job:
     def _on_start(self) -> None:
         self._has_started = self._tail.is_local = True
         self.accepted.set()
-
-
-def _editor_for(
-    app: CompiledGraph[Any], go: Go, store: Store, journal: Journal
-) -> StateEditor | None:
-    if CONVERSATION not in app.plan.schema.reducers:
-        return None
-    # These import the models' package, which a graph with no conversation has no use for.
-    from stepstream.runs.conversation import has_conversation
-    from stepstream.runs.stopped_text import JournalEditor
-
-    graph = describe(app)
-    return JournalEditor(graph, go, store, journal) if has_conversation(graph) else None
-
-
-def _options_of(go: Go) -> dict[str, Any]:
-    row, asked, revision = go.row, go.row.asked, go.given.revision
-    return {
-        "thread": row.thread,
-        # From updates parts the journal learns whose messages stand, whether or not it keeps them.
-        "modes": {*asked.modes, "updates"} if "messages" in asked.modes else asked.modes,
-        "metadata": asked.metadata if row.status == "queued" else None,
-        "abandon": asked.abandon,
-        "rewind_to": revision and revision.rewind_to,
-        "client": json.decode(asked.client),
-    }

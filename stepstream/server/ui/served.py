@@ -15,9 +15,10 @@ from stepstream.errors import ThreadConflictError
 from stepstream.runs import GRAPH, Event, RunInfo, heavy_reads, same_thread
 from stepstream.server.http.request_bodies import has_large_body
 from stepstream.server.routes.api import Api, user_of
+from stepstream.server.ui.run_start import RunStart
 from stepstream.server.ui.stored import StoredChat, load_chat
 from stepstream.server.ui.translator import UI_MODES, Translator
-from stepstream.server.ui.turn import RunStart, Turn
+from stepstream.server.ui.turn import Turn
 
 _HEAVY_BYTES = 256 * 1024
 _CUT = "The stream was cut, but its run may go on. Join it again."

@@ -2,10 +2,11 @@
 
 A translator does no I/O. This base decides what the person is to see, and a subclass says it in its
 protocol's words. A message reaches us in up to three ways: as chunks, in its task's update, and in
-the state. It is shown at the first, and again only if it has changed.
+the state. It is shown at the first, and again only if it has changed. Whichever way it came, it is
+written out as chunks, by `drafts`.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -13,12 +14,12 @@ from msgspec import Raw, json, structs
 
 from stepstream import Failure, MessageChunk, Mode, to_json
 from stepstream.control import Interrupt
-from stepstream.extend import OpenMessages
-from stepstream.llm import OUTPUT_TAG, Message, Remove, ToolCall
+from stepstream.llm import OUTPUT_TAG, Message, Remove
 from stepstream.runs import CONVERSATION
 from stepstream.server.ui import wire
+from stepstream.server.ui.drafts import DraftWriter
 from stepstream.server.ui.replies import Replies
-from stepstream.server.ui.shown import ShownMessage, TextKind
+from stepstream.server.ui.shown import ShownMessage
 from stepstream.server.ui.wire import WirePart
 
 UI_MODES: tuple[Mode, ...] = ("messages", "updates", "values", "custom", "tasks")
@@ -29,19 +30,16 @@ UiEvent = dict[str, Any]
 _decode_chunk = json.Decoder(MessageChunk).decode
 
 
-class Translator(ABC):
+class Translator(DraftWriter):
     """One run, for one client. Call `start`, `feed` with each part's JSON, and then `end`."""
 
     headers: ClassVar[dict[str, str]] = {}
     last_frame: ClassVar[bytes] = b""
 
     def __init__(self, shows_errors: bool) -> None:
+        super().__init__()
         self._shows_errors = shows_errors
         self._events: list[UiEvent] = []
-        self._known: set[str] = set()
-        """The ids of the messages that need no showing."""
-        self._unsettled: OpenMessages[ShownMessage] = OpenMessages()
-        """The drafts that a failure of their task would still withdraw."""
         self._replies = Replies()
         self._entered: set[tuple[str, ...]] = set()
         self._fields: dict[str, Raw] | None = None
@@ -109,81 +107,6 @@ class Translator(ABC):
         self.has_ended = True
         for draft in self._unsettled.clear():
             self._end_draft(draft)
-
-    def _settle(self, task: str | None) -> None:
-        for draft in self._unsettled.settle(task):
-            self._end_draft(draft)
-
-    def _chunk(self, chunk: MessageChunk, part: WirePart) -> None:
-        id, kind = chunk.message_id, chunk.kind
-        if kind == "discard":
-            self._drop([id])
-        elif kind == "end":
-            if chunk.text:
-                self._chunk(MessageChunk(id, chunk.text), part)
-            draft = self._unsettled.get(id)
-            if draft is not None:
-                self._end_draft(draft)
-        elif chunk.text or kind == "tool_call":
-            draft = self._unsettled.get(id)
-            if draft is None or draft.has_ended:  # a task that runs again streams again
-                draft = self._new_draft(chunk, part)
-            if kind == "tool_call":
-                self._add_to_call(draft, chunk)
-            else:
-                self._switch(draft, kind)
-                draft.prose[kind].append(chunk.text)
-                self._write(draft, kind, chunk.text)
-
-    def _new_draft(self, chunk: MessageChunk, part: WirePart) -> ShownMessage:
-        """Begin the message that `chunk` is a piece of, in place of any earlier one with its id."""
-        draft = ShownMessage(chunk.message_id, part)
-        self._begin(draft)
-        self._known.add(draft.id)
-        self._unsettled.remove(draft.id)
-        self._unsettled.add(chunk, lambda: draft, part.task)
-        return draft
-
-    def _switch(self, draft: ShownMessage, kind: TextKind | None) -> None:
-        """Close the text or reasoning that `draft` is writing, and open `kind` instead."""
-        if draft.writing != kind:
-            if draft.writing is not None:
-                self._close(draft, draft.writing)
-            draft.writing = kind
-            if kind is not None:
-                self._open(draft, kind)
-
-    def _add_to_call(self, draft: ShownMessage, chunk: MessageChunk) -> None:
-        id = chunk.call_id or next(reversed(draft.calls), draft.id)
-        if id not in draft.calls:
-            self._switch(draft, None)
-            draft.calls[id] = (chunk.tool or "", [])
-            self._open_call(draft, id, chunk.tool or "")
-        if chunk.text:
-            draft.calls[id][1].append(chunk.text)
-            self._write_call(draft, id, chunk.text)
-
-    def _end_draft(self, draft: ShownMessage) -> None:
-        if not draft.has_ended:
-            draft.has_ended = True
-            self._switch(draft, None)
-            for call in draft.message().tool_calls:
-                if not draft.calls[call.id][1]:
-                    self._write_call(draft, call.id, call.arguments)
-                self._close_call(draft, call)
-
-    def _drop(self, ids: Iterable[str]) -> None:
-        """Take messages back, all at once, since a client may be sent the rest again each time."""
-        shown = []
-        for id in ids:
-            draft = self._unsettled.remove(id)
-            if draft is not None:
-                self._end_draft(draft)
-            if id in self._known:
-                self._known.remove(id)
-                shown.append(id)
-        if shown:
-            self._withdraw(shown)
 
     def _update(self, part: WirePart) -> None:
         """Show what a task wrote to the conversation, and settle what it streamed."""
@@ -266,13 +189,13 @@ class Translator(ABC):
             self._state(self._fields, fields)
             self._fields = fields
 
-    def _arrive(self, part: WirePart) -> None:  # noqa: B027
+    def _arrive(self, part: WirePart) -> None:
         """Called before any part is read."""
 
-    def _task(self, event: str, part: WirePart) -> None:  # noqa: B027
+    def _task(self, event: str, part: WirePart) -> None:
         """A task has started, is tried again, or has ended."""
 
-    def _stored(self, messages: list[Message]) -> None:  # noqa: B027
+    def _stored(self, messages: list[Message]) -> None:
         """The thread's conversation, at each of the root's barriers."""
 
     @abstractmethod
@@ -280,40 +203,8 @@ class Translator(ABC):
         """A graph begins, or goes on, with these messages."""
 
     @abstractmethod
-    def _begin(self, draft: ShownMessage) -> None:
-        """An assistant's message begins."""
-
-    @abstractmethod
-    def _open(self, draft: ShownMessage, kind: TextKind) -> None:
-        """A stretch of its text or reasoning begins."""
-
-    @abstractmethod
-    def _write(self, draft: ShownMessage, kind: TextKind, text: str) -> None:
-        """The next piece of that stretch."""
-
-    @abstractmethod
-    def _close(self, draft: ShownMessage, kind: TextKind) -> None:
-        """That stretch is over."""
-
-    @abstractmethod
-    def _open_call(self, draft: ShownMessage, id: str, tool: str) -> None:
-        """A tool call begins."""
-
-    @abstractmethod
-    def _write_call(self, draft: ShownMessage, id: str, text: str) -> None:
-        """The next piece of a call's arguments."""
-
-    @abstractmethod
-    def _close_call(self, draft: ShownMessage, call: ToolCall) -> None:
-        """A call's arguments are complete."""
-
-    @abstractmethod
     def _result(self, message: Message, part: WirePart) -> None:
         """A tool has given its result."""
-
-    @abstractmethod
-    def _withdraw(self, ids: list[str]) -> None:
-        """These messages, which have been shown, no longer stand."""
 
     @abstractmethod
     def _state(self, old: dict[str, Raw] | None, new: dict[str, Raw]) -> None:

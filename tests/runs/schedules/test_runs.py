@@ -245,3 +245,11 @@ def test_blocking_calls_start_runs_only_inside_a_with_block(location, clock):
             until_true(lambda: getattr(runs.sync.schedules()[0].last_run, "ended", None))
         assert runs.graph("echo").sync.get_state("t").state.log[0] == "said hi"
         assert (runs.sync.unschedule("job"), runs.sync.schedules()) == (True, [])
+
+
+async def test_a_paused_thread_takes_the_input_as_it_would_any(runs, stage, clock):
+    await runs.wait((await play(runs, "pause", "never", thread="t")).run)
+    await hourly(runs, "a", thread="t")
+    clock.advance(hours=1)
+    assert (await ended(runs, clock.now)).last_run.status == "completed"
+    assert stage.calls == ["pause", "a"]

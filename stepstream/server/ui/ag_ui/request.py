@@ -13,7 +13,8 @@ from stepstream.server.routes.offers import ClientPolicy
 from stepstream.server.ui.ag_ui.content import parts_from
 from stepstream.server.ui.ag_ui.events import AgUiTranslator
 from stepstream.server.ui.content import cache_marker
-from stepstream.server.ui.turn import Id, RunStart, Turn
+from stepstream.server.ui.run_start import RunStart
+from stepstream.server.ui.turn import Id, Turn
 
 
 class _Camel(Struct, rename="camel", omit_defaults=True):

@@ -26,7 +26,8 @@ from stepstream.server.routes.offers import ClientPolicy
 from stepstream.server.ui.ai_sdk.content import parts_from
 from stepstream.server.ui.ai_sdk.events import AiSdkTranslator
 from stepstream.server.ui.ai_sdk.parts import message_id_of
-from stepstream.server.ui.turn import Id, RunStart, Turn
+from stepstream.server.ui.run_start import RunStart
+from stepstream.server.ui.turn import Id, Turn
 
 UIMessagePart = dict[str, Any]
 
