@@ -16,6 +16,7 @@ nav:
       - hosts.md
       - examples.md
       - from-langgraph.md
+      - langgraph.md
   - Models and agents:
       - models.md
       - providers.md

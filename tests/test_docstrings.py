@@ -50,7 +50,9 @@ def class_faults(name, cls):
     faults = [] if cls.__doc__ else [f"{name} has no docstring"]
     missing = [each for each in constructor_parameters(cls) if each not in known]
     faults += [f"{name} does not document {each}" for each in missing]
-    for member in sorted({key for base in bases for key in vars(base) if key[0] != "_"}):
+    members = {key for base in bases for key in vars(base) if key[0] != "_"}
+    others = (base for base in cls.__mro__ if not is_ours(base))  # whose docs cover an override
+    for member in sorted(members.difference(*map(vars, others))):
         faults += member_faults(f"{name}.{member}", member, bases)
     return faults
 

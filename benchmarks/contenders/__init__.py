@@ -6,6 +6,7 @@ graph, which is not timed, and returns an async function that runs it once.
 
     IMPORT                    the code that imports the graph builder
     open_store(database)      an async context manager for a SQLite path or a PostgreSQL URL
+    checkpointer(store)       that store, as what a LangGraph program is compiled with
     loop(steps, store)        run(thread): count up, and return the count that each step streamed
     slow_loop(steps, wait, store)
                               run(thread): count up, awaiting `wait()` each step; return the count

@@ -32,6 +32,10 @@ def open_store(database):
     return _postgres(database) if database.startswith("postgresql://") else _sqlite(database)
 
 
+def checkpointer(store):
+    return store
+
+
 def loop(steps, store=None):
     async def step(state: Count):
         return {"count": state["count"] + 1}

@@ -24,6 +24,12 @@ class Conversation(Struct):
     messages: Annotated[list[dict[str, str]], operator.add] = []
 
 
+def checkpointer(store):
+    from stepstream.langgraph import Saver
+
+    return Saver(store)
+
+
 def loop(steps, store=None):
     app = counter(steps, store)
 

@@ -48,7 +48,7 @@ async def many_runs(trial: Trial) -> float:
 async def _converse(trial: Trial, store: Any) -> float:
     """Time a run for each turn. Only the store carries the conversation from one to the next."""
     run = trial.graphs.chat(_reply, store)
-    questions = _questions(trial.size)
+    questions = questions_of(trial.size)
 
     async def take_turns() -> list[Message]:
         for question in questions:
@@ -60,7 +60,7 @@ async def _converse(trial: Trial, store: Any) -> float:
     return seconds
 
 
-def _questions(count: int) -> list[Message]:
+def questions_of(count: int) -> list[Message]:
     """Random letters, so that a store gains little by compression and nothing by sharing."""
     letters = random.Random(0)
     return [

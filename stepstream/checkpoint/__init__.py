@@ -7,6 +7,7 @@ replication     copies one store's changes to another
 guards          a view of a store that checks each thread as it is used
 bundled         names the extensions that every store has
 encryption/     keys, the cipher, and changing a store's key
+langgraph_log/  LangGraph's checkpoints, as records in a thread's log
 format/         the stored bytes, with no I/O
 sql/            the tables, the queries on them, and extensions' tables
 commit/         one writer for each thread, and the group commit
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
         check_thread as check_thread,
         new_thread_id as new_thread_id,
     )
+    from stepstream.checkpoint.sync import block_on_store as block_on_store
     from stepstream.control import Codec
 
 __all__ = [
@@ -96,6 +98,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
                 "ThreadInfo check_metadata cursor_of merged_metadata"
             ),
             "stepstream.checkpoint.store": "Store check_thread new_thread_id",
+            "stepstream.checkpoint.sync": "block_on_store",
             "stepstream.control": "Codec",
         },
     )

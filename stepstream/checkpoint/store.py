@@ -180,9 +180,7 @@ class Store:
             ThreadConflictError: If a run holds the thread.
             StoreError: If the store has an extension with hooks, and this process lacks it.
         """
-        return await self._change(
-            thread, lambda sql, row: upkeep.delete(sql, self.extensions, row, time.time())
-        )
+        return await self.shorten(thread, partial(upkeep.delete, now=time.time()))
 
     async def prune(self, thread: str, keep: int = 1) -> None:
         """Drop a thread's older checkpoints. It can be continued as before.
@@ -199,9 +197,9 @@ class Store:
         """
         if type(keep) is not int or keep < 1:
             raise GraphError(f"keep must be a whole number of at least 1, not {keep!r}.")
-        if not await self._change(
-            thread, lambda sql, row: upkeep.keep_latest(sql, self.extensions, row, keep)
-        ):
+        from stepstream.checkpoint.langgraph_log import keep_latest  # which does our own too
+
+        if not await self.shorten(thread, partial(keep_latest, keep=keep)):
             raise queries.unknown_thread(thread)
 
     async def fork(self, thread: str, at: int | None = None, to: str | None = None) -> str:
@@ -423,8 +421,21 @@ class Store:
     def _running(self, sql: Transaction) -> Callable[[ThreadRow], bool]:
         return partial(self.is_running, sql)
 
-    async def _change(self, thread: str, change: Callable[[Transaction, ThreadRow], None]) -> bool:
-        """Take data away from a thread that no run holds. Returns whether it exists."""
+    async def shorten(
+        self, thread: str, change: Callable[[Transaction, ExtensionSet, ThreadRow], None]
+    ) -> bool:
+        """Take data away from a thread, as `remove` does.
+
+        Args:
+            thread: The thread's id.
+            change: Does the work. It is not called for a thread that does not exist.
+
+        Returns:
+            Whether the thread exists.
+
+        Raises:
+            ThreadConflictError: If a run holds the thread.
+        """
 
         def work(sql: Transaction) -> bool:
             row = queries.find_row(sql, thread)
@@ -432,7 +443,7 @@ class Store:
                 return False
             if self.is_running(sql, row):
                 raise queries.busy_thread(thread)
-            change(sql, row)
+            change(sql, self.extensions, row)
             return True
 
         await self.settled(thread)

@@ -59,7 +59,7 @@ class BlockingStore:
 
     def close(self) -> None:
         """Finish the writes in flight and disconnect. A later call connects again."""
-        _block(self._store.close)
+        block_on_store(self._store.close)
 
     def threads(
         self,
@@ -88,7 +88,7 @@ class BlockingStore:
         Returns:
             What `threads` gives for it, or None if there is no such thread.
         """
-        return _block(self._store.info, thread)
+        return block_on_store(self._store.info, thread)
 
     def delete(self, thread: str) -> bool:
         """Remove all of a thread's data.
@@ -99,7 +99,7 @@ class BlockingStore:
         Returns:
             Whether there was such a thread.
         """
-        return _block(self._store.delete, thread)
+        return block_on_store(self._store.delete, thread)
 
     def prune(self, thread: str, keep: int = 1) -> None:
         """Drop a thread's older checkpoints.
@@ -108,7 +108,7 @@ class BlockingStore:
             thread: The thread's id.
             keep: How many of the latest checkpoints stay.
         """
-        _block(self._store.prune, thread, keep)
+        block_on_store(self._store.prune, thread, keep)
 
     def fork(self, thread: str, at: int | None = None, to: str | None = None) -> str:
         """Copy a thread, with its history, to a new one.
@@ -121,7 +121,7 @@ class BlockingStore:
         Returns:
             The new thread's id.
         """
-        return _block(self._store.fork, thread, at, to)
+        return block_on_store(self._store.fork, thread, at, to)
 
     def apply(self, record: Record | Change) -> None:
         """Add a record from another store.
@@ -129,7 +129,7 @@ class BlockingStore:
         Args:
             record: The next record of its thread, from a `checkpoints` part or from `changes`.
         """
-        _block(self._store.apply, record)
+        block_on_store(self._store.apply, record)
 
     def changes(self, after: str | None = None, limit: int | None = None) -> Iterator[Change]:
         """List every committed record, pruning and deletion up to now.
@@ -166,8 +166,9 @@ class BlockingStore:
         return block_on(shared_loop("store.write"), lambda: self._store.write(work))
 
 
-def _block(method: Callable[..., Awaitable[T]], *args: Any) -> T:
-    return block_on(shared_loop(f"store.{method.__name__}"), partial(method, *args))
+def block_on_store(method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
+    """Call an async method that works on a store, and wait for its result."""
+    return block_on(shared_loop(f"store.{method.__name__}"), partial(method, *args, **kwargs))
 
 
 def _items(listing: Listing[T], name: str) -> Iterator[T]:

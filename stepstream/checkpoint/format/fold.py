@@ -116,6 +116,8 @@ class Fold:
                 replay.done[once.id] = once
             case "metadata":
                 self.head.metadata = body.decode()
+            case "langgraph":
+                pass
             case _:
                 raise ValueError(kind)
 

@@ -15,6 +15,7 @@ from stepstream.cli import params
 from stepstream.cli.asking import question
 from stepstream.cli.display.output import StandardOutput, json_lines, json_text
 from stepstream.cli.display.text import clipped, count, one_line
+from stepstream.cli.langgraph_threads import history_in_langgraph, latest_in_langgraph
 from stepstream.cli.stores import existing_store, store_option
 from stepstream.control import Status
 from stepstream.engine import load_thread, rewind_stored, stored_history
@@ -94,7 +95,8 @@ async def show(
     stored = await load_thread(store, thread, at)
     if stored is None:
         raise _no_thread(thread)
-    info, result = stored.info, await stored.result(namespace=namespace)
+    theirs = await latest_in_langgraph(store, thread, at, namespace)
+    info, result = stored.info, theirs or await stored.result(namespace=namespace)
     if as_json:
         StandardOutput().json(
             _as_dict(result) | {"running": info.running, "metadata": info.metadata}
@@ -132,7 +134,9 @@ async def history(
     if not as_json:
         titles = ("CHECKPOINT", "PARENT", "STEP", "STATUS", "NEXT", "STATE")
         output.lines([_HISTORY_ROW.format(*titles)])
-    async for result in stored_history(store, thread, before, limit, namespace):
+    is_theirs = await latest_in_langgraph(store, thread, None, namespace) is not None
+    read = history_in_langgraph if is_theirs else stored_history
+    async for result in read(store, thread, before, limit, namespace):
         if as_json:
             output.json(_as_dict(result))
         else:
