@@ -32,7 +32,7 @@ _DEEPEST_DICT = 4
 _MARSHAL_VERSION = 2
 """The last that writes a value the same way however many references there are to its parts."""
 _MOST_BYTES = 64 * 1024 * 1024
-_extra_of = attrgetter("__pydantic_extra__")
+_fields_of, _extra_of = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
 
 
 class _Template(NamedTuple):
@@ -94,7 +94,7 @@ class Encoding:
         kinds = list(map(type, items))
         if _MESSAGES.issuperset(kinds) and not any(map(_extra_of, items)):
             with suppress(ValueError):  # one has no imprint
-                imprints = map(marshal.dumps, map(vars, items), repeat(_MARSHAL_VERSION))
+                imprints = map(marshal.dumps, map(_fields_of, items), repeat(_MARSHAL_VERSION))
                 return list(map(self._cache.leaves.get, zip(kinds, imprints, strict=True)))
         return repeat(None)
 
