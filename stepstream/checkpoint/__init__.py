@@ -6,6 +6,7 @@ sync            a store's calls in blocking form
 replication     copies one store's changes to another
 guards          a view of a store that checks each thread as it is used
 bundled         names the extensions that every store has
+memory/         values across threads, by namespace and key
 encryption/     keys, the cipher, and changing a store's key
 langgraph_log/  LangGraph's checkpoints, as records in a thread's log
 format/         the stored bytes, with no I/O
@@ -39,6 +40,9 @@ if TYPE_CHECKING:
         Record,
     )
     from stepstream.checkpoint.guards import Guard as Guard, GuardedStore as GuardedStore
+    from stepstream.checkpoint.memory.item import Item
+    from stepstream.checkpoint.memory.sync import BlockingMemory
+    from stepstream.checkpoint.memory.view import Memory
     from stepstream.checkpoint.replication import Progress, replicate
     from stepstream.checkpoint.sql.appends import Append
     from stepstream.checkpoint.sql.database import Database, Row as Row, Transaction
@@ -59,9 +63,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Append",
+    "BlockingMemory",
     "Change",
     "Codec",
     "Database",
+    "Item",
+    "Memory",
     "Progress",
     "Record",
     "Rotation",
@@ -90,6 +97,9 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.checkpoint.format.ops": "Op Put Same evaluate",
             "stepstream.checkpoint.format.records": "CHECKPOINT_KINDS FORMAT Record",
             "stepstream.checkpoint.guards": "Guard GuardedStore",
+            "stepstream.checkpoint.memory.item": "Item",
+            "stepstream.checkpoint.memory.sync": "BlockingMemory",
+            "stepstream.checkpoint.memory.view": "Memory",
             "stepstream.checkpoint.replication": "Progress replicate",
             "stepstream.checkpoint.sql.appends": "Append",
             "stepstream.checkpoint.sql.database": "Database Row Transaction",

@@ -1,13 +1,14 @@
 """The extensions that every store has, whether or not its process uses them.
 
 Any process may be the one that creates a store, upgrades it or deletes a thread, and it must do the
-whole job. These extensions belong to packages above this one, so they are named and not imported.
+whole job. Most of these belong to packages above this one, so they are named and not imported.
 Each is a small module of definitions, which imports nothing else of its package.
 """
 
 BUNDLED = (
     "stepstream.runs.tables:RunTables",
     "stepstream.runs.tables:ScheduleTables",
+    "stepstream.checkpoint.memory.extension:MemoryTables",
 )
 """The class of each, after its module."""
 

@@ -15,6 +15,7 @@ from stepstream.errors import StoreError, missing_extra
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.backends.postgres.database import PostgresDatabase
+    from stepstream.checkpoint.memory.embedding import Embed
 
 _CHOICES = "a file's path, ':memory:', a postgresql:// URL or a psycopg pool"
 # Taken for a path, a mistyped URL or libpq's "key=value" form would put its password on show.
@@ -25,6 +26,7 @@ def open_store(
     where: str | os.PathLike[str] | Any,
     *,
     key: Keys = None,
+    embed: "Embed | None" = None,
     extensions: Iterable[StoreExtension] = (),
 ) -> Store:
     """Open a store of threads, on SQLite or PostgreSQL.
@@ -38,14 +40,16 @@ def open_store(
         key: A key from `stepstream keys new` to encrypt the store with, or a list of keys with the
             newest first. The default is `$STEPSTREAM_KEY`, where commas part the keys. If that is
             not set, or the list is empty, the store is plain.
+        embed: A plain or async function that takes a list of texts and gives a vector for each.
+            With it, `memory.search(query=)` ranks items by meaning.
         extensions: Extensions whose tables the store keeps too. See `StoreExtension`.
 
     Returns:
         The store.
 
     Raises:
-        StoreError: If `where` is none of those, `key` is no key, or an extension is not well
-            defined.
+        StoreError: If `where` is none of those, `key` is no key, `embed` is no function, or an
+            extension is not well defined.
         StepstreamError: If the `postgres` or `encryption` extra is needed, and not installed.
 
     Example:
@@ -55,7 +59,7 @@ def open_store(
             await app.invoke({"text": "hi"}, thread="chat-1")
         ```
     """
-    return Store(_database_at(where), extensions=extensions, key=key)
+    return Store(_database_at(where), extensions=extensions, key=key, embed=embed)
 
 
 def _database_at(where: Any) -> Database:

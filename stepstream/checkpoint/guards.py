@@ -43,6 +43,10 @@ class GuardedStore(Store):
             guard(sql, thread, row)
 
     @property
+    def unguarded(self) -> Store:
+        return self._store.unguarded
+
+    @property
     def can_skip_reading(self) -> bool:
         return False  # the guards have to see the thread's row
 

@@ -5,17 +5,22 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from msgspec import DecodeError, Struct, json
 
 from stepstream.checkpoint.format import places
+from stepstream.checkpoint.format.body_codec import DamagedBody
 from stepstream.checkpoint.format.fold import damaged
 from stepstream.checkpoint.format.records import Record
+from stepstream.checkpoint.memory import feed
 from stepstream.checkpoint.sql import heads, queries, upkeep
 from stepstream.checkpoint.sql.applying import Applier, GapError
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.store import Change, Store, read_feed, removed_from
 from stepstream.errors import StepstreamError, StoreError
+
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
 _BACKFILL_PAGE = 256
@@ -25,7 +30,7 @@ class Progress(Struct, frozen=True):
     """How far `replicate` has come.
 
     Attributes:
-        records: How many changes this call has taken from the source.
+        records: How many changes this call has taken from the source, those to memory too.
         lag: The age in seconds of the latest one when it was applied. 0 once there is none left.
         cursor: The place that it has reached in the source's feed, or None before the first change.
     """
@@ -41,7 +46,7 @@ async def replicate(
     follow: bool = False,
     on_progress: Callable[[Progress], object] | None = None,
 ) -> int:
-    """Apply to one store the changes in another that it lacks.
+    """Apply to one store the changes in another that it lacks, to threads and to memory.
 
     The cursor is stored in `target` with the records, so a later call goes on from there, even
     after a crash. If `target` refuses a thread, the others are brought up to date before that is
@@ -75,19 +80,24 @@ async def replicate(
             )
     if source.queue.database.identity == target.queue.database.identity:
         raise StoreError(f"The store {source.name} cannot be replicated to itself.")
-    replicator = _Replicator(source, target)
-    await replicator.resume()
+    setting = f"cursor:{await source.read(partial(_setting, name='id'))}"
+    threads = _Replicator(source, target, setting)
+    memory = _MemoryReplicator(source, target, f"{setting}:memory")
+    await threads.resume()
+    await memory.resume()
     while True:
-        latest = await replicator.step()
-        if latest is None and replicator.refusals:
-            raise replicator.failure()
+        times = [made for made in (await threads.step(), await memory.step()) if made is not None]
+        if not times and threads.refusals:
+            raise threads.failure()
+        if not times and memory.fault is not None:
+            raise memory.fault
+        taken = threads.taken + memory.taken
         if on_progress is not None:
-            lag = 0.0 if latest is None else max(0.0, time.time() - latest.time)
-            cursor = replicator.place.cursor if replicator.place else None
-            on_progress(Progress(replicator.taken, lag, cursor))
-        if latest is None:
+            lag = max(0.0, time.time() - min(times)) if times else 0.0
+            on_progress(Progress(taken, lag, threads.place.cursor if threads.place else None))
+        if not times:
             if not follow:
-                return replicator.taken
+                return taken
             await sleep(_POLL_SECONDS)
 
 
@@ -125,28 +135,19 @@ class _Place(Struct, frozen=True):
 class _Replicator:
     """Moves the source's feed to the target, a page at a time."""
 
-    def __init__(self, source: Store, target: Store) -> None:
-        self._source, self._target = source, target
-        self._setting = self._doubted = ""
+    def __init__(self, source: Store, target: Store, setting: str) -> None:
+        self._source, self._target, self._setting = source, target, setting
+        self._doubted = ""
         self.place: _Place | None = None
         self.taken = 0
         self.refusals: dict[str, StepstreamError] = {}
         """By thread. Once there is one, the stored place stays before it."""
 
     async def resume(self) -> None:
-        self._setting = f"cursor:{await self._source.read(partial(_setting, name='id'))}"
-        self.place = await self._target.read(self._stored_place)
+        self.place = await self._target.read(partial(_load_cursor, self._setting, _Place))
 
-    def _stored_place(self, sql: Transaction) -> _Place | None:
-        """If that is damaged, the feed is read from its start, which changes nothing twice."""
-        stored = _setting(sql, self._setting)
-        with suppress(DecodeError):
-            place = stored and sql.codec.decode_digest(stored, places.cursor(self._setting))
-            return json.decode(place, type=_Place) if place else None
-        return None
-
-    async def step(self) -> Record | None:
-        """Take the next page, and return its last record. None if there was none."""
+    async def step(self) -> float | None:
+        """Take the next page, and return the time of its last record. None if there was none."""
         page = await self._source.read(self._next_page)
         if not page:
             return None
@@ -164,7 +165,7 @@ class _Replicator:
             if refusal is not None:
                 self.refusals[left[0].record.thread] = refusal
         self.place = _Place.of(page[-1])
-        return page[-1].record
+        return page[-1].record.time
 
     def _without_refused(self, changes: list[Change]) -> list[Change]:
         return [change for change in changes if change.record.thread not in self.refusals]
@@ -195,9 +196,7 @@ class _Replicator:
     ) -> tuple[int, StepstreamError | None]:
         done, refusal = self._apply([change.record for change in page], sql)
         if done and not self.refusals:
-            place = json.encode(_Place.of(page[done - 1])).decode()
-            place = sql.codec.encode_digest(place, places.cursor(self._setting))
-            sql.insert("stepstream_settings", ("name", "value"), [(self._setting, place)], "name")
+            _save_cursor(sql, self._setting, _Place.of(page[done - 1]))
         return done, refusal
 
     async def _backfill(self, gap: GapError, records: list[Record]) -> StepstreamError | None:
@@ -208,6 +207,52 @@ class _Replicator:
         if isinstance(refusal, GapError):
             return damaged(gap.record.thread, refusal.position + 1, "missing")
         return refusal
+
+
+class _MemoryReplicator:
+    """Moves the changes to the source's memory to the target, a page at a time."""
+
+    def __init__(self, source: Store, target: Store, setting: str) -> None:
+        self._source, self._target, self._setting = source, target, setting
+        self._cursor: feed.Cursor | None = None
+        self.taken = 0
+        self.fault: DamagedBody | None = None
+        """Why it has stopped. That is raised once the threads are up to date."""
+
+    async def resume(self) -> None:
+        self._cursor = await self._target.read(partial(_load_cursor, self._setting, feed.Cursor))
+
+    async def step(self) -> float | None:
+        """Take the next page, and return the time of its last change. None if there was none."""
+        try:
+            page = await self._source.read(partial(feed.read_page, self._cursor))
+        except DamagedBody as fault:
+            page, self.fault = None, fault
+        if page is None:
+            return None
+        store = self._target.remove if page.has_deletions else self._target.write
+        await store(partial(self._apply, page))
+        self._cursor = page.cursor
+        self.taken += len(page.changes)
+        return page.time
+
+    def _apply(self, page: feed.Page, sql: Transaction) -> None:
+        feed.apply_changes(sql, page.changes)
+        _save_cursor(sql, self._setting, page.cursor)
+
+
+def _load_cursor(name: str, kind: type[T], sql: Transaction) -> T | None:
+    """If that is damaged, the feed is read from its start, which changes nothing twice."""
+    stored = _setting(sql, name)
+    with suppress(DecodeError):
+        cursor = stored and sql.codec.decode_digest(stored, places.cursor(name))
+        return json.decode(cursor, type=kind) if cursor else None
+    return None
+
+
+def _save_cursor(sql: Transaction, name: str, cursor: Struct) -> None:
+    stored = sql.codec.encode_digest(json.encode(cursor).decode(), places.cursor(name))
+    sql.insert("stepstream_settings", ("name", "value"), [(name, stored)], "name")
 
 
 def _setting(sql: Transaction, name: str) -> str | None:

@@ -32,6 +32,8 @@ from stepstream.concurrency.loops import current_loop
 from stepstream.errors import GraphError, StoreError
 
 if TYPE_CHECKING:
+    from stepstream.checkpoint.memory.embedding import Embed
+    from stepstream.checkpoint.memory.view import Memory
     from stepstream.checkpoint.sync import BlockingStore
 
 T = TypeVar("T")
@@ -54,9 +56,10 @@ class Store:
         database: Where the tables are.
         extensions: The extensions whose tables it keeps too.
         key: What to encrypt with, as for `open_store`.
+        embed: Turns texts into vectors, as for `open_store`.
 
     Raises:
-        StoreError: If an extension is not well defined, or `key` is no key.
+        StoreError: If an extension is not well defined, `key` is no key, or `embed` is no function.
 
     Example:
         ```python
@@ -73,7 +76,14 @@ class Store:
         *,
         extensions: Iterable[StoreExtension] = (),
         key: Keys = None,
+        embed: "Embed | None" = None,
     ) -> None:
+        if embed is not None and not callable(embed):
+            raise StoreError(
+                "embed must be a function from a list of texts to their vectors, such as a "
+                f"model's embed_documents, not an instance of {type(embed).__name__}."
+            )
+        self.embed = embed
         self.extensions = ExtensionSet(extensions)
         self.queue = JobQueue(database, self.extensions.table_sets, Keyring(read_keys(key)))
         self.heads = HeadCache()
@@ -86,6 +96,13 @@ class Store:
     def name(self) -> str:
         """Names the store in messages: its path, or its address without the password."""
         return self.queue.database.name
+
+    @property
+    def memory(self) -> "Memory":
+        """Values that outlive their threads. These are the shared ones: see `Memory.for_user`."""
+        from stepstream.checkpoint.memory.view import Memory
+
+        return Memory(self.unguarded)
 
     @property
     def sync(self) -> "BlockingStore":
@@ -303,6 +320,11 @@ class Store:
         """
 
     @property
+    def unguarded(self) -> "Store":
+        """This store, or the one that a `GuardedStore` wraps. It is for work on no thread."""
+        return self
+
+    @property
     def can_skip_reading(self) -> bool:
         """Whether a run may leave it to its first commit to check the thread that is cached.
 
@@ -388,23 +410,26 @@ class Store:
         """
         await claims.settled(self.queue, check_thread(thread), current_loop())
 
-    async def remove(self, work: Callable[[Transaction], T], threads: Collection[str]) -> T:
+    async def remove(
+        self, work: Callable[[Transaction], T], threads: Collection[str] | None = None
+    ) -> T:
         """Like `write`, and then drop what memory and files still hold of the removed data.
 
         Args:
-            work: A function that takes data away from threads.
-            threads: The ids of those threads.
+            work: A function that takes data away.
+            threads: The ids of the threads that it takes from, so that with none this is just
+                `write`. Leave it out for data that is no thread's.
 
         Returns:
             What `work` returned.
         """
 
         def scrub() -> None:
-            for thread in threads:
+            for thread in threads or ():
                 self.heads.take(thread)
             self.queue.database.scrub()
 
-        if not threads:
+        if threads is not None and not threads:
             return await self.write(work)
         loop = current_loop()
         try:

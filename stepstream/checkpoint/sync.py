@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from stepstream.checkpoint.change import Change
 from stepstream.checkpoint.format.records import Record
@@ -11,12 +11,18 @@ from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.sql.search import ThreadInfo
 from stepstream.concurrency.blocking import block_on, shared_loop
 
+if TYPE_CHECKING:
+    from stepstream.checkpoint.memory.sync import BlockingMemory
+    from stepstream.checkpoint.memory.view import Memory
+
 T = TypeVar("T")
 
 
 class AsyncStore(Protocol):
     """The calls of a `Store` that have a blocking form."""
 
+    @property
+    def memory(self) -> "Memory": ...
     async def close(self) -> None: ...
     def threads(self, where: Any, limit: int | None, after: str | None) -> Listing[ThreadInfo]: ...
     async def info(self, thread: str) -> ThreadInfo | None: ...
@@ -56,6 +62,13 @@ class BlockingStore:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def memory(self) -> "BlockingMemory":
+        """The calls of `store.memory` in blocking form."""
+        from stepstream.checkpoint.memory.sync import BlockingMemory
+
+        return BlockingMemory(self._store.memory, _block_on_memory)
 
     def close(self) -> None:
         """Finish the writes in flight and disconnect. A later call connects again."""
@@ -169,6 +182,10 @@ class BlockingStore:
 def block_on_store(method: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
     """Call an async method that works on a store, and wait for its result."""
     return block_on(shared_loop(f"store.{method.__name__}"), partial(method, *args, **kwargs))
+
+
+def _block_on_memory(work: Callable[[], Awaitable[T]], name: str) -> T:
+    return block_on(shared_loop(f"store.{name}"), work)
 
 
 def _items(listing: Listing[T], name: str) -> Iterator[T]:

@@ -89,6 +89,11 @@ class Packer:
         for entry in (*STANDARD_TYPES, *self._types):  # a later codec replaces an earlier one
             self._register(entry)
 
+    @property
+    def types(self) -> tuple[type | Codec[Any], ...]:
+        """The classes and codecs that it was given."""
+        return self._types
+
     def extended(
         self, types: Iterable[type | Codec[Any]] = (), open_ended: bool = False
     ) -> "Packer":

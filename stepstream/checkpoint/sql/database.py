@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from stepstream.checkpoint.format.body_codec import BodyCodec
 from stepstream.checkpoint.sql.appends import Append
-from stepstream.checkpoint.sql.definitions import TableSet
+from stepstream.checkpoint.sql.definitions import Dialect, TableSet
 
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -32,11 +32,13 @@ class Transaction(ABC):
 
     Attributes:
         owner: Names this open store in claims. It may change when the database is opened again.
+        dialect: Whose additions to standard SQL it takes, if those of SQLite or PostgreSQL.
         codec: What every body passes through. The store sets it, and a database need not use it.
     """
 
     owner: str
     codec: BodyCodec
+    dialect: Dialect | None = None
 
     @abstractmethod
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
@@ -58,6 +60,17 @@ class Transaction(ABC):
             *parameters: A value for each `?` in it.
         """
         self.run(statement, *parameters)
+
+    def load_library(self, path: str) -> bool:
+        """Give the connection the functions of a SQLite extension, if it can load one.
+
+        Args:
+            path: The extension's shared library.
+
+        Returns:
+            Whether it has them now.
+        """
+        return False
 
     @abstractmethod
     def insert(

@@ -70,7 +70,7 @@ class Recorder:
         assert options.thread is not None
         self._on_open = on_open
         self._sink_stores_parts = on_open is not None
-        self.thread = options.thread
+        self.store, self.thread = store, options.thread
         self.writer = Writer(store, self.thread, loop)
         self.packer = packer_of(plan)
         self.refusal: ResumeError | None = None

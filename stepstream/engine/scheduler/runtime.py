@@ -13,6 +13,9 @@ from stepstream.errors import GraphError, StepstreamError
 if TYPE_CHECKING:
     import typing_extensions
 
+    from stepstream.checkpoint.memory.sync import BlockingMemory
+    from stepstream.checkpoint.memory.view import Memory
+
     ContextT = typing_extensions.TypeVar("ContextT", default=Any)
 else:
     ContextT = TypeVar("ContextT")
@@ -87,8 +90,19 @@ class Runtime(Generic[ContextT]):
         return frame.plan.max_steps - frame.steps_taken
 
     @property
+    def memory(self) -> "Memory":
+        """Values that outlive the thread: those of the run's user, or with none the shared ones.
+
+        Raises:
+            GraphError: If the graph has no store.
+        """
+        from stepstream.engine.scheduler.task_memory import memory_of
+
+        return memory_of(self._attempt)
+
+    @property
     def sync(self) -> "BlockingRuntime":
-        """`emit`, `interrupt` and `once` in blocking form, for a plain `def` node."""
+        """`emit`, `interrupt`, `once` and `memory` in blocking form, for a plain `def` node."""
         try:
             return self._sync
         except AttributeError:  # it is made on first use, and kept for a node that emits in a loop
@@ -212,6 +226,13 @@ class BlockingRuntime:
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
+
+    @property
+    def memory(self) -> "BlockingMemory":
+        """`Runtime.memory`."""
+        from stepstream.engine.scheduler.task_memory import blocking_memory_of
+
+        return blocking_memory_of(self._attempt)
 
     def emit(self, data: Any, mode: EmitMode | None = None) -> None:
         """`Runtime.emit`. It blocks while the stream's buffer is full.

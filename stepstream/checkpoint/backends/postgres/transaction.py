@@ -46,6 +46,8 @@ class Outdated(Exception):
 class PostgresTransaction(Transaction):
     """A transaction on `wire`. One that writes has a `receipt`: see `receipts`."""
 
+    dialect = "postgres"
+
     def __init__(
         self,
         wire: Wire,

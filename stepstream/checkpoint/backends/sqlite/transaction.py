@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -24,6 +24,8 @@ _TIME_COLUMNS = ("created", "updated")
 class SqliteTransaction(Transaction):
     """Stands for each transaction of one connection in turn. The database begins and ends them."""
 
+    dialect = "sqlite"
+
     def __init__(self, sqlite: sqlite3.Connection, owner: Owner) -> None:
         self.owner = owner.name
         self.claimed = ClaimedRows()
@@ -33,6 +35,7 @@ class SqliteTransaction(Transaction):
         self._owner = owner
         self._version: Sequence[Row] = ()
         self._has_view = False
+        self._libraries: dict[str, bool] = {}
 
     def run(self, statement: str, *parameters: Any) -> Sequence[Row]:
         self.claimed.heed(statement)
@@ -55,6 +58,19 @@ class SqliteTransaction(Transaction):
             raise
         finally:
             self._sqlite.execute("PRAGMA query_only = OFF")
+
+    def load_library(self, path: str) -> bool:
+        if path not in self._libraries:
+            self._libraries[path] = False
+            # Many builds of Python leave these methods out.
+            with suppress(AttributeError, sqlite3.OperationalError):
+                self._sqlite.enable_load_extension(True)
+                try:
+                    self._sqlite.load_extension(path)
+                    self._libraries[path] = True
+                finally:
+                    self._sqlite.enable_load_extension(False)
+        return self._libraries[path]
 
     def insert(
         self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str = ""

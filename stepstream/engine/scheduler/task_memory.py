@@ -1,0 +1,60 @@
+"""`rt.memory`: the memory of a run's store, as one of its tasks has it."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from stepstream.checkpoint.memory.sync import BlockingMemory
+from stepstream.checkpoint.memory.values import packer_like
+from stepstream.checkpoint.memory.view import Memory
+from stepstream.engine.api.options import needs_store
+from stepstream.engine.scheduler.attempt import Attempt
+from stepstream.engine.scheduler.blocking import block_in
+
+T = TypeVar("T")
+_Call = Callable[..., Coroutine[Any, Any, Any]]
+
+
+def _must_be_awaited(method: _Call) -> _Call:
+    """Have a node fail if it leaves the call unawaited, as it does with `rt.emit`."""
+
+    @wraps(method)
+    def call(self: "_TaskMemory", *args: Any, **kwargs: Any) -> Any:
+        if self.attempt.is_over:
+            raise self.attempt.over()
+        coroutine: Any = method(self, *args, **kwargs)
+        coroutine.__name__ = f"memory.{method.__name__}"
+        return self.attempt.loose_ends().expect_await(coroutine)
+
+    return call
+
+
+class _TaskMemory(Memory):
+    attempt: Attempt
+
+    if not TYPE_CHECKING:
+        put = _must_be_awaited(Memory.put)
+        update = _must_be_awaited(Memory.update)
+        delete = _must_be_awaited(Memory.delete)
+        get = _must_be_awaited(Memory.get)
+        get_item = _must_be_awaited(Memory.get_item)
+
+
+def memory_of(attempt: Attempt) -> Memory:
+    """The memory of the attempt's user, or the shared one if its run has no user."""
+    frame, run = attempt.frame, attempt.frame.run
+    if run.recorder is None:
+        raise needs_store("rt.memory")
+    attempt.note_read("memory")
+    memory = _TaskMemory(run.recorder.store.unguarded, packer_like(frame.packer))
+    memory.attempt = attempt
+    return memory if run.user is None else memory.for_user(run.user)
+
+
+def blocking_memory_of(attempt: Attempt) -> BlockingMemory:
+    """`memory_of`, for the attempt's plain code."""
+    return BlockingMemory(memory_of(attempt), partial(_block, attempt))
+
+
+def _block(attempt: Attempt, work: Callable[[], Awaitable[T]], name: str) -> T:
+    return block_in(attempt, work, f"rt.{name}")

@@ -1,0 +1,95 @@
+"""`rt.memory`, under both event loops."""
+
+import msgspec
+import pytest
+
+from stepstream import START, Codec, GraphError, StateGraph
+from stepstream.extend import current_task
+from stepstream.llm import Message, Messages
+from stepstream.runs import Runs
+from tests.runs.kit import read
+
+from .kit import NOTES, Counts, contents
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture
+def options():
+    return {"where": ":memory:", "embed": Counts()}
+
+
+class State(msgspec.Struct):
+    text: str = ""
+    messages: Messages = []
+
+
+def one(node, store, **options):
+    graph = StateGraph(State).add_node("work", node).add_edge(START, "work")
+    return graph.compile(store=store, **options)
+
+
+async def test_one_thread_reads_what_another_graph_has_put(store):
+    async def remember(state, rt):
+        await rt.memory.put(NOTES, rt.thread, {"chat": state.messages})
+
+    def recall(state, rt):
+        [item] = rt.sync.memory.search(NOTES, query=state.text, limit=1)
+        rt.sync.memory.update(("counts",), "recalls", lambda n: n + 1, default=0)
+        assert current_task().reads == {"memory"}
+        return {"messages": item.value["chat"]}
+
+    for word in ("tea", "cats"):
+        await one(remember, store).invoke({"messages": [Message("user", word)]}, thread=word)
+    await store.delete("cats")
+    [message] = (await one(recall, store).invoke({"text": "cats"})).state.messages
+    assert message.content == "cats"
+    assert await store.memory.get(("counts",), "recalls") == 1
+
+
+async def test_a_node_has_its_graphs_codecs(store):
+    class Money:
+        def __init__(self, cents):
+            self.cents = cents
+
+    async def work(state, rt):
+        await rt.memory.put(NOTES, "price", Money(3))
+        return {"text": str((await rt.memory.get(NOTES, "price")).cents)}
+
+    app = one(work, store, types=[Codec(Money, lambda money: money.cents, Money)])
+    assert (await app.invoke({})).state.text == "3"
+
+
+async def test_each_user_has_their_own_and_shares_only_on_purpose(store):
+    async def inner(state, rt):
+        await rt.memory.update(NOTES, "mine", lambda texts: [*texts, state.text], default=[])
+
+    async def work(state, rt):
+        await one(inner, store).invoke({"text": state.text}, thread=f"job-{state.text}")
+        await rt.memory.shared.put(NOTES, state.text, len(await rt.memory.search()))
+
+    async with Runs({"graph": one(work, store)}, store) as runs:
+        for user, text in [("ada", "a"), ("bob", "b"), ("ada", "c")]:
+            await read(runs, await runs.start("graph", {"text": text}, user=user))
+    assert await contents(store.memory.for_user("ada")) == {(NOTES, "mine"): ["a", "c"]}
+    assert await contents(store.memory.for_user("bob")) == {(NOTES, "mine"): ["b"]}
+    assert await contents(store.memory) == {(NOTES, text): 1 for text in "abc"}
+    assert await contents(store.memory.for_user("")) == {}
+
+
+async def test_a_call_in_the_wrong_form_fails_the_node(store):
+    def plain(state, rt):
+        rt.memory.shared.put(NOTES, "a", 1)
+
+    async def forgetful(state, rt):
+        rt.memory.delete(NOTES, "a")
+
+    with pytest.raises(GraphError, match=r"Call rt\.sync\.memory\.put"):
+        await one(plain, store).invoke({})
+    with pytest.raises(GraphError, match=r"never awaited rt\.memory\.delete"):
+        await one(forgetful, store).invoke({})
+    with pytest.raises(GraphError, match=r"rt\.memory needs a store"):
+        await one(plain, None).invoke({})
