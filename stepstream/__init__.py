@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from stepstream.engine.api.result import Result
     from stepstream.engine.api.stream import Stream
     from stepstream.engine.graph.builder import StateGraph
+    from stepstream.engine.graph.rename import Rename
     from stepstream.engine.graph.retry import Retry
     from stepstream.engine.scheduler.runtime import Runtime, get_runtime
     from stepstream.errors import (
@@ -67,6 +68,7 @@ __all__ = [
     "NodeTimeoutError",
     "Overwrite",
     "Private",
+    "Rename",
     "Result",
     "Resume",
     "ResumeError",
@@ -105,6 +107,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.engine.api.compiled": "CompiledGraph",
             "stepstream.engine.graph.builder": "StateGraph",
             "stepstream.engine.api.result": "Result",
+            "stepstream.engine.graph.rename": "Rename",
             "stepstream.engine.graph.retry": "Retry",
             "stepstream.engine.scheduler.runtime": "Runtime get_runtime",
             "stepstream.engine.api.stream": "Stream",

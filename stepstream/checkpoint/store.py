@@ -284,18 +284,27 @@ class Store:
 
     # What follows is for extensions, and for stepstream's own packages.
 
-    async def fork_and_load(self, thread: str, at: int | None, to: str | None) -> tuple[str, Head]:
+    async def fork_and_load(
+        self, thread: str, at: int | None, to: str | None, check: Callable[[Head], object]
+    ) -> tuple[str, Head]:
         """Like `fork`, but also gives where the copy stands, from the same transaction.
 
         Args:
             thread: The id of the thread to copy.
             at: The id of the last checkpoint to copy, or None for all.
             to: The new thread's id, or None for a random one.
+            check: Is shown the head first. If it raises, no copy is made.
 
         Returns:
             The new thread's id, and its records folded together.
         """
-        return await self._fork(thread, at, to, heads.load_head)
+
+        def read(sql: Transaction, row: ThreadRow, at: int | None) -> Head:
+            head = heads.load_head(sql, row, at)
+            check(head)
+            return head
+
+        return await self._fork(thread, at, to, read)
 
     async def _fork(
         self, thread: str, at: int | None, to: str | None, read: upkeep.HeadReader

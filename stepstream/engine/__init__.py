@@ -23,6 +23,10 @@ if TYPE_CHECKING:
         stored_history as stored_history,
     )
     from stepstream.engine.durable.branches import find_onset as find_onset
+    from stepstream.engine.durable.migrations.check import (
+        Findings as Findings,
+        try_loading as try_loading,
+    )
     from stepstream.engine.durable.preflight import (
         check_resume as check_resume,
         pauses_since as pauses_since,
@@ -55,6 +59,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
                 "StoredThread load_thread rewind_stored stored_history"
             ),
             "stepstream.engine.durable.branches": "find_onset",
+            "stepstream.engine.durable.migrations.check": "Findings try_loading",
             "stepstream.engine.durable.preflight": "check_resume pauses_since",
             "stepstream.engine.durable.unmerged": "states_so_far",
             "stepstream.engine.graph.outcome": "check_client_input",

@@ -77,6 +77,8 @@ class Stamp(Body):
     own_settings: str = ""
     """For a graph that a node built and called beside others: a hash like `graph`, but of only the
     settings that it does not share with all that the node builds."""
+    is_outdated: bool = False
+    """Whether a migration has changed the call since, so that these hashes may no longer fit it."""
 
 
 class Barrier(Body):
@@ -103,6 +105,10 @@ class Barrier(Body):
     """For an update to a subgraph: what it adds to `StoredGraph.handed`."""
     withdrawn: list[str] = []
     """For an update to a subgraph: the ids of the interrupts of the tasks that it replaces."""
+    version: dict[str, int] = {}
+    """Only in a graph's first barrier: see `StoredGraph.version`."""
+    ignored: list[str] = []
+    """For an input, or an update that chooses the next tasks: see `StoredGraph.ignored`."""
 
 
 class Finished(Body):

@@ -25,6 +25,7 @@ from stepstream.checkpoint.format.bodies import (
 )
 from stepstream.checkpoint.format.digests import follows
 from stepstream.checkpoint.format.head import NO_REPLAY, Head, Replay, StoredGraph, value_of
+from stepstream.checkpoint.format.migrated import Migrated
 from stepstream.checkpoint.format.ops import Extend, Op, Packed, Put, evaluate, items_of
 from stepstream.checkpoint.format.records import CHECKPOINT_KINDS, Record
 from stepstream.checkpoint.format.snapshots import unseal
@@ -95,6 +96,10 @@ class Fold:
                 self._barrier(barrier)
                 if barrier.next is not None:
                     self.head.began = record.digest
+                    if kind != "step":
+                        self.head.root.ignored = barrier.ignored
+                if barrier.version:
+                    self.head.root.version = barrier.version
             case "enter":
                 self._apply_below(self._enter, _decode_barrier(body))
             case "substep":
@@ -103,6 +108,8 @@ class Fold:
                 self._subupdate(_decode_barrier(body))
             case "rewind":
                 self._rewind(record)
+            case "migrate":
+                self._migrate(msgpack.decode(body, type=Migrated))
             case "result":
                 self._apply_below(self._result, _decode_finished(body))
             case "void":
@@ -179,6 +186,16 @@ class Fold:
         for graph in head.root.subgraphs():
             graph.mark_checkpoint(record.position)
 
+    def _migrate(self, migrated: Migrated) -> None:
+        old, new = self._scope(migrated.path), migrated.contents()
+        new.root.values |= {name: old.values[name] for name in migrated.kept}
+        self.head.replay.revise(new.replay)
+        if migrated.path:
+            task, call = migrated.path[-1]
+            self._scope(migrated.path[:-1]).children[task][call] = new.root
+        else:
+            self.head.root = new.root
+
     def _result(self, finished: Finished) -> None:
         scope = self._scope(finished.path)
         if finished.result.task >= len(scope.tasks):
@@ -237,9 +254,11 @@ class Fold:
         child = StoredGraph(
             values, 0, tasks, barrier.joins, collect=barrier.collect, stamp=barrier.stamp
         )
-        child.deferred = self._targets(barrier.deferred, values)
+        child.deferred, child.version = self._targets(barrier.deferred, values), barrier.version
         child.mark_checkpoint(self.head.position + 1)
-        if not call:
+        if call:
+            child.entered = dict(values)
+        else:
             child.inherited = {n: value for n, value in values.items() if n not in barrier.collect}
         parent.children.setdefault(task, {})[call] = child
 

@@ -50,6 +50,13 @@ class StoredGraph(Body):
     """The position of this graph's latest checkpoint. A snapshot of format 1 has none."""
     parent: int = 0
     """The position of the checkpoint that the latest follows from, or 0 if that is the first."""
+    version: dict[str, int] = {}
+    """How many migrations it has had, under "". A `Send` to a subgraph holds that graph's fields,
+    so under each such node's name is how many those have had. Counts of 0 are left out."""
+    ignored: list[str] = []
+    """For the root: the stored fields that the code which began the pending work did not have."""
+    entered: dict[str, Any] = {}
+    """For a called graph: its values as it was entered, by which a migrated call is known."""
 
     def mark_checkpoint(self, position: int) -> None:
         self.parent, self.checkpoint = self.checkpoint, position
@@ -95,6 +102,11 @@ class Replay(Body):
         return Replay(
             dict(self.open), dict(self.answers), dict(self.done), dict(self.closed), self.updates
         )
+
+    def revise(self, revised: "Replay") -> None:
+        """Take the entries that a migration has changed. A dict that is shared is left alone."""
+        self.open, self.closed = self.open | revised.open, self.closed | revised.closed
+        self.answers, self.done = self.answers | revised.answers, self.done | revised.done
 
     def ask(self, question: Question) -> None:
         if question.replaces in self.open:

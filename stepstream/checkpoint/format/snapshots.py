@@ -73,6 +73,7 @@ def _convert(
         scope,
         values={name: value(held) for name, held in scope.values.items()},
         inherited={name: value(held) for name, held in scope.inherited.items()},
+        entered={name: value(held) for name, held in scope.entered.items()},
         tasks=targets(scope.tasks),
         deferred=targets(scope.deferred),
         results={i: replace(done, goto=targets(done.goto)) for i, done in scope.results.items()},

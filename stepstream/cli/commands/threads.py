@@ -1,4 +1,4 @@
-"""`stepstream threads`. None of it needs the graph's code."""
+"""`stepstream threads`. Only `check` needs the graph's code."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -13,6 +13,7 @@ from stepstream import Result, Store
 from stepstream.checkpoint import ThreadInfo
 from stepstream.cli import params
 from stepstream.cli.asking import question
+from stepstream.cli.commands.check import check
 from stepstream.cli.display.output import StandardOutput, json_lines, json_text
 from stepstream.cli.display.text import clipped, count, one_line
 from stepstream.cli.langgraph_threads import history_in_langgraph, latest_in_langgraph
@@ -38,6 +39,9 @@ _namespace = click.option(
 @click.group("threads")
 def command() -> None:
     """List, inspect, fork, rewind, prune and delete a store's threads."""
+
+
+command.add_command(check)
 
 
 def _subcommand(name: str) -> Callable[[Callable[..., Awaitable[None]]], click.Command]:

@@ -93,6 +93,9 @@ class CallMatcher:
                 self._in_order[stamp.kind].setdefault(graph, deque()).append(number)
         stamps = [call.stamp for call in self._earlier.values()]
         self.has_format_1_calls = any(not stamp.graph for stamp in stamps)
+        self.has_outdated_calls = any(stamp.is_outdated for stamp in stamps)
+        self.outdated: dict[tuple[str, str], Any] = {}
+        """By the kind and identity of a graph with migrations, its `OutdatedCalls`."""
         self._keys = {stamp.key for stamp in stamps}
         self._key_counts = Counter[str]()
         self._twins = {_likeness(stamp) for stamp in stamps if stamp.has_twin}

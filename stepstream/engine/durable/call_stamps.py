@@ -12,7 +12,9 @@ from hashlib import blake2b
 from typing import Any
 
 from msgspec import json
+from msgspec.structs import replace
 
+from stepstream.channels.schema import Values
 from stepstream.checkpoint.format.bodies import Once, Question, Stamp
 from stepstream.checkpoint.format.codec import Unstorable
 from stepstream.checkpoint.format.fingerprint import fingerprint
@@ -31,16 +33,17 @@ _CLOCK_SLACK = 5.0
 
 
 def place_call(
-    attempt: Attempt, plan: Plan, given: Any, inputs: dict[str, Any], context: Any
+    attempt: Attempt, plan: Plan, given: Any, values: Values, names: Iterable[str], context: Any
 ) -> tuple[int, Stamp]:
     """The number and the stamp that a call goes by: those of the call that it repeats, if any.
 
-    `given` is the input as the node passed it, and `inputs` the frozen fields that it has set.
+    `given` is the input as the node passed it, and has set the fields `names` among `values`.
     """
+    inputs = {name: values[name] for name in names}
     recorder, is_in_order = attempt.frame.run.recorder, attempt.is_called_by_host()
     matcher = _matcher_of(attempt)
     stamp = Stamp(
-        kind_of(plan, current_once.get()),
+        kind_of(plan.schema.cls.__name__, current_once.get()),
         input=_input_hash(attempt, plan, inputs),
         graph=identity_of(plan),
         nodes=tuple(sorted(plan.nodes)),
@@ -51,10 +54,17 @@ def place_call(
     if not is_in_order and plan.cache.get(BUILT_BY_A_NODE):
         stamp.own_settings = own_settings_of(plan, attempt.task.node.body, context)
     old_input = _hash(format_1_json(given), size=8) if matcher.has_format_1_calls else ""
+    sought = stamp
+    if recorder is not None and (plan.migrations or matcher.has_outdated_calls):
+        steady = [name for name, value in inputs.items() if not (is_in_order and _is_now(value))]
+        sought = _before_migrations(attempt, plan, stamp, values, steady)
+        old_input = old_input and (old_input if sought.input == stamp.input else sought.input)
     try:
-        match = matcher.match(stamp, is_in_order, plan, context, old_input)
+        match = matcher.match(sought, is_in_order, plan, context, old_input)
     except Indistinct as reason:
         raise _refusal(attempt, reason) from None
+    if sought is not stamp:  # from here on, as in a retry, the call goes by what it is today
+        match.stamp = replace(match.stamp, kind=stamp.kind, input=stamp.input, nodes=stamp.nodes)
     in_progress = attempt.frame.progress.children.get(attempt.index, {})
     number = attempt.calls().take(match.number, in_progress)
     if match.starts_over:
@@ -62,6 +72,30 @@ def place_call(
     if not match.stamp.key:
         past_calls_of(attempt).stamps[number] = match.stamp
     return number, match.stamp
+
+
+def _before_migrations(
+    attempt: Attempt, plan: Plan, stamp: Stamp, values: Values, given: list[str]
+) -> Stamp:
+    """The stamp that a call would have had before the migrations that came since it was made."""
+    recorder, matcher = attempt.frame.run.recorder, _matcher_of(attempt)
+    earlier = attempt.frame.progress.children.get(attempt.index)
+    if recorder is None or not earlier:
+        return stamp
+    from stepstream.engine.durable.migrations.calls import OutdatedCalls, former_names
+
+    packer, key = packer_of(plan, attempt.frame.packer), (stamp.kind, stamp.graph)
+    try:
+        if key not in matcher.outdated:
+            kinds = {kind_of(name, current_once.get()) for name in former_names(plan)[0]}
+            calls = OutdatedCalls(recorder.thread, packer, plan, stamp, kinds, earlier)
+            matcher.outdated[key] = calls
+        was: Stamp = matcher.outdated[key].as_it_was(stamp, values, given, attempt.calls().taken)
+    except ResumeError as error:  # not the node's failure, so no retry or fallback may hide it
+        raise attempt.suspend(error) from None
+    except Unstorable:  # the store will refuse it, with the field's name
+        return stamp
+    return was
 
 
 def _matcher_of(attempt: Attempt) -> CallMatcher:
@@ -88,9 +122,9 @@ def _refusal(attempt: Attempt, reason: Indistinct) -> BaseException:
     return attempt.suspend(ResumeError(f"{problem}, because {reason}. {advice}"))
 
 
-def kind_of(plan: Plan, once: str = "") -> str:
-    """The `Stamp.kind` of a call of `plan`, made inside the `rt.once` with that id or in none."""
-    return _hash(json.encode([once, plan.schema.cls.__name__]), size=4)
+def kind_of(state_class: str, once: str = "") -> str:
+    """The `Stamp.kind` of a call, made inside the `rt.once` with that id or in none."""
+    return _hash(json.encode([once, state_class]), size=4)
 
 
 def _input_hash(attempt: Attempt, plan: Plan, inputs: dict[str, Any]) -> str:

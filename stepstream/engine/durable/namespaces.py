@@ -28,8 +28,7 @@ class Level(Struct, frozen=True):
 
     def plan_below(self, above: Plan | None) -> Plan | None:
         """The plan of `graph`, if `above` tells. Only its node knows which graph it has called."""
-        node = above.nodes.get(self.task.node) if above else None
-        return node.subgraph if node and not self.call else None
+        return above.subgraph_of(self.task.node) if above and not self.call else None
 
 
 class Namespace:

@@ -10,15 +10,17 @@ from stepstream.channels.inputs import admit_correction
 from stepstream.channels.reducers import Overwrite
 from stepstream.channels.schema import Update, Values
 from stepstream.checkpoint.format.bodies import Write
-from stepstream.checkpoint.format.head import Head
+from stepstream.checkpoint.format.head import Head, StoredGraph
 from stepstream.checkpoint.format.records import Kind
 from stepstream.checkpoint.sql.search import check_metadata
 from stepstream.concurrency.offload import LARGE_BYTES, has_many_items, off_loop_if
 from stepstream.control import Json, PauseReason, Resume
 from stepstream.engine.durable.editing import edited, record_edit
 from stepstream.engine.durable.interrupts import check_answers
+from stepstream.engine.durable.migrating import migrate
 from stepstream.engine.durable.recorder import Recorder
 from stepstream.engine.durable.restore import Restorer
+from stepstream.engine.durable.versions import is_current
 from stepstream.engine.graph.outcome import fields_of, input_of, tasks_for
 from stepstream.engine.graph.step import (
     Checkpoint,
@@ -73,12 +75,27 @@ async def _reach_first_barrier(
     return reason
 
 
+async def up_to_date(frame: Frame, recorder: Recorder, stored: StoredGraph) -> StoredGraph:
+    """The frame's graph after its migrations. Their record is stored by the run's first commit."""
+    if is_current(frame.plan, stored):
+        return stored
+    work = partial(migrate, recorder.thread, frame, stored, recorder.replay)
+    stored, migration = await off_loop_if(recorder.writer.size > LARGE_BYTES, work)
+    recorder.migrated(frame, migration, stored.step)
+    return stored
+
+
 async def _progress(
-    frame: Frame, recorder: Recorder, found: Found, go_on: bool, replaced: Collection[str] = ()
+    frame: Frame,
+    recorder: Recorder,
+    found: Found,
+    go_on: bool,
+    replaced: Collection[str] | None = None,
 ) -> GraphProgress:
     if isinstance(found, Head):
+        root = await up_to_date(frame, recorder, found.root)
         restorer = Restorer(recorder.thread, frame.packer)
-        restore = partial(restorer.progress, frame.plan, found.root, None, replaced, go_on)
+        restore = partial(restorer.progress, frame.plan, root, None, replaced, go_on)
         return await off_loop_if(recorder.writer.size > LARGE_BYTES, restore)
     return found or GraphProgress(Checkpoint(0, frame.plan.schema.with_defaults({})))
 

@@ -228,4 +228,5 @@ def entering_entry(
     }
     barrier = barrier_entry(frame, reached, changes)
     barrier.collect, barrier.stamp = sorted(frame.collected_fields()), frame.stamp
+    barrier.version = frame.plan.version
     return barrier

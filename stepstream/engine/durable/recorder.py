@@ -23,6 +23,7 @@ from stepstream.checkpoint.format.bodies import (
 from stepstream.checkpoint.format.codec import Packer
 from stepstream.checkpoint.format.diff import Differ
 from stepstream.checkpoint.format.head import NO_REPLAY, Head, Replay, StoredGraph
+from stepstream.checkpoint.format.migrated import Migrated
 from stepstream.checkpoint.format.records import CHECKPOINT_KINDS, Kind
 from stepstream.checkpoint.sql.search import merged_metadata
 from stepstream.checkpoint.store import Store
@@ -33,6 +34,7 @@ from stepstream.engine.api.options import Options
 from stepstream.engine.durable import record_bodies
 from stepstream.engine.durable.asking_tasks import AskingTasks, withdraw_below
 from stepstream.engine.durable.left_thread import LeftThread, can_take_input_twice, stands_for_log
+from stepstream.engine.durable.migrating import Migration, migrate
 from stepstream.engine.durable.record_bodies import RecordedFrame
 from stepstream.engine.durable.restore import Restorer, packer_of
 from stepstream.engine.durable.run_log import RunLog
@@ -80,7 +82,7 @@ class Recorder:
         """The digest of the record that began the root's step. It sets threads' ids apart."""
         self.checkpoints = (0, 0)
         """The position of the root's latest checkpoint, after that of the one it follows from."""
-        self._root_plan, self._sink, self._modes = plan, sink, options.modes
+        self.root_plan, self._sink, self._modes = plan, sink, options.modes
         self._durability, self._rewind_to = options.durability, options.rewind_to
         self._has_tasks = self._is_blank = False
         self._asked = AskingTasks()
@@ -100,9 +102,9 @@ class Recorder:
         With `may_assume`, that progress may be out of date: see `Writer.open` and `start_over`.
         If the run is to rewind, that record is appended here, and is stored by the first commit.
         """
-        may_assume &= not self._sink_stores_parts and can_take_input_twice(self._root_plan)
+        may_assume &= not self._sink_stores_parts and can_take_input_twice(self.root_plan)
         found: Head | LeftThread | None = await self.writer.open(
-            self._root_plan,
+            self.root_plan,
             is_new,
             lambda left: go_on or not left.progress.at.tasks,
             self._rewind_to,
@@ -145,10 +147,18 @@ class Recorder:
     def restore_child(
         self, frame: RecordedFrame, stored: StoredGraph, parent: Plan
     ) -> GraphProgress:
+        stored, migrated = migrate(self.thread, frame, stored, self.replay)
         restorer = Restorer(self.thread, frame.packer)
         progress = restorer.progress(frame.plan, stored, parent)
         restorer.complete(frame.plan, progress.at.values)
+        self.migrated(frame, migrated, stored.step)
         return progress
+
+    def migrated(self, frame: RecordedFrame, migration: Migration | None, step: int) -> None:
+        """Record what `migrate` has made of the frame's graph, if anything."""
+        if migration is not None:
+            self.replay.revise(migration.revised)
+            self._append(frame, "migrate", migration.entry, step)
 
     async def restart(
         self,
@@ -176,6 +186,9 @@ class Recorder:
         if frame.path:
             barrier.handed = handed or {}
             barrier.withdrawn = withdraw_below(self.replay, frame.address)
+        else:
+            barrier.ignored = list(frame.progress.ignored)
+            barrier.version = frame.plan.version if self._is_blank else {}
         self._barrier(frame, kind, barrier, reached)
 
     async def amend(
@@ -189,9 +202,9 @@ class Recorder:
     ) -> None:
         """Record a change to the state that leaves the step in progress as it is."""
         changes = await off_loop_if(is_large, record_bodies.changes_of, frame, values, (), written)
-        self._is_blank = False
         self.replay.updates += bool(changes)
         barrier = Barrier(frame.path, frame.progress.at.step, changes, None, handed=handed or {})
+        barrier.version, self._is_blank = frame.plan.version if self._is_blank else {}, False
         self._append(frame, kind, barrier)
         frame.progress.stored = values
 
@@ -265,6 +278,8 @@ class Recorder:
         """Add a record that a subgraph of one of the frame's tasks has made in another process."""
         for question in withdrawn:
             self.replay.open.pop(question, None)
+        if kind == "migrate":
+            self.replay.revise(msgpack.decode(body, type=Migrated).contents().replay)
         self._append(frame, kind, body)
 
     def describe(self, frame: RecordedFrame, metadata: Mapping[str, Any]) -> None:
@@ -359,7 +374,7 @@ class Recorder:
         if is_clean and stands_for_log(root.progress):
             was_streamed = self._sink is not None and not self._sink_stores_parts
             left = LeftThread(root.progress, self.replay, self.salt, self.checkpoints, was_streamed)
-            writer.remember(self._root_plan, left, overhead)
+            writer.remember(self.root_plan, left, overhead)
 
 
 def replay_id(recorder: Recorder | None, *parts: object) -> str:

@@ -61,6 +61,11 @@ def _arrivals(plan: Plan, scope: StoredGraph) -> dict[str, frozenset[str]]:
     return {key: sources for key, sources in arrived.items() if sources}
 
 
+def lost_fields(plan: Plan, scope: StoredGraph) -> list[str]:
+    """The stored fields that the state class lacks, but for those that were ignored already."""
+    return sorted(scope.values.keys() - plan.schema.fields.keys() - set(scope.ignored))
+
+
 class Restorer:
     """Restores the scopes of one thread. Values that are only to be read need not be `frozen`."""
 
@@ -129,14 +134,18 @@ class Restorer:
         plan: Plan,
         scope: StoredGraph,
         above: Plan | None = None,
-        replaced: Collection[str] = (),
+        replaced: Collection[str] | None = None,
         go_on: bool = True,
     ) -> GraphProgress:
-        """Unless it is to `go_on`, only the state and the finished tasks' updates have to fit."""
-        stored = self.values(plan, scope, replaced)
+        """Unless it is to `go_on`, only the state and the finished tasks' updates have to fit.
+
+        For `update_state`, `replaced` has the fields that it sets. The graph must be up to date
+        with its migrations.
+        """
+        stored = self.values(plan, scope, replaced or ())
         values = plan.schema.with_defaults(stored)
         if go_on:
-            tasks = in_order(self.tasks(plan, scope.tasks))
+            tasks = in_order(self.tasks(plan, scope.tasks), is_sorted=True)
             joins, deferred = self._joins(plan, scope), tuple(self.tasks(plan, scope.deferred))
             progress = GraphProgress(Checkpoint(scope.step, values, tasks, joins, deferred))
             self._pending(progress, plan, scope, above)
@@ -147,10 +156,32 @@ class Restorer:
                 writes = [write for write in result.writes if write.field in plan.schema.fields]
                 update = {} if result.parent else self._update(plan, writes)
                 progress.results[index] = Outcome(update, parent=result.parent)
+        if len(stored) < len(scope.values):
+            progress.ignored = sorted(scope.values.keys() - plan.schema.fields.keys())
+            if scope.tasks and (go_on or replaced is not None):
+                self._refuse_renaming(plan, scope, replaced or ())
         progress.exact = self._unpacker.exact
         if progress.exact:
             progress.stored = values if len(stored) == len(values) else stored
         return progress
+
+    def _refuse_renaming(self, plan: Plan, scope: StoredGraph, replaced: Collection[str]) -> None:
+        """Keep pending work from running on a default, when its value may be under an old name.
+
+        A field may be removed, and one may be added. Both at once look just like a renaming.
+        """
+        lost = lost_fields(plan, scope)
+        # One that has no default is refused in any case, by `complete`.
+        known = {*scope.values, *replaced, *plan.schema.missing(plan.schema.with_defaults({}))}
+        unset = [name for name in plan.schema.fields if name not in known]
+        if lost and unset:
+            raise self._error(
+                f"has work pending, and holds {', '.join(map(repr, lost))}, which "
+                f"{plan.schema.cls.__name__} no longer has, but no value for "
+                f"{', '.join(map(repr, unset))}. If a field was renamed, say so with compile("
+                f"migrations=[Rename(fields={{{lost[0]!r}: {unset[0]!r}}})]). If not, add a "
+                "migration that drops the old field, or set the new one with update_state."
+            )
 
     def _pending(
         self, progress: GraphProgress, plan: Plan, scope: StoredGraph, above: Plan | None

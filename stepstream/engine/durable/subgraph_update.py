@@ -1,8 +1,10 @@
 """`update_state(namespace=)`: writes to a subgraph that is in progress, with no run around it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from stepstream.channels.reducers import bare_write, each_write
 from stepstream.channels.schema import Update
@@ -16,8 +18,9 @@ from stepstream.concurrency.loops import current_loop
 from stepstream.concurrency.offload import LARGE_BYTES, off_loop_if
 from stepstream.engine.api.options import Options
 from stepstream.engine.durable.call_stamps import kind_of
+from stepstream.engine.durable.migrations.calls import former_names
 from stepstream.engine.durable.namespaces import Level, Namespace
-from stepstream.engine.durable.opening import write_update
+from stepstream.engine.durable.opening import up_to_date, write_update
 from stepstream.engine.durable.recorder import Recorder
 from stepstream.engine.durable.replay_ids import pack_value
 from stepstream.engine.durable.restore import Restorer, packer_of
@@ -51,40 +54,53 @@ async def update_subgraph(
     try:
         found = await recorder.open(is_new=False, go_on=True)
         # A thread that is missing has no subgraph in progress, and nor has one that was cached.
-        levels = namespace.require(thread, found.root if isinstance(found, Head) else StoredGraph())
-        above, frame = _frame_at(Run(loop, options, recorder), plan, namespace, levels)
+        root = found.root if isinstance(found, Head) else StoredGraph(version=plan.version)
+        above, frame, level = await _descend(Run(loop, options, recorder), plan, namespace, root)
         frame.calling_thread = calling_thread
 
         async def restore(replaced: Collection[str]) -> GraphProgress:
-            restorer, stored = Restorer(thread, frame.packer), levels[-1].graph
+            restorer, stored = Restorer(thread, frame.packer), level.graph
             work = partial(restorer.progress, frame.plan, stored, above, replaced, goto is None)
             return await off_loop_if(recorder.writer.size > LARGE_BYTES, work)
 
-        for_parent = partial(_handed, frame.packer, above, levels[-1])
+        for_parent = partial(_handed, frame.packer, above, level)
         await write_update(frame, recorder, restore, given, goto, for_parent)
     finally:
         recorder.writer.close()
     return recorder.writer.position
 
 
-def _frame_at(
-    run: Run, plan: Plan, namespace: Namespace, levels: Sequence[Level]
-) -> tuple[Plan, Frame]:
-    """The plan of the subgraph's parent, and a frame that has the subgraph's place in the log."""
-    above, packer = plan, packer_of(plan)
-    for name, level in zip(namespace.names, levels, strict=True):
-        below = _called(level.graph) if level.call else level.plan_below(plan)
+async def _descend(
+    run: Run, plan: Plan, namespace: Namespace, root: StoredGraph
+) -> tuple[Plan, Frame, Level]:
+    """The plan of the subgraph's parent, a frame with its place in the log, and its last level.
+
+    Each graph on the way is migrated first, since `namespace` has today's names.
+    """
+    recorder = run.recorder
+    assert recorder is not None
+    frame = Frame(run, plan, None, NO_MODES, NO_MODES, None, recorder.packer)
+    stored = await up_to_date(frame, recorder, root)
+    for name in namespace.names:
+        [level] = Namespace(name).require(recorder.thread, stored)
+        outer, below = (
+            frame,
+            called_plan(level.graph) if level.call else level.plan_below(frame.plan),
+        )
         if below is None:
-            raise _unknown_graph(run.options.thread, name, level)
-        above, plan, packer = plan, below, packer_of(below, packer) if level.call else packer
-    frame = Frame(run, plan, None, NO_MODES, NO_MODES, None, packer)
-    frame.namespace = namespace.names
-    frame.path = tuple((level.index, level.call) for level in levels)
-    frame.address = tuple(n for at in levels for n in (at.above.step + 1, at.index, at.call))
-    return above, frame
+            raise _unknown_graph(recorder.thread, name, level)
+        packer = packer_of(below, outer.packer) if level.call else outer.packer
+        frame = Frame(run, below, None, NO_MODES, NO_MODES, None, packer)
+        frame.namespace, frame.path = (
+            (*outer.namespace, name),
+            (*outer.path, (level.index, level.call)),
+        )
+        frame.address = (*outer.address, stored.step + 1, level.index, level.call)
+        stored = await up_to_date(frame, recorder, level.graph)
+    return outer.plan, frame, replace(level, graph=stored)
 
 
-def _called(stored: StoredGraph) -> Plan | None:
+def called_plan(stored: StoredGraph) -> Plan | None:
     """The graph, among those that this process has compiled, that a node's call was made to.
 
     The call's stamp gives the graph's identity. After a deploy, or in format 1, the graph is known
@@ -93,14 +109,16 @@ def _called(stored: StoredGraph) -> Plan | None:
     stamp, pending = stored.stamp, {task.node for task in stored.tasks}
     if stamp is None:
         return None
-    plans = [plan for plan in list(compiled_plans) if pending <= plan.nodes.keys()]
-    alike = [plan for plan in plans if kind_of(plan) == stamp.kind]
+    names = {plan: former_names(plan) for plan in list(compiled_plans)}
+    plans = [plan for plan, (_, nodes) in names.items() if pending <= nodes]
+    alike = [plan for plan in plans if stamp.kind in map(kind_of, names[plan][0])]
     family = [plan for plan in plans if family_of(identity_of(plan)) == family_of(stamp.graph)]
     family = [plan for plan in family if plan in alike] or family  # `rt.once` changes the kind
     found = (
         [plan for plan in family if identity_of(plan) == stamp.graph]
         or family
         or [plan for plan in alike if not stamp.graph or set(stamp.nodes) == plan.nodes.keys()]
+        or [plan for plan in alike if plan.migrations and names[plan][1].issuperset(stamp.nodes)]
     )
     classes = {(plan.schema.cls.__module__, plan.schema.cls.__qualname__) for plan in found}
     return found[0] if len(classes) == 1 else None

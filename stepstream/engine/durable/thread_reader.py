@@ -2,7 +2,7 @@
 
 from collections import deque
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -20,11 +20,15 @@ from stepstream.control import Interrupt
 from stepstream.engine.api.result import Result, unfinished
 from stepstream.engine.durable.interrupts import interrupts_of
 from stepstream.engine.durable.left_thread import CompletedState, completed_state
+from stepstream.engine.durable.migrating import upgrade_of
 from stepstream.engine.durable.namespaces import Namespace
 from stepstream.engine.durable.restore import Restorer, packer_of
 from stepstream.engine.graph.plan import Plan
 from stepstream.engine.graph.status import status_of
 from stepstream.errors import GraphError
+
+if TYPE_CHECKING:
+    from stepstream.engine.durable.migrations.upgrade import Upgrade
 
 
 class LoadedThread(Struct, frozen=True):
@@ -108,7 +112,11 @@ class ThreadReader:
         return Result(lambda: shown, "completed", cached.at.step, *where)
 
     async def fork(self, thread: str, at: int | None, to: str | None) -> Result[Any]:
-        target, head = await self._store.fork_and_load(thread, at, to)
+        if self._plan is not None and self._plan.version:
+            await self.state(thread, at, Namespace(()))  # if a migration fails, no copy is made
+        target, head = await self._store.fork_and_load(
+            thread, at, to, lambda head: upgrade_of(thread, self._plan, head.root)
+        )
         return self.result_at(target, head)
 
     def result_at(self, thread: str, head: Head) -> Result[Any]:
@@ -122,8 +130,12 @@ class ThreadReader:
         page: deque[Head] = deque()
         has_any = before is not None
 
+        def find(head: Head) -> StoredGraph | None:
+            upgrade = upgrade_of(thread, self._plan, head.root) if namespace.names else None
+            return namespace.find(head.root if upgrade is None else upgrade.outline())
+
         def is_checkpoint(head: Head) -> bool:
-            graph = namespace.find(head.root)
+            graph = find(head)
             return graph is not None and graph.checkpoint == head.position
 
         async def result_of(head: Head, reason: str | None) -> Result[Any]:
@@ -138,7 +150,7 @@ class ThreadReader:
             if pager is None:
                 if (loaded := await self.load(thread, before)) is None:
                     return []
-                head, graph = loaded.head, namespace.find(loaded.head.root)
+                head, graph = loaded.head, find(loaded.head)
                 # Where a graph stands takes the place of its latest checkpoint.
                 is_first = before is None and graph is not None
                 latest = [await result_of(head, loaded.reason)] if is_first else []
@@ -173,21 +185,26 @@ class ThreadReader:
         namespace: Namespace,
         lazy: bool = False,
     ) -> Result[Any]:
-        plan, scope = self._plan, head.root
-        for level in namespace.require(thread, head.root):
+        plan, scope, replay = self._plan, head.root, head.replay
+        upgrade = upgrade_of(thread, plan, scope)
+        if upgrade is not None:
+            scope, replay = upgrade.outline(), replay.copy()
+            replay.revise(upgrade.revisions(replay))
+        for level in namespace.require(thread, scope):
             plan, scope = level.plan_below(plan), level.graph
+            upgrade = upgrade and upgrade.children[level.index, level.call]
         if plan is None and not self._shows_private:
             raise GraphError(
                 f"The subgraph {'/'.join(namespace.names)!r} is not a node of the graph, so which "
                 "of its fields are Private is not known."
             )
-        make_state = partial(self._state, thread, plan, scope)
+        make_state = partial(self._state, thread, plan, scope, upgrade)
         if not lazy:
             make_state = partial(lambda state: state, make_state())
         nodes = unfinished([task.node for task in scope.tasks], scope.results)
         interrupts: tuple[Interrupt, ...] = tuple(
             interrupt
-            for interrupt in (interrupts_of(head.replay, self._packer) if nodes else ())
+            for interrupt in (interrupts_of(replay, self._packer) if nodes else ())
             if interrupt.namespace[: len(namespace.names)] == namespace.names
         )
         status = status_of(
@@ -197,7 +214,11 @@ class ThreadReader:
         where = (thread, head.position, nodes, interrupts, reason, scope.parent or None)
         return Result(make_state, status, scope.step, *where)
 
-    def _state(self, thread: str, plan: Plan | None, scope: StoredGraph) -> Any:
+    def _state(
+        self, thread: str, plan: Plan | None, scope: StoredGraph, upgrade: "Upgrade | None"
+    ) -> Any:
+        if upgrade is not None:
+            scope = StoredGraph(upgrade.values())
         if plan is None:
             unpack = Unpacker(self._packer, lenient=True).unpack
             return {name: unpack(value) for name, value in scope.values.items()}

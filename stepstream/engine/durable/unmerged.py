@@ -1,11 +1,13 @@
 """Reads what a thread's unfinished step has done, which its state does not have yet."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from stepstream.checkpoint.format.head import StoredGraph
 from stepstream.concurrency.offload import off_loop
 from stepstream.engine.api.compiled import CompiledGraph
+from stepstream.engine.durable.migrating import upgrade_of
 from stepstream.engine.durable.restore import Restorer, packer_of
 from stepstream.engine.durable.thread_reader import ThreadReader
 from stepstream.engine.graph.plan import Plan
@@ -28,8 +30,13 @@ async def states_so_far(graph: CompiledGraph[Any], thread: str, at: int | None) 
     loaded = await ThreadReader(graph.store).load(thread, at)
     if loaded is None:
         return []
-    restorer = Restorer(thread, packer_of(graph.plan))
-    return await off_loop(lambda: list(_states(restorer, graph.plan, loaded.head.root, None)))
+    return await off_loop(partial(_all_states, thread, graph.plan, loaded.head.root))
+
+
+def _all_states(thread: str, plan: Plan, root: StoredGraph) -> list[Any]:
+    upgrade = upgrade_of(thread, plan, root)
+    restorer = Restorer(thread, packer_of(plan))
+    return list(_states(restorer, plan, root if upgrade is None else upgrade.graph(), None))
 
 
 def _states(

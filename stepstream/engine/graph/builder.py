@@ -2,20 +2,19 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from enum import Enum
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 from stepstream.channels.schema import Schema, declared_fields
 from stepstream.channels.types.hints import reachable_classes
-from stepstream.channels.values.shapes import shape_of
 from stepstream.control import END, START, Codec
 from stepstream.engine.api.compiled import CompiledGraph
 from stepstream.engine.api.options import check_choice, check_count
+from stepstream.engine.graph.compile_checks import check_listed_types, check_policy, check_subgraphs
 from stepstream.engine.graph.fan_out import FanOutNode
 from stepstream.engine.graph.link import GraphSpec, RouterSpec
-from stepstream.engine.graph.plan import Around, Join, Node, Plan
-from stepstream.engine.graph.retry import Retry, is_seconds
+from stepstream.engine.graph.plan import Around, Join, Node, Plan, join_key, version_of
+from stepstream.engine.graph.retry import Retry
 from stepstream.engine.graph.signatures import is_async, literal_choices, read_signature
 from stepstream.engine.scheduler.middleware import Middleware, check_middleware, compose
 from stepstream.engine.scheduler.node_calls import node_from
@@ -23,6 +22,7 @@ from stepstream.errors import GraphError, did_you_mean
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.store import Store
+    from stepstream.engine.graph.rename import Migration
 
 StateT = TypeVar("StateT")
 Action = Callable[..., Any] | CompiledGraph[Any]
@@ -161,7 +161,7 @@ class StateGraph(Generic[StateT]):
             raise GraphError(
                 f"Node {name!r} is a graph that is not compiled. Pass graph.compile()."
             )
-        _check_policy(retry, timeout)
+        check_policy(retry, timeout)
         if type(defer) is not bool:
             raise GraphError(f"defer must be True or False, not {defer!r}.")
         if isinstance(action, FanOutNode):
@@ -216,7 +216,7 @@ class StateGraph(Generic[StateT]):
         if not sources:
             raise GraphError(f"The join to {target!r} has no sources. List the nodes it waits for.")
         if not isinstance(source, str):
-            key = f"{sorted(set(sources))} -> {target!r}"
+            key = join_key(sources, target)
             self._spec.joins[key] = Join(key, frozenset(sources), target, wait)
         else:
             self._spec.edges.append((sources[0], target))
@@ -281,6 +281,7 @@ class StateGraph(Generic[StateT]):
         types: Iterable[type | Codec[Any]] = (),
         around: Around | Iterable[Around] = (),
         middleware: Middleware | Iterable[Middleware] = (),
+        migrations: "Sequence[Migration]" = (),
     ) -> CompiledGraph[StateT]:
         """Check the graph and make it ready to run.
 
@@ -308,6 +309,9 @@ class StateGraph(Generic[StateT]):
             middleware: One function or several, each `async def f(call, proceed)`, through which
                 each attempt of each of this graph's nodes passes. The first is outermost. See
                 `stepstream.extend.Middleware`.
+            migrations: What brings a thread of older code up to date when it is loaded, oldest
+                first. Each is a function that takes and returns a dict of the stored fields, or a
+                `Rename`. A thread records how many it has had, so only ever add to the end.
 
         Returns:
             A graph that never changes. What is added to this builder later does not reach it.
@@ -324,33 +328,19 @@ class StateGraph(Generic[StateT]):
         check_count("max_steps", max_steps, least=1)
         check_count("max_concurrency", max_concurrency, least=1)
         check_choice("on_error", on_error, ("cancel", "finish"))
-        _check_policy(retry, timeout)
+        check_policy(retry, timeout)
         wrappers = tuple(around) if isinstance(around, Iterable) else (around,)
         if not all(map(callable, wrappers)):
             raise GraphError("around takes functions of the Runtime that give a context manager.")
-        listed = tuple(types) if isinstance(types, Iterable) else (None,)
-        if not all(isinstance(entry, type | Codec) for entry in listed):
-            raise GraphError(
-                "types takes a list of classes and Codec(cls, encode, decode) entries."
-            )
-        for cls in (entry for entry in listed if isinstance(entry, type)):
-            if (
-                shape_of(cls) is None
-                and not issubclass(cls, Enum | str | bytes | int | float)
-                and cls.__module__ not in sys.stdlib_module_names
-            ):
-                raise GraphError(
-                    f"{cls.__name__} in types is neither a model nor an enum, so it needs a codec: "
-                    f"Codec({cls.__name__}, encode, decode)."
-                )
-        if any(isinstance(entry, Codec) for entry in listed):
-            from stepstream.channels.types.to_json import note_codecs  # few programs need it
+        listed = check_listed_types(types)
+        if migrations != ():
+            from stepstream.engine.graph.rename import check_migrations
 
-            note_codecs(listed)
+            migrations = check_migrations(migrations)
         schema = Schema(self._state, check_types, self._input)
         entry, nodes, tasks = self._spec.link(retry, timeout)
         _compose_middleware(nodes.values(), check_middleware(middleware))
-        subgraphs = _subgraphs(schema, nodes.values())
+        subgraphs = check_subgraphs(schema, nodes.values())
         plan = Plan(
             schema=schema,
             input=self._input,
@@ -366,6 +356,8 @@ class StateGraph(Generic[StateT]):
             hints=(*schema.hints(), *self._hints, *(h for child in subgraphs for h in child.hints)),
             has_async_router=any(node.has_async_router for node in nodes.values()),
             has_deferred_node=any(node.defer for node in nodes.values()),
+            migrations=migrations,
+            version=version_of(migrations, nodes.values() if subgraphs else ()),
         )
         return CompiledGraph(plan, store)
 
@@ -381,29 +373,7 @@ def _names(names: object, option: str) -> list[str]:
     return [_name(name, option) for name in (names if is_many else [names])]  # type: ignore[attr-defined]
 
 
-def _check_policy(retry: object, timeout: object) -> None:
-    if retry is not None and not isinstance(retry, Retry):
-        raise GraphError(f"retry must be a Retry, such as Retry(attempts=3), not {retry!r}.")
-    if timeout is not None and not (is_seconds(timeout) and timeout):
-        raise GraphError(f"timeout must be a number of seconds above 0, or None, not {timeout!r}.")
-
-
 def _compose_middleware(nodes: Iterable[Node], shared: tuple[Middleware, ...]) -> None:
     """Placement comes first, so that all other middleware runs where the node does."""
     for node in nodes:
         node.through_middleware = compose((*node.placer, *shared, *node.middleware))
-
-
-def _subgraphs(schema: Schema[Any], nodes: Iterable[Node]) -> list[Plan]:
-    """The plans of the nodes that are graphs. Refuses one that would stream a private field."""
-    plans: dict[Plan, None] = {}
-    for node in nodes:
-        if node.subgraph is not None:
-            inner = node.subgraph.schema
-            for name in (schema.private.keys() & inner.fields.keys()) - inner.private.keys():
-                raise GraphError(
-                    f"Field {name!r} is Private, but subgraph {node.name!r} would stream it. "
-                    "Mark it Private there too."
-                )
-            plans[node.subgraph] = None
-    return list(plans)

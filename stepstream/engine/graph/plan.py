@@ -1,6 +1,6 @@
 """A compiled graph as tables. Nothing here changes once `compile` has returned."""
 
-from collections.abc import Callable, Coroutine, Hashable, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping, Sized
 from typing import Any, Literal
 from weakref import WeakSet
 
@@ -105,7 +105,14 @@ class Join(Struct, frozen=True, eq=False):
     wait: Literal["all", "live"]
 
 
+def join_key(sources: Iterable[str], target: str) -> str:
+    """The `Join.key` of the join from `sources` to `target`."""
+    return f"{sorted(set(sources))} -> {target!r}"
+
+
 Around = Callable[[Any], Any]
+OWN = ""
+"""The key in `Plan.version` for the graph's own migrations. No node has that name."""
 
 
 class Plan(Struct, frozen=True, eq=False, weakref=True):
@@ -127,11 +134,20 @@ class Plan(Struct, frozen=True, eq=False, weakref=True):
     has_async_router: bool = False
     """Whether one of its nodes has. The entry does not count."""
     has_deferred_node: bool = False
+    migrations: tuple[Any, ...] = ()
+    """Functions and `Rename`s, oldest first."""
+    version: dict[str, int] = {}
+    """The `StoredGraph.version` of a thread that is up to date. Empty if nothing has migrations."""
     cache: dict[Any, Any] = {}
     """What is derived from the rest on first use, because not every run needs it."""
 
     def __post_init__(self) -> None:
         compiled_plans.add(self)
+
+    def subgraph_of(self, name: str) -> "Plan | None":
+        """The plan of the node `name`, if there is such a node and it is a graph."""
+        node = self.nodes.get(name)
+        return None if node is None else node.subgraph
 
     def successors(self, node: Node) -> set[str]:
         """Where `node` can lead along declared edges."""
@@ -139,6 +155,17 @@ class Plan(Struct, frozen=True, eq=False, weakref=True):
         for router in node.routers:
             names.update(self.nodes if router.targets is None else router.targets)
         return (names | (node.goes_to or set())) & self.nodes.keys()
+
+
+def version_of(migrations: Sized, nodes: Iterable[Node]) -> dict[str, int]:
+    """The `Plan.version` of a graph that has these migrations and nodes."""
+    counts = {node.name: len(node.subgraph.migrations) for node in nodes if node.subgraph}
+    return {name: count for name, count in {OWN: len(migrations), **counts}.items() if count}
+
+
+def collected_fields(plan: Plan, above: Plan) -> set[str]:
+    """The fields whose every write goes up from a node's subgraph: both have their reducers."""
+    return (plan.schema.reducers.keys() & above.schema.reducers.keys()) - plan.schema.private.keys()
 
 
 BUILT_BY_A_NODE = "built by a node"

@@ -72,6 +72,7 @@ class GraphProgress:
         "exact",
         "exits",
         "handed",
+        "ignored",
         "inherited",
         "reason",
         "results",
@@ -97,6 +98,8 @@ class GraphProgress:
         """For a graph that a node has called: what identifies the call when the node runs again."""
         self.stored = _NO_VALUES
         """The values that the log is known to hold, exactly."""
+        self.ignored: Sequence[str] = ()
+        """The fields that the log holds, and that the state class no longer has."""
         self.exact = True
         """False if loading it had to fill in a model's default, so the log holds something else."""
 
@@ -235,11 +238,13 @@ def written(plan: Plan, values: Values, update: Update, who: str) -> Values:
     return plan.schema.complete(merged, who)
 
 
-def in_order(chosen: Iterable[Task]) -> tuple[Task, ...]:
+def in_order(chosen: Iterable[Task], is_sorted: bool = False) -> tuple[Task, ...]:
     """Put a step's tasks in the order in which their updates will be merged.
 
     First comes each node that was chosen by name, once, in the order of the names. Then come the
     Sends, in the order in which they were issued, each labelled with its key or its index.
+
+    A stored step `is_sorted` already. Its tasks keep their places even if their nodes are renamed.
     """
     named: dict[str, Task] = {}
     sent: list[Task] = []
@@ -249,7 +254,7 @@ def in_order(chosen: Iterable[Task]) -> tuple[Task, ...]:
         else:
             label = f"{task.node.name}:{len(sent) if task.key is None else task.key}"
             sent.append(Task(task.node, label, task.arg, task.key))
-    tasks = (*sorted(named.values(), key=_label), *sent)
+    tasks = (*(named.values() if is_sorted else sorted(named.values(), key=_label)), *sent)
     if sent and len(set(map(_label, tasks))) < len(tasks):
         labels = sorted(map(_label, tasks))
         twice = next(a for a, b in pairwise(labels) if a == b)

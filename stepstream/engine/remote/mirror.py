@@ -106,6 +106,12 @@ class ThreadMirror:
     ) -> Task:
         """Give `frame` its state, and return its task at `index`."""
         target, label = stored.tasks[index], queries.from_column(label)
+        if stored.version != frame.plan.version:
+            # The run has migrated the thread to its own code, and could not use another's result.
+            raise ResumeError(
+                f"Thread {self.thread!r} has had other migrations than the graph on the queue's "
+                f"worker has, so task {label!r} cannot run there. {_SAME_CODE}"
+            )
         if target.node not in frame.plan.nodes:
             raise GraphError(f"The queue's worker has no node {target.node!r}. {_SAME_CODE}")
         try:

@@ -23,6 +23,8 @@ class Assignment(Struct, frozen=True):
         inner_modes: Those that its subgraphs emit.
         steps_taken: How many steps the task's graph has begun in this run.
         waiting_tasks: The tasks inside this one whose questions are still open.
+        migrations: How many the run's graph and its subgraphs have in all. An attempt that was
+            begun under another number would report values of another shape.
     """
 
     route: list[tuple[int, str]]
@@ -31,6 +33,7 @@ class Assignment(Struct, frozen=True):
     inner_modes: frozenset[str]
     steps_taken: int
     waiting_tasks: list[Address]
+    migrations: int = 0
 
 
 class Report(Struct, array_like=True, tag_field="entry"):

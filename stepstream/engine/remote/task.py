@@ -13,7 +13,7 @@ from stepstream.checkpoint.sql.queries import from_column, to_column
 from stepstream.concurrency.deadlines import held
 from stepstream.engine.durable.exceptions import unpack_error
 from stepstream.engine.durable.restore import Restorer
-from stepstream.engine.graph.plan import Outcome
+from stepstream.engine.graph.plan import Outcome, Plan
 from stepstream.engine.remote.reports import (
     Assignment,
     Begun,
@@ -125,9 +125,8 @@ class RemoteTask:
         has_graphs = attempt.task.node.subgraph is not None or self._calls()
         waiting = frame.run.waiting_tasks if has_graphs else ()
         inside = [task for task in waiting if task[: len(address)] == address]
-        return Assignment(
-            self._route, attempt.number, frame.modes, frame.inner_modes, frame.steps_taken, inside
-        )
+        where = (self._route, attempt.number, frame.modes, frame.inner_modes, frame.steps_taken)
+        return Assignment(*where, inside, _migrations_in(self._recorder.root_plan))
 
     def take_over(self, attempt: int, earlier: Iterable[Report]) -> None:
         """Go on with an attempt that was sent out while another process had the run.
@@ -242,6 +241,13 @@ class RemoteTask:
         if part.task not in self._unfinished:
             self._unfinished[part.task] = TaskMessages(self._frame.sink)
         return self._unfinished[part.task]
+
+
+def _migrations_in(plan: Plan) -> int:
+    if _migrations_in not in plan.cache:
+        below = (node.subgraph for node in plan.nodes.values() if node.subgraph)
+        plan.cache[_migrations_in] = len(plan.migrations) + sum(map(_migrations_in, below))
+    return int(plan.cache[_migrations_in])
 
 
 def _route_to(attempt: FrameOwner) -> list[tuple[int, str]]:

@@ -54,8 +54,7 @@ def frame_for_call(
     if attempt.may_run_again:
         from stepstream.engine.durable.call_stamps import place_call
 
-        inputs = {name: values[name] for name in update}
-        number, stamp = place_call(attempt, plan, given, inputs, context)
+        number, stamp = place_call(attempt, plan, given, values, update, context)
     else:
         number = attempt.calls().take(None, parent.progress.children.get(attempt.index, ()))
         stamp = None

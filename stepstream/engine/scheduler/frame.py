@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from stepstream.concurrency.deadlines import Deadline, while_held
 from stepstream.engine.graph.outcome import ParentGraph
-from stepstream.engine.graph.plan import Plan, Task
+from stepstream.engine.graph.plan import Plan, Task, collected_fields
 from stepstream.engine.graph.step import GraphProgress
 from stepstream.engine.scheduler.messages import TaskMessages
 from stepstream.engine.scheduler.run import Run
@@ -133,8 +133,7 @@ class Frame:
         """The fields whose every write goes up to the parent: both graphs have their reducers."""
         if self.above is None or self.path[-1][1]:
             return ()
-        ours, theirs = self.plan.schema, self.above[0].schema
-        return (ours.reducers.keys() & theirs.reducers.keys()) - ours.private.keys()
+        return collected_fields(self.plan, self.above[0])
 
     def begin_step(self) -> bool:
         """Count a step that is about to begin. False, instead, if `max_steps` allows no more."""

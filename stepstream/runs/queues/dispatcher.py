@@ -86,11 +86,18 @@ class _Orders:
         self.given.add(id)
         find = partial(mailbox.find_order, self._row.id, id)
         order = await self._dispatcher.read(find) if may_exist else None
+        assignment = task.assignment()
+        if order is not None and not order.is_dropped and order.migrations != assignment.migrations:
+            await self._attempt(id, task, order).drop()  # its reports are for the older code
+            order = None
         if order is None or order.is_dropped:
-            order = Order(secrets.token_hex(12), **asdict(task.assignment()))
+            order = Order(secrets.token_hex(12), **asdict(assignment))
+        return await self._attempt(id, task, order).run()
+
+    def _attempt(self, id: str, task: RemoteTask, order: Order) -> "_QueuedAttempt":
         ticket = TaskRef(self._row.id, id, order.box)
         note = partial(self._changed.__setitem__, id, (ticket, order))
-        return await _QueuedAttempt(self._dispatcher, task, ticket, order, note).run()
+        return _QueuedAttempt(self._dispatcher, task, ticket, order, note)
 
     def _extra_rows(self) -> ExtraRows | None:
         rows = [(TASKS, mailbox.order_row(*pair)) for pair in self._changed.values()]
@@ -117,7 +124,7 @@ class _QueuedAttempt:
             try:
                 end = await self._follow_while_watched()
             except BaseException:
-                await self._drop()
+                await self.drop()
                 raise
             if isinstance(end, Died):
                 await self._fail_run(RunDiedError(end.message))
@@ -205,7 +212,7 @@ class _QueuedAttempt:
         *whole, last = [*groups, []][:number]
         return [entry for group in (*whole, last[:index]) for entry in group]
 
-    async def _drop(self) -> None:
+    async def drop(self) -> None:
         """Stop the task, unless the run is only moving to another worker, which takes it up."""
         if self._task.is_handed_over:
             return

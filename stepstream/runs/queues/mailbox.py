@@ -56,6 +56,7 @@ class Order(Struct, array_like=True):
     cursor: tuple[int, int] = (1, 0)
     """The group, and the entry in it, that the run will take in next."""
     is_dropped: bool = False
+    migrations: int = 0
 
     @property
     def assignment(self) -> Assignment:

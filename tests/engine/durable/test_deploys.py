@@ -43,7 +43,8 @@ async def test_a_new_field_takes_its_default(store, nest):
         return {"log": [await rt.interrupt("q", "q?"), state.limit]}
 
     waiting = await nest(line(ask=asks("q"))).compile(store=store).invoke({}, thread="t")
-    app = nest(line(version("State", LOG, ("limit", int, 5)), ask=ask)).compile(store=store)
+    wider = version("State", LOG, ("n", int, 0), ("value", Any, None), ("limit", int, 5))
+    app = nest(line(wider, ask=ask)).compile(store=store)
     result = await app.invoke(answering(waiting, q="yes"), thread="t")
     assert result.state.log == ["yes", 5]
     assert standing(await app.get_state("t")) == standing(result)
