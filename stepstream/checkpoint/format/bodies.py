@@ -26,6 +26,8 @@ class Write(Body):
     field: str
     op: Op
     overwrite: bool = False
+    is_reduced: bool = False
+    """Whether the field had a reducer, for a migration to know. Only a `result` record says."""
 
 
 class Target(Body):

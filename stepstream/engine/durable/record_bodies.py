@@ -83,6 +83,8 @@ def result_entry(frame: RecordedFrame, index: int, outcome: Outcome, with_goto: 
             writes.append(Write(name, op, value is not write))
     if not with_goto and not outcome.parent:
         return TaskResult(index, writes)
+    for made in writes:
+        made.is_reduced = made.field in frame.plan.schema.reducers
     goto = _targets(packer, outcome.goto, _unchanging(progress.stored) if outcome.goto else {})
     return TaskResult(index, writes, goto, outcome.follow_edges, outcome.pause, outcome.parent)
 

@@ -158,7 +158,8 @@ class Restorer:
                 progress.results[index] = Outcome(update, parent=result.parent)
         if len(stored) < len(scope.values):
             progress.ignored = sorted(scope.values.keys() - plan.schema.fields.keys())
-            if scope.tasks and (go_on or replaced is not None):
+            is_pending = scope.tasks or above is not None  # a subgraph's result is yet to be used
+            if is_pending and (go_on or replaced is not None):
                 self._refuse_renaming(plan, scope, replaced or ())
         progress.exact = self._unpacker.exact
         if progress.exact:

@@ -69,12 +69,16 @@ async def test_new_input_keeps_migrated_results(store):
     assert (state.lines, state.cents) == (["title", "X", "Y"], 300)
 
 
-async def test_a_write_that_a_migration_mixes_with_more_is_refused(store):
-    def with_fee(fields):
-        return {"cents": fields["euros"] * 100 + 50}
-
-    app, answer = await interrupted_step(store, [{"euros": 2}], with_fee)
-    await assert_refused(app, answer, "written to 'euros'.*cannot be told apart")
+@pytest.mark.parametrize(
+    ("migration", "naming"),
+    [
+        (lambda fields: {"cents": fields["euros"] * 100 + 50}, "'euros'.*cannot be told apart"),
+        (lambda fields: {"both": "".join(fields["notes"])}, "'notes'.*no reducer"),
+    ],
+)
+async def test_a_write_that_cannot_be_migrated_by_itself_is_refused(store, migration, naming):
+    app, answer = await interrupted_step(store, [{"euros": 2, "notes": ["y"]}], migration)
+    await assert_refused(app, answer, f"written to {naming}")
 
 
 @pytest.mark.parametrize("migration", RENAMINGS)
@@ -229,3 +233,21 @@ async def test_a_called_graphs_failed_migration_loses_no_answer(store):
     app = calling(refunds(NEW, None, rename_order), store, side_by_side=False)
     [question] = (await app.invoke(None, thread="t")).interrupts
     assert question.namespace == ("call#2",)
+
+
+async def test_a_called_graph_that_has_finished_does_not_give_a_default(store):
+    def release(state, *migrations):
+        field = state.__struct_fields__[1]
+        child = line(state, find=writes(**{field: "A1"})).compile(migrations=migrations)
+
+        async def call(_, rt):
+            found = await child.invoke({})
+            await rt.interrupt("q")
+            return {"log": [getattr(found.state, field)]}
+
+        return line(call=call).compile(store=store)
+
+    waiting = await release(OLD).invoke({}, thread="t")
+    with pytest.raises(ResumeError, match="holds 'order'"):
+        await release(NEW).invoke(answering(waiting, q=1), thread="t")
+    assert (await release(NEW, rename_order).invoke(None, thread="t")).state.log == ["A1"]

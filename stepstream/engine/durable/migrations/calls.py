@@ -64,7 +64,7 @@ class OutdatedCalls:
                 continue
             is_another = old.caller == stamp.caller and is_another_graph(old.graph, plan)
             if not is_another and not self._nodes.isdisjoint(old.nodes or self._nodes):
-                began = Upgrade(thread, packer, plan, call).entered() if call.entered else {}
+                began = Upgrade(thread, packer, plan, call).entered()
                 self._calls[number] = old, self._hashes(began)
 
     def _hashes(self, fields: Fields) -> dict[str, str]:

@@ -106,9 +106,14 @@ class Chain:
                 packed[name] = self.packer.pack(value)
             except (Unstorable, RecursionError) as error:
                 raise self.error(f"{step} left {name!r} unfit to store: {error}") from error
-            if name in fields and msgpack.encode(packed[name]) == msgpack.encode(fields[name]):
+            if name in fields and is_identical(packed[name], fields[name]):
                 packed[name] = fields[name]
         return packed
+
+
+def is_identical(a: Any, b: Any) -> bool:
+    """Whether two packed values are stored alike. `==` would take `True` for `1`."""
+    return a is b or msgpack.encode(a) == msgpack.encode(b)
 
 
 def for_subgraph(step: Step, shares_state: bool) -> Step | None:

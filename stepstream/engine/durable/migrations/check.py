@@ -42,17 +42,16 @@ async def try_loading(graph: CompiledGraph[Any], thread: str) -> Findings | None
         thread: The thread's id.
 
     Returns:
-        What was found, or None if there is no such thread.
+        What was found, or None if there is no such thread, or no graph of ours has written to it.
     """
     assert graph.store is not None
     findings = Findings()
     try:
         loaded = await ThreadReader(graph.store).load(thread, None)
-        if loaded is None:
+        if loaded is None or not loaded.head.checkpoint:
             return None
-        if loaded.head.checkpoint:
-            load = partial(_Trial(thread, findings).load, graph.plan, packer_of(graph.plan))
-            await off_loop_if(loaded.may_be_large, load, loaded.head.root)
+        load = partial(_Trial(thread, findings).load, graph.plan, packer_of(graph.plan))
+        await off_loop_if(loaded.may_be_large, load, loaded.head.root)
     except StepstreamError as error:
         cause = error.__cause__
         findings.error = str(error)

@@ -15,13 +15,15 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
+from msgspec.structs import replace
+
 from stepstream.channels.schema import Schema
 from stepstream.checkpoint.format.bodies import Write
 from stepstream.checkpoint.format.codec import TAG
 from stepstream.checkpoint.format.fingerprint import fingerprint
 from stepstream.checkpoint.format.head import value_of
 from stepstream.checkpoint.format.ops import Put
-from stepstream.engine.durable.migrations.chain import Chain, Fields
+from stepstream.engine.durable.migrations.chain import Chain, Fields, is_identical
 from stepstream.errors import ResumeError
 
 
@@ -99,9 +101,11 @@ class Fragments:
             names.update(*gone.values())
             own = {n: given[n] for n, found in gone.items() if not found and n not in self._state}
         # Many Sends may hold one large value of the state, which is then stored once.
-        shared = {n: v for n, v in self.migrated.items() if n in names and v == whole.get(n)}
-        shared = {n: v for n, v in shared.items() if self._same(v, whole.get(n))}
-        return {n: shared.get(n, value) for n, value in whole.items() if n in names} | own
+        made = {name: value for name, value in whole.items() if name in names}
+        for name in made.keys() & self.migrated.keys():
+            if is_identical(made[name], self.migrated[name]):
+                made[name] = self.migrated[name]
+        return made | own
 
     def updates(self, updates: Sequence[Sequence[Write]]) -> list[list[Write]]:
         """The writes of each of `updates`, which are to be merged in this order."""
@@ -118,7 +122,7 @@ class Fragments:
 
     def _renamed(self, write: Write) -> Write:
         value = self.chain.classes(value_of(write.op))
-        return Write(self.chain.field(write.field), Put(value), write.overwrite)
+        return replace(write, field=self.chain.field(write.field), op=Put(value))
 
     def _assignments(self, updates: list[list[Write]]) -> list[list[Write]]:
         """Writes that replace a value. Each update is laid over those before it."""
@@ -148,9 +152,10 @@ class Fragments:
     def _operands(self, writes: list[Write]) -> dict[int, list[Write]]:
         """What becomes of those of `writes` that are for a reducer, by the id of each."""
         by_field: dict[str, list[Write]] = {}
-        for write in writes if self._reducers else ():
+        for write in writes:
             holds_one_value = write.field in self._fields and write.field not in self._reducers
-            if not write.overwrite and not holds_one_value:
+            may_be_reduced = write.is_reduced or (self._reducers and not holds_one_value)
+            if may_be_reduced and not write.overwrite:
                 by_field.setdefault(write.field, []).append(write)
         operands = {}
         for name, alike in by_field.items():
@@ -158,7 +163,7 @@ class Fragments:
             together = self._as_items(name, values)  # one call, for a fan-out of any width
             for place, (write, value) in enumerate(zip(alike, values, strict=True)):
                 found = together[place : place + 1] or self._as_items(name, [value])
-                made = found[0] if found else self._as_value(name, value)
+                made = found[0] if found else self._as_value(name, value, write.is_reduced)
                 if made is not None:
                     operands[id(write)] = made
         return operands
@@ -186,7 +191,7 @@ class Fragments:
             for value, writes, (start, stop) in zip(values, made, spans, strict=True):
                 own = items[start:stop]
                 pieces = [own] if own and type(value) is list else own
-                writes += (Write(target, Put(piece)) for piece in pieces)
+                writes += (Write(target, Put(piece), is_reduced=True) for piece in pieces)
         return made if any(made) else []
 
     def _inserted(self, before: Any, after: Any, is_unsteady: bool) -> list[Any] | None:
@@ -200,13 +205,15 @@ class Fragments:
         stop = start + len(after) - len(before)
         return after[start:stop] if self._same(after[stop:], before[start:]) else None
 
-    def _as_value(self, name: str, value: Any) -> list[Write] | None:
-        """The writes for `value`, taken as the field's own. None if it leads to no reducer."""
+    def _as_value(self, name: str, value: Any, is_reduced: bool) -> list[Write] | None:
+        """The writes for `value`, taken as the field's own. None if it was not for a reducer."""
         whole = self.overlaid({name: value})
         names = self._differing(whole, self.migrated) | self.successors(name, value)
         targets = [field for field in self._reducers if field in names and field in whole]
+        if not targets and is_reduced and (names - self._unsteady) & whole.keys():
+            raise self._refusal(name, "the migrations leave that write no reducer to go through")
         if not targets:
-            return None
+            return [] if is_reduced else None
         blank: Fields = {}
         for empty in _empty_like(value):
             with suppress(ResumeError):
@@ -217,13 +224,15 @@ class Fragments:
             if extra and extra not in _empty_like(extra) and not self._same(made, value):
                 if self._same(made, extra):
                     continue
-                raise self.chain.error(
-                    f"a finished task has written to {name!r}, and the migrations mix that with "
-                    f"other content in {target!r}, so the write cannot be told apart. Let the "
-                    "older code finish the step, or rewind the thread to its last checkpoint"
-                )
-            writes.append(Write(target, Put(made)))
+                raise self._refusal(name, f"in {target!r} that write cannot be told apart")
+            writes.append(Write(target, Put(made), is_reduced=True))
         return writes
+
+    def _refusal(self, name: str, why: str) -> ResumeError:
+        return self.chain.error(
+            f"a finished task has written to {name!r}, and {why}. Let the older code finish the "
+            "step, or rewind the thread to its last checkpoint"
+        )
 
 
 def _empty_like(packed: Any) -> list[Any]:

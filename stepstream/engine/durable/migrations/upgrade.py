@@ -5,6 +5,7 @@ Tasks keep their places in their step, whatever they are now called. So the ids 
 """
 
 import ast
+import itertools
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -147,8 +148,8 @@ class Upgrade:
         """Migrate the values that a subgraph began with."""
         if graph.entered:
             graph.entered = self.entered()
-            if graph.stamp and (self._plan or graph.entered != self._stored.entered):
-                graph.stamp = replace(graph.stamp, is_outdated=True)
+        if graph.stamp and (self._plan or graph.entered != self._stored.entered):
+            graph.stamp = replace(graph.stamp, is_outdated=True)
         above = self._above._plan if self._above else None
         if self._plan is not None and above is not None:
             graph.collect = sorted(collected_fields(self._plan, above))
@@ -157,7 +158,7 @@ class Upgrade:
             graph.inherited = {n: value for n, value in began.items() if n not in graph.collect}
 
     def entered(self) -> Fields:
-        """The values that a called graph began with, migrated."""
+        """The values that a called graph began with, migrated. Failing those, its latest."""
         return self._fragments.overlaid(self._stored.entered)
 
     def _migrate_handed(self, graph: StoredGraph) -> None:
@@ -167,9 +168,8 @@ class Upgrade:
             value = self._stored.values.get(name)
             for field in () if writes else sorted(self._fragments.successors(name, value)):
                 handed.setdefault(field, [])
-            for write in (
-                w for made in self._fragments.updates([[w] for w in writes]) for w in made
-            ):
+            one_each = [[replace(write, is_reduced=True)] for write in writes]
+            for write in itertools.chain.from_iterable(self._fragments.updates(one_each)):
                 kept = handed.setdefault(write.field, [])
                 if write.field in graph.collect:
                     kept.append(write)
