@@ -81,12 +81,12 @@ class Packer:
     def __init__(
         self, types: Iterable[type | Codec[Any]] = (), *, open_ended: bool = False
     ) -> None:
-        self.types = tuple(types)
+        self._types = tuple(types)
         self._open_ended = open_ended
         self._entries: dict[type, tuple[str, Codec[Any] | Shape]] = {}
         self._by_name: dict[str, Codec[Any] | Shape] = {}
         self._unknown_names: set[str] = set()
-        for entry in (*STANDARD_TYPES, *self.types):  # a later codec replaces an earlier one
+        for entry in (*STANDARD_TYPES, *self._types):  # a later codec replaces an earlier one
             self._register(entry)
 
     @property
@@ -99,7 +99,7 @@ class Packer:
     ) -> "Packer":
         """A packer that also knows `types`. An open-ended one packs any model, by its name."""
         more = [t for t in types if isinstance(t, Codec) or t not in self._entries]
-        return Packer([*self.types, *more], open_ended=open_ended) if more or open_ended else self
+        return Packer([*self._types, *more], open_ended=open_ended) if more or open_ended else self
 
     def _register(self, entry: type | Codec[Any]) -> None:
         cls: Any = entry.cls if isinstance(entry, Codec) else entry
@@ -118,7 +118,7 @@ class Packer:
 
     def _ask_plugins(self) -> None:
         """Add what the plugins can store now, and then the subclasses of `str` and the like."""
-        classes = [entry for entry in self.types if isinstance(entry, type)]
+        classes = [entry for entry in self._types if isinstance(entry, type)]
         for plugin in load_plugins():
             for codec in plugin.codecs():
                 if codec.cls not in self._entries:

@@ -63,7 +63,7 @@ def _store_of(graphs: Graphs) -> Store:
     if len(stores) != 1:
         raise click.UsageError("Say which store to check, with --store.")
     [(name, store)] = stores.items()
-    if "://" not in name:
+    if "://" not in name and not name.startswith("on the pool "):  # so it names a file
         existing_store(name)  # or a check that is run in the wrong folder would pass
     return store
 
