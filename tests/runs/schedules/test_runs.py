@@ -253,3 +253,10 @@ async def test_a_paused_thread_takes_the_input_as_it_would_any(runs, stage, cloc
     clock.advance(hours=1)
     assert (await ended(runs, clock.now)).last_run.status == "completed"
     assert stage.calls == ["pause", "a"]
+
+
+async def test_a_users_schedules_go_when_they_are_erased(runs):
+    for user in ("ada", "bob", None):
+        await hourly(runs, "a", user=user)
+    await runs.store.write(lambda sql: runs.store.extensions.erase(sql, "ada", 10))
+    assert [schedule.user for schedule in await runs.schedules()] == [None, "bob"]
