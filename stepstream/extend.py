@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from stepstream.channels.schema import declared_fields, reducer_of
     from stepstream.channels.types.annotation import Annotation
     from stepstream.channels.types.hints import LocalNames, describe_value, innermost, signature_of
+    from stepstream.channels.types.json_schema import move_definitions
     from stepstream.channels.types.numbers import parse_float, parse_json, plain_json
     from stepstream.channels.types.plugin import JsonKeys, TypePlugin
     from stepstream.channels.types.registry import adapted, load_plugins, plugin_of, register_plugin
@@ -110,6 +111,7 @@ __all__ = [
     "from_column",
     "innermost",
     "load_plugins",
+    "move_definitions",
     "parse_duration",
     "parse_float",
     "parse_json",
@@ -132,6 +134,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.channels.schema": "declared_fields reducer_of",
             "stepstream.channels.types.annotation": "Annotation",
             "stepstream.channels.types.hints": "LocalNames describe_value innermost signature_of",
+            "stepstream.channels.types.json_schema": "move_definitions",
             "stepstream.channels.types.numbers": "parse_float parse_json plain_json",
             "stepstream.channels.types.plugin": "JsonKeys TypePlugin",
             "stepstream.channels.types.registry": "adapted load_plugins plugin_of register_plugin",

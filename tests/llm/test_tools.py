@@ -246,3 +246,16 @@ def generator():
 def test_what_cannot_be_a_tool_is_refused(function, reason):
     with pytest.raises(GraphError, match=reason):
         as_tool(function)
+
+
+async def test_parameters_may_share_a_class_or_a_classs_name():
+    class Booking(pydantic.BaseModel):
+        seat: Seat
+
+    other_seat = enum.Enum("Seat", {"WINDOW": "window"})
+
+    def move(booking: Booking, to: Seat, other: other_seat) -> list:
+        return [booking.seat, to, other]
+
+    arguments = {"booking": {"seat": "aisle"}, "to": "aisle", "other": "window"}
+    assert await as_tool(move).call(arguments) == [Seat.AISLE, Seat.AISLE, other_seat.WINDOW]

@@ -16,7 +16,7 @@ from stepstream.llm.langchain.chat_model import as_model
 from stepstream.llm.langchain.convert import from_langchain, to_langchain
 from stepstream.llm.langchain.field import LangChainMessages, reducer_for, stored_types
 from stepstream.llm.langchain.run_config import use_callbacks
-from stepstream.llm.langchain.tool_adapter import as_tool
+from stepstream.llm.langchain.tool_adapter import as_tool, tool_schemas
 
 __all__ = [
     "LangChainMessages",
@@ -26,6 +26,7 @@ __all__ = [
     "reducer_for",
     "stored_types",
     "to_langchain",
+    "tool_schemas",
     "use_callbacks",
 ]
 

@@ -1,9 +1,10 @@
 """A LangChain chat model as one of ours, for `agent`."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing
 from functools import partial
 from hashlib import sha256
+from itertools import groupby
 from typing import Any
 
 from langchain_core import exceptions
@@ -25,6 +26,7 @@ from stepstream.engine import is_transient
 from stepstream.errors import GraphError, StepstreamError, message_of
 from stepstream.extend import describe_value
 from stepstream.llm.chat import ChatModel, Request
+from stepstream.llm.content import fields_for
 from stepstream.llm.errors import ContextOverflowError, ModelError, is_retryable_status
 from stepstream.llm.langchain import replies
 from stepstream.llm.langchain.blocks import Marker
@@ -33,7 +35,7 @@ from stepstream.llm.langchain.convert import Original, restored
 from stepstream.llm.langchain.feeding import Feeder, output_tool
 from stepstream.llm.messages import Message
 from stepstream.llm.providers.quirks import has_given_up
-from stepstream.llm.providers.requests import function_schema
+from stepstream.llm.providers.requests import attachments_after, function_schema
 from stepstream.llm.reply import Reply
 
 Feed = Callable[[BaseMessage], Awaitable[None]]
@@ -101,6 +103,12 @@ class _LangChainModel(ChatModel):
         """Who wrote a reply. The server is hashed because messages are sent to clients."""
         return f"{self.qualified_name}@{sha256(str(self._server).encode()).hexdigest()[:8]}"
 
+    @property
+    def _may_use_chat_api(self) -> bool:
+        """Whether the model is OpenAI's, and has not been told to use the Responses API."""
+        is_openai = self.qualified_name.startswith(("openai/", "azure/"))
+        return is_openai and not getattr(self._model, "use_responses_api", None)
+
     def _new_reply(self, quiet: bool, tags: tuple[str, ...]) -> Reply:
         tags = tuple(dict.fromkeys((*self._tags, *tags)))
         return Reply(quiet=quiet or QUIET_TAG in tags, tags=tags)
@@ -132,7 +140,7 @@ class _LangChainModel(ChatModel):
     def _prompt(self, messages: Sequence[Message]) -> list[BaseMessage]:
         """The conversation for this model, without what only another one should have back."""
         prompt, marker, author = [], self._marker(), self._author
-        for message in messages:
+        for message in _text_only_results(messages) if self._may_use_chat_api else messages:
             original = Original.of(message)
             if message.role == "assistant" and not self._may_read(original, author):
                 original = Original()
@@ -227,6 +235,20 @@ class _LangChainModel(ChatModel):
             retry_after=float(wait) if wait.replace(".", "", 1).isdecimal() else None,
             status=status,
         )
+
+
+def _text_only_results(messages: Sequence[Message]) -> Iterator[Message]:
+    """The conversation with the images and files of results moved to where OpenAI takes them."""
+    for role, group in groupby(messages, lambda message: message.role):
+        run = list(group)
+        attached = attachments_after(run) if role == "tool" else None
+        if attached is None:
+            yield from run
+        else:
+            for result in run:
+                texts = [part for part in result.parts if part.kind == "text"]
+                yield structs.replace(result, provider_data=None, **fields_for(texts))
+            yield attached
 
 
 def _reporting_usage(model: Any) -> Any:

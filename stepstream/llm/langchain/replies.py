@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from langchain_core import messages as lc
 
 from stepstream.llm.messages import ToolCall, Usage, new_id
+from stepstream.llm.providers.quirks import INCOMPLETE_REASONS
 
 # LangChain's names for the providers that litellm, and so our prices and traces, spell otherwise.
 _PROVIDERS = {
@@ -99,7 +100,16 @@ def model_of(message: lc.BaseMessage) -> str | None:
 
 def finish_reason_of(message: lc.BaseMessage) -> str | None:
     """Why the reply ended, in the provider's words."""
-    return _text_in(message, "finish_reason", "stop_reason")
+    reason = _text_in(message, "finish_reason", "stop_reason", "stopReason", "done_reason")
+    status = _text_in(message, "status")
+    if status not in ("completed", "incomplete", "failed") or reason not in (None, status):
+        return reason
+    # The Responses API has only a status, and our "incomplete" means that a person stopped it.
+    if status == "completed":
+        return "tool_calls" if calls_of(message) else "stop"
+    details = message.response_metadata.get("incomplete_details")
+    why = details.get("reason") if isinstance(details, Mapping) else None
+    return INCOMPLETE_REASONS.get(str(why), "error")
 
 
 def refusal_of(message: lc.BaseMessage) -> str:

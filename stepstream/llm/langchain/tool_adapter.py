@@ -1,5 +1,7 @@
 """A LangChain tool as one of ours."""
 
+import sys
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -17,8 +19,9 @@ from stepstream.llm.langchain.tool_injection import (
     ReturnedCommand,
     keeping_commands,
 )
+from stepstream.llm.providers.requests import function_schema
 from stepstream.llm.tools.injected import call_id, injected_state, running_call
-from stepstream.llm.tools.tool import Tool, ToolError
+from stepstream.llm.tools.tool import Tool, ToolError, to_tool
 
 
 def as_tool(tool: BaseTool) -> Tool:
@@ -47,6 +50,26 @@ def as_tool(tool: BaseTool) -> Tool:
         partial(_run, tool, hidden),
         hidden.refuse,
     )
+
+
+def tool_schemas(tools: Iterable[Any]) -> list[dict[str, Any]]:
+    """Describe tools for a LangChain model's `bind_tools`, as `tool_node` will take their calls.
+
+    Args:
+        tools: Any tools that `tool_node` takes, such as those of `mcp_tools` or
+            `with_client_tools`, which LangChain does not know.
+
+    Returns:
+        Each tool in OpenAI's form, without the parameters that are hidden from a model.
+
+    Example:
+        ```python
+        reply = await llm.bind_tools(tool_schemas(with_client_tools(tools))).ainvoke(messages)
+        ```
+    """
+    scope = sys._getframe(1).f_locals
+    ours = [to_tool(tool, scope) for tool in tools]
+    return [function_schema(tool.name, tool.description, tool.parameters) for tool in ours]
 
 
 def _is_async(tool: BaseTool) -> bool:

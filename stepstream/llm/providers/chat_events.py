@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from stepstream.llm.providers import provider_data
+from stepstream.llm.providers import hosted_parts, provider_data
 from stepstream.llm.providers.call import Call
 from stepstream.llm.providers.failures import cut_short, gave_up, reported
 from stepstream.llm.providers.provider_data import ProviderData, unsigned
@@ -127,6 +127,12 @@ class ChatAssembler:
         if self._data.fields.keys() & {"reasoning_details", "thinking_blocks", "reasoning_items"}:
             self._data.reasoning_field = None  # the blocks have the same text
         self._reply.provider_data = provider_data.dump(self._data, self._call.endpoint)
+
+    def keep_parts(self, parts: list[Json]) -> None:
+        """Keep the provider's own parts of the finished reply, in place of litellm's fields."""
+        if parts and hosted_parts.fits(parts, self._reply.message()):
+            data = ProviderData(calls=self._data.calls, parts=parts)
+            self._reply.provider_data = provider_data.dump(data, self._call.endpoint)
 
     def _add_trailer(self, trailer: Trailer) -> None:
         if trailer.usage is not None:

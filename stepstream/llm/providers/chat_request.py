@@ -14,6 +14,7 @@ from stepstream.llm.providers.provider_data import ProviderData, unsigned
 from stepstream.llm.providers.quirks import Quirks
 from stepstream.llm.providers.requests import (
     arguments_of,
+    attachments_after,
     cache_marker,
     function_schema,
     inline_file,
@@ -92,23 +93,19 @@ class _Conversation:
         return fields | {"type": "function", "function": function}
 
     def _results(self, results: list[Message]) -> Iterator[Json]:
-        """A result holds only text, and nothing may come between results, so the rest follows."""
-        attached: list[ContentPart] = []
         for result in results:
             call_id = self._sent_ids.get(result.tool_call_id, result.tool_call_id)
             fields = {"role": "tool", "tool_call_id": call_id, "content": result.content}
             parts = [] if result.is_text_only else parts_of(result, self._quirks)
             texts = [part for part in parts if part.kind == "text"]
-            attached += [part for part in parts if part.kind != "text"]
             marks = [part.cache for part in texts if part.cache]
             if marks and self._quirks.marks_whole_results:
                 yield fields | cache_marker(marks[-1], self._quirks)
             else:
                 yield fields | ({"content": self._content(texts)} if marks else {})
-        if attached:
-            kinds = "files" if any(part.file for part in attached) else "images"
-            label = ContentPart(f"The {kinds} that the tools gave:")
-            yield {"role": "user", "content": self._content([label, *attached])}
+        attached = attachments_after(result for result in results if not result.is_text_only)
+        if attached is not None:
+            yield {"role": "user", "content": self._content(attached.parts)}
 
 
 def _part(part: ContentPart, quirks: Quirks) -> Json:

@@ -3,12 +3,35 @@
 litellm reports most reasons for giving up as "stop", drops the text of a refusal and of some
 errors, and replaces the name of the model that answered. It has no hook for raw events, so this
 wraps the parser of one stream, and changes nothing that another user of litellm could see.
+
+None of this is litellm's public API. If a version lacks a piece of it, the call fails.
 """
 
-from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any
 
+from stepstream.llm.providers.failures import ProviderFailure
+from stepstream.llm.providers.hosted_parts import PartRecorder
+
 Json = dict[str, Any]
+
+_NEWEST_TESTED = "1.115.1"
+
+
+def missing_hook(name: str) -> ProviderFailure:
+    """The failure for a version of litellm with which part of a reply or a request is lost."""
+    detail = (
+        f"litellm {version('litellm')} lacks or does not use {name!r}, so part of the call would "
+        f"be lost. Install litellm {_NEWEST_TESTED}"
+    )
+    return ProviderFailure("cannot be called", detail, retryable=False)
+
+
+def hook(holder: Any, name: str) -> Any:
+    """An attribute of one of litellm's objects, which must be there."""
+    if not hasattr(holder, name):
+        raise missing_hook(name)
+    return getattr(holder, name)
 
 
 class RawEvents:
@@ -21,30 +44,43 @@ class RawEvents:
         usage: Its token counts, if they are in OpenAI's form.
         reasoning_field: The field in which it sends reasoning.
         is_openai_form: Whether its events are those of Chat Completions.
+        is_responses_form: Whether they are those of a Responses API.
+        recorder: The parts of the reply, if the format is Anthropic's or Gemini's.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_own_format: bool) -> None:
+        self.recorder = PartRecorder()
+        self._has_own_format = has_own_format
+        self._unused_hook: str | None = None
         self.finish_reasons: tuple[Any, Any] = (None, None)
         self.error: Any = None
         self.model: str | None = None
         self.usage: Json | None = None
         self.reasoning_field = "reasoning_content"
         self.is_openai_form = False
+        self.is_responses_form = False
         self._message_id: Any = None
         self._refusal: list[str] = []
 
     async def watch(self, stream: Any) -> None:
         """Begin to read the events of litellm's `stream`, which must not have been read yet."""
-        source = await stream.fetch_stream()
+        source = await hook(stream, "fetch_stream")()
         # Bedrock's parser is the `self` of a generator, which is the only way to it.
         frame = getattr(getattr(source, "_chunks", source), "ag_frame", None)
         holders: list[Any] = [source, frame and frame.f_locals.get("self")]
         for holder in holders:
             if hasattr(holder, "chunk_parser"):
-                holder.chunk_parser = self._reading_first(holder.chunk_parser)
+                self._read_before(holder, "chunk_parser")
                 return
+        if self._has_own_format and not hasattr(source, "model_response"):  # a reply in one piece
+            raise missing_hook("chunk_parser")
         # OpenAI's SDK has parsed the events already, and keeps all of their fields.
-        stream.chunk_creator = self._reading_first(stream.chunk_creator)
+        self._read_before(stream, "chunk_creator")
+
+    def check_watched(self) -> None:
+        """Raise if litellm has made a reply without the parser that was wrapped."""
+        if self._unused_hook is not None:
+            raise missing_hook(self._unused_hook)
 
     def take_refusal(self) -> str:
         """The text of a refusal that has arrived since the last call."""
@@ -52,18 +88,26 @@ class RawEvents:
         self._refusal.clear()
         return text
 
-    def _reading_first(self, parse: Callable[..., Any]) -> Callable[..., Any]:
+    def _read_before(self, holder: Any, name: str) -> None:
+        parse = hook(holder, name)
+
         def read_and_parse(*args: Any, **kwargs: Any) -> Any:
+            self._unused_hook = None
             self._read(fields_of(next(iter(args or kwargs.values()), None)))
             return parse(*args, **kwargs)
 
-        return read_and_parse
+        self._unused_hook = name
+        setattr(holder, name, read_and_parse)
 
     def _read(self, event: Json) -> None:
         self.error = event.get("error") or self.error
+        if self._has_own_format:
+            self.recorder.read(event)
         match event:
             case {"choices": list(choices)}:
                 self._read_chat(event, fields_of(choices[0]) if choices else {})
+            case {"type": "response.completed"}:
+                self.is_responses_form = True
             case {"type": "message_start", "message": {"id": id}}:  # Anthropic
                 self._begin_message(id)
             case {"candidates": [{"finishReason": reason}, *_]}:  # Gemini

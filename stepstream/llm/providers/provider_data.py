@@ -27,12 +27,14 @@ class ProviderData(Struct, omit_defaults=True):
         calls: Fields of each tool call in Chat Completions, by the id that it has in the message.
         items: The output of the Responses API, less the text and the arguments, which the message
             has. An item's "span" says which part of the text is its own.
+        parts: Anthropic's or Gemini's own parts, if it ran a tool itself. See `hosted_parts`.
     """
 
     fields: dict[str, Any] = {}
     reasoning_field: str | None = None
     calls: dict[str, dict[str, Any]] = {}
     items: list[dict[str, Any]] = []
+    parts: list[dict[str, Any]] = []
 
 
 def owner_of(endpoint: Endpoint) -> str:

@@ -42,7 +42,7 @@ class Quirks(Struct, frozen=True):
         needs_media_type: Whether a file that is not inline must state its media type.
         cache_marker: The key with which a part asks for prompt caching, if it can.
         marks_whole_results: Whether a tool's result has its marker on the message, not on a part.
-        flags_failed_results: Whether the API is Anthropic's, which has `is_error` on a result.
+        own_format: Whose API litellm speaks to the model, if its requests are ones that we mend.
         reads_signed_ids: Whether the model wants the signature that litellm puts in a call's id.
         reports_cost: Whether `usage.cost` in a reply is the price in US dollars.
     """
@@ -69,7 +69,7 @@ class Quirks(Struct, frozen=True):
     needs_media_type: bool = False
     cache_marker: Literal["cache_control", "prompt_cache_breakpoint"] | None = None
     marks_whole_results: bool = False
-    flags_failed_results: bool = False
+    own_format: Literal["anthropic", "gemini"] | None = None
     reads_signed_ids: bool = False
     reports_cost: bool = False
 
@@ -136,6 +136,7 @@ _TABLE = (
     _Row(r"azure/", files=_ANY_FILE, calls_tools_under_output=True),
     _Row(_OPENAI + r"(gpt-[5-9]|o\d)", limit_option="max_completion_tokens"),
     _Row(_OPENAI + r"(gpt-[5-9]|o\d|codex|computer-use|(gpt-)?daybreak)", encrypts_reasoning=True),
+    _Row(r"azure/(gpt-[5-9](?!.*chat)|o\d|codex)|xai/", encrypts_reasoning=True),
     _Row(_OPENAI + _FROM_GPT_5_4, responses="with_tools_and_effort"),
     _Row(_OPENAI + _FROM_GPT_5_6, responses="with_tools"),
     _Row(
@@ -203,13 +204,8 @@ _TABLE = (
         cache_marker="cache_control",
         marks_whole_results=True,
     ),
-    _Row(
-        r"anthropic/",
-        via="litellm",
-        files=("document", "id"),
-        file_url_key="file_id",
-        flags_failed_results=True,
-    ),
+    _Row(r"anthropic/|(vertex_ai|azure_ai)/.*claude", via="litellm", own_format="anthropic"),
+    _Row(r"anthropic/", via="litellm", files=("document", "id"), file_url_key="file_id"),
     _Row(r"anthropic/claude-[a-z]+-(4-[5-9]|[5-9])\b", calls_tools_under_output=True),
     # Gemini gets no markers: litellm would cache the marked messages alone, and move them first.
     _Row(
@@ -219,6 +215,7 @@ _TABLE = (
         files=_ANY_FILE,
         file_url_key="file_id",
         needs_media_type=True,
+        own_format="gemini",
         reasoning="never",  # its signatures stand for its reasoning, of which it shows a summary
     ),
     _Row(r"(gemini|vertex_ai)/gemini-[3-9]", calls_tools_under_output=True),
@@ -241,6 +238,8 @@ _FAILED_FINISHES = frozenset(
         *("other", "too_many_tool_calls", "unexpected_tool_call"),  # Gemini
     }
 )
+# Why the Responses API may end a reply early without having given up, and the finish reason for it.
+INCOMPLETE_REASONS = {"max_output_tokens": "length", "content_filter": "content_filter"}
 FINISH_SYNONYMS = {
     "eos": "stop",  # Together
     "model_length": "length",  # Mistral

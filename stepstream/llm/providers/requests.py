@@ -1,6 +1,7 @@
 """The pieces of a request that are the same in each API."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from stepstream.llm.content import ContentPart
@@ -35,6 +36,18 @@ def parts_of(message: Message, quirks: Quirks) -> list[ContentPart]:
     if any(file.media_type == LANGCHAIN_BLOCK for file in message.files):
         raise unsendable("a content block that only a LangChain model reads")
     return message.parts or [ContentPart("", cache=message.cache)]
+
+
+def attachments_after(results: Iterable[Message]) -> Message | None:
+    """A user's message with the images and files of a reply's results, if they have any.
+
+    In Chat Completions a result holds only text, and nothing may come between results.
+    """
+    attached = [part for result in results for part in result.parts if part.kind != "text"]
+    if not attached:
+        return None
+    kinds = "files" if any(part.file for part in attached) else "images"
+    return Message.from_parts("user", [ContentPart(f"The {kinds} that the tools gave:"), *attached])
 
 
 def cache_marker(cache: bool | str, quirks: Quirks) -> dict[str, Any]:

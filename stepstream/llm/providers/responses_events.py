@@ -15,13 +15,13 @@ from stepstream.llm.providers import provider_data
 from stepstream.llm.providers.call import Call
 from stepstream.llm.providers.failures import ProviderFailure, cut_short, gave_up, reported
 from stepstream.llm.providers.provider_data import ProviderData
+from stepstream.llm.providers.quirks import INCOMPLETE_REASONS
 from stepstream.llm.providers.usage import TokenCounts
 from stepstream.llm.reply import Reply
 
 Json = dict[str, Any]
 
 _PARAGRAPH = "\n\n"
-_FINISH_REASONS = {"max_output_tokens": "length", "content_filter": "content_filter"}
 
 
 class _Text(Struct, gc=False):
@@ -202,7 +202,7 @@ class ResponsesAssembler:
         if status == "completed":
             status = response.status or status
         reason = str((response.incomplete_details or {}).get("reason") or status)
-        if status != "completed" and reason not in _FINISH_REASONS:
+        if status != "completed" and reason not in INCOMPLETE_REASONS:
             raise gave_up(reason)
         if not self._has_whole_items:
             for index, item in enumerate(response.output or ()):
@@ -212,7 +212,7 @@ class ResponsesAssembler:
         elif status == "completed":
             reply.finish_reason = "tool_calls" if reply.has_tool_calls else "stop"
         else:
-            reply.finish_reason = _FINISH_REASONS[reason]
+            reply.finish_reason = INCOMPLETE_REASONS[reason]
 
 
 def _read_item(given: Json) -> _Item:

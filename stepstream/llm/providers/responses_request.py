@@ -4,7 +4,7 @@ Every request holds the whole conversation, and asks OpenAI to store nothing: th
 So the model's reasoning comes to us encrypted, and goes back with the reply that it belongs to.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from stepstream.llm.content import ContentPart
@@ -24,6 +24,8 @@ from stepstream.llm.providers.requests import (
 )
 
 Json = dict[str, Any]
+
+ENCRYPTED_REASONING = "reasoning.encrypted_content"
 
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _LEAST_LIMIT = 16
@@ -51,14 +53,19 @@ def can_take(messages: Sequence[Message], options: Mapping[str, Any]) -> bool:
 def responses_body(call: Call) -> Json:
     """All of the body but the model's name."""
     body = {"store": False, **_options(call.options), "stream": True}
-    body["input"] = [item for message in call.messages for item in _items(message, call)]
+    body["input"] = input_items(call.messages, call)
     if call.quirks.encrypts_reasoning:
-        body["include"] = [*body.get("include", ()), "reasoning.encrypted_content"]
+        body["include"] = [*body.get("include", ()), ENCRYPTED_REASONING]
     if call.tools:
         schemas = (function_schema(t.name, t.description, t.parameters) for t in call.tools)
         # By default this API makes a schema strict, and then the model fills every optional field.
         body["tools"] = [_flat(schema) | {"strict": False} for schema in schemas]
     return body
+
+
+def input_items(messages: Iterable[Message], call: Call) -> list[Json]:
+    """Messages of `call` as the items of a request's `input`."""
+    return [item for message in messages for item in _items(message, call)]
 
 
 def _options(given: Json) -> Json:

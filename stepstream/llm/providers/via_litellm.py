@@ -6,11 +6,14 @@ import, and leaves tasks and connections on each loop that calls it, which would
 
 import asyncio
 import os
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from functools import cache
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec import structs
 
 from stepstream.concurrency import BackgroundLoop, current_loop
 from stepstream.errors import message_of, missing_extra
@@ -32,10 +35,17 @@ from stepstream.llm.providers.failures import (
     reported,
     silent,
 )
-from stepstream.llm.providers.litellm_raw import RawEvents, fields_of
+from stepstream.llm.providers.hosted_parts import Replay
+from stepstream.llm.providers.litellm_raw import RawEvents, fields_of, hook, missing_hook
 from stepstream.llm.providers.quirks import has_given_up
+from stepstream.llm.providers.responses_events import ResponsesAssembler, ResponsesEvent
 from stepstream.llm.providers.usage import TokenCounts
 from stepstream.llm.reply import Reply
+
+if TYPE_CHECKING:
+    from stepstream.llm.providers.litellm_responses import Takeover
+
+Event = ChatEvent | ResponsesEvent
 
 _home = BackgroundLoop("stepstream-litellm")
 
@@ -53,17 +63,28 @@ _SETTINGS = {
 
 async def generate(call: Call, reply: Reply) -> None:
     """Make the call and write the answer to `reply`. However this ends, the call is closed."""
-    loop, assembler = current_loop(), ChatAssembler(call, reply)
-    queue: CrossLoopQueue[ChatEvent] = CrossLoopQueue(_home.loop, loop, _BUFFER)
-    task = _home.submit(_call(call, chat_body(call), queue))
+    loop, chat, responses = current_loop(), ChatAssembler(call, reply), None
+    replay = Replay(call.messages, call.endpoint)
+    body = chat_body(structs.replace(call, messages=replay.messages))
+    raw = RawEvents(has_own_format=call.quirks.own_format is not None)
+    queue: CrossLoopQueue[Event] = CrossLoopQueue(_home.loop, loop, _BUFFER)
+    task = _home.submit(_call(call, body, replay, raw, queue))
     try:
         while (events := await queue.take()) is not None:
             for event in events:
-                await assembler.add(event)
+                if isinstance(event, ChatEvent):
+                    await chat.add(event)
+                else:
+                    responses = responses or ResponsesAssembler(call, reply)
+                    await responses.add(event)
         await loop.wait(task)
     finally:
         task.cancel()
-    assembler.finish()
+    if responses is not None:
+        responses.finish()
+    else:
+        chat.finish()
+        chat.keep_parts(raw.recorder.finish())
 
 
 @cache
@@ -79,24 +100,35 @@ def _litellm() -> Any:
     return litellm
 
 
-async def _call(call: Call, body: dict[str, Any], queue: CrossLoopQueue[ChatEvent]) -> None:
-    idle, raw = call.idle_timeout, RawEvents()
+async def _call(
+    call: Call, body: dict[str, Any], replay: Replay, raw: RawEvents, queue: CrossLoopQueue[Event]
+) -> None:
+    idle = call.idle_timeout
     try:
-        arguments = _arguments(call) | body
+        arguments, takeover = _arguments(call, replay) | body, _takeover(call)
         try:
             async with asyncio.timeout(None) as timeout:
-                await _read_events(arguments, raw, _Watchdog(timeout, idle), queue)
+                events = _events(arguments, replay, raw, takeover)
+                await _forward(events, _Watchdog(timeout, idle), queue)
         except ProviderFailure:
             raise
         except Exception as error:
             if timeout.expired():
                 raise silent(idle) from None
-            raise _failure_in(raw) or _failure(error) from None
+            raise takeover.failure or _failure_in(raw) or _failure(error) from None
     finally:
         queue.end()
 
 
-def _arguments(call: Call) -> dict[str, Any]:
+def _takeover(call: Call) -> "Takeover":
+    try:
+        from stepstream.llm.providers.litellm_responses import Takeover
+    except ImportError as error:
+        raise missing_hook(error.name or "responses_api_bridge") from None
+    return Takeover(call)
+
+
+def _arguments(call: Call, replay: Replay) -> dict[str, Any]:
     endpoint = call.endpoint
     litellm, key = _litellm(), endpoint.key
     if key is None and not endpoint.trusts_environment:
@@ -113,10 +145,10 @@ def _arguments(call: Call) -> dict[str, Any]:
         "max_retries": 0,
         "timeout": _NO_TIMEOUT,
     }
-    if call.quirks.flags_failed_results:
-        from stepstream.llm.providers.litellm_anthropic import client_for
+    if call.quirks.own_format is not None:
+        from stepstream.llm.providers.litellm_client import client_for
 
-        return arguments | {"client": client_for(call.messages)}
+        return arguments | {"client": client_for(call, replay)}
     return arguments
 
 
@@ -142,26 +174,42 @@ class _Watchdog:
             self._timer.cancel()
 
 
-async def _read_events(
-    arguments: dict[str, Any], raw: RawEvents, watchdog: _Watchdog, queue: CrossLoopQueue[ChatEvent]
+async def _forward(
+    events: AsyncGenerator[Event], watchdog: _Watchdog, queue: CrossLoopQueue[Event]
 ) -> None:
-    chunks = None
     try:
-        chunks = await _litellm().acompletion(**arguments)
-        await raw.watch(chunks)
-        async for chunk in chunks:
+        async for event in events:
             watchdog.waiting_since = None
-            await queue.put(_event(chunk, raw))
+            await queue.put(event)
             watchdog.waiting_since = monotonic()
     finally:
         watchdog.stop()
-        if chunks is not None:
-            await chunks.aclose()
+        await events.aclose()
+
+
+async def _events(
+    arguments: dict[str, Any], replay: Replay, raw: RawEvents, takeover: "Takeover"
+) -> AsyncGenerator[Event]:
+    """Make the request, and give the events of whichever API litellm has chosen."""
+    async with aclosing(await _litellm().acompletion(**arguments)) as chunks:
+        if takeover.is_active:
+            async with aclosing(takeover.events(chunks)) as events:
+                async for event in events:
+                    yield event
+            return
+        await raw.watch(chunks)
+        if replay.pending:
+            raise missing_hook("client")
+        async for chunk in chunks:
+            yield _event(chunk, raw)
     failure = _failure_in(raw)
     if failure is not None:
         raise failure
     if _made_up_its_finish(chunks):
         raise cut_short()
+    raw.check_watched()
+    if raw.is_responses_form and not takeover.was_asked:
+        raise missing_hook("transform_request")
 
 
 def _failure_in(raw: RawEvents) -> ProviderFailure | None:
@@ -175,7 +223,7 @@ def _failure_in(raw: RawEvents) -> ProviderFailure | None:
 def _made_up_its_finish(chunks: Any) -> bool:
     """For some providers, litellm says "stop" when the stream merely ends."""
     seen = ("received_finish_reason", "intermittent_finish_reason")
-    return not any(getattr(chunks, name, True) for name in seen)
+    return not any(hook(chunks, name) for name in seen)
 
 
 def _event(chunk: Any, raw: RawEvents) -> ChatEvent:

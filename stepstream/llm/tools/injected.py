@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec import Struct
 
@@ -28,6 +28,13 @@ class InjectedState(Struct, frozen=True):
     """
 
     field: str | None = None
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> NoReturn:
+        """Leave the parameter out of pydantic's schema, and so of LangChain's `bind_tools`."""
+        from pydantic_core import PydanticOmit
+
+        raise PydanticOmit
 
 
 class RunningCall(Struct):

@@ -9,7 +9,14 @@ from typing import Any
 
 from stepstream import Runtime, get_runtime
 from stepstream.errors import GraphError, did_you_mean, missing_extra
-from stepstream.extend import Annotation, LocalNames, describe_value, innermost, signature_of
+from stepstream.extend import (
+    Annotation,
+    LocalNames,
+    describe_value,
+    innermost,
+    move_definitions,
+    signature_of,
+)
 from stepstream.llm.tools.arguments import Arguments
 from stepstream.llm.tools.injected import (
     call_id,
@@ -74,9 +81,8 @@ class Parameters:
                 f"{who} is a {hint}, which a model cannot write as JSON. Fix its value "
                 "with functools.partial, or pass it in the run's context= and take the Runtime."
             )
-        for title, definition in schema.pop("$defs", {}).items():
-            if self.schema.setdefault("$defs", {}).setdefault(title, definition) != definition:
-                raise GraphError(f"{who} uses a second class named {title}. Rename one of them.")
+        if "$defs" in schema:
+            schema = move_definitions(schema, self.schema.setdefault("$defs", {}))
         note = next((item for item in hint.metadata if isinstance(item, str)), note)
         if note:
             schema.setdefault("description", note)

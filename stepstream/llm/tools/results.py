@@ -7,7 +7,9 @@ from msgspec import structs
 
 from stepstream.errors import message_of
 from stepstream.extend import tool_result_json
+from stepstream.llm.content import ContentPart
 from stepstream.llm.conversation import Remove
+from stepstream.llm.files import File
 from stepstream.llm.messages import Message, ToolCall
 from stepstream.llm.tools.tool import ToolError
 
@@ -18,7 +20,7 @@ _CANCELLED = (
 
 def result_of(call: ToolCall, returned: Any) -> Message:
     """What a tool returned, as the answer to `call`."""
-    given = returned if isinstance(returned, Message) else Message("tool", as_text(returned))
+    given = _as_message(returned)
     return Message(  # with a new id, or a Message returned twice would replace its first result
         "tool",
         _encodable(given.content),
@@ -31,6 +33,25 @@ def result_of(call: ToolCall, returned: Any) -> Message:
         is_error=given.is_error,
         finish_reason="error" if given.is_error else None,
     )
+
+
+def _as_message(returned: Any) -> Message:
+    """Files reach the model as files. As JSON they would be base64, which it cannot read."""
+    if isinstance(returned, Message):
+        return returned
+    items = returned if isinstance(returned, list | tuple) else [returned]
+    if any(isinstance(item, File | ContentPart) for item in items):
+        return Message.from_parts("tool", map(_as_part, items))
+    return Message("tool", as_text(returned))
+
+
+def _as_part(item: Any) -> ContentPart:
+    if isinstance(item, ContentPart):
+        return item
+    if not isinstance(item, File):
+        return ContentPart(as_text(item))
+    is_image = item.url and item.media_type.startswith("image/")
+    return ContentPart(image=item.url) if is_image else ContentPart(file=item)
 
 
 def failure_of(call: ToolCall, why: Literal["error", "denied", "cancelled"], text: str) -> Message:
