@@ -16,6 +16,7 @@ from stepstream.channels.schema import Update, Values
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.types.hints import reachable_classes
 from stepstream.channels.values.freezing import freeze
+from stepstream.channels.values.frozen import distinct
 from stepstream.checkpoint.format.bodies import Target, TaskResult, Write
 from stepstream.checkpoint.format.codec import Packer, Unpacker, Unstorable
 from stepstream.checkpoint.format.head import StoredGraph, value_of
@@ -242,7 +243,9 @@ class Restorer:
 
     def _write(self, write: Write) -> Any:
         value = self._unpack(value_of(write.op), f"an update to field {write.field!r}")
-        return Overwrite(value) if write.overwrite else value
+        # The log may have a write and the field's equal value as one object. Handed up by a
+        # subgraph, that would be taken for the field's own container, which writes nothing.
+        return Overwrite(value) if write.overwrite else distinct(value)
 
     def _update(self, plan: Plan, writes: Iterable[Write]) -> Update:
         gathered: dict[str, list[Any]] = {}

@@ -8,6 +8,7 @@ from tests.engine.durable.graphs import (
     NESTINGS,
     Boom,
     State,
+    answering,
     as_call,
     as_node,
     collect,
@@ -270,3 +271,13 @@ async def test_a_task_keeps_its_id_when_it_runs_again_and_no_other_takes_it(stor
     for given in ({}, None, {}):
         await fail(app := await restart(app), given)
     assert ids[0] == ids[1] != ids[2]
+
+
+@pytest.mark.parametrize("shape", [line, side_by_side])
+async def test_a_subgraphs_write_that_equals_the_whole_field_outlives_a_question(store, shape):
+    async def ask(state, rt):
+        await rt.interrupt("q")
+
+    app = line(child=shape(again=writes(log=["x"]), ask=ask).compile()).compile(store=store)
+    waiting = await app.invoke({"log": ["x"]}, thread="t")
+    assert (await app.invoke(answering(waiting, q=1), thread="t")).state.log == ["x", "x"]
