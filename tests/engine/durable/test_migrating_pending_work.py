@@ -251,3 +251,43 @@ async def test_a_called_graph_that_has_finished_does_not_give_a_default(store):
     with pytest.raises(ResumeError, match="holds 'order'"):
         await release(NEW).invoke(answering(waiting, q=1), thread="t")
     assert (await release(NEW, rename_order).invoke(None, thread="t")).state.log == ["A1"]
+
+
+@pytest.mark.parametrize("rare", [None, 15])
+async def test_a_wide_fan_out_does_not_unpack_the_state_for_each_send(store, rare):
+    def release(*migrations):
+        graph = StateGraph(version("State", LOG, ("rows", list, []), ("order", int, 0)))
+        graph.add_node("each", lambda arg: {"log": [arg]})
+        graph.add_conditional_edges(
+            START, lambda _: [Send("each", {"order": n}) for n in range(20)]
+        )
+        return graph.compile(store=store, migrations=migrations)
+
+    def upgrade(fields):
+        seen.append(fields["rows"])
+        if fields["order"] == rare:  # which must not reach the other Sends
+            fields["rows"].append("rare")
+        return fields | {"order": fields["order"] + len(fields["rows"])}
+
+    seen = []
+    await release().invoke({"rows": ["a"]}, thread="t", steps=0)
+    log = (await release(upgrade).invoke(None, thread="t")).state.log
+    assert [arg["order"] for arg in log] == [n + 1 + (n == rare) for n in range(20)]
+    assert rare or len(set(map(id, seen))) < 6
+
+
+async def test_an_entry_that_a_migration_adds_to_a_dict_is_not_written_again(store):
+    state = version("State", ("seen", Annotated[dict[str, int], operator.or_], {}))
+    graph = side_by_side(state, a=writes(seen={"b": 2}), wait=wait)
+    waiting = await graph.compile(store=store).invoke({"seen": {"a": 1}}, thread="t")
+    app = graph.compile(store=store, migrations=[lambda f: {"seen": {"a": 0, **f["seen"]}}])
+    assert (await app.invoke(answering(waiting, q=1), thread="t")).state.seen == {"a": 1, "b": 2}
+
+
+async def test_a_value_that_a_migration_is_strict_about_is_not_taken_for_a_reducers(store):
+    def upgrade(fields):
+        return {"lines": fields["notes"], "both": {"a": "first", "z": "last"}[fields["a"]]}
+
+    app, answer = await interrupted_step(store, [{"a": "z"}, {"notes": ["y"]}], upgrade)
+    state = (await app.invoke(answer, thread="t")).state
+    assert (state.lines, state.both) == (["head", "x", "y"], "last")

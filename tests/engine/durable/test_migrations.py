@@ -118,6 +118,7 @@ async def test_time_travel_and_upkeep_cross_a_migration(store, waiting, restart)
             assert (await each.invoke(answering(asked, approve=1), thread="t")).state == done.state
 
 
+@pytest.mark.slow  # a rotation waits for other processes
 async def test_a_migration_outlives_snapshots_and_a_change_of_key(tmp_path):
     first, second, order = new_key(), new_key(), "secret" * 5000
     async with open_store(tmp_path / "runs.db", key=first) as store:

@@ -20,6 +20,8 @@ from stepstream.errors import ResumeError
 Fields = dict[str, Any]
 """Packed values, by the names of their fields."""
 
+_RUNS_BEFORE_SHARING = 4
+
 
 class Step(Struct, frozen=True):
     """A migration, and how an error names it."""
@@ -41,9 +43,19 @@ class Chain:
     """Migrations to run one after another for `thread`. No method changes its argument.
 
     A value that comes through unchanged is the same object afterwards, so it is not stored again.
+
+    A fan-out has the migrations run once for each `Send`, on much the same state. Unpacking all of
+    that each time would take time by the square of its width. So a chain that `may_share` notes the
+    values that a function has left alone, and gives it the same objects from then on. Its results
+    hold only if, after the last call, it is not `spoiled`.
     """
 
-    def __init__(self, thread: str, packer: Packer, steps: Sequence[Step]) -> None:
+    def __init__(
+        self, thread: str, packer: Packer, steps: Sequence[Step], may_share: bool = False
+    ) -> None:
+        self._may_share, self._runs = may_share, 0
+        self._shared: dict[tuple[str, int], tuple[Any, Any]] = {}
+        """By a step's name and a packed value's id: that value, and what the step made of it."""
         self._thread, self.steps = thread, steps
         self._renames = [step.migration for step in steps if isinstance(step.migration, Rename)]
         self.has_functions = len(self._renames) < len(steps)
@@ -72,12 +84,30 @@ class Chain:
 
     def fields(self, fields: Fields) -> Fields:
         """A state's fields after all the migrations. Raises `ResumeError`."""
+        self._runs += 1
         for step in self.steps:
             if isinstance(step.migration, Rename):
                 fields = self._rename(step.name, step.migration, fields)
             else:
                 fields = self._call(step.name, step.migration, fields)
         return fields
+
+    @property
+    def spoiled(self) -> bool:
+        """Whether a function has changed a shared value after all, in one of its later calls."""
+        functions = {step.name for step in self.steps if not isinstance(step.migration, Rename)}
+        shared = (pair for (step, _), pair in self._shared.items() if step in functions)
+        return not all(self._is_unchanged(packed, value) for packed, value in shared)
+
+    def _is_unchanged(self, packed: Any, value: Any) -> bool:
+        try:
+            return is_identical(self.packer.pack(value), packed)
+        except (Unstorable, RecursionError):
+            return False
+
+    @property
+    def _begins_sharing(self) -> bool:
+        return self._may_share and self._runs == _RUNS_BEFORE_SHARING
 
     def _rename(self, step: str, rename: Rename, fields: Fields) -> Fields:
         renamed: Fields = {}
@@ -87,23 +117,40 @@ class Chain:
                 raise self.error(
                     f"{step} gives it two values for {new!r}. Choose between them in a function"
                 )
-            renamed[new] = _with_new_classes(rename, value)
+            shared = self._shared.get((step, id(value)))
+            renamed[new] = shared[1] if shared else _with_new_classes(rename, value)
+            if self._begins_sharing:
+                self._shared[step, id(value)] = value, renamed[new]
         return renamed
 
     def _call(self, step: str, function: Callable[[Fields], object], fields: Fields) -> Fields:
         unpack = MigrationUnpacker(self.packer).unpack
-        given = {name: unpack(value) for name, value in fields.items()}
+        given, packed_by_id = {}, {}
+        for name, value in fields.items():
+            shared = self._shared.get((step, id(value)))
+            given[name] = shared[1] if shared else unpack(value)
+            if shared:
+                packed_by_id[id(given[name])] = value
         try:
-            returned = function(given)
+            returned = function(dict(given))
         except Exception as error:
             # Its own message may quote the state, and this one may be sent to a client.
             raise self.error(f"{step} raised {type(error).__name__}") from error
         if not isinstance(returned, Mapping) or not all(type(name) is str for name in returned):
             raise self.error(f"{step} must return a dict of fields, not {describe_value(returned)}")
+        for name, value in given.items() if self._begins_sharing else ():
+            if type(fields[name]) in (list, dict) and self._is_unchanged(fields[name], value):
+                self._shared[step, id(fields[name])] = fields[name], value
+        return self._packed(step, returned, fields, packed_by_id)
+
+    def _packed(
+        self, step: str, returned: Mapping[str, Any], fields: Fields, known: Mapping[int, Any]
+    ) -> Fields:
+        """What a function has returned for `fields`. `known` has some packed values already."""
         packed = {}
         for name, value in returned.items():
             try:
-                packed[name] = self.packer.pack(value)
+                packed[name] = known[id(value)] if id(value) in known else self.packer.pack(value)
             except (Unstorable, RecursionError) as error:
                 raise self.error(f"{step} left {name!r} unfit to store: {error}") from error
             if name in fields and is_identical(packed[name], fields[name]):

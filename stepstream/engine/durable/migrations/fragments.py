@@ -77,14 +77,24 @@ class Fragments:
         return self._leads[name]
 
     def successors(self, name: str, value: Any) -> set[str]:
-        """The fields that take the place of `name`. In doubt, all that the migrations add."""
+        """The fields that replace `name`. In doubt, the new ones that no other leads to."""
         if not self.chain.has_functions:
             return {self.chain.field(name)}
         if name in self.migrated and name in self._fields:
             return {name}
         found = self._leads_to(name, value)
         added = self.migrated.keys() - self._state.keys()
-        return found or (added if found is None else added & self._unsteady)
+        if found is not None:
+            return found or added & self._unsteady
+        for other in self._state.keys() - self.migrated.keys() - {name}:
+            theirs = self._leads_to(other, self._state[other])
+            if theirs is None and self._is_made_up:
+                raise self.chain.error(
+                    f"a Send gives a subgraph {name!r}, and what the migrations make of that "
+                    f"cannot be told from what they make of {other!r}. Rename it with a Rename"
+                )
+            added -= theirs or set()
+        return added
 
     def argument(self, given: Fields) -> Fields:
         """The fields of a `Send`'s argument. One that is not a field of the state is never lost."""
@@ -133,11 +143,15 @@ class Fragments:
             if not update:
                 continue
             given = {write.field: value_of(write.op) for write in update}
+            held = self._state | so_far
             so_far |= given
             after = self.overlaid(so_far)
             names = self._differing(after, before) | given.keys()
             for name in given.keys() - after.keys():
-                names |= self._leads_to(name, given[name]) or self._unsteady
+                if is_identical(given[name], held.get(name)):  # which makes no difference
+                    names |= self.successors(name, given[name])
+                else:
+                    names |= self._leads_to(name, given[name]) or self._unsteady
             overwrites = any(write.overwrite for write in update)
             for name in sorted(names & after.keys()):
                 if overwrites or name not in self._reducers:
@@ -208,7 +222,13 @@ class Fragments:
     def _as_value(self, name: str, value: Any, is_reduced: bool) -> list[Write] | None:
         """The writes for `value`, taken as the field's own. None if it was not for a reducer."""
         whole = self.overlaid({name: value})
-        names = self._differing(whole, self.migrated) | self.successors(name, value)
+        names = self._differing(whole, self.migrated)
+        if name in whole:
+            names.add(name)
+        elif (found := self._leads_to(name, value)) is not None:
+            names |= found
+        if is_reduced and not names:  # the write equals the value, so it changed nothing here
+            names = self.successors(name, value)
         targets = [field for field in self._reducers if field in names and field in whole]
         if not targets and is_reduced and (names - self._unsteady) & whole.keys():
             raise self._refusal(name, "the migrations leave that write no reducer to go through")
@@ -224,7 +244,10 @@ class Fragments:
             if extra and extra not in _empty_like(extra) and not self._same(made, value):
                 if self._same(made, extra):
                     continue
-                raise self._refusal(name, f"in {target!r} that write cannot be told apart")
+                if not all(type(each) is dict and TAG not in each for each in (value, made, extra)):
+                    raise self._refusal(name, f"in {target!r} that write cannot be told apart")
+                added = {key for key in extra.keys() - value.keys() if made.get(key) == extra[key]}
+                made = {key: item for key, item in made.items() if key not in added}
             writes.append(Write(target, Put(made), is_reduced=True))
         return writes
 
@@ -253,5 +276,10 @@ def _others_like(packed: Any) -> list[Any]:
     elif type(packed) is str:
         others.append(packed + "0")
     elif type(packed) is list:
-        others.append(packed * 2 or [None])
+        others += [packed * 2] if packed else [[0], [""], [None]]
+    elif type(packed) is dict:
+        parts = {key: part for key, part in packed.items() if not key.startswith(TAG)}
+        others.append(packed | {key: _others_like(part)[-1] for key, part in parts.items()})
+    elif packed is None:
+        others += [0, ""]
     return [other for other in others if other != packed]

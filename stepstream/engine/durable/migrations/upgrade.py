@@ -8,7 +8,6 @@ import ast
 import itertools
 import re
 from collections.abc import Mapping
-from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -55,8 +54,7 @@ class Upgrade:
             refuse_if_ahead(thread, plan, self._had)
             inherited, own = [], steps_of(plan, self._had) if stored.checkpoint else []
         self._own = Chain(thread, packer, own)
-        self._chain = Chain(thread, packer, inherited + own) if inherited else self._own
-        self._fragments = Fragments(self._chain, stored.values, plan.schema if plan else None)
+        self._begin(inherited + own, may_share=True)
         self._had_below = {self._chain.node(name): had for name, had in stored.version.items()}
         for name, had in self._had_below.items():
             if plan is not None and (subgraph := plan.subgraph_of(name)) is not None:
@@ -69,6 +67,13 @@ class Upgrade:
                 below = plan.subgraph_of(node) if plan and not call else None
                 inside = (*address, stored.step + 1, index, call)
                 self.children[index, call] = Upgrade(thread, packer, below, child, inside, self)
+
+    def _begin(self, steps: list[Step], may_share: bool) -> None:
+        plan, self._may_share = self._plan, may_share
+        self._chain = Chain(self._thread, self._packer, steps, may_share)
+        self._chains = [self._chain]
+        self._fragments = Fragments(self._chain, self._stored.values, plan.schema if plan else None)
+        self._sends = SendMigrator(self._fragments, plan, self._packer, self._inside)
 
     def _steps_below(self, plan: Plan | None, had: int) -> tuple[list[Step], list[Step]]:
         """For a subgraph that has `had` some migrations: the steps from above, and its own.
@@ -110,6 +115,14 @@ class Upgrade:
 
     def graph(self) -> StoredGraph:
         """All of the graph, migrated. What it has for its parent is left to the parent."""
+        graph = self._migrated()
+        if any(chain.spoiled for chain in self._chains):
+            self._begin(list(self._chain.steps), may_share=False)
+            graph = self._migrated()
+        self._check(graph)
+        return graph
+
+    def _migrated(self) -> StoredGraph:
         stored, plan, send = self._stored, self._plan, self._sends.target
         graph = replace(
             stored.copy(),
@@ -125,19 +138,15 @@ class Upgrade:
             self._migrate_start(graph)
             self._migrate_handed(graph)
         self._migrate_results(graph)
-        self._check(graph)
         return graph
-
-    @cached_property
-    def _sends(self) -> SendMigrator:
-        return SendMigrator(self._fragments, self._plan, self._packer, self._inside)
 
     def _inside(self, node: str, subgraph: Plan) -> tuple[Chain, Fields]:
         """The migrations for a `Send` to a subgraph, and the most that is known of its state."""
         inherited, own = self._steps_below(subgraph, self._had_below.get(node, 0))
         begun = (each._stored for each in self.children.values() if each._plan is subgraph)
         state = next(begun, self._stored).values
-        return Chain(self._thread, self._packer, inherited + own), state
+        self._chains.append(Chain(self._thread, self._packer, inherited + own, self._may_share))
+        return self._chains[-1], state
 
     def _join(self, join: tuple[str, list[str]]) -> tuple[str, list[str]]:
         (key, arrived), node = join, self._chain.node
@@ -167,7 +176,8 @@ class Upgrade:
         for name, writes in graph.handed.items():
             value = self._stored.values.get(name)
             for field in () if writes else sorted(self._fragments.successors(name, value)):
-                handed.setdefault(field, [])
+                if field == name or field not in graph.collect:  # those go up write by write
+                    handed.setdefault(field, [])
             one_each = [[replace(write, is_reduced=True)] for write in writes]
             for write in itertools.chain.from_iterable(self._fragments.updates(one_each)):
                 kept = handed.setdefault(write.field, [])
