@@ -15,6 +15,9 @@ graph, which is not timed, and returns an async function that runs it once.
     chat(reply, store)        run(thread, message): add it and `reply(it)`; return all messages
     one_node(work)            run(value): return `await work(value)`, computed by the only node
     tokens(url)               run(): a node calls the model at `url`; return the text of each chunk
+    open_memory(path, namespace, items)
+                              an async context manager for long-term memory that has these keys and
+                              values. It gives `put`, `get` and `search(prefix, where, limit)`
 
 A store commits each step before the next one starts, SQLite with WAL and `synchronous=FULL`.
 """

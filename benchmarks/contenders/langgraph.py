@@ -5,6 +5,7 @@ Routers are async too, because a plain function would cost it a hop to a worker 
 
 import operator
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 from typing import Annotated, TypedDict
 
 from langgraph.config import get_stream_writer
@@ -34,6 +35,26 @@ def open_store(database):
 
 def checkpointer(store):
     return store
+
+
+@asynccontextmanager
+async def open_memory(path, namespace, items):
+    from langgraph.store.base import PutOp
+    from langgraph.store.sqlite.aio import AsyncSqliteStore
+
+    async def get(namespace, key):
+        return (await store.aget(namespace, key)).value
+
+    async def search(prefix, where, limit):
+        return [item.value for item in await store.asearch(prefix, filter=where, limit=limit)]
+
+    async with AsyncSqliteStore.from_conn_string(path) as store:
+        await store.setup()
+        for start in range(0, len(items), 1000):
+            await store.abatch([PutOp(namespace, *item) for item in items[start : start + 1000]])
+        # Unlike its saver, it leaves WAL off, which would cost each put several more disk syncs.
+        await store.conn.execute_fetchall("PRAGMA journal_mode=WAL")
+        yield SimpleNamespace(put=store.aput, get=get, search=search)
 
 
 def loop(steps, store=None):

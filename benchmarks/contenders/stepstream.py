@@ -1,6 +1,8 @@
 """stepstream, on default settings: type checks, isolation and `durability="sync"` are all on."""
 
 import operator
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
 from typing import Annotated
 
 from msgspec import Struct
@@ -28,6 +30,22 @@ def checkpointer(store):
     from stepstream.langgraph import Saver
 
     return Saver(store)
+
+
+@asynccontextmanager
+async def open_memory(path, namespace, items):
+    from anyio import create_task_group
+
+    async def search(prefix, where, limit):
+        return [item.value for item in await memory.search(prefix, where=where, limit=limit)]
+
+    async with open_store(path) as store:
+        memory = store.memory
+        for start in range(0, len(items), 1000):
+            async with create_task_group() as group:
+                for item in items[start : start + 1000]:
+                    group.start_soon(memory.put, namespace, *item)
+        yield SimpleNamespace(put=memory.put, get=memory.get, search=search)
 
 
 def loop(steps, store=None):
