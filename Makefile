@@ -27,7 +27,8 @@ test-lowest: .venv-lowest/.installed
 # The core, on the newest Python that we support. The other targets are run on the oldest.
 test-newest: .venv-newest/.installed
 	.venv-newest/bin/pytest -n 3 --dist worksteal -m 'not slow' --ignore tests/engine/steps/test_typing.py \
-		--ignore tests/checkpoint/postgres tests/channels tests/checkpoint tests/engine tests/modes
+		--ignore tests/checkpoint/postgres tests/channels tests/checkpoint tests/engine tests/memory \
+		tests/modes
 
 check: .venv/.development
 	$(BIN)/ruff check .

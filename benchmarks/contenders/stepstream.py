@@ -41,9 +41,9 @@ async def open_memory(path, namespace, items):
 
     async with open_store(path) as store:
         memory = store.memory
-        for start in range(0, len(items), 1000):
+        for start in range(0, len(items), 10_000):
             async with create_task_group() as group:
-                for item in items[start : start + 1000]:
+                for item in items[start : start + 10_000]:
                     group.start_soon(memory.put, namespace, *item)
         yield SimpleNamespace(put=memory.put, get=memory.get, search=search)
 

@@ -1,9 +1,13 @@
 """Memory across threads, in a SQLite file that already has 100,000 items in one namespace."""
 
+import os
 import random
+import shutil
+import sqlite3
+import time
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from typing import Any
 
@@ -11,7 +15,7 @@ from benchmarks.contenders import OURS
 from benchmarks.workload import Trial, Workload, expect, timed
 
 NAMESPACE = ("notes", "team")
-PUTS, GETS, SEARCHES = 200, 2_000, 10
+PUTS, GETS, SEARCHES = 1_000, 2_000, 5
 LIMIT = 10
 ITEMS = 100_000
 
@@ -26,17 +30,29 @@ def note(number: int, size: int) -> dict[str, Any]:
     }
 
 
-@asynccontextmanager
-async def _filled(trial: Trial) -> AsyncIterator[tuple[Any, list[str]]]:
-    """The contender's memory, and its keys. Filling it is not timed."""
+def _keys(count: int) -> list[str]:
     chance = random.Random(0)
-    keys = [str(uuid.UUID(int=chance.getrandbits(128))) for _ in range(trial.size + PUTS)]
-    items = [(key, note(number, trial.size)) for number, key in enumerate(keys[: trial.size])]
-    async with trial.graphs.open_memory(
-        str(trial.folder / "memory.db"), NAMESPACE, items
-    ) as memory:
-        del items
-        yield memory, keys
+    return [str(uuid.UUID(int=chance.getrandbits(128))) for _ in range(count)]
+
+
+async def _file(trial: Trial) -> str:
+    """A new copy of a store with `size` items. The rows share a process, which fills one once."""
+    original = trial.folder.parent.parent / f"memory-{trial.size}.db"
+    if not original.exists():
+        items = [(key, note(number, trial.size)) for number, key in enumerate(_keys(trial.size))]
+        async with trial.graphs.open_memory(str(original), NAMESPACE, items):
+            pass
+    copy = shutil.copy(original, trial.folder)
+    with open(copy, "rb") as file:
+        os.fsync(file.fileno())  # or the first commits would pay for writing it
+    return str(copy)
+
+
+@asynccontextmanager
+async def _filled(trial: Trial) -> AsyncIterator[Any]:
+    async with trial.graphs.open_memory(await _file(trial), NAMESPACE, []) as memory:
+        await memory.search(NAMESPACE, {"kind": "none"}, LIMIT)  # connects, and reads the file
+        yield memory
 
 
 async def put(trial: Trial) -> float:
@@ -44,8 +60,8 @@ async def put(trial: Trial) -> float:
         for key in new:
             await memory.put(NAMESPACE, key, value)
 
-    async with _filled(trial) as (memory, keys):
-        new, value = keys[trial.size :], note(-1, trial.size)
+    new, value = _keys(trial.size + PUTS)[trial.size :], note(-1, trial.size)
+    async with _filled(trial) as memory:
         seconds, _ = await timed(put_each)
         expect([await memory.get(NAMESPACE, key) for key in new], [value] * PUTS)
     return seconds / PUTS
@@ -55,8 +71,9 @@ async def get(trial: Trial) -> float:
     async def get_each() -> list[Any]:
         return [await memory.get(NAMESPACE, keys[number]) for number in numbers]
 
+    keys = _keys(trial.size)
     numbers = random.Random(1).choices(range(trial.size), k=GETS)
-    async with _filled(trial) as (memory, keys):
+    async with _filled(trial) as memory:
         seconds, values = await timed(get_each)
     expect(values, [note(number, trial.size) for number in numbers])
     return seconds / GETS
@@ -72,7 +89,7 @@ async def search(field: str, trial: Trial) -> float:
     wanted = [each[field] for each in notes[-SEARCHES:]]
     counts = [min(LIMIT, sum(each[field] == one for each in notes)) for one in wanted]
     del notes
-    async with _filled(trial) as (memory, _):
+    async with _filled(trial) as memory:
         seconds, found = await timed(search_each)
     right = [[one] * count for one, count in zip(wanted, counts, strict=True)]
     expect([[value[field] for value in values] for values in found], right)
@@ -85,13 +102,25 @@ async def search_range(trial: Trial) -> float:
         return [await memory.search(NAMESPACE, where, LIMIT) for _ in range(SEARCHES)]
 
     numbers = list(range(trial.size)[-LIMIT:])
-    async with _filled(trial) as (memory, _):
+    async with _filled(trial) as memory:
         seconds, found = await timed(search_each)
     expect([sorted(value["number"] for value in each) for each in found], [numbers] * SEARCHES)
     return seconds / SEARCHES
 
 
-_row = partial(Workload, size=ITEMS, per=ITEMS, contenders=(*OURS, "langgraph"), repeat=False)
+async def bare_scan(trial: Trial) -> float:
+    """Time SQLite's visit to each item, in a search's order, with no look at any value."""
+    scan = "SELECT max(updated) FROM stepstream_memory INDEXED BY stepstream_memory_in_order"
+    with closing(sqlite3.connect(await _file(trial))) as database:
+        start = time.perf_counter()
+        for _ in range(SEARCHES):
+            database.execute(scan).fetchall()
+        return (time.perf_counter() - start) / SEARCHES
+
+
+_row = partial(
+    Workload, size=ITEMS, per=ITEMS, contenders=(*OURS, "langgraph"), repeat=False, group="memory"
+)
 WORKLOADS = [
     _row("memory-put", "time to put an item durably, among {size} in SQLite", put),
     _row("memory-get", "time to get an item, among {size} in SQLite", get),
@@ -109,5 +138,11 @@ WORKLOADS = [
         "memory-search-range",
         "time to find the only 10 items of {size} whose field is above some number",
         search_range,
+    ),
+    _row(
+        "floor-memory-scan",
+        "time for sqlite3 alone to visit each of {size} items",
+        bare_scan,
+        contenders=OURS[:1],
     ),
 ]

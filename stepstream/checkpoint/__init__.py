@@ -22,7 +22,7 @@ from stepstream.lazy import lazy_exports
 if TYPE_CHECKING:
     from stepstream.checkpoint.backends.sqlite import MEMORY as MEMORY
     from stepstream.checkpoint.change import Change
-    from stepstream.checkpoint.connect import open_store
+    from stepstream.checkpoint.connect import embed_of as embed_of, open_store
     from stepstream.checkpoint.encryption.keys import new_key
     from stepstream.checkpoint.encryption.rotation import Rotation, prepare_for_key, rotate_keys
     from stepstream.checkpoint.format.body_codec import KEY_VARIABLE as KEY_VARIABLE
@@ -88,7 +88,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         {
             "stepstream.checkpoint.backends.sqlite": "MEMORY",
             "stepstream.checkpoint.change": "Change",
-            "stepstream.checkpoint.connect": "open_store",
+            "stepstream.checkpoint.connect": "embed_of open_store",
             "stepstream.checkpoint.encryption.keys": "new_key",
             "stepstream.checkpoint.encryption.rotation": "Rotation prepare_for_key rotate_keys",
             "stepstream.checkpoint.format.body_codec": "KEY_VARIABLE",

@@ -62,6 +62,12 @@ def open_store(
     return Store(_database_at(where), extensions=extensions, key=key, embed=embed)
 
 
+def embed_of(graphs: Iterable[Any]) -> "Embed | None":
+    """The `embed` of the graphs' own store, for a store that is opened to take that one's place."""
+    stores = (graph.store for graph in graphs if graph.store is not None)
+    return next((store.embed for store in stores if store.embed is not None), None)
+
+
 def _database_at(where: Any) -> Database:
     if isinstance(where, str) and where.startswith(("postgresql://", "postgres://")):
         return _postgres().at_url(where)

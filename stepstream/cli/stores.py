@@ -14,9 +14,11 @@ from stepstream.errors import StoreError
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def existing_store(where: str) -> Store:
+def existing_store(where: str, embed: Any = None) -> Store:
     """Like `open_store`, but a mistyped path is an error and not a new, empty store."""
-    store = open_store(where)  # which touches nothing yet, and refuses what is no path or URL
+    store = open_store(
+        where, embed=embed
+    )  # which touches nothing yet, and refuses what is no path or URL
     if "://" not in where and where != MEMORY:
         path = Path(where).expanduser()
         if not path.exists() or (path.is_file() and not path.stat().st_size):

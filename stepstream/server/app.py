@@ -16,6 +16,7 @@ from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stepstream import CompiledGraph, Store, open_store
+from stepstream.checkpoint import embed_of
 from stepstream.concurrency import Background, LoopEvent, current_loop
 from stepstream.engine import is_seconds
 from stepstream.errors import GraphError
@@ -97,7 +98,8 @@ def create_app(
     if not is_seconds(grace):
         raise GraphError(f"grace must be a number of seconds, not {grace!r}.")
     given = _store_of(graphs) if store is None else store
-    opened = given if isinstance(given, Store) else open_store(given)
+    embed = embed_of(graphs.values())
+    opened = given if isinstance(given, Store) else open_store(given, embed=embed)
     runs = Runs(
         graphs,
         opened,

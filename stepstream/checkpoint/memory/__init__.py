@@ -4,7 +4,7 @@ view, sync   `Memory`, which is what callers hold, and its blocking form
 item         what a search gives
 addresses    owners, namespaces and keys, as columns hold them
 values       a value's stored bytes, and the text that stands for it in a search by meaning
-filters      `where=`
+filters      `where=`; `numbers` lets SQL compare a value's numbers
 embedding    calls the user's `embed` function
 tables       the tables; `extension` gives them to every store
 writing      puts; `removal` deletes, expires and erases

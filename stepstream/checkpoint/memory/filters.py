@@ -1,20 +1,22 @@
 """`where=`: which items a search keeps.
 
 A filter is decided on an item's packed value, so it means the same in every store and needs none of
-the value's classes. Where bodies are plain, the database first throws out those that lack some
-bytes which any match must have. That needs no index and no second copy of the value.
+the value's classes. Where bodies are plain, the database first throws out those whose bytes show
+that they cannot match. That needs no other column, which encryption would have to hide.
 """
 
 import operator
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec import msgpack
 
 from stepstream.checkpoint.format.codec import TAG
-from stepstream.checkpoint.memory.values import EXTRA_FIELDS, ValuePacker
+from stepstream.checkpoint.memory import numbers
+from stepstream.checkpoint.memory.values import ValuePacker
+from stepstream.checkpoint.sql.definitions import Dialect
 from stepstream.errors import GraphError, did_you_mean
 
 _ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
@@ -24,9 +26,17 @@ _ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
     "$lte": operator.le,
 }
 _OPERATORS = ("$eq", "$ne", "$in", "$nin", *_ORDERINGS)
-_MOST_NEEDLES = 12
+_MOST_CLAUSES, _MOST_OPERANDS = 8, 16
+_FIND_BYTES = {"sqlite": "instr(body, ?)", "postgres": "position(? IN body)"}
 _TAGGED_LEAF = msgpack.encode({TAG: "", "v": None})[:3]
-"""How the packed form of an enum's member, a decimal or a numpy number begins."""
+"""How the packed form of a value with a codec begins, such as one of numpy's booleans."""
+
+
+class Clause(NamedTuple):
+    """A piece of a statement, and a value for each `?` in it."""
+
+    text: str
+    parameters: Sequence[Any] = ()
 
 
 class _Condition(NamedTuple):
@@ -60,37 +70,19 @@ class Filter:
                 return False
         return True
 
-    def needles(self) -> list[list[bytes]]:
-        """Lists of byte strings. The body of a matching item has one from each list."""
-        lists, room = [], _MOST_NEEDLES
-        for path, name, operands in self._conditions:
-            if name in ("$eq", "$in") and 0 < len(operands) <= room:
-                field = path[-1].rpartition(".")[2] if path else ""
-                each = [_needles_for(field, operand) for operand in operands]
-                if all(each):
-                    lists.append([needle for needles in each for needle in needles])
-                    room -= len(operands)
-        return sorted(lists, key=len)
+    def clauses(self, dialect: Dialect) -> list[Clause]:
+        """Tests in SQL that the plain body of every matching item passes, as few others do."""
+        find = _FIND_BYTES[dialect]
+        found = (_clause_for(each, find) for each in self._conditions[:_MOST_CLAUSES])
+        return [clause for clause in found if clause is not None]
 
     def _field_of(self, packed: Any, name: str) -> Any:
         """The packed field, or None if there is none. A dot in `name` may lead into a field."""
-        if type(packed) is not dict:
-            return None
-        if TAG in packed and name not in packed:
-            packed = self._other_fields(packed)
-        if name in packed:
-            return packed[name]
+        fields = self._packer.fields_of(packed)
+        if name in fields:
+            return fields[name]
         first, dot, rest = name.partition(".")
-        return self._field_of(packed.get(first), rest) if dot else None
-
-    def _other_fields(self, packed: dict[str, Any]) -> dict[Any, Any]:
-        """The fields of a model with its undeclared ones, or the entries of a special dict."""
-        if type(packed.get(EXTRA_FIELDS)) is dict:
-            return packed | dict(packed[EXTRA_FIELDS])
-        if packed[TAG] in ("dict", "Counter", "OrderedDict", "defaultdict"):
-            entries = self._packer.rebuild_leniently(packed)
-            return {key: self._packer.pack(value) for key, value in entries.items()}
-        return packed
+        return self._field_of(fields.get(first), rest) if dot else None
 
     def _holds(self, test: Callable[[Any, Any], Any], field: Any, operand: Any) -> bool:
         if type(field) is dict and TAG in field and type(operand) is str and field[TAG] != "str":
@@ -127,24 +119,34 @@ def _conditions_in(where: Mapping[Any, Any], path: tuple[str, ...]) -> Iterator[
             )
 
 
-def _needles_for(field: str, operand: Any) -> list[bytes]:
-    """A body in which `field` equals `operand` has one of these. None are known for most types."""
+def _clause_for(condition: _Condition, find: str) -> Clause | None:
+    """`find` is the SQL for where some bytes first are in the body, from 1, or else 0."""
+    path, name, operands = condition
+    if name in ("$ne", "$nin") or not 0 < len(operands) <= _MOST_OPERANDS:
+        return None
+    kinds, field = set(map(type, operands)), path[-1] if path else ""
     with suppress(UnicodeEncodeError, OverflowError):
-        if type(operand) is str:
-            return [msgpack.encode(operand)]
-        if type(operand) in (bool, int, float):
-            endings = [*map(msgpack.encode, _spellings(operand)), _TAGGED_LEAF]
-            return [field.encode() + ending for ending in endings]
-    return []
+        if kinds <= {int, float} and len(path) == 1 and field and "." not in field:
+            return _compare_numbers(field, name, operands, find)
+        if name not in _ORDERINGS and kinds in ({str}, {bool}):
+            needles = list(map(msgpack.encode, operands))
+            if kinds == {bool}:  # one byte is too common, so it is sought after its field's name
+                start = field.rpartition(".")[2].encode()
+                needles = [start + needle for needle in (*needles, _TAGGED_LEAF)]
+            return Clause(f"({' OR '.join([f'{find} > 0'] * len(needles))})", needles)
+    return None
 
 
-def _spellings(number: float) -> list[float]:
-    """The numbers that equal `number`, and that msgpack writes in different ways."""
-    if type(number) is bool:
-        return [number]
-    if number == 0:
-        return [0, 0.0, -0.0]
-    return [int(number), float(number)] if number % 1 == 0 else [number]
+def _compare_numbers(field: str, name: str, operands: Sequence[float], find: str) -> Clause:
+    """If the field is no number, this compares other bytes, but then the item is no match."""
+    marker, digits = numbers.marker_of(field), list(map(numbers.digits_of, operands))
+    stored = f"substr(body, {find} + {len(marker)}, {numbers.DIGITS})"
+    if name in ("$gt", "$gte"):
+        return Clause(f"{stored} >= ?", [marker, *digits])
+    if name in ("$lt", "$lte"):  # all but the greater numbers, so that `UNKNOWN` passes
+        return Clause(f"{stored} NOT BETWEEN ? AND ?", [marker, digits[0] + b"0", b"g"])
+    digits.append(numbers.UNKNOWN)
+    return Clause(f"{stored} IN ({', '.join('?' * len(digits))})", [marker, *digits])
 
 
 def _bad_filter(given: object) -> GraphError:

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from stepstream.checkpoint.memory.addresses import Prefix
 from stepstream.checkpoint.memory.embedding import Embed, dimensions_of, numbers_of, vectors_for
+from stepstream.checkpoint.memory.filters import Clause
 from stepstream.checkpoint.memory.reading import (
     VECTOR,
-    Clause,
     Scan,
     Stored,
     Transactions,

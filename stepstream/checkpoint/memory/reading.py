@@ -12,7 +12,7 @@ from stepstream.checkpoint.commit.queue import BatchWork
 from stepstream.checkpoint.encryption.status import read_status
 from stepstream.checkpoint.memory.addresses import Address, Prefix
 from stepstream.checkpoint.memory.embedding import Embed
-from stepstream.checkpoint.memory.filters import Filter
+from stepstream.checkpoint.memory.filters import Clause, Filter
 from stepstream.checkpoint.memory.tables import ITEMS, VECTORS
 from stepstream.checkpoint.memory.values import split_body
 from stepstream.checkpoint.memory.writing import AT_ADDRESS
@@ -29,7 +29,7 @@ COLUMNS = "namespace, created, key, updated, expires, version, item.seq, body"
 
 _IS_LIVE = "(expires IS NULL OR expires > ?)"
 _FIND = Routine(f"SELECT {COLUMNS} FROM {ITEMS.name} item WHERE {AT_ADDRESS} AND {_IS_LIVE}")
-_HAS_BYTES = {"sqlite": "instr(body, ?)", "postgres": "position(? IN body) > 0"}
+_NO_COLUMN, _NO_JOIN = Clause("NULL"), Clause("WHERE")
 _FIRST_ROWS, _MOST_ROWS = 32, 2048
 _PAGE_BYTES = 4 * 1024 * 1024
 
@@ -109,13 +109,6 @@ def next_namespaces(prefix: Prefix, after: str | None, sql: Transaction) -> list
     return found
 
 
-class Clause(NamedTuple):
-    """A piece of a statement, and a value for each `?` in it."""
-
-    text: str = ""
-    parameters: Sequence[Any] = ()
-
-
 def _all_of(clauses: Sequence[Clause]) -> Clause:
     parameters = [value for clause in clauses for value in clause.parameters]
     return Clause(" AND ".join(clause.text for clause in clauses), parameters)
@@ -153,12 +146,12 @@ class Scan:
         self,
         store: Transactions,
         take: Callable[[Transaction, Sequence[Row]], T],
-        column: Clause = Clause("NULL"),  # noqa: B008 - it is immutable
-        join: Clause = Clause(),  # noqa: B008
+        column: Clause = _NO_COLUMN,
+        join: Clause = _NO_JOIN,
     ) -> T:
         """Give what `take` makes of the next page. Its rows have `COLUMNS`, and then `column`.
 
-        `join` follows the table's name, and ends in `AND` if it has a `WHERE` of its own.
+        `join` follows the table's name, and ends in the `WHERE` or the `AND` before a condition.
         """
 
         def work(sql: Transaction) -> tuple[Sequence[Row], T]:
@@ -184,19 +177,15 @@ class Scan:
             sign = "<" if self._is_reversed else ">"
             bound = Clause(f"(namespace, created, key) {sign} (?, ?, ?)", self._after)
         start, end = (None, bound) if self._is_reversed else (bound, None)
-        where = _all_of([_under(self.prefix, start, end), *self._needles(sql)])
+        clauses = [_under(self.prefix, start, end)]
+        if self.where is not None and sql.dialect is not None and has_plain_bodies(sql):
+            clauses += self.where.clauses(sql.dialect)
+        where = _all_of(clauses)
         return sql.run(
-            f"SELECT {COLUMNS}, {column.text} FROM {ITEMS.name} item {join.text or 'WHERE'} "
+            f"SELECT {COLUMNS}, {column.text} FROM {ITEMS.name} item {join.text} "
             f"{where.text} ORDER BY {order} LIMIT ?",
             *(*column.parameters, *join.parameters, *where.parameters, limit),
         )
-
-    def _needles(self, sql: Transaction) -> list[Clause]:
-        lists = [] if self.where is None else self.where.needles()
-        if not lists or sql.dialect is None or not has_plain_bodies(sql):
-            return []
-        test = _HAS_BYTES[sql.dialect]
-        return [Clause(f"({' OR '.join([test] * len(each))})", each) for each in lists]
 
     def matching(self, sql: Transaction, rows: Sequence[Row]) -> list[Stored]:
         """The items in `rows` that the filter keeps."""

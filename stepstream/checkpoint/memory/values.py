@@ -1,6 +1,7 @@
 """A value's stored bytes, and the text that stands for it in a search by meaning.
 
-An item's body is msgpack: the packed value, and then the text that its writer gave, or null.
+An item's body is a msgpack array: a copy of its numbers for filters, the packed value, and the text
+that its writer gave, or null.
 """
 
 import sys
@@ -9,20 +10,21 @@ from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, Raw, msgpack
 
 from stepstream.channels.types.shape import Shape
 from stepstream.channels.values.freezing import freeze, too_large
 from stepstream.checkpoint.format.codec import TAG, Packer, Unpacker, Unstorable, bare_name
 from stepstream.checkpoint.format.stored_names import stored_name
 from stepstream.checkpoint.memory.addresses import Address
+from stepstream.checkpoint.memory.numbers import numbers_in
 from stepstream.control import Codec
 from stepstream.errors import GraphError, StoreError, UpdateError
 
-EXTRA_FIELDS = "$extra"
+_EXTRA_FIELDS = "$extra"
 """Where a packed model has the fields that its class does not declare."""
-
-_decode = msgpack.Decoder(tuple[Any, str | None]).decode
+_SPECIAL_DICTS = ("dict", "Counter", "OrderedDict", "defaultdict")
+_decode = msgpack.Decoder(tuple[Raw, Any, str | None]).decode
 _classes_put: WeakValueDictionary[str, type] = WeakValueDictionary()
 """By their stored names, the classes that this process has put, even those made in a function."""
 
@@ -74,7 +76,9 @@ class ValuePacker(Packer):
         if text is not None and not isinstance(text, str):
             raise GraphError(f"text must be the text to embed, not {type(text).__name__}.")
         try:
-            return msgpack.encode((self.pack(freeze(value)), text and _printable(text)))
+            packed = self.pack(freeze(value))
+            numbers = numbers_in(self.fields_of(packed))
+            return msgpack.encode((numbers, packed, text and _printable(text)))
         except RecursionError as error:
             raise UpdateError(f"The value for {address.describe()} {too_large(error)}.") from None
         except Unstorable as error:
@@ -93,6 +97,17 @@ class ValuePacker(Packer):
     def rebuild_leniently(self, packed: Any) -> Any:
         """Like `rebuild`, but what has no class here stays packed."""
         return Unpacker(self, lenient=True).unpack(packed)
+
+    def fields_of(self, packed: Any) -> dict[str, Any]:
+        """The packed fields of a packed model or dict, by name. Anything else has none."""
+        if type(packed) is not dict:
+            return {}
+        if TAG not in packed:
+            return packed
+        if packed[TAG] in _SPECIAL_DICTS:
+            entries = self.rebuild_leniently(packed).items()
+            return {key: self.pack(value) for key, value in entries if type(key) is str}
+        return self.fields_of(packed.get(_EXTRA_FIELDS)) | packed
 
 
 @cache
@@ -126,7 +141,7 @@ def _loaded_class(name: str) -> type | None:
 def split_body(body: bytes, address: Address) -> tuple[Any, str | None]:
     """An item's packed value, and the text that its writer gave."""
     try:
-        return _decode(body)
+        return _decode(body)[1:]
     except (DecodeError, TypeError):
         raise StoreError(
             f"The item {address.describe()} is damaged. Put it again, or delete it."
@@ -142,7 +157,7 @@ def _lines(packed: Any, field: str) -> Iterator[str]:
     """A line for each text in a value, and for each number that has a field's name."""
     if type(packed) is dict:
         for name, part in packed.items():
-            if name == EXTRA_FIELDS or (name == "v" and TAG in packed):
+            if name == _EXTRA_FIELDS or (name == "v" and TAG in packed):
                 yield from _lines(part, field)
             elif not name.startswith(TAG):  # those are its class and its private attributes
                 yield from _lines(part, name)

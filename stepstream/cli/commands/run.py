@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from stepstream import CompiledGraph, open_store
-from stepstream.checkpoint import MEMORY
+from stepstream.checkpoint import MEMORY, embed_of
 from stepstream.cli import params
 from stepstream.cli.display.output import StandardOutput
 from stepstream.cli.display.text import without_password
@@ -110,7 +110,8 @@ def _app(flags: dict[str, Any]) -> CompiledGraph[Any]:
     where = flags["store"]
     if where is not None:
         is_continued = flags["go_on"] or flags["answers"]
-        return app.with_store(existing_store(where) if is_continued else open_store(where))
+        opener = existing_store if is_continued else open_store
+        return app.with_store(opener(where, embed=embed_of([app])))
     needs = {
         "--thread": flags["thread"] is not None,
         "--steps": flags["steps"] is not None,

@@ -10,6 +10,7 @@ import anyio
 import click
 
 from stepstream import open_store
+from stepstream.checkpoint import embed_of
 from stepstream.cli.commands.serve import context_option, grace_option
 from stepstream.cli.loading import load_function, load_graphs
 from stepstream.cli.signals import catching
@@ -52,7 +53,9 @@ def command(targets: tuple[str, ...], store: str, grace: float, **options: Any) 
     temporal = take_temporal(options)
     assert temporal is not None
     options["context"] = load_function(options["context"], "--context")
-    worker = Worker(load_graphs(targets), open_store(store), temporal, **options)
+    graphs = load_graphs(targets)
+    opened = open_store(store, embed=embed_of(graphs.values()))
+    worker = Worker(graphs, opened, temporal, **options)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     with ungrouped():
         anyio.run(partial(_work, worker, grace))

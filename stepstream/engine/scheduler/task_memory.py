@@ -10,17 +10,18 @@ from stepstream.checkpoint.memory.view import Memory
 from stepstream.engine.api.options import needs_store
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.blocking import block_in
+from stepstream.errors import StepstreamError
 
 T = TypeVar("T")
 _Call = Callable[..., Coroutine[Any, Any, Any]]
 
 
-def _must_be_awaited(method: _Call) -> _Call:
+def _must_be_awaited(method: _Call, *, writes: bool) -> _Call:
     """Have a node fail if it leaves the call unawaited, as it does with `rt.emit`."""
 
     @wraps(method)
     def call(self: "_TaskMemory", *args: Any, **kwargs: Any) -> Any:
-        if self.attempt.is_over:
+        if writes and self.attempt.is_over:  # a router's always is, and a router may read
             raise self.attempt.over()
         coroutine: Any = method(self, *args, **kwargs)
         coroutine.__name__ = f"memory.{method.__name__}"
@@ -33,11 +34,11 @@ class _TaskMemory(Memory):
     attempt: Attempt
 
     if not TYPE_CHECKING:
-        put = _must_be_awaited(Memory.put)
-        update = _must_be_awaited(Memory.update)
-        delete = _must_be_awaited(Memory.delete)
-        get = _must_be_awaited(Memory.get)
-        get_item = _must_be_awaited(Memory.get_item)
+        put = _must_be_awaited(Memory.put, writes=True)
+        update = _must_be_awaited(Memory.update, writes=True)
+        delete = _must_be_awaited(Memory.delete, writes=True)
+        get = _must_be_awaited(Memory.get, writes=False)
+        get_item = _must_be_awaited(Memory.get_item, writes=False)
 
 
 def memory_of(attempt: Attempt) -> Memory:
@@ -53,6 +54,11 @@ def memory_of(attempt: Attempt) -> Memory:
 
 def blocking_memory_of(attempt: Attempt) -> BlockingMemory:
     """`memory_of`, for the attempt's plain code."""
+    if attempt.is_over:
+        raise StepstreamError(
+            "rt.sync.memory is for a plain node that is still running. To read memory in a router, "
+            "make that an `async def`, and await rt.memory."
+        )
     return BlockingMemory(memory_of(attempt), partial(_block, attempt))
 
 

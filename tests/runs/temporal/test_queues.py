@@ -414,3 +414,11 @@ async def test_a_queues_worker_knows_the_user_and_reports_what_was_read(fleet):
     await fleet.parts(await fleet.start(user="ada"))
     assert (await fleet.state()).value == ("ada", "both")
     assert reads == [("ada", {"context"})]
+
+
+async def test_a_queued_node_has_its_users_memory(fleet):
+    await fleet.serve(one(lambda state, rt: rt.sync.memory.put(("notes",), "by", rt.context)))
+    await fleet.worker("both", "gpu")
+    await fleet.parts(await fleet.start(user="ada"))
+    assert await fleet.store.memory.for_user("ada").get(("notes",), "by") == "both"
+    assert await fleet.store.memory.search() == []
