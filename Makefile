@@ -27,8 +27,8 @@ test-lowest: .venv-lowest/.installed
 # The core, on the newest Python that we support. The other targets are run on the oldest.
 test-newest: .venv-newest/.installed
 	.venv-newest/bin/pytest -n 3 --dist worksteal -m 'not slow' --ignore tests/engine/steps/test_typing.py \
-		--ignore tests/checkpoint/postgres tests/channels tests/checkpoint tests/engine tests/memory \
-		tests/modes
+		--ignore tests/checkpoint/postgres tests/channels tests/checkpoint tests/engine tests/modes \
+		tests/memory/test_ranking.py
 
 check: .venv/.development
 	$(BIN)/ruff check .
@@ -89,7 +89,7 @@ clean:
 .venv-newest/.installed: pyproject.toml constraints.txt | .venv/bin/uv
 	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) .venv-newest
 	$(BIN)/uv pip install --quiet --python .venv-newest/bin/python -c constraints.txt \
-		$(CORE_TEST_TOOLS) -e '.[encryption,langchain,postgres]'
+		$(CORE_TEST_TOOLS) -e '.[encryption,langchain,postgres,vectors]'
 	touch $@
 
 # Agent Framework pins an older msgspec than ours, so it goes in without its dependencies.

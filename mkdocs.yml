@@ -13,6 +13,7 @@ nav:
       - streaming.md
       - checkpoints.md
       - interrupts.md
+      - memory.md
       - migrations.md
       - hosts.md
       - examples.md

@@ -30,8 +30,8 @@ def as_markdown(
         [
             f"`{command}` on {setting}.",
             report.legend(),
-            *report.single_tables([w for w in workloads if not w.group]),
-            *report.group_tables([w for w in workloads if w.group]),
+            *report.single_tables([w for w in workloads if not (w.group and w.has_sizes)]),
+            *report.group_tables([w for w in workloads if w.group and w.has_sizes]),
             *report.losses(workloads),
         ]
     )

@@ -44,6 +44,7 @@ class Workload:
     repeat: bool = True  # False when more rounds would tell too little for their time.
     baseline: "Workload | None" = None  # What to compare with, where there are no peers.
     group: str | None = None  # The workloads of a group share a process for each contender.
+    has_sizes: bool = True  # Whether its group is reported at a small and a large size.
 
     @property
     def description(self) -> str:

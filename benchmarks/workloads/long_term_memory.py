@@ -119,7 +119,13 @@ async def bare_scan(trial: Trial) -> float:
 
 
 _row = partial(
-    Workload, size=ITEMS, per=ITEMS, contenders=(*OURS, "langgraph"), repeat=False, group="memory"
+    Workload,
+    size=ITEMS,
+    per=ITEMS,
+    contenders=(*OURS, "langgraph"),
+    repeat=False,
+    group="memory",
+    has_sizes=False,
 )
 WORKLOADS = [
     _row("memory-put", "time to put an item durably, among {size} in SQLite", put),

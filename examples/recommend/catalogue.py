@@ -1,28 +1,14 @@
-"""The films, in a pgvector table that is searched by meaning."""
+"""The films, in a store's memory, where they are searched by meaning."""
 
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
-from psycopg_pool import ConnectionPool
 
-from .embedder import DIMENSIONS, Embedder
+from stepstream.checkpoint import Memory
 
-# A few thousand rows are scanned exactly in milliseconds. For more, add an HNSW index.
-SCHEMA = f"""
-CREATE EXTENSION IF NOT EXISTS vector;
-CREATE TABLE IF NOT EXISTS recommend_films (
-    title text PRIMARY KEY,
-    year integer NOT NULL,
-    summary text NOT NULL,
-    embedding vector({DIMENSIONS}) NOT NULL
-)"""
-SELECT = "SELECT title, year, summary FROM recommend_films"
-UPSERT = """
-INSERT INTO recommend_films VALUES (%s, %s, %s, %s::vector)
-ON CONFLICT (title) DO UPDATE
-SET year = excluded.year, summary = excluded.summary, embedding = excluded.embedding"""
+FILMS = ("films",)
 
 
 class Film(msgspec.Struct, frozen=True):
@@ -39,31 +25,11 @@ def read_films() -> list[Film]:
     return [Film(title, *entry) for title, entry in tomllib.loads(text).items()]
 
 
-class Catalogue:
-    """Its calls block, so make them from a thread or a plain `def` node."""
-
-    def __init__(self, pool: ConnectionPool, embedder: Embedder) -> None:
-        self._pool = pool
-        self.embedder = embedder
-
-    def load(self, films: Iterable[Film]) -> None:
-        """Make the table hold these films, embedding only those that are new or changed."""
-        wanted = set(films)
-        with self._pool.connection() as db:
-            # Several workers may start at once, and IF NOT EXISTS does not guard against that.
-            db.execute("SELECT pg_advisory_xact_lock(hashtext('recommend_films'))")
-            db.execute(SCHEMA)
-            titles = [film.title for film in wanted]
-            db.execute("DELETE FROM recommend_films WHERE title <> ALL(%s)", [titles])
-            for film in wanted - {Film(*row) for row in db.execute(SELECT)}:
-                db.execute(UPSERT, [film.title, film.year, film.summary, self._vector(str(film))])
-
-    def nearest(self, text: str, count: int) -> list[Film]:
-        """The `count` films nearest to `text` by cosine distance, nearest first."""
-        vector = self._vector(text)
-        with self._pool.connection() as db:
-            query = f"{SELECT} ORDER BY embedding <=> %s::vector LIMIT %s"
-            return [Film(*row) for row in db.execute(query, [vector, count])]
-
-    def _vector(self, text: str) -> str:
-        return msgspec.json.encode(self.embedder.embed(text)).decode()  # pgvector's text form
+async def load(memory: Memory, films: Iterable[Film]) -> None:
+    """Make the catalogue hold these films, embedding only those that are new or changed."""
+    stored = {item.key: item.value async for item in memory.search(FILMS)}
+    for film in films:
+        if stored.pop(film.title, None) != film:
+            await memory.put(FILMS, film.title, film, text=str(film))
+    for title in stored:
+        await memory.delete(FILMS, title)

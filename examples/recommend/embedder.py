@@ -1,6 +1,6 @@
 """Sentence embeddings from all-MiniLM-L6-v2, on the CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import onnxruntime  # type: ignore[import-untyped]
@@ -8,7 +8,6 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-DIMENSIONS = 384
 MAX_TOKENS = 256
 
 
@@ -24,8 +23,11 @@ class Embedder:
         weights = hf_hub_download(REPOSITORY, "onnx/model.onnx")
         self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
 
-    def embed(self, text: str) -> Sequence[float]:
-        """The mean of the tokens' vectors, scaled to length 1, as the model was trained."""
+    def __call__(self, texts: list[str]) -> list[Iterable[float]]:
+        return [self._embed(text) for text in texts]
+
+    def _embed(self, text: str) -> Iterable[float]:
+        """The mean of the tokens' vectors, as the model was trained."""
         ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
         inputs = {
             "input_ids": ids,
@@ -33,5 +35,4 @@ class Embedder:
             "token_type_ids": np.zeros_like(ids),
         }
         [[tokens]] = self._session.run(["last_hidden_state"], inputs)
-        mean = tokens.mean(axis=0)
-        return [float(x) for x in mean / np.linalg.norm(mean)]
+        return list(tokens.mean(axis=0))

@@ -13,9 +13,10 @@ from typing import Annotated, Any
 from msgspec import Struct
 
 from stepstream import END, START, Runtime, StateGraph
+from stepstream.checkpoint import Memory
 from stepstream.llm import ChatModel
 
-from .catalogue import Catalogue, Film
+from .catalogue import FILMS, Film
 
 Update = dict[str, Any]
 
@@ -35,7 +36,7 @@ NO_PICKS = "No film from the list was recommended. Copy the titles exactly."
 @dataclass(frozen=True)
 class Backends:
     model: ChatModel
-    catalogue: Catalogue
+    catalogue: Memory
 
 
 class Pick(Struct, frozen=True):
@@ -72,9 +73,9 @@ async def refine(search: Search, rt: Runtime[Backends]) -> Update:
     return {"refined_query": reply.content.strip() or search.query, "attempts": 1}
 
 
-def retrieve(search: Search, rt: Runtime[Backends]) -> Update:
-    # A plain function runs in a worker thread, so the embedding holds up no other request.
-    return {"candidates": rt.context.catalogue.nearest(search.refined_query, CANDIDATES)}
+async def retrieve(search: Search, rt: Runtime[Backends]) -> Update:
+    found = await rt.context.catalogue.search(FILMS, query=search.refined_query, limit=CANDIDATES)
+    return {"candidates": [item.value for item in found]}
 
 
 async def answer(search: Search, rt: Runtime[Backends]) -> Update:

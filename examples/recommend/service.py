@@ -1,9 +1,9 @@
 """The recommendation service, on FastAPI.
 
-    OPENAI_API_KEY=... DATABASE_URL=postgresql://... uvicorn examples.recommend.service:app
+    OPENAI_API_KEY=... uvicorn examples.recommend.service:app
     curl -X POST 'http://127.0.0.1:8000/recommend?query=a+clever+heist'
 
-The database needs the pgvector extension. MODEL and API_BASE choose another model.
+The films are kept in recommend.db, or at DATABASE_URL. MODEL and API_BASE choose another model.
 """
 
 import logging
@@ -13,15 +13,13 @@ from contextlib import asynccontextmanager
 from typing import Annotated
 
 import anyio
-import psycopg
 from fastapi import FastAPI, HTTPException, Query, Request
-from psycopg_pool import ConnectionPool
 from pydantic import BaseModel
 
-from stepstream import NodeTimeoutError, Retry
+from stepstream import NodeTimeoutError, Retry, open_store
 from stepstream.llm import Model, ModelError
 
-from .catalogue import Catalogue, read_films
+from .catalogue import load, read_films
 from .embedder import Embedder
 from .graph import Backends, graph
 
@@ -46,16 +44,12 @@ class Reply(BaseModel):
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Backends]]:
-    if not (url := os.environ.get("DATABASE_URL")):
-        raise RuntimeError("Set DATABASE_URL to a PostgreSQL database that has pgvector.")
-    psycopg.connect(url).close()  # fails at once and says why, where a pool would keep trying
     name = os.environ.get("MODEL", "openai/gpt-4o-mini")
     model = Model(name, api_base=os.environ.get("API_BASE"), max_tokens=500)
-    check = ConnectionPool.check_connection
-    with ConnectionPool(url, min_size=1, max_size=8, open=False, check=check) as pool:
-        catalogue = Catalogue(pool, await anyio.to_thread.run_sync(Embedder))
-        await anyio.to_thread.run_sync(catalogue.load, read_films())
-        yield {"backends": Backends(model, catalogue)}
+    embed = await anyio.to_thread.run_sync(Embedder)
+    async with open_store(os.environ.get("DATABASE_URL", "recommend.db"), embed=embed) as store:
+        await load(store.memory, read_films())
+        yield {"backends": Backends(model, store.memory)}
 
 
 app = FastAPI(title="Film recommendations", lifespan=lifespan)

@@ -4,11 +4,12 @@ import json
 
 import pytest
 from fastapi.testclient import TestClient
-from psycopg_pool import ConnectionPool
 
-from examples.recommend.catalogue import Catalogue, Film, read_films
+from examples.recommend.catalogue import Film, load, read_films
 from examples.recommend.service import app
+from stepstream import open_store
 from tests.llm.provider import Status
+from tests.memory.kit import Counts
 from tests.servers import Pgvector, query
 
 SPACE = "an astronaut is stranded and fights to survive"
@@ -18,6 +19,7 @@ COOKING = "a cartoon about food and restaurants"
 @pytest.fixture(scope="module")
 def server():
     with Pgvector() as started:
+        query(started.url(), "CREATE EXTENSION vector")
         yield started
 
 
@@ -119,21 +121,11 @@ def test_a_bad_query_is_named(http, params):
     assert response.json()["detail"][0]["loc"] == ["query", "query"]
 
 
-def test_it_does_not_start_without_a_database(monkeypatch):
-    monkeypatch.delenv("DATABASE_URL", raising=False)
-    with pytest.raises(RuntimeError, match="Set DATABASE_URL"), TestClient(app):
-        pass
-
-
-def test_loading_again_writes_only_what_changed(http, server):
-    url = server.create_database()
+async def test_loading_again_embeds_only_what_changed():
     kept, edited, dropped = (Film(title, 2000, "A romance.") for title in "ABC")
-    new = Film("B", 2001, "A shark attacks swimmers.")
-    version = "SELECT xmin::text FROM recommend_films WHERE title = 'A'"
-    with ConnectionPool(url, min_size=1, open=False) as pool:
-        catalogue = Catalogue(pool, http.app_state["backends"].catalogue.embedder)
-        catalogue.load([kept, edited, dropped])
-        before = query(url, version)
-        catalogue.load([kept, new])
-        assert catalogue.nearest("danger in the sea", 25) == [new, kept]
-    assert query(url, version) == before
+    new, embed = Film("B", 2001, "A comedy with cats."), Counts()
+    async with open_store(":memory:", embed=embed) as store:
+        await load(store.memory, [kept, edited, dropped])
+        await load(store.memory, [kept, new])
+        assert embed.texts[3:] == [str(new)]
+        assert [item.value for item in await store.memory.search(query="cats")] == [new, kept]

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from stepstream import START, Codec, GraphError, StateGraph
+from stepstream import END, START, Codec, GraphError, StateGraph, StepstreamError, open_store
 from stepstream.extend import current_task
 from stepstream.llm import Message, Messages
 from stepstream.runs import Runs
@@ -48,6 +48,29 @@ async def test_one_thread_reads_what_another_graph_has_put(store):
     [message] = (await one(recall, store).invoke({"text": "cats"})).state.messages
     assert message.content == "cats"
     assert await store.memory.get(("counts",), "recalls") == 1
+
+
+async def test_an_async_router_may_read_but_not_write(store):
+    async def route(state, rt):
+        if state.text == "write":
+            await rt.memory.put(NOTES, "next", "work")
+        return await rt.memory.get(NOTES, "next") or END
+
+    graph = StateGraph(State).add_node("work", lambda state: {"text": "worked"})
+    app = graph.add_conditional_edges(START, route).compile(store=store)
+    with pytest.raises(StepstreamError, match="can no longer be used"):
+        await app.invoke({"text": "write"})
+    assert (await app.invoke({})).state.text == ""
+    await store.memory.put(NOTES, "next", "work")
+    assert (await app.invoke({})).state.text == "worked"
+
+
+def test_a_server_on_another_store_keeps_the_graphs_embed():
+    from stepstream.server import create_app
+
+    app = one(lambda state: None, open_store(":memory:", embed=Counts()))
+    served = create_app({"graph": app}, store=":memory:", token="secret")
+    assert served.runs.store.embed is app.store.embed
 
 
 async def test_a_node_has_its_graphs_codecs(store):
