@@ -1,6 +1,7 @@
 """Prefixes, filters and paging."""
 
 import datetime as dt
+import tracemalloc
 from collections import Counter, defaultdict
 from decimal import Decimal
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from langchain_core.messages import AIMessage
 
-from stepstream import GraphError
+from stepstream import GraphError, open_store
 from tests.runs.kit import together
 
 from .kit import NOTES, Kind, Level, Place, Profile, keys
@@ -131,3 +132,21 @@ async def test_pages_miss_and_repeat_nothing_while_items_change(store):
         assert seen == sorted(wanted, reverse=reverse)
     with pytest.raises(GraphError, match="not under this prefix"):
         memory.search(("o",), after=after)
+
+
+@pytest.mark.slow
+async def test_searches_take_flat_memory_when_small_values_lead_to_large_ones(options):
+    async with open_store(**options, embed=lambda texts: [[1, len(t)] for t in texts]) as store:
+        put = partial(store.memory.put, NOTES, text="x")
+        await together(*(partial(put, f"small {n}", {"n": n}) for n in range(200)))
+        for n in range(200, 400):
+            await put(f"large {n}", {"n": n, "pad": bytes(500_000)})
+        tracemalloc.start()
+        try:
+            numbers = [item.value["n"] async for item in store.memory.search()]
+            ranked = await keys(store.memory.search(query="x", where={"n": {"$ne": 200}}, limit=1))
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert (sorted(numbers), ranked) == (list(range(400)), ["large 201"])
+    assert peak < 30_000_000  # of 100 MB

@@ -31,7 +31,7 @@ def digits_of(number: float) -> bytes:
 
 def numbers_in(fields: Mapping[str, Any]) -> bytes:
     """The copy for a value with these packed fields."""
-    parts = []
+    parts: list[bytes] = []
     for name, field in fields.items():
         if type(field) is int or type(field) is float:
             parts += marker_of(name), digits_of(field)

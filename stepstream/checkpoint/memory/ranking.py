@@ -15,18 +15,20 @@ from stepstream.checkpoint.memory.addresses import Prefix
 from stepstream.checkpoint.memory.embedding import Embed, dimensions_of, numbers_of, vectors_for
 from stepstream.checkpoint.memory.filters import Clause
 from stepstream.checkpoint.memory.reading import (
+    SEQ,
     VECTOR,
     Scan,
     Stored,
     Transactions,
     has_plain_bodies,
     stored_from,
+    with_bodies,
 )
 from stepstream.checkpoint.memory.tables import ARRAYS, VECTORS
 from stepstream.checkpoint.memory.values import text_of
 from stepstream.checkpoint.memory.writing import set_vectors
 from stepstream.checkpoint.sql.database import Row, Transaction
-from stepstream.errors import GraphError, StoreError
+from stepstream.errors import GraphError, StoreError, add_note
 
 _TEXTS_PER_CALL = 64
 _PGVECTOR = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
@@ -60,11 +62,14 @@ async def rank(
     take = partial(_best_in, scan, None if method.score else vector, count)
     if method.score and scan.where is None:
         scan.is_done, order = True, "score DESC, namespace, key"
-        return await store.read(lambda sql: take(sql, scan.select(sql, column, join, order, count)))
+        select = partial(scan.select, column=column, join=join, order=order, limit=count)
+        return await store.read(lambda sql: take(sql, with_bodies(sql, select(sql))))
     best: list[Ranked] = []
     while not scan.is_done:
         best += await scan.step(store, take, column, join)
-        best = heapq.nsmallest(count, best, key=_order)
+        # An item that is deleted and put again meanwhile comes by twice.
+        latest = {ranked[1].address: ranked for ranked in best}
+        best = heapq.nsmallest(count, latest.values(), key=_order)
     return best
 
 
@@ -102,7 +107,7 @@ def _best_in(
     scores = [row[-1] for row in rows]
     if query is not None:
         dimensions = dimensions_of(query)
-        scores = _scores(query, [VECTOR.decode(sql, row[-1], row[6], dimensions) for row in rows])
+        scores = _scores(query, [VECTOR.decode(sql, row[-1], row[SEQ], dimensions) for row in rows])
     best = []
     for at in sorted(range(len(rows)), key=lambda at: (-scores[at], rows[at][0], rows[at][2])):
         item = stored_from(sql, scan.prefix.owner, rows[at])
@@ -142,7 +147,15 @@ async def _embed_missing(
         vectors: dict[int, bytes | None] = dict.fromkeys(item.seq for item in items)
         texts = {item.seq: text_of(item.packed, item.text) for item in items}
         texts = {seq: text for seq, text in texts.items() if text}
-        made = await vectors_for(embed, list(texts.values())) if texts else []
+        try:
+            made = await vectors_for(embed, list(texts.values())) if texts else []
+        except Exception as error:
+            add_note(
+                error,
+                f"A search was embedding items that had no vector: {items[0].address.describe()} "
+                f"and {len(items) - 1} more. If one is too long, put it again with text=.",
+            )
+            raise
         if made and dimensions_of(made[0]) != dimensions:
             raise GraphError(
                 f"embed gave {dimensions} numbers for the query, and {dimensions_of(made[0])} for "

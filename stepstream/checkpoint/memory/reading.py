@@ -1,9 +1,11 @@
 """Looks items up, and goes through those under a prefix, a page to a transaction."""
 
 import time
+from bisect import bisect
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from msgspec import DecodeError, json
@@ -15,7 +17,7 @@ from stepstream.checkpoint.memory.embedding import Embed
 from stepstream.checkpoint.memory.filters import Clause, Filter
 from stepstream.checkpoint.memory.tables import ITEMS, VECTORS
 from stepstream.checkpoint.memory.values import split_body
-from stepstream.checkpoint.memory.writing import AT_ADDRESS
+from stepstream.checkpoint.memory.writing import AT_ADDRESS, select_by_seq
 from stepstream.checkpoint.sql.database import Routine, Row, Transaction
 from stepstream.checkpoint.sql.inserts import BodyColumn
 from stepstream.errors import GraphError
@@ -24,11 +26,14 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 BODY, VECTOR = BodyColumn(ITEMS, "body"), BodyColumn(VECTORS, "vector")
-COLUMNS = "namespace, created, key, updated, expires, version, item.seq, body"
-"""What every read fetches of an item, before any columns of its own. `stored_from` takes them."""
 
+# Each row that is read has these columns and then its body. A scan adds the body's size, and one
+# column more. It leaves out large bodies at first, to learn how many rows a page has room for.
+_COLUMNS = "namespace, created, key, updated, expires, version, item.seq"
+SEQ, _BODY, _SIZE = 6, 7, 8
+_SMALL_BODY = "CASE WHEN length(body) <= 2048 THEN body END, length(body)"
 _IS_LIVE = "(expires IS NULL OR expires > ?)"
-_FIND = Routine(f"SELECT {COLUMNS} FROM {ITEMS.name} item WHERE {AT_ADDRESS} AND {_IS_LIVE}")
+_FIND = Routine(f"SELECT {_COLUMNS}, body FROM {ITEMS.name} item WHERE {AT_ADDRESS} AND {_IS_LIVE}")
 _NO_COLUMN, _NO_JOIN = Clause("NULL"), Clause("WHERE")
 _FIRST_ROWS, _MOST_ROWS = 32, 2048
 _PAGE_BYTES = 4 * 1024 * 1024
@@ -80,8 +85,8 @@ def bad_cursor(given: object) -> GraphError:
 
 
 def stored_from(sql: Transaction, owner: str, row: Row) -> Stored:
-    """The item in a row that begins with `COLUMNS`."""
-    namespace, created, key, updated, expires, version, seq, body = row[:8]
+    """The item in a row that was read here."""
+    namespace, created, key, updated, expires, version, seq, body = row[:_SIZE]
     address = Address(owner, namespace, key)
     packed, text = split_body(BODY.decode(sql, body, *address), address)
     return Stored(address, created, updated, expires, version, seq, packed, text)
@@ -123,7 +128,7 @@ def _under(prefix: Prefix, start: Clause | None = None, end: Clause | None = Non
 
 
 class Scan:
-    """Goes through the items under a prefix in order. No page is much over four megabytes."""
+    """Goes through the items under a prefix in order. A page ends once it has four megabytes."""
 
     def __init__(
         self,
@@ -149,29 +154,29 @@ class Scan:
         column: Clause = _NO_COLUMN,
         join: Clause = _NO_JOIN,
     ) -> T:
-        """Give what `take` makes of the next page. Its rows have `COLUMNS`, and then `column`.
+        """Give what `take` makes of the next page. Each of its rows ends in `column`.
 
         `join` follows the table's name, and ends in the `WHERE` or the `AND` before a condition.
         """
 
-        def work(sql: Transaction) -> tuple[Sequence[Row], T]:
+        def work(sql: Transaction) -> tuple[Sequence[Row], bool, T]:
             direction = " DESC" if self._is_reversed else ""
             order = ", ".join(name + direction for name in ("namespace", "created", "key"))
-            rows = self.select(sql, column, join, order, self._rows)
-            return rows, take(sql, rows)
+            found = self.select(sql, column, join, order, self._rows)
+            fitting = bisect(list(accumulate(map(_size_of, found))), _PAGE_BYTES) + 1
+            page = with_bodies(sql, found[:fitting])
+            return page, len(page) == len(found) < self._rows, take(sql, page)
 
-        rows, taken = await store.read(work)
-        self.is_done = len(rows) < self._rows
+        page, self.is_done, taken = await store.read(work)
         if not self.is_done:
-            self._after = rows[-1][0], rows[-1][1], rows[-1][2]
-            fit = _PAGE_BYTES // max(map(_size_of, rows))
-            self._rows = max(1, min(4 * self._rows, self._most_rows, fit))
+            self._after = page[-1][0], page[-1][1], page[-1][2]
+            self._rows = min(4 * len(page), self._most_rows)
         return taken
 
     def select(
         self, sql: Transaction, column: Clause, join: Clause, order: str, limit: int
     ) -> Sequence[Row]:
-        """Rows that have not been read yet, less some that cannot match the filter."""
+        """Rows that have not been read yet, less some that cannot match. See `with_bodies`."""
         bound = None
         if self._after is not None:
             sign = "<" if self._is_reversed else ">"
@@ -182,8 +187,8 @@ class Scan:
             clauses += self.where.clauses(sql.dialect)
         where = _all_of(clauses)
         return sql.run(
-            f"SELECT {COLUMNS}, {column.text} FROM {ITEMS.name} item {join.text} "
-            f"{where.text} ORDER BY {order} LIMIT ?",
+            f"SELECT {_COLUMNS}, {_SMALL_BODY}, {column.text} FROM {ITEMS.name} item "
+            f"{join.text} {where.text} ORDER BY {order} LIMIT ?",
             *(*column.parameters, *join.parameters, *where.parameters, limit),
         )
 
@@ -199,5 +204,15 @@ def has_plain_bodies(sql: Transaction) -> bool:
     return not sql.codec.has_key and read_status(sql) is None
 
 
+def with_bodies(sql: Transaction, rows: Sequence[Row]) -> Sequence[Row]:
+    """Rows from `Scan.select`, with the large bodies that it left out."""
+    large = [row[SEQ] for row in rows if row[_BODY] is None]
+    if not large:
+        return rows
+    bodies = {row[0]: row[1] for row in select_by_seq(sql, "seq, body", large)}
+    return [(*row[:_BODY], bodies.get(row[SEQ], row[_BODY]), *row[_SIZE:]) for row in rows]
+
+
 def _size_of(row: Row) -> int:
-    return 1 + sum(len(column) for column in row[7:] if type(column) is bytes)
+    """The bytes of a selected row's body, and of its vector if it has one."""
+    return int(row[_SIZE]) + (len(row[-1]) if type(row[-1]) is bytes else 0)

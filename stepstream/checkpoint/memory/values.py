@@ -51,7 +51,9 @@ class ValuePacker(Packer):
 
     def _learn(self, kind: type) -> bool:
         name = stored_name(kind)
-        self._by_name.pop(name, None)  # a notebook may have defined the class again
+        earlier = self._by_name.pop(name, None)  # as when a notebook has defined the class again
+        if isinstance(earlier, Shape):
+            self._entries.pop(earlier.cls, None)
         is_storable = super()._learn(kind)
         if is_storable:
             _classes_put[name] = kind

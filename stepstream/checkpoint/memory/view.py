@@ -2,6 +2,8 @@
 
 import copy
 import random
+import re
+import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 Namespace = Sequence[str]
 
 RANKED_BY_DEFAULT = 10
+_RANK = re.compile("[0-9]{1,18}")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.25
 _jitter = random.SystemRandom()  # which a program's own seed does not make alike in each process
 _updating: "WeakValueDictionary[tuple[object, int, Address], Lock]" = WeakValueDictionary()
@@ -294,14 +297,14 @@ class Memory:
                 "A search with a query needs a store that can embed texts. Open it with "
                 "open_store(where, embed=f), where f gives a vector for each of a list of texts."
             )
-        if after is not None and not (isinstance(after, str) and after.isdecimal()):
+        if after is not None and not (isinstance(after, str) and _RANK.fullmatch(after)):
             raise reading.bad_cursor(after)
 
         async def only_page() -> list[Item]:
             if scan.is_done:
                 return []
             skipped = int(after or 0)
-            ranked = await rank(self._store, embed, query, scan, skipped + limit)
+            ranked = await rank(self._store, embed, query, scan, min(skipped + limit, sys.maxsize))
             numbered = enumerate(ranked[skipped:], skipped + 1)
             return [self._item_of(stored, score, str(n)) for n, (score, stored) in numbered]
 

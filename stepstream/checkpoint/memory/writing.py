@@ -129,15 +129,15 @@ def add_rows(sql: Transaction, entries: dict[int, Entry]) -> None:
 def drop_rows(sql: Transaction, seqs: Sequence[int]) -> None:
     """Remove items and their vectors, and leave no word of it for replicas."""
     for table in (ITEMS.name, *_vector_tables(sql)):
-        _on_seqs(sql, f"DELETE FROM {table} WHERE", seqs)
+        _delete_by_seq(sql, f"DELETE FROM {table} WHERE", seqs)
 
 
 def set_vectors(sql: Transaction, dimensions: int, vectors: dict[int, bytes | None]) -> None:
     """Give vectors to those of some items, by `seq`, that have not changed since they were read."""
     take_stamps(sql, 0)
-    seqs = [seq for (seq,) in _on_seqs(sql, f"SELECT seq FROM {ITEMS.name} WHERE", list(vectors))]
+    seqs = [seq for (seq,) in select_by_seq(sql, "seq", list(vectors))]
     for table in _vector_tables(sql):
-        _on_seqs(sql, f"DELETE FROM {table} WHERE dimensions = {dimensions:d} AND", seqs)
+        _delete_by_seq(sql, f"DELETE FROM {table} WHERE dimensions = {dimensions:d} AND", seqs)
     _add_vectors(sql, [(seq, dimensions, vectors[seq]) for seq in seqs])
 
 
@@ -159,16 +159,21 @@ def _vector_tables(sql: Transaction) -> tuple[str, ...]:
     return (VECTORS.name, ARRAYS.name) if sql.dialect == "postgres" else (VECTORS.name,)
 
 
-def _on_seqs(sql: Transaction, start: str, seqs: Sequence[int]) -> list[Row]:
-    """Run a statement that lacks only its test of `seq`. One that gives no rows may wait."""
-    rows: list[Row] = []
+def select_by_seq(sql: Transaction, columns: str, seqs: Sequence[int]) -> list[Row]:
+    """Some columns of the items that have these `seqs`, in any order."""
+    statements = _among(f"SELECT {columns} FROM {ITEMS.name} WHERE", seqs)
+    return [row for text, chunk in statements for row in sql.run(text, *chunk)]
+
+
+def _delete_by_seq(sql: Transaction, start: str, seqs: Sequence[int]) -> None:
+    for text, chunk in _among(start, seqs):
+        sql.defer(text, *chunk)
+
+
+def _among(start: str, seqs: Sequence[int]) -> Iterator[tuple[str, Sequence[int]]]:
+    """Finish a statement that lacks its test of `seq`, once for each chunk of `seqs`."""
     for chunk in _chunks(seqs):
-        text = _routine_if_one(f"{start} seq IN ({', '.join('?' * len(chunk))})", chunk)
-        if start.startswith("SELECT"):
-            rows += sql.run(text, *chunk)
-        else:
-            sql.defer(text, *chunk)
-    return rows
+        yield _routine_if_one(f"{start} seq IN ({', '.join('?' * len(chunk))})", chunk), chunk
 
 
 def _routine_if_one(text: str, chunk: Sequence[Any]) -> str:
