@@ -2,7 +2,7 @@
 
 | Seam | Start with |
 |---|---|
-| A task's handle | `current_task`, `TaskHandle` |
+| A task's handle | `current_task`, `TaskHandle`, `OuterTask` |
 | Node middleware | `Middleware`, `NodeCall` |
 | A run's handle | `RunHandle`, `RunListener`, `StateEditor` |
 | Store extensions | `StoreExtension`, `Table` |
@@ -48,8 +48,10 @@ if TYPE_CHECKING:
     from stepstream.engine.api.run_handle import RunHandle, RunListener
     from stepstream.engine.durable.run_log import RunLog
     from stepstream.engine.graph.fan_out import FanOutNode
+    from stepstream.engine.graph.foreign_graph import ForeignGraph
     from stepstream.engine.remote.task import RemoteTask
     from stepstream.engine.scheduler.blocking import block
+    from stepstream.engine.scheduler.foreign_tasks import InnerTask, OuterTask
     from stepstream.engine.scheduler.middleware import Middleware, NodeCall, Proceed
     from stepstream.engine.scheduler.run import RunState
     from stepstream.engine.scheduler.signals import ParentCommand, Suspended
@@ -74,6 +76,8 @@ __all__ = [
     "ExtraRows",
     "FanOutNode",
     "FieldScope",
+    "ForeignGraph",
+    "InnerTask",
     "InsertTarget",
     "JsonKeys",
     "ListReducer",
@@ -81,6 +85,7 @@ __all__ = [
     "Middleware",
     "NodeCall",
     "OpenMessages",
+    "OuterTask",
     "ParentCommand",
     "PartSink",
     "Proceed",
@@ -155,6 +160,8 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.engine.api.run_handle": "RunHandle RunListener",
             "stepstream.engine.durable.run_log": "RunLog",
             "stepstream.engine.graph.fan_out": "FanOutNode",
+            "stepstream.engine.graph.foreign_graph": "ForeignGraph",
+            "stepstream.engine.scheduler.foreign_tasks": "InnerTask OuterTask",
             "stepstream.engine.remote.task": "RemoteTask",
             "stepstream.engine.scheduler.blocking": "block",
             "stepstream.engine.scheduler.middleware": "Middleware NodeCall Proceed",

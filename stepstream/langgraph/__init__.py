@@ -5,6 +5,16 @@ entries   turns what LangGraph saves into entries of a thread's log, and back
 reading   the saver's reads
 encoding  turns LangGraph's values into trees of pieces, and back
 copying   `copy_threads`, which brings threads over from another checkpointer
+hosted    `host`, which runs a whole app as an ordinary run
+node      a graph as a node of ours, which `add_node` finds through the type plugin
+
+The last two are built on these:
+
+invocation     runs a graph inside a task of ours
+run_saver      a checkpointer that writes through that task's run
+inner_tasks    tells our engine of the graph's tasks
+shared_fields  what a node takes of our state, and hands back
+to_json        LangGraph's values as JSON
 """
 
 from typing import TYPE_CHECKING

@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import chain, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from langchain_core import messages
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -64,6 +65,17 @@ class MessageCache:
         if is_loaded:
             template = _Template(type(message), imprint, frozenset(message.model_fields_set))
             self.templates[stored.id] = template
+
+
+_caches: WeakKeyDictionary[SerializerProtocol, MessageCache] = WeakKeyDictionary()
+
+
+def cache_for(serde: SerializerProtocol) -> MessageCache:
+    """The cache that the savers with this serializer share, since a run makes one for each task."""
+    try:
+        return _caches.get(serde) or _caches.setdefault(serde, MessageCache())
+    except TypeError:  # it cannot be a key
+        return MessageCache()
 
 
 class Encoding:

@@ -1,6 +1,6 @@
 """Turns what LangGraph saves into entries of a thread's log, and entries back into its tuples."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -114,16 +114,18 @@ class Converter:
         metadata: CheckpointMetadata = self._serde.loads_typed(entry.metadata)
         return metadata
 
-    def tuple_of(self, loaded: Loaded) -> CheckpointTuple:
+    def tuple_of(
+        self, loaded: Loaded, config_of: Callable[[Address], RunnableConfig]
+    ) -> CheckpointTuple:
         entry, value_of = loaded.entry, self._encoding.value_of
         checkpoint = self._serde.loads_typed(entry.checkpoint)
         checkpoint["channel_values"] = {c: value_of(tree) for c, tree in loaded.values.items()}
         address = Address(loaded.thread, entry.namespace, entry.id)
         return CheckpointTuple(
-            address.config(),
+            config_of(address),
             checkpoint,
             self.metadata_of(entry),
-            address._replace(id=entry.parent).config() if entry.parent else None,
+            config_of(address._replace(id=entry.parent)) if entry.parent else None,
             [(task, channel, value_of(tree)) for task, channel, tree in loaded.writes],
         )
 

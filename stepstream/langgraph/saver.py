@@ -30,8 +30,8 @@ from stepstream.checkpoint.langgraph_log import (
 )
 from stepstream.extend import Transaction, find_row
 from stepstream.langgraph import reading
-from stepstream.langgraph.encoding import MessageCache
-from stepstream.langgraph.entries import Address, Converter
+from stepstream.langgraph.encoding import cache_for
+from stepstream.langgraph.entries import Address, Converter, Loaded
 
 Version = int | float | str
 
@@ -62,7 +62,7 @@ class Saver(BaseCheckpointSaver[Any]):
             )
         super().__init__(serde=serde)
         self.store = store
-        self._messages = MessageCache()
+        self._messages = cache_for(self.serde)
         self._append_entries = partial(append_entries, store.queue)
 
     @property
@@ -73,20 +73,33 @@ class Saver(BaseCheckpointSaver[Any]):
         """Store `new` durably. Entries that come together share a transaction."""
         await self.store.write_batched(self._append_entries, new)
 
+    def _append_blocking(self, new: NewEntry) -> None:
+        block_on_store(self._append, new)
+
+    def _address(self, config: RunnableConfig) -> Address:
+        """Where in the log a config of LangGraph's points. `_config` is the way back."""
+        return Address.of(config)
+
+    def _config(self, at: Address) -> RunnableConfig:
+        return at.config()
+
+    def _tuple_of(self, loaded: Loaded) -> CheckpointTuple:
+        return self._converter.tuple_of(loaded, self._config)
+
     # Writing.
 
     def _new_checkpoint(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
     ) -> tuple[NewEntry, RunnableConfig]:
-        parent = Address.of(config)
+        parent = self._address(config)
         new, metadata = NewEntry(parent.thread), get_checkpoint_metadata(config, metadata)
         self._converter.add_checkpoint(new, parent, checkpoint, metadata)
-        return new, parent._replace(id=checkpoint["id"]).config()
+        return new, self._config(parent._replace(id=checkpoint["id"]))
 
     def _new_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
     ) -> NewEntry:
-        at = Address.of(config)
+        at = self._address(config)
         new = NewEntry(at.thread)
         self._converter.add_writes(new, at, writes, task, path)
         return new
@@ -99,7 +112,7 @@ class Saver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         new, stored = self._new_checkpoint(config, checkpoint, metadata)
-        block_on_store(self._append, new)
+        self._append_blocking(new)
         return stored
 
     async def aput(
@@ -120,7 +133,7 @@ class Saver(BaseCheckpointSaver[Any]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        block_on_store(self._append, self._new_writes(config, writes, task_id, task_path))
+        self._append_blocking(self._new_writes(config, writes, task_id, task_path))
 
     async def aput_writes(
         self,
@@ -140,12 +153,12 @@ class Saver(BaseCheckpointSaver[Any]):
     # Reading.
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        loaded = self.store.sync.read(partial(reading.load, self.store, Address.of(config)))
-        return None if loaded is None else self._converter.tuple_of(loaded)
+        loaded = self.store.sync.read(partial(reading.load, self.store, self._address(config)))
+        return None if loaded is None else self._tuple_of(loaded)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        loaded = await self.store.read(partial(reading.load, self.store, Address.of(config)))
-        return None if loaded is None else self._converter.tuple_of(loaded)
+        loaded = await self.store.read(partial(reading.load, self.store, self._address(config)))
+        return None if loaded is None else self._tuple_of(loaded)
 
     def list(
         self,
@@ -157,7 +170,7 @@ class Saver(BaseCheckpointSaver[Any]):
     ) -> Iterator[CheckpointTuple]:
         search = reading.Search(self.store, config, partial(self._matches, filter), before, limit)
         while not search.is_done:
-            yield from map(self._converter.tuple_of, self.store.sync.read(search.step)())
+            yield from map(self._tuple_of, self.store.sync.read(search.step)())
 
     async def alist(
         self,
@@ -171,7 +184,7 @@ class Saver(BaseCheckpointSaver[Any]):
         while not search.is_done:
             take = await self.store.read(search.step)
             for loaded in take():
-                yield self._converter.tuple_of(loaded)
+                yield self._tuple_of(loaded)
 
     def _matches(self, wanted: Mapping[str, Any] | None, entry: CheckpointEntry) -> bool:
         if not wanted:
@@ -182,13 +195,13 @@ class Saver(BaseCheckpointSaver[Any]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        work = partial(reading.load_ancestors, self.store, Address.of(config), channels)
+        work = partial(reading.load_ancestors, self.store, self._address(config), channels)
         return self._converter.histories_of(channels, self.store.sync.read(work))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        work = partial(reading.load_ancestors, self.store, Address.of(config), channels)
+        work = partial(reading.load_ancestors, self.store, self._address(config), channels)
         return self._converter.histories_of(channels, await self.store.read(work))
 
     # Upkeep.

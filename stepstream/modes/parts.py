@@ -43,6 +43,7 @@ class MessageChunk(Struct, frozen=True, gc=False, omit_defaults=True):
         call_id: In a `"tool_call"` chunk, the id of the call.
         tool: In a `"tool_call"` chunk, the name of the tool.
         tags: The tags of the model call that the piece comes from, for a reader to filter by.
+        original: In the run of another library's graph, that library's own event for the piece.
     """
 
     message_id: str
@@ -53,6 +54,7 @@ class MessageChunk(Struct, frozen=True, gc=False, omit_defaults=True):
     call_id: str | None = field(default_factory=NoneType)
     tool: str | None = field(default_factory=NoneType)
     tags: tuple[str, ...] = ()
+    original: Any = None
 
 
 class TaskEvent(Struct, frozen=True):

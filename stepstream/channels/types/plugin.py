@@ -333,7 +333,7 @@ class TypePlugin:
 
         Args:
             value: Anything that was given where a `cls` is wanted.
-            cls: `stepstream.llm.Message`, `Tool` or `ChatModel`.
+            cls: `stepstream.llm.Message`, `Tool` or `ChatModel`, or for a node, `ForeignGraph`.
 
         Returns:
             An instance of `cls`, or None if `value` is not the library's.

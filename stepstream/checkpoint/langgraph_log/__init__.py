@@ -12,6 +12,7 @@ showing   reads values without their classes, for people to look at
 
 from stepstream.checkpoint.langgraph_log.entries import (
     CheckpointEntry,
+    Entry,
     NewEntry,
     Serialized,
     WritesEntry,
@@ -31,6 +32,7 @@ __all__ = [
     "INTERRUPT",
     "Branch",
     "CheckpointEntry",
+    "Entry",
     "Leaf",
     "NewEntry",
     "Serialized",

@@ -25,18 +25,21 @@ def keep_latest(
 ) -> None:
     """Keep the last `keep` checkpoints of each namespace, and of our own graph if it has any.
 
-    The namespace of a task goes with the step that it ran in, unless `keeps_all_tasks`.
+    The namespace of a task goes with the step that it ran in, unless `keeps_all_tasks`. A graph
+    that is a node of our unfinished step keeps every checkpoint, as it has yet to hand up writes.
     """
     if not heads.latest_position(sql, row, ["langgraph"], row.position):
         upkeep.keep_latest(sql, extensions, row, keep)
         return
     log = ThreadLog.load(sql, row)
+    step = heads.load_head(sql, row).began
     latest = [
         checkpoints[id]
         for checkpoints in log.checkpoints.values()
-        for id in sorted(checkpoints)[-keep:]
+        for age, id in enumerate(sorted(checkpoints, reverse=True))
+        if age < keep or (step and checkpoints[id].scope == step)
     ]
-    scopes = {"", heads.load_head(sql, row).began, *(c.id for c in latest if not c.scope)}
+    scopes = {"", step, *(c.id for c in latest if not c.scope)}
     kept = [each for each in latest if keeps_all_tasks or each.scope in scopes]
     has_own = heads.latest_position(sql, row, CHECKPOINT_KINDS, row.position)
     if _rewrite(sql, log, kept, is_needed=bool(has_own)) and not has_own:

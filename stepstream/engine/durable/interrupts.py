@@ -81,6 +81,23 @@ async def interrupt(attempt: Attempt, key: str, value: Any, hint: Any) -> Any:
     raise await attempt.suspend_after(("once", "invoke"), refusal)
 
 
+def take_answers(attempt: Attempt) -> dict[str, Any]:
+    """The task's latest answer for each key, whatever was shown. Those uses of a key are spent."""
+    recorder, packer = attempt.frame.run.recorder, attempt.frame.packer
+    if recorder is None:
+        return {}
+    replay, address, answers = recorder.replay, attempt.address, {}
+    for key in {each.about[0] for each in replay.closed.values() if each.address == address}:
+        while True:
+            first_id, counted, _ = identify(attempt, "interrupt", key)
+            question = _latest_version(replay, first_id)
+            if question is None or question.id not in replay.answers:
+                attempt.count(counted, -1)
+                break
+            answers[key] = _read_answer(replay.answers[question.id], Any, packer, None)
+    return answers
+
+
 def _latest_version(replay: "Replay", question_id: str) -> Question | None:
     """The last that a call of `rt.interrupt` has asked, given the id of the first."""
     latest = None

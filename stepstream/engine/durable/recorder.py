@@ -14,6 +14,7 @@ from stepstream.checkpoint.format.bodies import (
     Answer,
     Answers,
     Barrier,
+    Body,
     Finished,
     Once,
     Question,
@@ -271,6 +272,10 @@ class Recorder:
     def remember(self, frame: RecordedFrame, once: Once) -> None:
         self.replay.done[once.id] = once
         self._append(frame, "once", once)
+
+    def add(self, frame: RecordedFrame, kind: Kind, body: Body) -> None:
+        """Add a record that is no part of the thread's head."""
+        self._append(frame, kind, body)
 
     def adopt(
         self, frame: RecordedFrame, kind: Kind, body: bytes, withdrawn: Iterable[str]

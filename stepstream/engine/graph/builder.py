@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 from stepstream.channels.schema import Schema, declared_fields
 from stepstream.channels.types.hints import reachable_classes
+from stepstream.channels.types.registry import adapted
 from stepstream.control import END, START, Codec
 from stepstream.engine.api.compiled import CompiledGraph
 from stepstream.engine.api.options import check_choice, check_count
 from stepstream.engine.graph.compile_checks import check_listed_types, check_policy, check_subgraphs
 from stepstream.engine.graph.fan_out import FanOutNode
+from stepstream.engine.graph.foreign_graph import ForeignGraph
 from stepstream.engine.graph.link import GraphSpec, RouterSpec
 from stepstream.engine.graph.plan import Around, Join, Node, Plan, join_key, version_of
 from stepstream.engine.graph.retry import Retry
@@ -26,6 +28,11 @@ if TYPE_CHECKING:
 
 StateT = TypeVar("StateT")
 Action = Callable[..., Any] | CompiledGraph[Any]
+
+
+def _as_foreign(action: object) -> ForeignGraph | None:
+    """What a type plugin makes of a graph of its library."""
+    return adapted(action, ForeignGraph)  # type: ignore[type-abstract]
 
 
 def _callers_names() -> Mapping[str, Any]:
@@ -107,7 +114,8 @@ class StateGraph(Generic[StateT]):
         A function takes the state, and also the `Runtime` if its second parameter is annotated
         so or has no default. It returns a dict of the fields to write, `None`, its state object
         or a `Command`. An `async def` runs on the event loop, and a plain `def` in a worker
-        thread. A compiled graph shares with this one the fields that have the same name.
+        thread. A compiled graph, ours or LangGraph's, shares with this one the fields that have the
+        same name.
 
         Args:
             name: The node's name. Or the function itself, which then goes by its `__name__`.
@@ -168,7 +176,13 @@ class StateGraph(Generic[StateT]):
             action.check_state(self._state)
             retry, on_failure = retry or action.retry, on_failure or action.on_failure
         body = action.plan if isinstance(action, CompiledGraph) else action
+        foreign = (
+            None if callable(action) or isinstance(action, CompiledGraph) else _as_foreign(action)
+        )
+        if foreign is not None:
+            body = foreign.as_node(self._state)
         node, hints = node_from(name, body, on_failure, _callers_names())
+        node.is_foreign = foreign is not None
         node.retry, node.timeout, node.defer = retry, timeout, defer
         node.fans_out = isinstance(action, FanOutNode)
         if queue is not None:

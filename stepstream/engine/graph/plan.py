@@ -90,8 +90,15 @@ class Node(Struct, eq=False):
     joins: tuple["Join", ...] = ()
     defer: bool = False
     """Whether its tasks wait until the graph has nothing else to run."""
+    is_foreign: bool = False
+    """Whether it runs a `ForeignGraph`."""
     fans_out: bool = False
     """Whether it is a `FanOutNode`, which sends itself a task for each piece of its work."""
+
+    @property
+    def is_graph(self) -> bool:
+        """Whether it is a graph, of any library. A retry then goes on where that has failed."""
+        return self.subgraph is not None or self.is_foreign
 
     def __repr__(self) -> str:
         return f"<Node {self.name}>"

@@ -162,7 +162,7 @@ class Attempt:
         attempt = Attempt(self.frame, self.task, self.index, self.number + is_retry)
         if not is_retry:  # it goes on from where the node failed, so it counts on from there
             attempt.continue_counts(self._key_uses, self._calls.taken if self._calls else ())
-        elif self._messages and self.task.node.subgraph is not None:
+        elif self._messages and self.task.node.is_graph:
             attempt.messages().adopt(self._messages)  # its subgraph's finished tasks stay finished
         return attempt
 

@@ -92,7 +92,7 @@ class Recovery:
         from anyio import sleep
 
         frame = failed.frame
-        if failed.task.node.subgraph is None:
+        if not failed.task.node.is_graph:
             failed.messages().discard_inner()
             if frame.progress.children.pop(failed.index, None) and frame.run.recorder is not None:
                 frame.run.recorder.void(frame, [failed.index])

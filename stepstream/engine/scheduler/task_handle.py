@@ -3,15 +3,17 @@
 import threading
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from stepstream.concurrency.loops import running_loop
+from stepstream.concurrency.loops import current_loop, running_loop
 from stepstream.concurrency.workers import to_thread
 from stepstream.engine.scheduler.attempt import RUNNING, Attempt, AttemptState, calling_attempt
 from stepstream.engine.scheduler.blocking import block_in
 from stepstream.engine.scheduler.emitting import emit
 from stepstream.errors import GraphError, did_you_mean
 from stepstream.modes.parts import MODES, MessageChunk
+
+T = TypeVar("T")
 
 
 class TaskHandle:
@@ -30,6 +32,12 @@ class TaskHandle:
         self._attempt, self._loop_thread = attempt, attempt.frame.run.thread_id
         self._owes_turn = False
         """Whether the event loop has yet to run other tasks since `try_emit` last sent."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TaskHandle) and other._attempt is self._attempt
+
+    def __hash__(self) -> int:
+        return id(self._attempt)
 
     @property
     def is_live(self) -> bool:
@@ -114,10 +122,17 @@ class TaskHandle:
         """
         if threading.get_ident() == self._loop_thread:
             return emit(self._attempt, data)
-        loop = running_loop()
-        if loop is None:
+        if running_loop() is None:
             raise GraphError("task.emit is for async code. In plain code, use task.send_chunks.")
-        return to_thread(loop, self._block_for, partial(emit, self._attempt, data))
+        return self.on_loop(partial(emit, self._attempt, data))
+
+    def on_loop(self, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """From any event loop, make an async call on the run's own.
+
+        Args:
+            work: Makes the call. If it had to cross to that loop, it is stopped when the task ends.
+        """
+        return work() if self._is_on_loop() else to_thread(current_loop(), self._block_for, work)
 
     def try_emit(self, chunk: MessageChunk) -> bool:
         """Send a piece of a message, if `emit` would have no reason to wait.
@@ -179,8 +194,8 @@ class TaskHandle:
     def _is_on_loop(self) -> bool:
         return threading.get_ident() == self._loop_thread
 
-    def _block_for(self, work: Callable[[], Awaitable[None]]) -> None:
-        block_in(self._attempt, work, "task.emit")
+    def _block_for(self, work: Callable[[], Awaitable[T]]) -> T:
+        return block_in(self._attempt, work, "task.emit")
 
     async def _emit_all(self, chunks: Iterable[MessageChunk]) -> None:
         for chunk in chunks:

@@ -11,7 +11,7 @@ from stepstream.errors import missing_extra
 if find_spec("langchain_core") is None:
     raise missing_extra("The LangChain adapter", "langchain")
 
-from stepstream.llm.langchain.callbacks import install
+from stepstream.llm.langchain.callbacks import install, redirect_replies
 from stepstream.llm.langchain.chat_model import as_model
 from stepstream.llm.langchain.convert import from_langchain, to_langchain
 from stepstream.llm.langchain.field import LangChainMessages, reducer_for, stored_types
@@ -23,6 +23,7 @@ __all__ = [
     "as_model",
     "as_tool",
     "from_langchain",
+    "redirect_replies",
     "reducer_for",
     "stored_types",
     "to_langchain",

@@ -6,7 +6,9 @@ none outside a node and a budget, so LangChain behaves there as if stepstream we
 
 import asyncio
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 from uuid import UUID
 
@@ -31,6 +33,26 @@ UNWATCHED = "stepstream_unwatched"
 """The metadata key of a call that streams and is charged by other means."""
 QUIET_TAG = "nostream"  # as in LangGraph
 _PLACE_TAGS = ("seq:step:", "map:key:")  # a chain tags each of its steps with its place
+
+TaskOfCall = Callable[[Mapping[str, Any]], TaskHandle]
+_redirected: ContextVar[tuple[TaskHandle, TaskOfCall | None] | None] = ContextVar(
+    "stepstream_replies", default=None
+)
+
+
+@contextmanager
+def redirect_replies(task: TaskHandle, to: TaskOfCall | None) -> Iterator[None]:
+    """A block in which the models that a task calls do not stream in that task's own name.
+
+    Args:
+        task: The task.
+        to: Given a call's metadata, finds the task that is to stream it. With None, none does.
+    """
+    token = _redirected.set((task, to))
+    try:
+        yield
+    finally:
+        _redirected.reset(token)
 
 
 class _Call:
@@ -96,8 +118,8 @@ class _Handler(BaseCallbackHandler):
     raise_error = True
     ignore_agent = ignore_chain = ignore_custom_event = ignore_retriever = ignore_retry = True
 
-    def __init__(self, task: TaskHandle | None) -> None:
-        self._task = task
+    def __init__(self, task_of: TaskOfCall | None) -> None:
+        self._task_of = task_of
         self._calls: dict[UUID, _Call] = {}
         self._awaiting_thread: int | None = None
         """The thread of the event loop on which the call is awaited, if it is."""
@@ -138,9 +160,9 @@ class _Handler(BaseCallbackHandler):
             schemas = [tool if isinstance(tool, dict) else {"tool": tool} for tool in tools]
             prompt = [from_langchain(message) for message in messages[0]]
             meter = Meter(prompt, schemas, Pricing(qualified_name(metadata), options, prompt))
-        if self._task is not None and QUIET_TAG not in (tags or ()):
+        if self._task_of is not None and QUIET_TAG not in (tags or ()):
             given = (tag for tag in tags or () if not tag.startswith(_PLACE_TAGS))
-            streamer = ReplyStreamer(self._task, tuple(dict.fromkeys(given)))
+            streamer = ReplyStreamer(self._task_of(metadata), tuple(dict.fromkeys(given)))
         self._calls[run_id] = _Call(meter, streamer)
 
     def _token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
@@ -205,7 +227,11 @@ class _Hook:
     def get(self) -> _Handler | None:
         task = current_task()
         if task is not None and task.streams("messages"):
-            return _StreamingHandler(task)
+            redirected = _redirected.get()
+            if redirected is None or redirected[0] != task:
+                return _StreamingHandler(lambda _: task)
+            if redirected[1] is not None:
+                return _StreamingHandler(redirected[1])
         return _Handler(None) if active_budgets() else None
 
 

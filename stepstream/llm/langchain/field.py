@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from langchain_core import messages as lc
 from langchain_core.messages.base import TextAccessor
 
-from stepstream.extend import TypePlugin, describe_value
+from stepstream.extend import ForeignGraph, TypePlugin, describe_value
 from stepstream.llm.conversation import AddMessages, Remove
 from stepstream.llm.langchain.chat_model import as_model
 from stepstream.llm.langchain.convert import from_langchain, to_langchain
@@ -130,7 +130,7 @@ class LangChainPlugin(TypePlugin):
     def adapt(self, value: Any, cls: type) -> Any:
         if cls is Message:
             return from_langchain(value) if isinstance(value, lc.BaseMessage) else None
-        if not is_from_langchain(value):
+        if cls is ForeignGraph or not is_from_langchain(value):
             return None
         return as_tool(value) if cls is Tool else as_model(value)
 

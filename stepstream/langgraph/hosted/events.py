@@ -1,0 +1,125 @@
+"""A hosted app's stream events, as parts of its run's journal and back.
+
+An event is written as JSON once, where it is made. That of a message is the `original` of a
+`MessageChunk`, so that it is sent before it is stored, and is withdrawn after a crash. Any other is
+the data of a custom part. Both are `{"event": name, "data": ...}`.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage, BaseMessage
+from msgspec import Raw, Struct, json
+
+from stepstream import MessageChunk
+from stepstream.extend import OuterTask
+from stepstream.langgraph.inner_tasks import InnerTasks, Path
+from stepstream.langgraph.to_json import to_json
+from stepstream.runs import Event
+
+MODES = ("custom", "messages")
+"""The modes of ours in which a hosted app's events are."""
+
+_PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+
+
+class StreamEvent(NamedTuple):
+    """An event of LangGraph's protocol.
+
+    Attributes:
+        name: Its mode, such as `"values"`, or for a subgraph's, `"values|node:task"`.
+        data: Its data, as JSON.
+    """
+
+    name: str
+    data: bytes
+
+
+class _Named(Struct, frozen=True, gc=False):
+    event: str
+    data: Raw
+
+
+class _Custom(Struct):
+    data: _Named
+
+
+class _Chunk(Struct):
+    message_id: str
+    original: _Named | None = None
+
+
+class _Messages(Struct):
+    data: _Chunk
+    namespace: list[str]
+    node: str | None
+
+
+_decode_custom, _decode_messages = json.Decoder(_Custom).decode, json.Decoder(_Messages).decode
+
+
+def stream_event(event: Event) -> StreamEvent | None:
+    """Give the event of LangGraph's protocol that a part of a hosted app's run stands for.
+
+    A message that is withdrawn gives a `messages` event with a message of the type `remove`.
+
+    Args:
+        event: The part, from `Runs.follow`.
+
+    Returns:
+        The event, or None for a part that is ours alone, such as the run's last.
+    """
+    if event.type == "custom":
+        named = _decode_custom(event.json).data
+    elif event.type != "messages":
+        return None
+    else:
+        part = _decode_messages(event.json)
+        if part.data.original is None:
+            removal = {"type": "remove", "id": part.data.message_id, "content": ""}
+            data = json.encode([removal, {"langgraph_node": part.node}])
+            return StreamEvent("|".join(["messages", *part.namespace[1:]]), data)
+        named = part.data.original
+    return StreamEvent(named.event, bytes(named.data))
+
+
+class EventSender:
+    """Sends LangGraph's events as parts of `task`, and its messages as those of its `tasks`."""
+
+    def __init__(self, task: OuterTask, tasks: InnerTasks) -> None:
+        self._task, self._tasks = task, tasks
+        self._metadata: Mapping[str, Any] | None = None
+        """That of the latest message. A model's tokens share one, so it is written only once."""
+        self._metadata_json = Raw()
+
+    async def send(self, path: Path, mode: str, data: Any) -> None:
+        name = "|".join((mode, *path))
+        if mode == "messages":
+            return await self._send_message(name, *data)
+        if mode == "checkpoints":
+            data = _without_settings(data)
+        elif mode == "debug" and data["type"] == "checkpoint":
+            data = data | {"payload": _without_settings(data["payload"])}
+        return await self._task.emit(_Named(name, Raw(to_json(data))))
+
+    async def _send_message(
+        self, name: str, message: BaseMessage, metadata: Mapping[str, Any]
+    ) -> None:
+        if metadata is not self._metadata:
+            self._metadata, self._metadata_json = metadata, Raw(to_json(metadata))
+        named = _Named(name, Raw(to_json((message, self._metadata_json))))
+        text = str(message.text) if isinstance(message, AIMessage) else ""
+        chunk = MessageChunk(str(message.id), text, "text", None, None, (), named)
+        task = self._tasks.of_call(metadata)
+        if not task.try_emit(chunk):
+            await task.emit(chunk)
+
+
+def _without_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """A `checkpoints` event whose configs name the checkpoints, and have nothing of the user."""
+    shown = dict(checkpoint)
+    for key in ("config", "parent_config"):
+        if shown.get(key):
+            given = shown[key]["configurable"]
+            shown[key] = {"configurable": {name: given[name] for name in _PLACE if name in given}}
+    return shown
