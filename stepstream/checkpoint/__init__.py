@@ -40,6 +40,10 @@ if TYPE_CHECKING:
         Record,
     )
     from stepstream.checkpoint.guards import Guard as Guard, GuardedStore as GuardedStore
+    from stepstream.checkpoint.memory.indexed import (
+        IndexedMemory as IndexedMemory,
+        NewItem as NewItem,
+    )
     from stepstream.checkpoint.memory.item import Item
     from stepstream.checkpoint.memory.sync import BlockingMemory
     from stepstream.checkpoint.memory.view import Memory
@@ -97,6 +101,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.checkpoint.format.ops": "Op Put Same evaluate",
             "stepstream.checkpoint.format.records": "CHECKPOINT_KINDS FORMAT Record",
             "stepstream.checkpoint.guards": "Guard GuardedStore",
+            "stepstream.checkpoint.memory.indexed": "IndexedMemory NewItem",
             "stepstream.checkpoint.memory.item": "Item",
             "stepstream.checkpoint.memory.sync": "BlockingMemory",
             "stepstream.checkpoint.memory.view": "Memory",

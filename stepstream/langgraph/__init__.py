@@ -5,6 +5,7 @@ entries   turns what LangGraph saves into entries of a thread's log, and back
 reading   the saver's reads
 encoding  turns LangGraph's values into trees of pieces, and back
 copying   `copy_threads`, which brings threads over from another checkpointer
+memory    `Memory`, a long-term store
 hosted    `host`, which runs a whole app as an ordinary run
 node      a graph as a node of ours, which `add_node` finds through the type plugin
 
@@ -29,15 +30,17 @@ except ImportError as error:
 
 if TYPE_CHECKING:
     from stepstream.langgraph.copying import copy_threads
+    from stepstream.langgraph.memory import Memory
     from stepstream.langgraph.saver import Saver
 
-__all__ = ["Saver", "copy_threads"]
+__all__ = ["Memory", "Saver", "copy_threads"]
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
             "stepstream.langgraph.copying": "copy_threads",
+            "stepstream.langgraph.memory": "Memory",
             "stepstream.langgraph.saver": "Saver",
         },
     )

@@ -44,10 +44,10 @@ class _Method(NamedTuple):
 
 
 async def rank(
-    store: Transactions, embed: Embed, query: str, scan: Scan, count: int
+    store: Transactions, embed: Embed, query: str | bytes, scan: Scan, count: int
 ) -> list[Ranked]:
-    """Finish `scan`, and give its `count` items that are nearest to `query`, nearest first."""
-    [vector] = await vectors_for(embed, [query])
+    """Finish `scan`, and give its `count` items nearest to a text or a vector, nearest first."""
+    [vector] = [query] if isinstance(query, bytes) else await vectors_for(embed, [query])
     dimensions = dimensions_of(vector)
     method = await store.read(partial(_method_for, vector))
     await _embed_missing(store, embed, scan.prefix, method.table, dimensions)
@@ -107,7 +107,9 @@ def _best_in(
     scores = [row[-1] for row in rows]
     if query is not None:
         dimensions = dimensions_of(query)
-        scores = _scores(query, [VECTOR.decode(sql, row[-1], row[SEQ], dimensions) for row in rows])
+        scores = scores_of(
+            query, [VECTOR.decode(sql, row[-1], row[SEQ], dimensions) for row in rows]
+        )
     best = []
     for at in sorted(range(len(rows)), key=lambda at: (-scores[at], rows[at][0], rows[at][2])):
         item = stored_from(sql, scan.prefix.owner, rows[at])
@@ -118,7 +120,7 @@ def _best_in(
     return best
 
 
-def _scores(query: bytes, vectors: list[bytes]) -> list[float]:
+def scores_of(query: bytes, vectors: list[bytes]) -> list[float]:
     if any(len(vector) != len(query) for vector in vectors):
         raise StoreError("A vector in memory is damaged. Call store.memory.drop_vectors().")
     try:

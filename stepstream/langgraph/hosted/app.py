@@ -31,8 +31,8 @@ def host(
             async function, or gives a context manager. It may take a config and a `ServerRuntime`,
             and is called for each run and each read. The graph's own checkpointer is not used.
         name: The `graph_id` in the app's config.
-        memory: Given the store and a run's user, gives the app's `BaseStore`. By default the app
-            keeps the one that it was compiled with.
+        memory: Given the store and a run's user, gives the app's `BaseStore`. By default that is
+            the user's `Memory`, unless `source` is a graph that was compiled with another kind.
 
     Returns:
         The graph. `HostedApp` has the calls for it.

@@ -29,6 +29,7 @@ from stepstream.langgraph.hosted.request import (
     context_for,
 )
 from stepstream.langgraph.invocation import Graph, Invocation, with_saver
+from stepstream.langgraph.memory import Memory
 from stepstream.langgraph.run_saver import HAS_CHECKPOINT, HAS_RECORDS, RunSaver
 from stepstream.llm.langchain import redirect_replies
 
@@ -56,7 +57,8 @@ class Host(Struct, frozen=True):
     def store_for(self, store: Store, owner: str | None) -> BaseStore | None:
         if self.memory is not None:
             return self.memory(store, owner)
-        return None if self.source.graph is None else self.source.graph.store
+        own = (self.source.graph and self.source.graph.store) or Memory(store)
+        return own.for_user(owner) if isinstance(own, Memory) else own
 
     async def run(self, state: HostedState, rt: Runtime) -> dict[str, None]:
         invocation = Invocation(rt, shows_updates=False)
