@@ -7,6 +7,7 @@ replication     copies one store's changes to another
 guards          a view of a store that checks each thread as it is used
 bundled         names the extensions that every store has
 memory/         values across threads, by namespace and key
+cleanup/        expiring idle threads, and erasing a user
 encryption/     keys, the cipher, and changing a store's key
 langgraph_log/  LangGraph's checkpoints, as records in a thread's log
 format/         the stored bytes, with no I/O

@@ -14,7 +14,7 @@ from stepstream.checkpoint.format.body_codec import DamagedBody
 from stepstream.checkpoint.format.fold import damaged
 from stepstream.checkpoint.format.records import Record
 from stepstream.checkpoint.memory import feed
-from stepstream.checkpoint.sql import heads, queries, upkeep
+from stepstream.checkpoint.sql import heads, markers, queries, upkeep
 from stepstream.checkpoint.sql.applying import Applier, GapError
 from stepstream.checkpoint.sql.database import Transaction
 from stepstream.checkpoint.store import Change, Store, read_feed, removed_from
@@ -112,11 +112,14 @@ class _Place(Struct, frozen=True):
     origin: str
     position: int
     digest: str
+    deletions_until: float | None = None
+    """The target has had every deletion that concerns it, up to this time. Format 1 lacks it."""
 
     @staticmethod
-    def of(change: Change) -> "_Place":
+    def of(change: Change, deletions_until: float) -> "_Place":
         record = change.record
-        return _Place(change.cursor, record.kind, record.origin, record.position, record.digest)
+        identity = (record.kind, record.origin, record.position, record.digest)
+        return _Place(change.cursor, *identity, deletions_until)
 
     def is_behind(self, sql: Transaction) -> bool:
         """Whether the store has made this change, though it may have removed the record since."""
@@ -138,6 +141,7 @@ class _Replicator:
     def __init__(self, source: Store, target: Store, setting: str) -> None:
         self._source, self._target, self._setting = source, target, setting
         self._doubted = ""
+        self._deletions_until = time.time()  # a new follower gets no thread that was gone by now
         self.place: _Place | None = None
         self.taken = 0
         self.refusals: dict[str, StepstreamError] = {}
@@ -145,6 +149,14 @@ class _Replicator:
 
     async def resume(self) -> None:
         self.place = await self._target.read(partial(_load_cursor, self._setting, _Place))
+        if self.place is not None and self.place.deletions_until is not None:
+            self._deletions_until = self.place.deletions_until
+            if await self._source.read(markers.dropped_until) > self._deletions_until:
+                raise StoreError(
+                    f"The store {self._target.name} has not followed {self._source.name} for over "
+                    f"{markers.MARKER_DAYS} days, and has missed deletions that are no longer in "
+                    "the feed. Replicate into a new store."
+                )
 
     async def step(self) -> float | None:
         """Take the next page, and return the time of its last record. None if there was none."""
@@ -164,8 +176,14 @@ class _Replicator:
                 refusal = await self._backfill(refusal, missing)
             if refusal is not None:
                 self.refusals[left[0].record.thread] = refusal
-        self.place = _Place.of(page[-1])
+        self.place = self._place_after(page)
+        self._deletions_until = self.place.deletions_until or 0.0
         return page[-1].record.time
+
+    def _place_after(self, changes: Sequence[Change]) -> _Place:
+        """A deletion comes before any record of a later time in the feed, so it has been read."""
+        latest = max(change.record.time for change in changes)
+        return _Place.of(changes[-1], max(latest, self._deletions_until))
 
     def _without_refused(self, changes: list[Change]) -> list[Change]:
         return [change for change in changes if change.record.thread not in self.refusals]
@@ -196,7 +214,7 @@ class _Replicator:
     ) -> tuple[int, StepstreamError | None]:
         done, refusal = self._apply([change.record for change in page], sql)
         if done and not self.refusals:
-            _save_cursor(sql, self._setting, _Place.of(page[done - 1]))
+            _save_cursor(sql, self._setting, self._place_after(page[:done]))
         return done, refusal
 
     async def _backfill(self, gap: GapError, records: list[Record]) -> StepstreamError | None:

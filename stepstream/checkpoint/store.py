@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -198,6 +199,62 @@ class Store:
             StoreError: If the store has an extension with hooks, and this process lacks it.
         """
         return await self.shorten(thread, partial(upkeep.delete, now=time.time()))
+
+    async def expire(
+        self,
+        idle: timedelta,
+        *,
+        waiting: bool = False,
+        dry_run: bool = False,
+        vacuum: bool = False,
+        on_progress: Callable[[list[str]], object] | None = None,
+    ) -> int:
+        """Delete the idle threads, and the memory and cached results whose time is up.
+
+        It works in short transactions, so the store stays in use. Threads that are running, or
+        have a queued run, are spared. A SQLite file then gives its free space back.
+
+        Args:
+            idle: How old a thread's latest record must be.
+            waiting: Whether to delete threads that wait for an answer too.
+            dry_run: Whether only to find the threads, and change nothing.
+            vacuum: Whether to rewrite a large SQLite file of format 1, which cannot shrink until
+                that has been done once. Other writers wait for it.
+            on_progress: Called with the ids of the threads, some at a time, once they are gone.
+
+        Returns:
+            How many threads it deleted, or would have.
+
+        Raises:
+            GraphError: If `idle` is not a `timedelta` above zero.
+            StoreError: If the store has an extension with hooks, and this process lacks it.
+        """
+        from stepstream.checkpoint.cleanup import batches, expiry
+
+        job = batches.Batches(self.queue, self.extensions, self.heads)
+        return await expiry.expire(job, idle, waiting, dry_run, vacuum, on_progress)
+
+    async def erase(self, user: str, *, timeout: float = 10.0) -> dict[str, int]:
+        """Remove a user's threads, runs, memory, cached results and schedules.
+
+        Their threads are those with their id as `owner` in the metadata. Their served runs are
+        cancelled, in whatever process.
+
+        Args:
+            user: The user's id.
+            timeout: How many seconds to wait for the runs that hold their threads to end.
+
+        Returns:
+            How many `"threads"` went, and how many items of each extension that had any.
+
+        Raises:
+            ThreadConflictError: If a thread is still running after `timeout`. All else is gone.
+            StoreError: If the store has an extension with hooks, and this process lacks it.
+        """
+        from stepstream.checkpoint.cleanup import batches, erasure
+
+        job = batches.Batches(self.queue, self.extensions, self.heads)
+        return await erasure.erase(job, user, timeout)
 
     async def prune(self, thread: str, keep: int = 1) -> None:
         """Drop a thread's older checkpoints. It can be continued as before.

@@ -1,6 +1,7 @@
 """A store's calls in blocking form. Each runs its async twin on an event loop in another thread."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
@@ -27,6 +28,9 @@ class AsyncStore(Protocol):
     def threads(self, where: Any, limit: int | None, after: str | None) -> Listing[ThreadInfo]: ...
     async def info(self, thread: str) -> ThreadInfo | None: ...
     async def delete(self, thread: str) -> bool: ...
+    @property
+    def expire(self) -> Callable[..., Awaitable[int]]: ...
+    async def erase(self, user: str, *, timeout: float) -> dict[str, int]: ...
     async def prune(self, thread: str, keep: int) -> None: ...
     async def fork(self, thread: str, at: int | None, to: str | None) -> str: ...
     async def apply(self, record: Record | Change) -> None: ...
@@ -113,6 +117,42 @@ class BlockingStore:
             Whether there was such a thread.
         """
         return block_on_store(self._store.delete, thread)
+
+    def expire(
+        self,
+        idle: timedelta,
+        *,
+        waiting: bool = False,
+        dry_run: bool = False,
+        vacuum: bool = False,
+        on_progress: Callable[[list[str]], object] | None = None,
+    ) -> int:
+        """Delete the idle threads, and the memory and cached results whose time is up.
+
+        Args:
+            idle: How old a thread's latest record must be.
+            waiting: Whether to delete threads that wait for an answer too.
+            dry_run: Whether only to find the threads, and change nothing.
+            vacuum: Whether to rewrite a large SQLite file of format 1, so that it can shrink.
+            on_progress: Called in another thread with the ids of the threads, some at a time.
+
+        Returns:
+            How many threads it deleted, or would have.
+        """
+        flags = {"waiting": waiting, "dry_run": dry_run, "vacuum": vacuum}
+        return block_on_store(self._store.expire, idle, on_progress=on_progress, **flags)
+
+    def erase(self, user: str, *, timeout: float = 10.0) -> dict[str, int]:
+        """Remove a user's threads, runs, memory, cached results and schedules.
+
+        Args:
+            user: The user's id.
+            timeout: How many seconds to wait for the runs that hold their threads to end.
+
+        Returns:
+            How many `"threads"` went, and how many items of each extension that had any.
+        """
+        return block_on_store(self._store.erase, user, timeout=timeout)
 
     def prune(self, thread: str, keep: int = 1) -> None:
         """Drop a thread's older checkpoints.

@@ -4,7 +4,7 @@ Every store imports this module, whether or not its process serves runs. So it s
 imports nothing else of this package.
 """
 
-from stepstream.checkpoint import Transaction
+from stepstream.checkpoint import Transaction, find_rows
 from stepstream.extend import (
     BYTES,
     FLOAT,
@@ -18,7 +18,9 @@ from stepstream.extend import (
     Sql,
     StoreExtension,
     Table,
+    from_column,
     thread_key,
+    to_column,
 )
 
 RUNS = Table(
@@ -147,6 +149,20 @@ class RunTables(StoreExtension):
         ended_before = "thread_key = ? AND began < ? AND ended IS NOT NULL"
         drop_runs(sql, ended_before, thread_key(thread), floor)
 
+    def on_erase(self, sql: Transaction, user: str, limit: int) -> int:
+        # An unfinished run on a thread that exists may be running. It is asked to stop, and goes
+        # with its thread. A run that has yet to make its thread has only its row, with its input.
+        theirs, name = "FROM stepstream_runs WHERE user_id = ?", to_column(user)
+        unfinished = sql.run(f"SELECT id, thread {theirs} AND ended IS NULL", name)
+        threads = find_rows(sql, {from_column(thread) for _, thread in unfinished})
+        sql.run("UPDATE stepstream_runs SET cancel = 1 WHERE user_id = ? AND ended IS NULL", name)
+        runs = [run for run, thread in unfinished if from_column(thread) not in threads]
+        ended = sql.run(f"SELECT id {theirs} AND ended IS NOT NULL LIMIT ?", name, limit)
+        runs = [*runs, *(run for (run,) in ended)][:limit]
+        if runs:
+            drop_runs(sql, f"id IN ({', '.join('?' * len(runs))})", *runs)
+        return len(runs)
+
     def is_reserved(self, sql: Transaction, thread: str) -> bool:
         # A run that was accepted for an id makes the thread its own, even before it begins.
         statement = "SELECT 1 FROM stepstream_runs WHERE thread_key = ? AND ended IS NULL LIMIT 1"
@@ -164,5 +180,5 @@ def drop_runs(sql: Transaction, condition: str, *parameters: object) -> None:
     """Remove the runs that meet the SQL `condition`, with their journals and mailboxes."""
     runs = f"FROM stepstream_runs WHERE {condition}"
     for table in (PARTS, MAILBOXES):
-        sql.run(f"DELETE FROM {table.name} WHERE run IN (SELECT id {runs})", *parameters)
-    sql.run(f"DELETE {runs}", *parameters)
+        sql.defer(f"DELETE FROM {table.name} WHERE run IN (SELECT id {runs})", *parameters)
+    sql.defer(f"DELETE {runs}", *parameters)

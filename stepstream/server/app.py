@@ -4,6 +4,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import Context
+from datetime import timedelta
 from typing import Any
 
 import anyio
@@ -22,6 +23,7 @@ from stepstream.engine import is_seconds
 from stepstream.errors import GraphError
 from stepstream.runs import Backend, RunContext, Runs
 from stepstream.server.endpoints import all_endpoints
+from stepstream.server.expiry import Expirer
 from stepstream.server.http import limits
 from stepstream.server.http.access import Access, Auth
 from stepstream.server.http.event_stream import KEEP_ALIVE_SECONDS
@@ -49,6 +51,8 @@ def create_app(
     max_runs: int = 2000,
     user_share: float = 0.9,
     keep: float = 3600.0,
+    expire: timedelta | None = None,
+    expire_waiting: bool = False,
     keep_alive: float = KEEP_ALIVE_SECONDS,
     grace: float = 20.0,
     backend: Backend | None = None,
@@ -72,6 +76,8 @@ def create_app(
         max_runs: A new run gets a 429 while the store has this many unfinished.
         user_share: The share that one user may take of the room for runs that others leave.
         keep: Seconds for which a run and its stream can be read after its end.
+        expire: How long a thread may be idle before the server deletes it. By default, for good.
+        expire_waiting: Whether that holds for a thread that waits for an answer too.
         keep_alive: Seconds between a stream's keep-alive comments.
         grace: Seconds that a stop waits for the steps under way, before it cancels them.
         backend: Where runs are carried out, such as a `TemporalBackend`. By default, here.
@@ -111,7 +117,8 @@ def create_app(
     )
     access, clients = Access(auth, token), ClientPolicy(client_tools, client_context)
     api = Api(runs, inspect, keep_alive, access.has_token, clients)
-    return App(api, access, grace, owns_store=opened is not given)
+    expirer = Expirer(opened, expire, expire_waiting)
+    return App(api, access, expirer, grace, owns_store=opened is not given)
 
 
 def _check_graphs(graphs: Mapping[str, CompiledGraph[Any]]) -> None:
@@ -140,21 +147,25 @@ class App(Starlette):
     Args:
         api: What the routes share: the runs, and what clients may see of them.
         access: Decides who is served, and as which user.
+        expirer: Deletes idle threads while the app runs.
         grace: The seconds that a stop waits for steps to end.
         owns_store: Whether the app opened the store, and so closes it when it stops.
     """
 
-    def __init__(self, api: Api, access: Access, grace: float, owns_store: bool) -> None:
+    def __init__(
+        self, api: Api, access: Access, expirer: Expirer, grace: float, owns_store: bool
+    ) -> None:
         routes = bind(all_endpoints(api.inspect), api)
         super().__init__(
             routes=routes,
-            middleware=[Middleware(_AccessMiddleware, api, access, routes)],
+            middleware=[Middleware(_AccessMiddleware, api, access, expirer, routes)],
             exception_handlers={HTTPException: self._refuse},
             lifespan=self.lifespan,
         )
         self.router.redirect_slashes = False
         self.runs = api.runs
         self._api, self._grace, self._owns_store = api, grace, owns_store
+        self._expirer = expirer
         self._stopped: LoopEvent | None = None
 
     async def _refuse(self, _: Request, error: Exception) -> Response:
@@ -183,6 +194,7 @@ class App(Starlette):
         try:
             await self.runs.store.threads(limit=1)  # a store that is of no use fails the start
             await self.runs.open()
+            self._expirer.start()
             with on_stop_signal(lambda: loop.post(begin_to_stop)):
                 yield
         finally:
@@ -200,6 +212,7 @@ class App(Starlette):
         if self._stopped is None:
             self._stopped, self._api.is_stopping = current_loop().event(), True
             try:
+                await self._expirer.stop()
                 await self.runs.close(self._grace)
             finally:
                 self._api.streams.cut()
@@ -210,8 +223,10 @@ class App(Starlette):
 class _AccessMiddleware:
     """Authenticates each request and counts its reply's memory, so that no route can forget to."""
 
-    def __init__(self, app: ASGIApp, api: Api, access: Access, routes: list[Route]) -> None:
-        self._app, self._api, self._access = app, api, access
+    def __init__(
+        self, app: ASGIApp, api: Api, access: Access, expirer: Expirer, routes: list[Route]
+    ) -> None:
+        self._app, self._api, self._access, self._expirer = app, api, access, expirer
         self._public = [route for route in routes if route.is_public]
         self._unread = MemoryBudget(limits.UNREAD_BYTES)
 
@@ -232,7 +247,8 @@ class _AccessMiddleware:
         except Exception as error:
             return response_to(error, self._api.inspect)
         if not self._api.is_stopping:
-            await self._api.runs.open()  # for a mounted app that was given no lifespan
+            self._expirer.start()  # these two are for a mounted app that was given no lifespan
+            await self._api.runs.open()
             return None
         if request.method == "GET" and "text/event-stream" in request.headers.get("accept", ""):
             return Response(REJOIN, media_type="text/event-stream")  # EventSource gives up on a 503

@@ -112,3 +112,20 @@ def test_follow_copies_new_changes_until_ctrl_c(cli, terminal):
     follower.child.send_signal(signal.SIGINT)
     assert follower.finish() == 130
     assert listed(cli, "--store", "copy.db") == ["new", "asked", "done"]
+
+
+def test_expire(cli):
+    dry_run = cli("threads", "expire", "--idle", "1us", "--dry-run")
+    assert dry_run.out == "done\nWould delete 1 thread.\n"
+    assert cli("threads", "expire", "--idle", "30d").out == "Deleted 0 threads.\n"
+    refused = cli("threads", "expire", "--idle", "30")
+    assert (refused.status, "such as 30d" in refused.err) == (2, True)
+    done = cli("threads", "expire", "--idle", "1us", "--waiting", "--json")
+    assert (done.json, listed(cli)) == ([{"threads": 2, "dry_run": False}], [])
+
+
+def test_erase(cli):
+    letter.compile(store=open_store("runs.db")).sync.invoke({}, metadata={"owner": "ann"})
+    assert "Erased user 'ann' (threads: 1).\n" in cli("threads", "erase", "--user", "ann").out
+    assert "nothing of user" in cli("threads", "erase", "--user", "ann").out
+    assert listed(cli) == ["asked", "done"]

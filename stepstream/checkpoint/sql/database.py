@@ -227,6 +227,18 @@ class Database(ABC):
         """
         raise NotImplementedError
 
+    def shrink(self, pages: int, vacuum: bool) -> bool:
+        """Give some free space back to the file system, if the database does not see to that.
+
+        Args:
+            pages: About how many pages to give back in this call, which holds up other writers.
+            vacuum: Whether it may rewrite the whole database, however long that takes.
+
+        Returns:
+            Whether it gave any back. It is then called again.
+        """
+        return False
+
     def scrub(self) -> None:  # noqa: B027 - optional
         """Overwrite what the database still holds of deleted rows, if it can.
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from hashlib import blake2b
 from importlib import import_module
+from itertools import product
 from operator import attrgetter
 from typing import Any
 
@@ -139,14 +140,14 @@ class StoreExtension:
         return 0
 
     def is_reserved(self, sql: Transaction, thread: str) -> bool:
-        """Whether an id that no thread has yet is spoken for, so that a fork may not take it.
+        """Whether work is due on a thread's id, so that a fork may not take it, nor expiry free it.
 
         Args:
-            sql: The transaction that would make the fork.
+            sql: The transaction that would make the fork, or delete the idle thread.
             thread: The id.
 
         Returns:
-            True to refuse the fork with a `ThreadConflictError`.
+            True to refuse the fork with a `ThreadConflictError`, or to spare the thread.
         """
         return False
 
@@ -163,17 +164,18 @@ class ExtensionSet:
         _check_unique([each.name for each in self.table_sets], "extensions")
         _check_unique([table.name for table in tables], "tables")
 
-    def delete(self, sql: Transaction, thread: str) -> None:
-        """Remove what any extension has of a thread, even one that this process lacks."""
-        registered = self._check_hooks(sql, f"delete thread {thread!r}", _HAS_HOOKS)
-        for extension in self._extensions:
+    def delete(self, sql: Transaction, threads: Sequence[str]) -> None:
+        """Remove what any extension has of some threads, even one that this process lacks."""
+        registered = self._check_hooks(sql, f"delete thread {threads[0]!r}", _HAS_HOOKS)
+        for thread, extension in product(threads, self._extensions):
             _call_hook(extension.on_delete, sql, thread)
         columns: dict[str, str] = {}
         for registration in (*registered, *map(Registration.of, self.table_sets)):
             columns |= registration.thread_keys
+        keys, marks = list(map(thread_key, threads)), ", ".join("?" * len(threads))
         # Last table first, since a foreign key can only refer to a table that was made earlier.
         for table, column in reversed(columns.items()):
-            sql.run(f"DELETE FROM {table} WHERE {column} = ?", thread_key(thread))
+            sql.run(f"DELETE FROM {table} WHERE {column} IN ({marks})", *keys)
 
     def prune(self, sql: Transaction, thread: str, floor: int) -> None:
         """Tell the extensions that a thread's checkpoints before `floor` are going."""

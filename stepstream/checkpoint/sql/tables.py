@@ -12,6 +12,7 @@ from stepstream.checkpoint.sql.definitions import (
     SMALL_INTEGER,
     TEXT,
     AddColumn,
+    AddIndex,
     AddTable,
     Column,
     Sql,
@@ -65,6 +66,7 @@ LOG = Table(
         "body": Column(BYTES, is_body=True),
     },
     keys=Sql("UNIQUE (origin, position)", "PRIMARY KEY (xid, seq), UNIQUE (origin, position)"),
+    indexes={"stepstream_log_deletions": "(seq) WHERE kind = 'delete'"},
 )
 SNAPSHOTS = Table(
     "stepstream_snapshots",
@@ -129,6 +131,11 @@ CREATION: list[TableChange] = [*map(AddTable, TABLES), *_keep_older_writers_out(
 """The changes that make a new store."""
 
 UPGRADES: dict[int, list[TableChange]] = {
-    2: [AddColumn(THREADS, "format"), *_keep_older_writers_out(), Sql(postgres=_SUBSTITUTE_NULS)],
+    2: [
+        AddColumn(THREADS, "format"),
+        AddIndex(LOG, "stepstream_log_deletions"),
+        *_keep_older_writers_out(),
+        Sql(postgres=_SUBSTITUTE_NULS),
+    ],
 }
 """For each format, the changes that lead to it from the one before."""

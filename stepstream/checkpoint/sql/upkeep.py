@@ -1,7 +1,7 @@
 """Forking, pruning and deleting a thread, each inside one transaction."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 
 from msgspec.structs import replace
@@ -161,11 +161,21 @@ def drop_before(sql: Transaction, extensions: ExtensionSet, row: ThreadRow, floo
 
 def delete(sql: Transaction, extensions: ExtensionSet, row: ThreadRow, now: float) -> None:
     """Remove all of a thread, leaving only a marker with its id for followers."""
-    extensions.delete(sql, row.thread)
-    saving.add_marker(sql, row, "delete", row, now)
-    sql.run("DELETE FROM stepstream_log WHERE origin = ? AND kind <> 'delete'", row.origin)
-    sql.run("DELETE FROM stepstream_snapshots WHERE origin = ?", row.origin)
-    sql.run("DELETE FROM stepstream_threads WHERE origin = ?", row.origin)
+    delete_all(sql, extensions, [row], now)
+
+
+def delete_all(
+    sql: Transaction, extensions: ExtensionSet, rows: Sequence[ThreadRow], now: float
+) -> None:
+    """`delete` for several threads, with few more statements than one takes."""
+    extensions.delete(sql, [row.thread for row in rows])
+    for row in rows:
+        saving.add_marker(sql, row, "delete", row, now)
+    origins = [row.origin for row in rows]
+    theirs = f"origin IN ({', '.join('?' * len(origins))})"
+    sql.run(f"DELETE FROM stepstream_log WHERE {theirs} AND kind <> 'delete'", *origins)
+    sql.run(f"DELETE FROM stepstream_snapshots WHERE {theirs}", *origins)
+    sql.run(f"DELETE FROM stepstream_threads WHERE {theirs}", *origins)
 
 
 def deletions(sql: Transaction, origins: Collection[str]) -> dict[str, int]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stepstream.checkpoint import MEMORY
+from stepstream.cli import params
 from stepstream.cli.exits import reporting
 from stepstream.cli.loading import load_function, load_graphs
 from stepstream.cli.stores import store_option
@@ -91,6 +92,13 @@ grace_option = click.option(
     show_default=True,
     help="How long a run can be read after its end.",
 )
+@click.option(
+    "--expire",
+    metavar="DURATION",
+    callback=params.duration,
+    help="Delete threads that have been idle for this long, such as 30d.",
+)
+@click.option("--expire-waiting", is_flag=True, help="Also those that wait for an answer.")
 @click.option(
     "--client-tools/--no-client-tools",
     default=True,

@@ -14,6 +14,7 @@ from stepstream.checkpoint import ThreadInfo
 from stepstream.cli import params
 from stepstream.cli.asking import question
 from stepstream.cli.commands.check import check
+from stepstream.cli.commands.cleanup import erase, expire
 from stepstream.cli.display.output import StandardOutput, json_lines, json_text
 from stepstream.cli.display.text import clipped, count, one_line
 from stepstream.cli.langgraph_threads import history_in_langgraph, latest_in_langgraph
@@ -36,7 +37,7 @@ _namespace = click.option(
 )
 
 
-@click.group("threads")
+@click.group("threads", commands=[expire, erase])
 def command() -> None:
     """List, inspect, fork, rewind, prune and delete a store's threads."""
 

@@ -70,8 +70,11 @@ class SqliteDatabase(Database):
             await client.executemany("", [serve])
 
     def transact(self, work: Callable[[Transaction], T], write: bool) -> T:
+        return self._when_free(partial(self._attempt, work, write))
+
+    def _when_free(self, attempt: Callable[[], T]) -> T:
         try:
-            return retry_while_busy(_BUSY_SECONDS, partial(self._attempt, work, write))
+            return retry_while_busy(_BUSY_SECONDS, attempt)
         except (sqlite3.Error, OSError) as error:
             raise self._explain(error) from error
 
@@ -139,6 +142,21 @@ class SqliteDatabase(Database):
         is_unknown_name = any(words in str(error) for words in _UNKNOWN_NAME)
         hint = upgrades_hint(self.extensions) if is_unknown_name else ""
         return StoreError(f"The store {self.name} failed: {error}.{hint}")
+
+    def shrink(self, pages: int, vacuum: bool) -> bool:
+        from stepstream.checkpoint.backends.sqlite import shrinking
+
+        def attempt() -> bool:
+            connection = self._connection
+            with connection.lock:
+                sqlite = connection.sqlite or self._open()[0]
+                connection.take_turn()
+                try:
+                    return shrinking.shrink(sqlite, self.name, pages, vacuum)
+                finally:
+                    connection.end_turn()
+
+        return self._when_free(attempt)
 
     def scrub(self) -> None:
         if self._path is None:

@@ -31,6 +31,7 @@ def connect(
     sqlite = connection.open(create=True)
     sqlite.execute("SELECT json('0')").fetchall()  # optional before 3.38, and needed under load
     if not _format(sqlite, name):
+        sqlite.execute("PRAGMA auto_vacuum = INCREMENTAL")  # later, only a VACUUM can set this
         _change(connection, sqlite, lambda: _create(sqlite, name, extensions))
     sqlite.execute("PRAGMA journal_mode = WAL").fetchall()
     connection.join_wal()

@@ -1,0 +1,75 @@
+"""Removes all that a store has of one user.
+
+A run that is under way may write more while this goes on. So it works in passes, until one finds no
+thread of the user's. Extensions come first in each, which stops the user's schedules and asks their
+served runs to stop.
+"""
+
+import time
+from collections import Counter
+from functools import partial
+
+from anyio import sleep
+
+from stepstream.checkpoint.cleanup.batches import Batches
+from stepstream.checkpoint.sql.database import Transaction
+from stepstream.checkpoint.sql.queries import ThreadRow
+from stepstream.checkpoint.sql.search import Search, info_of
+from stepstream.errors import GraphError, ThreadConflictError
+
+_OWNER = "owner"
+"""The key of a thread's metadata that names its user."""
+_THREADS_PER_PAGE = 512
+_POLL_SECONDS = 0.25
+_MOST_NAMED = 5
+
+
+async def erase(batches: Batches, user: str, timeout: float) -> dict[str, int]:
+    """All of `Store.erase`, which explains the arguments."""
+    if type(user) is not str:
+        raise GraphError(f"A user's id must be text, not {type(user).__name__}. Pass str(id).")
+    if type(timeout) not in (int, float) or not timeout >= 0:
+        raise GraphError(f"timeout must be a number of seconds, such as 10, not {timeout!r}.")
+    removed = Counter(threads=0)
+    deadline = None
+    async with batches:
+        while True:
+            items = await batches.drain(lambda sql, size: batches.extensions.erase(sql, user, size))
+            deleted, running = await _delete_threads(batches, user)
+            removed.update(items, threads=deleted)
+            if not deleted and not running:
+                break
+            deadline = deadline or time.monotonic() + timeout
+            if running:
+                if time.monotonic() >= deadline:
+                    raise _still_running(user, running)
+                await sleep(_POLL_SECONDS)
+        await batches.shrink(vacuum=False)
+    return dict(removed)
+
+
+async def _delete_threads(batches: Batches, user: str) -> tuple[int, list[str]]:
+    """Delete the user's threads. Returns how many went, and the ids of those that are running."""
+    search, deleted = Search({_OWNER: user}, None, _THREADS_PER_PAGE), 0
+    running: dict[str, None] = {}
+
+    def is_due(sql: Transaction, row: ThreadRow) -> bool:
+        info = info_of(row, batches.is_running(sql, row))
+        is_theirs = info.metadata.get(_OWNER) == user  # the id may have changed hands
+        if is_theirs and info.running:
+            running[row.thread] = None
+        return is_theirs and not info.running
+
+    while not search.is_done:
+        page = await batches.read(partial(search.step, is_running=lambda _: False))
+        deleted += len(await batches.delete([info.thread for info in page], is_due))
+    return deleted, list(running)
+
+
+def _still_running(user: str, threads: list[str]) -> ThreadConflictError:
+    names = ", ".join(map(repr, threads[:_MOST_NAMED]))
+    more = f" and {len(threads) - _MOST_NAMED:,} more" if len(threads) > _MOST_NAMED else ""
+    return ThreadConflictError(
+        f"User {user!r} is not wholly erased, because a run still holds the thread {names}{more}. "
+        "All else is gone. Stop that run, or wait for its end, and erase the user again."
+    )
