@@ -15,6 +15,7 @@ nav:
       - interrupts.md
       - memory.md
       - migrations.md
+      - caching.md
       - hosts.md
       - examples.md
       - from-langgraph.md

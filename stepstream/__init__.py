@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from stepstream.engine.api.compiled import CompiledGraph
     from stepstream.engine.api.result import Result
     from stepstream.engine.api.stream import Stream
+    from stepstream.engine.cache.policy import Cache
     from stepstream.engine.graph.builder import StateGraph
     from stepstream.engine.graph.rename import Rename
     from stepstream.engine.graph.retry import Retry
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
 __all__ = [
     "END",
     "START",
+    "Cache",
     "CheckpointsPart",
     "Codec",
     "Command",
@@ -105,6 +107,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.checkpoint.connect": "open_store",
             "stepstream.checkpoint.store": "Store",
             "stepstream.engine.api.compiled": "CompiledGraph",
+            "stepstream.engine.cache.policy": "Cache",
             "stepstream.engine.graph.builder": "StateGraph",
             "stepstream.engine.api.result": "Result",
             "stepstream.engine.graph.rename": "Rename",

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from stepstream import Failure, Result, Runtime
 from stepstream.errors import missing_extra
-from stepstream.extend import ParentCommand, Suspended
+from stepstream.extend import ParentCommand, Suspended, current_task
 from stepstream.llm import ChatModel, Reply, Request, ToolCall, observe_models, tool_observers
 
 try:
@@ -42,7 +42,7 @@ _REQUEST_OPTIONS = {
     "top_p": "gen_ai.request.top_p",
 }
 
-_task: ContextVar[Runtime | None] = ContextVar("stepstream_traced_task", default=None)
+_is_watched: ContextVar[bool] = ContextVar("stepstream_traced_task", default=False)
 
 
 @dataclass(unsafe_hash=True)
@@ -102,16 +102,16 @@ class Tracing:
             "stepstream.node": rt.node,
             "stepstream.step": rt.step,
             "stepstream.attempt": rt.attempt,
-            "gen_ai.conversation.id": rt.thread,
+            "gen_ai.conversation.id": _current_thread(),
         }
-        with self._span(f"task {rt.node}", attributes) as span, self._watching_calls(rt):
+        with self._span(f"task {rt.node}", attributes) as span, self._watching_calls():
             yield
             span.set_attribute("stepstream.outcome", "completed")
 
     @contextmanager
-    def _watching_calls(self, rt: Runtime) -> Iterator[None]:
-        is_watched = _task.get() is not None  # by a task that this one runs inside
-        token = _task.set(rt)
+    def _watching_calls(self) -> Iterator[None]:
+        is_watched = _is_watched.get()  # by a task that this one runs inside
+        token = _is_watched.set(True)
         try:
             with ExitStack() as stack:
                 if not is_watched:
@@ -119,7 +119,7 @@ class Tracing:
                     stack.enter_context(tool_observers.adding(self._tool_call))
                 yield
         finally:
-            _task.reset(token)
+            _is_watched.reset(token)
 
     @contextmanager
     def _model_call(self, model: ChatModel, request: Request, reply: Reply) -> Iterator[None]:
@@ -135,13 +135,12 @@ class Tracing:
                     span.set_attribute(key, value)
 
     def _tool_call(self, call: ToolCall) -> AbstractContextManager[trace.Span]:
-        rt = _task.get()
         attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": call.name,
             "gen_ai.tool.call.id": call.id,
             "gen_ai.tool.type": "function",
-            "gen_ai.conversation.id": rt and rt.thread,
+            "gen_ai.conversation.id": _current_thread(),
         }
         return self._span(f"execute_tool {call.name}", attributes)
 
@@ -182,14 +181,14 @@ def _outcome_of(error: BaseException) -> str:
 def _request_attributes(model: ChatModel, request: Request) -> dict[str, Any]:
     full_name = model.qualified_name
     provider, _, name = full_name.partition("/") if "/" in full_name else ("", "", full_name)
-    options, rt = {**getattr(model, "options", {}), **request.options}, _task.get()
+    options = {**getattr(model, "options", {}), **request.options}
     return {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _PROVIDERS.get(provider, provider) or None,
         "gen_ai.request.model": name,
         "gen_ai.request.stream": True,
         "gen_ai.output.type": None if request.output is None else "json",
-        "gen_ai.conversation.id": rt and rt.thread,
+        "gen_ai.conversation.id": _current_thread(),
         **{
             attribute: options[option]
             for option, attribute in _REQUEST_OPTIONS.items()
@@ -227,3 +226,9 @@ def _server_attributes(url: str | None) -> dict[str, Any]:
         port = address.port or {"http": 80, "https": 443}.get(address.scheme)
         return {"server.address": address.hostname, "server.port": port}
     return {}
+
+
+def _current_thread() -> str | None:
+    """`rt.thread` would count as a read, and so keep every node from being cached."""
+    task = current_task()
+    return None if task is None else task.thread

@@ -71,6 +71,32 @@ def loop(steps, store=None):
     return run
 
 
+def cached_loop(steps, store, cache_file):
+    """With a store, its SQLite cache. That is a file of its own, where ours is in the store."""
+    from langgraph.cache.memory import InMemoryCache
+    from langgraph.cache.sqlite import SqliteCache
+    from langgraph.types import CachePolicy
+
+    misses = []
+
+    async def step(state: Count):
+        misses.append(None)
+        return {"count": state["count"] + 1}
+
+    async def again(state: Count):
+        return "step" if state["count"] < steps else END
+
+    graph = StateGraph(Count).add_node(step, cache_policy=CachePolicy(ttl=3600))
+    graph.add_edge(START, "step").add_conditional_edges("step", again, ["step", END])
+    cache = SqliteCache(path=str(cache_file)) if store else InMemoryCache()
+    app = graph.compile(checkpointer=store, cache=cache).with_config(recursion_limit=steps + 1)
+
+    async def run(thread):
+        return (await app.ainvoke({"count": 0}, **(_durable(thread) if store else {})))["count"]
+
+    return run, misses
+
+
 def slow_loop(steps, wait, store):
     async def step(state: Count):
         await wait()

@@ -58,6 +58,25 @@ def loop(steps, store=None):
     return run
 
 
+def cached_loop(steps, store, cache_file):
+    from stepstream import Cache
+
+    misses = []
+
+    async def step(state: Count):
+        misses.append(None)
+        return {"count": state.count + 1}
+
+    graph = StateGraph(Count).add_node(step, cache=Cache()).add_edge(START, "step")
+    graph.add_conditional_edges("step", lambda state: "step" if state.count < steps else END)
+    app = graph.compile(store=store, max_steps=steps)
+
+    async def run(thread):
+        return (await app.invoke({"count": 0}, thread=thread if store else None)).state.count
+
+    return run, misses
+
+
 def slow_loop(steps, wait, store):
     async def step(state: Count):
         await wait()

@@ -9,6 +9,7 @@ BUNDLED = (
     "stepstream.runs.tables:RunTables",
     "stepstream.runs.tables:ScheduleTables",
     "stepstream.checkpoint.memory.extension:MemoryTables",
+    "stepstream.engine.cache.tables:CacheTables",
 )
 """The class of each, after its module."""
 

@@ -67,6 +67,7 @@ class TaskEvent(Struct, frozen=True):
         time: When it happened, in seconds since 1970.
         duration: The seconds since the task started.
         error: What the attempt raised, for `"retry"` and `"fail"`.
+        cached: For `"finish"`, whether the result came from the node's cache.
     """
 
     event: Literal["start", "retry", "finish", "fail", "interrupt", "cancel"]
@@ -75,6 +76,7 @@ class TaskEvent(Struct, frozen=True):
     time: float
     duration: float
     error: "Failure | None" = None
+    cached: bool = False
 
 
 class DebugEvent(Struct, frozen=True):

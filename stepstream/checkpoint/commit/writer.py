@@ -30,7 +30,7 @@ class Writer:
     """
 
     def __init__(self, store: Store, thread: str, loop: Loop) -> None:
-        self._store = store
+        self.store = store
         self._loop = loop
         self.claim = Claim(store.queue, thread, next(_epochs))
         self._start_afresh()
@@ -87,7 +87,7 @@ class Writer:
         the one after it. Nothing is flushed, so new input or an update can share its commit.
         """
         await self.claim.acquire(self._loop)
-        thread, store = self.claim.thread, self._store
+        thread, store = self.claim.thread, self.store
         known, cached = store.heads.take(thread, reader)
         if known is not None and not fits(cached):
             known = None
@@ -123,7 +123,7 @@ class Writer:
     def start_over(self) -> None:
         """Drop what was appended to an assumed head, and be ready for another `open`."""
         if self.is_started:
-            self._store.heads.note_check(was_current=False)
+            self.store.heads.note_check(was_current=False)
         self.claim.began = self.claim.backlog = self.claim.snapshot_size = 0
         self._start_afresh()
 
@@ -141,7 +141,7 @@ class Writer:
         row = ThreadRow(claim.thread, claim.origin, 0.0, position=self.position, digest=self.digest)
         row.metadata = self._latest_metadata
         row.backlog, row.snapshot_size = claim.backlog, claim.snapshot_size
-        self._store.heads.put(reader, row, value, self.size + overhead)
+        self.store.heads.put(reader, row, value, self.size + overhead)
 
     def append(self, kind: Kind, status: Status, body: bytes) -> Record:
         """Add a record after the latest. It is stored by the next `flush`."""
@@ -183,7 +183,7 @@ class Writer:
         self._after, self._unflushed, self.unflushed_size = self.digest, [], 0
         self.claim.stopping |= last
         self._pending.append((commit, self.position))
-        self._store.queue.submit(commit)
+        self.store.queue.submit(commit)
 
     async def wait(self, lag: int = 0) -> bool:
         """Wait until all but the last `lag` flushes are stored. Raises what the store did.
@@ -194,7 +194,7 @@ class Writer:
         if self._is_leaving and pending:
             await self._wait_to_leave(pending[-1][0])
         elif lag == 0 and len(pending) == 1:  # behind another, it must not be woken first
-            gave_turn = await self._store.queue.wait(pending[0][0])
+            gave_turn = await self.store.queue.wait(pending[0][0])
         elif len(pending) > lag:
             done = pending[-1 - lag][0].done
             assert done is not None
@@ -205,7 +205,7 @@ class Writer:
         return gave_turn
 
     async def _wait_to_leave(self, last: Commit) -> None:
-        queue = self._store.queue
+        queue = self.store.queue
         if not await queue.wait_unless_stalled(last):
             self._note_finished()
             self.failure = self.failure or StoreError(

@@ -43,7 +43,7 @@ def _normal_form(packed: Any, packer: Packer) -> Any:
         normal["v"] = _sorted(pairs(normal["v"]))
     elif name is not None:
         normal[TAG] = bare_name(name)  # a script's classes move when it is imported instead
-        for field in _generated_fields(name, packer):
+        for field in generated_fields(name, packer):
             normal.pop(field, None)
     return normal
 
@@ -52,7 +52,8 @@ def _sorted(items: Any) -> list[Raw]:
     return [Raw(encoded) for encoded in sorted(map(_encode, items))]
 
 
-def _generated_fields(name: str, packer: Packer) -> tuple[str, ...]:
+def generated_fields(name: str, packer: Packer) -> tuple[str, ...]:
+    """The fields that are made up afresh for each instance of the class stored as `name`."""
     with suppress(Unstorable):
         cls = packer.lookup(name).cls
         return _generated_in(cls)

@@ -82,7 +82,9 @@ class OnceCall:
                 refusal = ResumeError(f"{self._what} no longer fits: {error}.")
                 raise attempt.suspend(refusal) from None
         self.is_done = self._id in self._done
-        if not self.is_done:
+        if self.is_done:
+            attempt.note_read("once")
+        else:
             attempt.check_not_interrupted()
 
     def _packer(self) -> Packer:

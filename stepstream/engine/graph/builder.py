@@ -24,6 +24,7 @@ from stepstream.errors import GraphError, did_you_mean
 
 if TYPE_CHECKING:
     from stepstream.checkpoint.store import Store
+    from stepstream.engine.cache.policy import Cache
     from stepstream.engine.graph.rename import Migration
 
 StateT = TypeVar("StateT")
@@ -107,6 +108,7 @@ class StateGraph(Generic[StateT]):
         goes_to: str | Iterable[str] | None = None,
         defer: bool = False,
         queue: str | None = None,
+        cache: "Cache | None" = None,
         middleware: Middleware | Iterable[Middleware] = (),
     ) -> Self:
         """Add a function, or a compiled graph, as a node.
@@ -134,6 +136,7 @@ class StateGraph(Generic[StateT]):
                 Each `Send` to it waits likewise, and is a task of its own.
             queue: The queue whose workers run the node's tasks when the run is on Temporal.
                 Anywhere else, the node runs in place.
+            cache: How the node's result is reused for the same input. By default it is not.
             middleware: One function or several, each `async def f(call, proceed)`, through which
                 each attempt of this node passes, inside those of `compile`.
 
@@ -190,6 +193,10 @@ class StateGraph(Generic[StateT]):
 
             node.placement, node.placer = check_placement(node, queue), (place,)
         node.middleware = check_middleware(middleware)
+        if cache is not None:
+            from stepstream.engine.cache.middleware import NodeCache
+
+            node.middleware += (NodeCache(name, cache),)  # innermost, so the others see a hit too
         if goes_to is not None:
             node.goes_to = frozenset(_names(goes_to, "goes_to"))
             if node.fans_out:

@@ -65,6 +65,7 @@ class Returned(Report, tag=3):
     result: TaskResult
     reads: frozenset[str] = frozenset()
     """What `TaskHandle.reads` gave on the worker."""
+    is_cached: bool = False
 
 
 class Failed(Report, tag=4):

@@ -203,6 +203,7 @@ class RemoteTask:
         for source in () if isinstance(end, Stopped) else end.reads:
             attempt.note_read(source)
         if isinstance(end, Returned):
+            attempt.is_cached = end.is_cached
             plan = frame.above[0] if end.result.parent and frame.above else frame.plan
             return Restorer(self._recorder.thread, frame.packer).outcome(plan, end.result)
         if isinstance(end, Stopped):

@@ -6,12 +6,9 @@ from typing import Any, Protocol
 
 from msgspec import msgpack
 
-from stepstream.channels.reducers import Overwrite, each_write
-from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.types.registry import load_plugins
-from stepstream.checkpoint.format.bodies import Address, Once, Target, TaskResult, Write
+from stepstream.checkpoint.format.bodies import Address, Once
 from stepstream.checkpoint.format.head import Head, Replay
-from stepstream.checkpoint.format.ops import Put
 from stepstream.checkpoint.format.records import Kind
 from stepstream.checkpoint.sql.queries import to_column
 from stepstream.checkpoint.store import Store
@@ -21,8 +18,8 @@ from stepstream.engine.api.options import Options, library_contexts
 from stepstream.engine.durable.exceptions import pack_error
 from stepstream.engine.durable.record_bodies import RecordedFrame
 from stepstream.engine.durable.recorder import Recorder
-from stepstream.engine.durable.replay_ids import pack_value
-from stepstream.engine.graph.plan import Outcome, Plan
+from stepstream.engine.durable.whole_results import pack_outcome
+from stepstream.engine.graph.plan import Plan
 from stepstream.engine.remote.mirror import ThreadMirror
 from stepstream.engine.remote.placement import handling, placed_nodes
 from stepstream.engine.remote.reports import (
@@ -109,7 +106,9 @@ async def carry_out(
             for library_context in library_contexts(load_plugins(), mirror.thread, None):
                 stack.enter_context(library_context)
             attempt, outcome = await run_task(frame, index, first=assignment.attempt)
-        return Returned(_packed(attempt, outcome), attempt.reads)
+        return Returned(
+            pack_outcome(attempt, outcome, frame.packer), attempt.reads, attempt.is_cached
+        )
     except Suspended:
         return Stopped(run.reason, to_column(str(recorder.refusal)) if recorder.refusal else None)
     except (Exception, SystemExit) as error:
@@ -145,24 +144,6 @@ def _origin(error: BaseException, frame: Frame | None) -> tuple[Any, ...] | None
         return None
     _, at = frame.blame[id(error)]
     return at.namespace, at.node, at.task, at.attempt, at.step
-
-
-def _packed(attempt: Attempt, outcome: Outcome) -> TaskResult:
-    """An outcome in whole values, since the run may have another log to compare them with."""
-    packer, name = attempt.frame.packer, attempt.task.node.name
-    writes = []
-    for field, written in outcome.update.items():
-        for write in each_write(written):
-            value = write.value if type(write) is Overwrite else write
-            packed = pack_value(packer, value, f"Field {field!r}, as node {name!r} wrote it,")
-            writes.append(Write(field, Put(packed), value is not write))
-    goto = []
-    for task in outcome.goto:
-        what = f"The argument of a Send to {task.node.name!r}"
-        arg = None if task.arg is NOTHING else Put(pack_value(packer, task.arg, what))
-        goto.append(Target(task.node.name, arg, packer.pack(task.key)))
-    flags = (outcome.follow_edges, outcome.pause, outcome.parent)
-    return TaskResult(attempt.index, writes, goto, *flags)
 
 
 class _ReportingRecorder(Recorder):

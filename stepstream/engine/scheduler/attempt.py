@@ -56,8 +56,8 @@ class Attempt:
 
     __slots__ = (
         "_calls", "_emitting_threads", "_has_waited", "_host_thread", "_is_only_task", "_key_uses",
-        "_messages", "_reads", "deadlines", "ends", "frame", "host", "id", "index", "number",
-        "state", "step", "task", "wants_pause",
+        "_messages", "_reads", "deadlines", "ends", "frame", "host", "id", "index", "is_cached",
+        "number", "state", "step", "task", "wants_pause",
     )  # fmt: skip
 
     def __init__(self, frame: Frame, task: Task, index: int, number: int) -> None:
@@ -72,6 +72,8 @@ class Attempt:
         """The timeouts that it runs inside, with its own last, if it has one."""
         self.wants_pause = False
         """Whether a graph that its node called has asked for a pause."""
+        self.is_cached = False
+        """Whether its result has come from the node's cache."""
         self.ends: LooseEnds | None = None
         """What `loose_ends` gives, or None if it has never been called."""
         may_run_again = frame.may_run_again or task.node.retry is not None

@@ -39,10 +39,18 @@ class LooseEnds:
                 unfinished[:] = [each for each in unfinished if each.cr_frame is not None]
         return coroutine
 
+    @property
+    def may_fail_task(self) -> bool:
+        """Whether the node has done something for which its result may yet be refused."""
+        return bool(self._refusals or self._unawaited())
+
+    def _unawaited(self) -> list[Any]:
+        made = filter(None, [*self._coroutines, self.last_coroutine])
+        return [each for each in made if getcoroutinestate(each) == CORO_CREATED]
+
     def close_unawaited(self) -> str | None:
         """Close the coroutines that were never started. Returns the call that made the first."""
-        made = filter(None, [*self._coroutines, self.last_coroutine])
-        idle = [each for each in made if getcoroutinestate(each) == CORO_CREATED]
+        idle = self._unawaited()
         for coroutine in idle:
             coroutine.close()
         return str(idle[0].__name__) if idle else None

@@ -86,6 +86,7 @@ class NodeCall:
             )
         if self._has_proceeded and self._outcome is None:  # the node failed, and was stood in for
             attempt.messages().discard_inner()
+            attempt.note_read("failure")
         if self._outcome is not None and attempt.frame.plan.schema.rules is not None:
             returned = _with_passed(returned, self._outcome.update)
         # Once the node has had the input, what it did to that is no longer the middleware's fault.
@@ -122,6 +123,12 @@ It must let `BaseException`s through: a question, a pause and a cancellation all
 def attempt_of(call: NodeCall) -> Attempt:
     """For the engine's own middleware."""
     return call._attempt
+
+
+def outcome_of_node(call: NodeCall) -> Outcome:
+    """For the engine's own middleware, once `proceed` has returned."""
+    assert call._outcome is not None
+    return call._outcome
 
 
 def check_middleware(given: object) -> tuple[Middleware, ...]:

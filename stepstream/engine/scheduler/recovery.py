@@ -68,6 +68,7 @@ class Recovery:
                 return await self._retry(attempt, error, wait)
             if node.on_failure is not None:
                 attempt.messages().discard_inner()
+                attempt.note_read("failure")
                 self.fallback = partial(node.on_failure, error=error)
                 return attempt.successor(is_retry=False)
         if frame.run.recorder is None and node.subgraph is None:

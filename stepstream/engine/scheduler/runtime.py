@@ -56,6 +56,7 @@ class Runtime(Generic[ContextT]):
     @property
     def thread(self) -> str | None:
         """The id of the run's thread, or None if the graph has no store."""
+        self._attempt.note_read("thread")
         return self._attempt.frame.run.options.thread
 
     @property

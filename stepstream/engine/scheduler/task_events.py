@@ -23,5 +23,7 @@ class TaskEvents:
         failure = None if error is None else Failure.of(error, attempt.task.node.name)
         duration = 0.0 if event == "start" else time.monotonic() - self._started
         total = len(frame.progress.at.tasks)
-        data = TaskEvent(event, attempt.index, total, time.time(), duration, failure)
+        data = TaskEvent(
+            event, attempt.index, total, time.time(), duration, failure, attempt.is_cached
+        )
         frame.put(attempt.part(TasksPart, data))

@@ -56,6 +56,11 @@ class TaskHandle:
         return self._attempt.frame.run.options.client
 
     @property
+    def thread(self) -> str | None:
+        """The id of the run's thread, for logs and traces. Unlike `rt.thread`, it is no read."""
+        return self._attempt.frame.run.options.thread
+
+    @property
     def user(self) -> str | None:
         """Whose run the task is in: the user for whom `Runs` started it, or else None.
 
@@ -67,6 +72,8 @@ class TaskHandle:
     def reads(self) -> frozenset[str]:
         """What the task has read so far beside its input: `"context"`, `"client"`, `"memory"`.
 
+        The others are `"thread"` for that id, `"state"` in the task of a `Send`, `"once"` for a
+        result of an earlier attempt, and `"failure"` if something has stood in for a failed node.
         It includes the reads of its subgraphs, and of the graphs that its node has called.
         """
         return self._attempt.reads
@@ -97,6 +104,8 @@ class TaskHandle:
 
         Each call gives a new state object, and a change to it reaches nobody else.
         """
+        if not self._attempt.task.takes_state:
+            self._attempt.note_read("state")
         frame = self._attempt.frame
         return frame.plan.schema.with_copies(frame.progress.at.values)
 

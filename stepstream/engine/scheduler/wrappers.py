@@ -31,6 +31,7 @@ async def call_wrapped(state: Any, attempt: Attempt) -> Any:
                     f"Each function in around must give a context manager, not {manager!r}."
                 )
         return await within_timeout(attempt, partial(attempt.task.node.call, state, attempt))
+    attempt.note_read("failure")
     return None
 
 

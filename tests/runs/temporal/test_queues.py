@@ -10,7 +10,9 @@ import anyio
 import pydantic
 import pytest
 
+from uuid import uuid4
 from stepstream import (
+    Cache,
     START,
     Command,
     GraphError,
@@ -414,6 +416,17 @@ async def test_a_queues_worker_knows_the_user_and_reports_what_was_read(fleet):
     await fleet.parts(await fleet.start(user="ada"))
     assert (await fleet.state()).value == ("ada", "both")
     assert reads == [("ada", {"context"})]
+
+
+async def test_a_queues_worker_answers_from_the_cache(fleet):
+    await fleet.serve(one(lambda state: {"value": uuid4().hex}, cache=Cache(key=lambda state: 1)))
+    await fleet.worker("both", "gpu")
+    seen = []
+    for _ in range(2):
+        parts = await fleet.parts(await fleet.start())
+        ends = [part["data"] for part in parts if part["type"] == "tasks"]
+        seen.append((ends[-1]["cached"], (await fleet.state()).value))
+    assert seen == [(False, seen[0][1]), (True, seen[0][1])]
 
 
 async def test_a_queued_node_has_its_users_memory(fleet):
