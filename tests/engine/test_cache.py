@@ -104,6 +104,11 @@ async def test_a_setting_that_changes_or_cannot_be_read_never_gives_a_wrong_hit(
     assert await made(app) == "a"
     setting = "b"
     assert await made(app) == "b"
+    options = {"model": "a"}
+    app = one(lambda state: {"made": options["model"]}, store)
+    assert await made(app) == "a"
+    options["model"] = "b"
+    assert await made(app) == "b"
 
     def reader(database):
         async def node(state):

@@ -18,6 +18,7 @@ from pickle import PickleBuffer
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
+from stepstream.channels.types.hints import innermost
 from stepstream.checkpoint.store import Store
 from stepstream.engine.api.compiled import CompiledGraph
 from stepstream.engine.graph.plan import Node, Plan
@@ -51,6 +52,9 @@ _PLUMBING = frozenset(
 """Packages whose objects change as a program runs, and are no settings: locks, pools and so on."""
 _CLASS_DECLARATIONS = ("__doc__", "__annotations__", "__pydantic_fields__", "__struct_defaults__")
 _MISSING = object()
+_MOST_WATCHED_ITEMS = 64
+_ITEMS = "[]"
+"""Stands for the name of any item of a dict, among those of variables and attributes."""
 
 
 class _Unreadable(Exception):
@@ -66,7 +70,8 @@ class CodeHash:
     """
 
     def __init__(self, node: Node, others: Iterable[Any]) -> None:
-        hasher = _Hasher(getattr(node.body, "__module__", None))
+        hasher = _Hasher()
+        hasher.note_own(node.body)
         self.fault: str | None = None
         try:
             self.digest = hasher.hash([sys.version_info[:2], node.name, node.body, *others])
@@ -82,16 +87,20 @@ class CodeHash:
 
 
 class _Hasher:
-    """One walk over values. The package of `module` is the application's, even if installed."""
+    """One walk over values."""
 
-    def __init__(self, module: str | None) -> None:
-        self._own_package = (module or "").partition(".")[0]
+    def __init__(self) -> None:
+        self._own_packages: set[str] = set()
         self._seen: dict[int, tuple[Any, bytes]] = {}
         self._count = self._depth = self._globals_entered = 0
         self.bindings: list[tuple[str, Callable[[], Any], Any]] = []
         """Each variable or attribute that was read: its name, how to read it again, its value."""
         self.assigned: set[str] = set()
         """The names that the code itself assigns to, such as those of its counters."""
+
+    def note_own(self, body: Any) -> None:
+        """The package of a node's function is the application's, even if it is installed."""
+        self._own_packages.add(_package(getattr(innermost(body), "__module__", None)))
 
     def hash(self, value: Any) -> bytes:
         kind = type(value)
@@ -142,7 +151,10 @@ class _Hasher:
         if issubclass(kind, Enum):
             return [kind, value.name, value.value]
         if issubclass(kind, CompiledGraph | Plan):
-            return _graph(value if kind is Plan else value.plan)
+            plan = value if kind is Plan else value.plan
+            for node in plan.nodes.values():
+                self.note_own(node.body)
+            return _graph(plan)
         return [kind] if _package(kind.__module__) in _PLUMBING else self._object(value)
 
     def _is_own(self, module: Mapping[str, Any]) -> bool:
@@ -150,7 +162,7 @@ class _Hasher:
         package, file = _package(module.get("__name__")), str(module.get("__file__"))
         if package == "stepstream" or (package in sys.stdlib_module_names and _is_python(file)):
             return False
-        return package == self._own_package or not ("-packages" in file and "lib" in file.lower())
+        return package in self._own_packages or not ("-packages" in file and "lib" in file.lower())
 
     def _function(self, function: Any) -> Iterator[Any]:
         code, module = function.__code__, function.__globals__
@@ -167,6 +179,7 @@ class _Hasher:
         if function.__name__ not in ("__init__", "__post_init__"):
             stores = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
             self.assigned.update(name for op, name in steps if op in stores)
+            self.assigned.update(_ITEMS for op, _ in steps if op == "STORE_SUBSCR")
         attributes = [name for op, name in steps if op in ("LOAD_ATTR", "LOAD_METHOD")]
         self._globals_entered += 1
         yield from self._named(module, [name for op, name in steps if "LOAD_GLOBAL" in op], held)
@@ -190,6 +203,8 @@ class _Hasher:
     def _bind(self, name: str, read: Callable[[], Any]) -> Any:
         value = read()
         self.bindings.append((name, read, value))
+        if type(value) is dict and len(value) <= _MOST_WATCHED_ITEMS:
+            self.bindings += [(_ITEMS, partial(value.get, key), value[key]) for key in list(value)]
         return value
 
     def _is_own_class(self, cls: type) -> bool:
@@ -202,18 +217,20 @@ class _Hasher:
             yield cls.__module__
             return
         yield cls.__bases__
-        for name, member in list(vars(cls).items()):
+        members = vars(cls)
+        for name, member in list(members.items()):
             is_code = type(member) in (FunctionType, staticmethod, classmethod)
             if is_code or name in _CLASS_DECLARATIONS or not name.startswith("__"):
                 is_slot = type(member).__name__ in ("member_descriptor", "getset_descriptor")
-                yield from (name, None if is_slot else member)
+                yield from (name, None if is_slot else self._bind(name, partial(members.get, name)))
 
     def _object(self, value: Any) -> Iterator[Any]:
-        kind = type(value)
+        kind: Any = type(value)
         yield kind
         held = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
-        if self._is_own_class(kind):
-            for name in list(held):
+        is_own = self._is_own_class(kind)
+        for name in list(held):
+            if is_own or not name.startswith("_"):
                 self._bind(name, partial(held.get, name))
         reduced: Any = None
         with suppress(Exception):

@@ -121,7 +121,10 @@ def _has_a_past(attempt: Attempt) -> bool:
 
 def _packer_of(frame: Frame) -> Packer:
     """The frame's packer, or the one that it would have with a store."""
-    return frame.packer or packer_of(frame.plan, frame.owner and _packer_of(frame.owner.frame))
+    packer: Packer | None = frame.packer
+    if packer is not None:
+        return packer
+    return packer_of(frame.plan, None if frame.owner is None else _packer_of(frame.owner.frame))
 
 
 def _name_of(attempt: Attempt) -> str:

@@ -5,15 +5,15 @@ from collections import Counter
 from contextlib import contextmanager
 from decimal import Decimal
 from typing import Annotated
+from uuid import uuid4
 
 import anyio
 import pydantic
 import pytest
 
-from uuid import uuid4
 from stepstream import (
-    Cache,
     START,
+    Cache,
     Command,
     GraphError,
     MessageChunk,
