@@ -110,7 +110,10 @@ async def search_range(trial: Trial) -> float:
 
 async def bare_scan(trial: Trial) -> float:
     """Time SQLite's visit to each item, in a search's order, with no look at any value."""
-    scan = "SELECT max(updated) FROM stepstream_memory INDEXED BY stepstream_memory_in_order"
+    scan = (
+        "SELECT max(updated) FROM stepstream_memory INDEXED BY stepstream_memory_in_order "
+        "WHERE version > 0"
+    )
     with closing(sqlite3.connect(await _file(trial))) as database:
         start = time.perf_counter()
         for _ in range(SEARCHES):

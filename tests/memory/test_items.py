@@ -18,6 +18,7 @@ from langchain_core.messages import HumanMessage
 from stepstream import Codec, GraphError, StoreError, UpdateError, open_store
 from tests import ROOT
 from tests.runs.kit import together
+from tests.servers import query
 
 from .kit import BRIEF, NOTES, Kind, Place, Profile, contents, file_bytes, keys
 
@@ -136,6 +137,13 @@ async def test_the_longest_address_fits(store):
     key = random.Random(0).randbytes(997).hex()
     await store.memory.for_user("x" * 5000).put(NOTES, key, 1)
     assert await store.memory.for_user("x" * 5000).delete(NOTES, key)
+
+
+async def test_postgres_finds_a_key_by_its_own_index_before_it_has_statistics(postgres_url):
+    async with open_store(postgres_url) as store:
+        await store.memory.put(NOTES, "a", 1)
+    lookup = "SELECT * FROM stepstream_memory WHERE owner = '' AND namespace = 'n' AND key = 'a'"
+    assert "using stepstream_memory_pkey" in query(postgres_url, f"EXPLAIN {lookup}")[0][0]
 
 
 async def test_an_expired_item_is_gone_at_once(store):

@@ -15,7 +15,7 @@ from stepstream.checkpoint.encryption.status import read_status
 from stepstream.checkpoint.memory.addresses import Address, Prefix
 from stepstream.checkpoint.memory.embedding import Embed
 from stepstream.checkpoint.memory.filters import Clause, Filter
-from stepstream.checkpoint.memory.tables import ITEMS, VECTORS
+from stepstream.checkpoint.memory.tables import IS_LISTED, ITEMS, VECTORS
 from stepstream.checkpoint.memory.values import split_body
 from stepstream.checkpoint.memory.writing import AT_ADDRESS, select_by_seq
 from stepstream.checkpoint.sql.database import Routine, Row, Transaction
@@ -124,7 +124,7 @@ def _under(prefix: Prefix, start: Clause | None = None, end: Clause | None = Non
     clauses = [Clause("owner = ?", [prefix.owner]), start or Clause("namespace >= ?", [prefix.low])]
     if end or prefix.high:
         clauses.append(end or Clause("namespace < ?", [prefix.high]))
-    return _all_of([*clauses, Clause(_IS_LIVE, [time.time()])])
+    return _all_of([*clauses, Clause(IS_LISTED), Clause(_IS_LIVE, [time.time()])])
 
 
 class Scan:

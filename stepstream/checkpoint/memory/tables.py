@@ -17,6 +17,12 @@ from stepstream.checkpoint.sql.definitions import (
     Table,
 )
 
+IS_LISTED = "version > 0"
+"""True of every item. It keeps the index for listings from all statements that do not say it.
+
+Until PostgreSQL has statistics, it would use that index to find one key, by reading the namespace.
+"""
+
 _ADDRESS = dict.fromkeys(("owner", "namespace", "key"), Column(ORDERED_TEXT))
 
 # On SQLite, rows are kept in the order of `seq`, and a new value is a new row at the end. Rows in
@@ -34,7 +40,7 @@ ITEMS = Table(
     },
     keys=Sql("UNIQUE (owner, namespace, key)", "PRIMARY KEY (owner, namespace, key)"),
     indexes={
-        "stepstream_memory_in_order": "(owner, namespace, created, key)",
+        "stepstream_memory_in_order": f"(owner, namespace, created, key) WHERE {IS_LISTED}",
         "stepstream_memory_expiring": "(expires) WHERE expires IS NOT NULL",
     },
 )
