@@ -156,9 +156,9 @@ async def test_a_killed_follower_goes_on_from_its_cursor(where, spawn, tmp_path)
 
 @pytest.fixture
 def small_disk():
-    """A folder on a file system of 1 MB, or None where one cannot be mounted."""
+    """A folder on a file system of 2 MB, or None where one cannot be mounted."""
     with tempfile.TemporaryDirectory() as folder:  # PostgreSQL's account cannot enter tmp_path
-        mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", folder]
+        mount = ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", folder]
         if subprocess.run(mount, capture_output=True).returncode:
             yield None
         else:
@@ -183,7 +183,7 @@ async def fill_and_go_on(writer, where, filler):
 
 async def test_a_full_disk_loses_nothing_on_sqlite(small_disk, spawn, tmp_path):
     path = (small_disk or tmp_path) / "runs.db"
-    (filler := path.with_name("filler")).write_bytes(bytes(400_000))
+    (filler := path.with_name("filler")).write_bytes(bytes(1_400_000))
     writer = spawn("count_until_full", path, 0 if small_disk else 300_000)
     await fill_and_go_on(writer, path, filler)
 
@@ -192,7 +192,7 @@ async def test_a_full_disk_loses_nothing_on_postgres(small_disk, postgres_url, s
     if small_disk is None:
         pytest.skip("A small file system cannot be mounted here.")
     shutil.chown(small_disk, shared_postgres().folder.owner())
-    (filler := small_disk / "filler").write_bytes(bytes(700_000))
+    (filler := small_disk / "filler").write_bytes(bytes(1_400_000))
     query(postgres_url, f"CREATE TABLESPACE small LOCATION '{small_disk}'")
     try:
         url = f"{postgres_url}?options=-cdefault_tablespace%3Dsmall"

@@ -25,15 +25,6 @@ async def other(tmp_path):
         yield opened
 
 
-async def sweep(store):
-    await store.write(lambda sql: store.extensions.expire(sql, time.time(), 100))
-
-
-async def erase(store, user):
-    while await store.remove(lambda sql: store.extensions.erase(sql, user, 2)):
-        pass
-
-
 @pytest.mark.parametrize("direction", [1, -1])
 async def test_items_vectors_and_deletions_reach_a_replica(options, tmp_path, direction):
     embed = Counts()
@@ -120,7 +111,7 @@ async def test_an_item_that_expires_unseen_goes_from_the_replica_too(store, othe
     await store.memory.put(NOTES, "a", "brief", ttl=BRIEF)
     await store.memory.put(NOTES, "b", "renewed")
     for each in (store, other):
-        await sweep(each)
+        await each.expire(idle=timedelta(days=1))
     assert await store.read(lambda sql: sql.run("SELECT key FROM stepstream_memory")) == [("b",)]
     await replicate(store, other)
     assert await contents(other.memory) == {(NOTES, "b"): "renewed"}
@@ -132,7 +123,7 @@ async def test_erasing_a_user_leaves_no_value_or_key_in_either_store(store, othe
             await store.memory.for_user(user).put(NOTES, f"{user}'s key {n}", f"{user}'s value")
         await store.memory.for_user(user).delete(NOTES, f"{user}'s key 0")
     await replicate(store, other)
-    await erase(store, "ada")
+    assert (await store.erase("ada"))["memory"] == 5
     await store.memory.for_user("ada").put(NOTES, "since", 1)
     await replicate(other, store)
     await replicate(store, other)
