@@ -39,7 +39,7 @@ def pgvector():
 def options(request, tmp_path, monkeypatch):
     way, where = request.param, tmp_path / "runs.db"
     if way in ("sqlite-vec", "pgvector"):
-        monkeypatch.delattr(ranking, "_scores")  # so the database has to do it
+        monkeypatch.delattr(ranking, "scores_of")  # so the database has to do it
     else:
         monkeypatch.setattr(ranking, "_sqlite_vec", lambda: None)
     if way == "python":
