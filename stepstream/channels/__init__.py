@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING
 from stepstream.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from stepstream.channels.reducers import Reducer as Reducer, Writes as Writes
+    from stepstream.channels.reducers import (
+        Reducer as Reducer,
+        Writes as Writes,
+        as_one_write as as_one_write,
+    )
     from stepstream.channels.types.checks import NOTHING as NOTHING
     from stepstream.channels.types.to_json import fields_in_json as fields_in_json
     from stepstream.channels.values.copies import without_copies as without_copies
@@ -16,7 +20,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.channels.reducers": "Reducer Writes",
+            "stepstream.channels.reducers": "Reducer Writes as_one_write",
             "stepstream.channels.types.checks": "NOTHING",
             "stepstream.channels.types.to_json": "fields_in_json",
             "stepstream.channels.values.copies": "without_copies",

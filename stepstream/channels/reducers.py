@@ -164,6 +164,14 @@ class Reducer:
         return _shallow(self.fold(freeze(old), [freeze(self.prepare(write))]))
 
 
+def as_one_write(writes: Sequence[Any], reducer: Reducer | None) -> Any:
+    """One value for an update that has the effect of a subgraph's frozen `writes` to a field."""
+    if reducer is None or len(writes) == 1:
+        return writes[-1]
+    overwrites = [index for index, write in enumerate(writes) if type(write) is Overwrite]
+    return Writes(tuple(writes[overwrites[-1] :])) if overwrites else reducer.combine(writes)
+
+
 def _shallow(value: Any) -> Any:
     if isinstance(value, LazyList):
         return value + []  # noqa: RUF005 - which, unlike `copy`, leaves its items unread

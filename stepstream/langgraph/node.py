@@ -88,13 +88,9 @@ class _Attempt:
 
     async def _run_graph(self) -> Command[str] | None:
         invocation, task = self._invocation, self._invocation.task
-        root = f"{invocation.rt.node}:{task.key}"
-        saver = self._saver or invocation.saver(self._graph, root)
+        saver = self._saver or invocation.saver(self._graph, self._namespace(task.key))
         graph = with_saver(self._graph, saver)
-        if isinstance(saver, RunSaver):
-            has_begun = task.has_mark(HAS_CHECKPOINT)
-        else:
-            has_begun = await saver.aget_tuple(self._config) is not None
+        has_begun = await self._has_begun(saver)
         input: Any = None if has_begun else self._fields.as_writes(self._input)
         if has_begun and isinstance(saver, RunSaver):
             if await invocation.stops_at_breakpoint(graph, self._config):
@@ -118,6 +114,20 @@ class _Attempt:
             return None
         return await self._result(saver, exit, is_resumed=has_begun)
 
+    def _namespace(self, key: str) -> str:
+        """Where in the thread the graph's checkpoints are, for the task with this key."""
+        return f"{self._invocation.rt.node}:{key}"
+
+    async def _has_begun(self, saver: BaseCheckpointSaver[Any]) -> bool:
+        """Whether `saver` has a checkpoint to go on from. After a rewind, this gives it those."""
+        task = self._invocation.task
+        if not isinstance(saver, RunSaver):
+            return await saver.aget_tuple(self._config) is not None
+        if task.has_mark(HAS_CHECKPOINT) or task.rewound_from is None:
+            return task.has_mark(HAS_CHECKPOINT)
+        key, position = task.rewound_from
+        return await saver.take_over(self._namespace(key), position)
+
     async def _take(self, path: Path, mode: str, data: Any) -> None:
         if mode == "custom":
             await self._invocation.tasks.emit(path, data)
@@ -129,11 +139,9 @@ class _Attempt:
     ) -> Command[str]:
         """What the graph has written, and where its `Command(graph=PARENT)` leads."""
         start, writes = self._input, list[tuple[str, Any]]()
-        # Our state may have been updated since an earlier attempt gave the graph its input.
-        needs_input = is_resumed and isinstance(saver, RunSaver)
-        if needs_input or self._fields.needs_writes:
+        if is_resumed or self._fields.needs_writes:
             first, writes = await self._past(saver)
-            if needs_input:
+            if is_resumed:  # our state may have been updated since the graph had its input
                 start = self._fields.as_values(first.checkpoint["channel_values"][START])
         update = self._fields.update(start, self._values, writes, exit and exit.update)
         return Command(update=update, goto=[] if exit is None else _targets(exit.goto))

@@ -18,7 +18,15 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.types import Interrupt
 
 from stepstream import ResumeError, Store
-from stepstream.checkpoint.langgraph_log import Entry, NewEntry, opened_log
+from stepstream.checkpoint.langgraph_log import (
+    CheckpointEntry,
+    Entry,
+    NewEntry,
+    PrunedError,
+    ThreadLog,
+    WritesEntry,
+    opened_log,
+)
 from stepstream.extend import OuterTask, Transaction, find_row
 from stepstream.langgraph.entries import Address, Loaded
 from stepstream.langgraph.saver import Saver
@@ -161,6 +169,30 @@ class RunSaver(Saver):
         if self._address(config).namespace in self._writer.namespaces:
             await self._writer.catch_up()
         return await super().aget_tuple(config)
+
+    async def take_over(self, root: str, position: int) -> bool:
+        """Copy what the namespaces below `root` held at `position`. False if that was pruned."""
+        writer = self._writer
+
+        def read(sql: Transaction) -> NewEntry:
+            row = find_row(sql, writer.thread)
+            assert row is not None
+            log = ThreadLog.as_of(sql, row, position)
+            groups = (group for name, group in log.checkpoints.items() if name.startswith(root))
+            checkpoints = [each for group in groups for each in group.values()]
+            writes = log.writes_of(checkpoints)
+            try:
+                values = list(log.values_in(sql, checkpoints, writes))
+            except PrunedError:
+                return NewEntry(writer.thread)
+            return NewEntry(writer.thread, values, checkpoints, writes)
+
+        new = await self.store.read(read)
+        entries: list[CheckpointEntry | WritesEntry] = [*new.checkpoints, *new.writes]
+        for entry in entries:
+            entry.namespace = writer.root + entry.namespace.removeprefix(root)
+        await self._append(new)
+        return bool(new.checkpoints)
 
     async def is_latest(self, id: str) -> bool:
         """Whether this is the id of the root graph's latest checkpoint.

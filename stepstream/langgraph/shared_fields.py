@@ -14,9 +14,9 @@ from langgraph import types
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, Topic
 from langgraph.graph.state import CompiledStateGraph
 
-from stepstream import Overwrite
-from stepstream.channels import Reducer, Writes, freeze, thaw
-from stepstream.extend import declared_fields, reducer_of
+from stepstream import Overwrite, UpdateError
+from stepstream.channels import Reducer, as_one_write, freeze, thaw
+from stepstream.extend import declared_fields, describe_value, reducer_of
 from stepstream.llm import AddMessages, Message, Remove
 from stepstream.llm.langchain import LangChainMessages, from_langchain, to_langchain
 
@@ -42,6 +42,10 @@ class SharedFields:
 
     def input_from(self, state: Any, given: Any) -> dict[str, Any]:
         """The graph's starting values: those of `state`, overlaid with a `Send`'s argument."""
+        if isinstance(given, str | bytes | int | float | list | set):
+            raise UpdateError(
+                f"A Send to a graph must give it a dict of fields, not {describe_value(given)}."
+            )
         values = {}
         for name in self._inputs:
             value = _field_of(given, name)
@@ -112,8 +116,7 @@ class SharedFields:
     def _as_one(self, name: str, writes: Sequence[Any]) -> Any:
         if name in self._with_our_messages:
             writes = [_with_our_messages(write) for write in writes]
-        is_one = len(writes) == 1 or self._reducers.get(name) is None
-        return writes[-1] if is_one else Writes(tuple(writes))
+        return as_one_write(list(map(freeze, writes)), self._reducers.get(name))
 
 
 def _edits(before: Sequence[BaseMessage], after: Sequence[BaseMessage]) -> list[Any]:

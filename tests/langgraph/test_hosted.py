@@ -20,7 +20,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import interrupt
 from langgraph_sdk.runtime import ServerRuntime
 
-from stepstream import GraphError, ThreadConflictError, open_store
+from stepstream import GraphError, MessageChunk, ThreadConflictError, get_runtime, open_store
 from stepstream.langgraph import Saver
 from stepstream.langgraph.hosted import (
     Checkpoint,
@@ -132,6 +132,26 @@ async def test_a_savers_thread_goes_on_and_can_be_updated_and_branched():
         assert await service.notes() == ["in", "first"]
         missing = await service.run({"notes": []}, checkpoint=Checkpoint("nothing"))
         assert "has no checkpoint 'nothing'" in missing.error.message
+
+
+async def test_resume_answers_a_question_that_a_run_has_only_repeated():
+    async with serving(chain(ask_twice)) as service:
+        await service.run({"notes": []})
+        [question] = (await service.run()).interrupts
+        run = await service.runs.start("agent", resume={question["id"]: "a"}, thread="t")
+        assert [each["value"] for each in (await service.runs.wait(run.run)).interrupts] == ["two"]
+
+
+async def test_what_our_own_code_emits_inside_the_app_is_an_event_too():
+    def ported(state):
+        get_runtime().sync.emit("progress")
+        get_runtime().sync.emit(MessageChunk("m", "word"))
+
+    async with serving(chain(ported)) as service:
+        run = await service.run({"notes": []}, stream_mode=())
+        custom, (name, (chunk, _)) = await service.events(run.run)
+    assert custom == ("custom", "progress")
+    assert (name, chunk) == ("messages", {"type": "AIMessageChunk", "id": "m", "content": "word"})
 
 
 async def test_a_breakpoint_waits_and_an_empty_request_passes_it():

@@ -19,6 +19,7 @@ from stepstream.checkpoint.langgraph_log.entries import (
 )
 from stepstream.checkpoint.langgraph_log.log import (
     INTERRUPT,
+    PrunedError,
     ThreadLog,
     append_entries,
     opened_log,
@@ -35,6 +36,7 @@ __all__ = [
     "Entry",
     "Leaf",
     "NewEntry",
+    "PrunedError",
     "Serialized",
     "ThreadLog",
     "Value",

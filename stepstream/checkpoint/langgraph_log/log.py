@@ -45,6 +45,10 @@ TaskWrite = tuple[str, str, bytes]
 """A write's task, its channel, and the id of its value."""
 
 
+class PrunedError(StoreError):
+    """A checkpoint names values that the thread no longer has."""
+
+
 class ThreadLog:
     """What the records of one thread hold, up to `row.position`."""
 
@@ -112,7 +116,7 @@ class ThreadLog:
         try:
             return [self._pieces.value(id, pieces_at) for id in ids]
         except KeyError:
-            raise StoreError(
+            raise PrunedError(
                 f"A LangGraph checkpoint of thread {self.row.thread!r} has values that were pruned."
             ) from None
 
@@ -123,6 +127,18 @@ class ThreadLog:
         if record is None or not follows(record, before.digest if before else ""):
             raise damaged(self.row.thread, position)
         return _decode(record.body).pieces
+
+    def writes_of(self, checkpoints: Sequence[CheckpointEntry]) -> list[WritesEntry]:
+        """The entries of all the writes that follow these checkpoints."""
+        return [entry for checkpoint in checkpoints for entry in self.write_entries(checkpoint)]
+
+    def values_in(
+        self, sql: Transaction, checkpoints: Sequence[CheckpointEntry], writes: list[WritesEntry]
+    ) -> Iterator[Value]:
+        """The values that these entries name, read one at a time."""
+        ids = [id for checkpoint in checkpoints for id in checkpoint.values.values()]
+        ids += [id for entry in writes for _, _, id in entry.writes]
+        return (value for id in dict.fromkeys(ids) for value in self.values(sql, [id]))
 
     def entry_for(self, new: NewEntry) -> Entry | None:
         """What has to be recorded for `new`, or None if the thread has all of it already."""
@@ -176,6 +192,16 @@ class ThreadLog:
         log = cls(row)
         if not log.catch_up(sql, row):
             raise damaged(row.thread, min(log._position + 1, row.position))
+        return log
+
+    @classmethod
+    def as_of(cls, sql: Transaction, row: ThreadRow, position: int) -> "ThreadLog":
+        """The log as it was at `position`. It is empty if that has been pruned."""
+        log = cls(row)
+        for record in heads.records_of(sql, row, log._position, position):
+            log._position = record.position
+            if record.kind == "langgraph":
+                log._take(_decode(record.body))
         return log
 
     def _take(self, entry: Entry) -> None:

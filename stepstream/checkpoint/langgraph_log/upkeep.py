@@ -64,11 +64,9 @@ def _rewrite(
     kept = _with_needed_ancestors(log, kept)
     if not is_needed and len(kept) == len(log.positions):
         return False
-    writes = [entry for checkpoint in kept for entry in log.write_entries(checkpoint)]
-    ids = [id for checkpoint in kept for id in checkpoint.values.values()]
-    ids += [id for entry in writes for _, _, id in entry.writes]
-    values = (value for id in ids for value in log.values(sql, [id]))
-    row, entry = log.row, Entry(Pieces().missing(values), kept, writes, restarts=True)
+    writes = log.writes_of(kept)
+    row, pieces = log.row, Pieces().missing(log.values_in(sql, kept, writes))
+    entry = Entry(pieces, kept, writes, restarts=True)
     loses_latest = log.find("") not in (None, *kept)
     record = log.append(entry, row.updated, None if loses_latest else row.status)
     saving.save(sql, [record], [row])

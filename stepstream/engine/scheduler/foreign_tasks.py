@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from stepstream.channels.values.thawing import thaw
 from stepstream.checkpoint.format.bodies import Body, Once
 from stepstream.checkpoint.format.records import Kind
+from stepstream.checkpoint.format.rewinds import OUTLASTS_REWIND
 from stepstream.checkpoint.store import Store
 from stepstream.engine.durable.interrupts import take_answers
 from stepstream.engine.durable.past_calls import note_effect
@@ -77,7 +78,23 @@ class OuterTask(TaskHandle):
         recorder.add(attempt.frame, kind, body)
         for mark in marks:
             recorder.remember(attempt.frame, Once(self._id_of(mark), None, attempt.frame.address))
+        if marks:
+            recorder.remember(attempt.frame, Once(self._place, [self.key], attempt.frame.address))
         await recorder.commit()
+
+    @property
+    def _place(self) -> str:
+        """Like `key`, but without the root's step, which a rewind gives a new number and digest."""
+        return OUTLASTS_REWIND + replay_id(None, self._attempt.identity[1:])
+
+    @property
+    def rewound_from(self) -> tuple[str, int] | None:
+        """The `key` of the task whose place this one has taken, and the position rewound to.
+
+        It is None unless the thread was rewound to a position where that task had stored a mark.
+        """
+        left = None if self._recorder is None else self._recorder.replay.done.get(self._place)
+        return None if left is None or len(left.value) == 1 else (left.value[0], left.value[1])
 
     def has_mark(self, mark: str) -> bool:
         """Whether an earlier attempt of the task has stored a mark with a record.

@@ -6,7 +6,7 @@ from typing import Any
 
 from stepstream.channels.constraints.declared import Level
 from stepstream.channels.constraints.validated import Passed, Validated, Writer, passed_by
-from stepstream.channels.reducers import Overwrite, Reducer, Writes, bare_write, each_write
+from stepstream.channels.reducers import Overwrite, as_one_write, bare_write, each_write
 from stepstream.channels.schema import Values
 from stepstream.channels.types.checks import NOTHING
 from stepstream.channels.updates import admit
@@ -173,7 +173,7 @@ def outcome_above(frame: Frame, writes: Mapping[str, Sequence[Any]]) -> Outcome:
                 )
             exit_fields.add(name)
             gathered[name] = [*gathered.get(name, ()), *each_write(value)]
-    given = {name: _as_one(made, reducers.get(name)) for name, made in gathered.items()}
+    given = {name: as_one_write(made, reducers.get(name)) for name, made in gathered.items()}
     if plan.schema.rules is not None:
         given = Validated(given, _passed_below(frame, writes, exit_fields))
     return Outcome(
@@ -191,10 +191,3 @@ def _passed_below(frame: Frame, writes: Container[str], exit_fields: Iterable[st
     as_writes = [name for name, made in frame.progress.handed.items() if made]
     passed = {} if rules is None else rules.handed_on(as_writes)
     return passed | {n: Level.NOTHING for n in exit_fields if n not in writes or n not in reducers}
-
-
-def _as_one(writes: Sequence[Any], reducer: Reducer | None) -> Any:
-    if reducer is None or len(writes) == 1:
-        return writes[-1]
-    overwrites = [index for index, write in enumerate(writes) if type(write) is Overwrite]
-    return Writes(tuple(writes[overwrites[-1] :])) if overwrites else reducer.combine(writes)

@@ -2,14 +2,14 @@
 
 An event is written as JSON once, where it is made. That of a message is the `original` of a
 `MessageChunk`, so that it is sent before it is stored, and is withdrawn after a crash. Any other is
-the data of a custom part. Both are `{"event": name, "data": ...}`.
+the data of a custom part. Both are `{"langgraph_event": name, "data": ...}`.
 """
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, ValidationError, json
 
 from stepstream import MessageChunk
 from stepstream.extend import OuterTask
@@ -36,16 +36,18 @@ class StreamEvent(NamedTuple):
 
 
 class _Named(Struct, frozen=True, gc=False):
-    event: str
+    langgraph_event: str
     data: Raw
 
 
 class _Custom(Struct):
-    data: _Named
+    data: Raw
 
 
 class _Chunk(Struct):
     message_id: str
+    text: str
+    kind: str
     original: _Named | None = None
 
 
@@ -56,6 +58,7 @@ class _Messages(Struct):
 
 
 _decode_custom, _decode_messages = json.Decoder(_Custom).decode, json.Decoder(_Messages).decode
+_decode_named = json.Decoder(_Named).decode
 
 
 def stream_event(event: Event) -> StreamEvent | None:
@@ -69,18 +72,28 @@ def stream_event(event: Event) -> StreamEvent | None:
     Returns:
         The event, or None for a part that is ours alone, such as the run's last.
     """
-    if event.type == "custom":
-        named = _decode_custom(event.json).data
-    elif event.type != "messages":
+    if event.type == "messages":
+        return _message_event(_decode_messages(event.json))
+    if event.type != "custom":
         return None
-    else:
-        part = _decode_messages(event.json)
-        if part.data.original is None:
-            removal = {"type": "remove", "id": part.data.message_id, "content": ""}
-            data = json.encode([removal, {"langgraph_node": part.node}])
-            return StreamEvent("|".join(["messages", *part.namespace[1:]]), data)
-        named = part.data.original
-    return StreamEvent(named.event, bytes(named.data))
+    data = _decode_custom(event.json).data
+    try:
+        named = _decode_named(data)
+    except ValidationError:  # the app has called code that uses our own `emit`
+        return StreamEvent("custom", bytes(data))
+    return StreamEvent(named.langgraph_event, bytes(named.data))
+
+
+def _message_event(part: _Messages) -> StreamEvent | None:
+    chunk = part.data
+    if chunk.original is not None:
+        return StreamEvent(chunk.original.langgraph_event, bytes(chunk.original.data))
+    if chunk.kind not in ("discard", "text"):  # text comes from a model of ours
+        return None
+    kind = "remove" if chunk.kind == "discard" else "AIMessageChunk"
+    message = {"type": kind, "id": chunk.message_id, "content": chunk.text}
+    name = "|".join(["messages", *part.namespace[1:]])
+    return StreamEvent(name, json.encode([message, {"langgraph_node": part.node}]))
 
 
 class EventSender:

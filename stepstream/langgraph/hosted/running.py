@@ -130,7 +130,7 @@ class _Attempt:
         # A command's writes are the first thing stored, unless they go into a new branch's start.
         forks = checkpoint is not None and resume is None
         is_stored = has_moved or (invocation.task.has_mark(HAS_RECORDS) and not forks)
-        if not is_stored:
+        if not is_stored and not invocation.answers:
             return command.with_resume(resume), checkpoint
         answers = {**(resume if _is_by_id(resume) else {}), **invocation.answers}
         return await invocation.resumption(saver, answers), checkpoint
