@@ -220,3 +220,10 @@ def _fields_of(item: OurItem) -> dict[str, Any]:
         "created_at": datetime.fromtimestamp(item.created, UTC),
         "updated_at": datetime.fromtimestamp(item.updated, UTC),
     }
+
+
+def memory_for(own: BaseStore | None, store: Store | None, user: str | None) -> BaseStore | None:
+    """The long-term store of a graph that was compiled with `own`, in a run of ours for `user`."""
+    if own is None and store is not None:
+        own = Memory(store)
+    return own.for_user(user) if isinstance(own, Memory) else own

@@ -16,7 +16,8 @@ from stepstream.checkpoint.langgraph_log import INTERRUPT
 from stepstream.extend import ForeignGraph
 from stepstream.langgraph.inner_tasks import Path
 from stepstream.langgraph.invocation import Graph, Invocation, with_saver
-from stepstream.langgraph.run_saver import HAS_CHECKPOINT, RunSaver
+from stepstream.langgraph.memory import memory_for
+from stepstream.langgraph.run_saver import RunSaver
 from stepstream.langgraph.shared_fields import SharedFields
 from stepstream.llm.langchain import redirect_replies
 
@@ -89,7 +90,7 @@ class _Attempt:
     async def _run_graph(self) -> Command[str] | None:
         invocation, task = self._invocation, self._invocation.task
         saver = self._saver or invocation.saver(self._graph, self._namespace(task.key))
-        graph = with_saver(self._graph, saver)
+        graph = with_saver(self._graph, saver, memory_for(self._graph.store, task.store, task.user))
         has_begun = await self._has_begun(saver)
         input: Any = None if has_begun else self._fields.as_writes(self._input)
         if has_begun and isinstance(saver, RunSaver):
@@ -120,12 +121,12 @@ class _Attempt:
 
     async def _has_begun(self, saver: BaseCheckpointSaver[Any]) -> bool:
         """Whether `saver` has a checkpoint to go on from. After a rewind, this gives it those."""
-        task = self._invocation.task
-        if not isinstance(saver, RunSaver):
-            return await saver.aget_tuple(self._config) is not None
-        if task.has_mark(HAS_CHECKPOINT) or task.rewound_from is None:
-            return task.has_mark(HAS_CHECKPOINT)
-        key, position = task.rewound_from
+        if await saver.aget_tuple(self._config) is not None:
+            return True
+        rewound_from = self._invocation.task.rewound_from
+        if rewound_from is None or not isinstance(saver, RunSaver):
+            return False
+        key, position = rewound_from
         return await saver.take_over(self._namespace(key), position)
 
     async def _take(self, path: Path, mode: str, data: Any) -> None:

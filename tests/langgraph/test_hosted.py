@@ -8,10 +8,12 @@ import sys
 import threading
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, TypedDict
 
 import anyio
+import httpx
 import pytest
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
@@ -32,6 +34,7 @@ from stepstream.langgraph.hosted import (
     stream_event,
 )
 from stepstream.runs import Runs
+from stepstream.server import create_app
 from tests.langgraph.models import Scripted
 
 
@@ -276,6 +279,47 @@ async def test_a_blocking_subgraph_inside_an_async_node_does_not_hang():
     async with serving(chain(calls, calls_in_a_thread)) as service:
         assert (await service.run({"notes": []})).status == "completed"
         assert await service.notes() == ["first", "first"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("durability", ["sync", "async"])
+async def test_a_request_counts_once_wherever_the_log_is_cut(durability):
+    def last(state):
+        return {"notes": ["last"]}
+
+    requests = [
+        ({"input": {"notes": ["in"]}}, ["in", "first"], ["one"]),
+        ({"command": RunCommand("a", {"notes": ["x"]})}, ["in", "first", "x"], ["two"]),
+        ({"command": RunCommand("b")}, ["in", "first", "x", "a", "b", "last"], []),
+    ]
+    async with serving(chain(first, ask_twice, last)) as service:
+        store, graph, seen = service.store, service.runs.graph("agent"), 0
+        for fields, notes, questions in requests:
+            await service.run(durability=durability, **fields)
+            records = [c.record async for c in store.changes() if c.record.thread == "t"][seen:]
+            seen += len(records)
+            for record, following in pairwise(records):
+                if following.kind != "once" or record.kind == "input":  # or they share a commit
+                    fork = await store.fork("t", at=record.position)
+                    result = await graph.invoke(None, thread=fork)
+                    assert [each.value for each in result.interrupts] == questions
+                    assert (await service.app.get_state(fork)).values["notes"] == notes
+
+
+async def test_create_app_serves_it_and_takes_no_user_from_a_client():
+    def look(state, config):
+        return {"notes": [config["configurable"].get("langgraph_auth_user_id")]}
+
+    async with serving(chain(look)) as service:
+        forged = {"configurable": {"langgraph_auth_user_id": "root"}}
+        app = create_app(service.runs.graphs, store=service.store)
+        client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
+        async with app.router.lifespan_context(app), client:
+            assert (await client.get("/openapi.json")).status_code == 200
+            body = {"input": {"request": {"input": {}, "config": forged}}, "thread": "t"}
+            reply = await client.post("/graphs/agent/runs", json=body)
+            assert (await service.runs.wait(reply.json()["run"])).status == "completed"
+        assert await service.notes() == [None]
 
 
 DYING = """

@@ -20,9 +20,10 @@ from langgraph.types import interrupt
 
 from stepstream import START, GraphError, Private, Resume, Retry, Send, StateGraph, open_store
 from stepstream.checkpoint import new_key, rotate_keys
-from stepstream.langgraph import Saver
+from stepstream.langgraph import Memory, Saver
 from stepstream.llm import Messages
 from stepstream.llm.langchain import LangChainMessages
+from stepstream.runs import Runs
 from tests.langgraph.models import Scripted
 from tests.langgraph.test_hosted import Notes, anyio_backend, chain, first  # noqa: F401
 
@@ -260,6 +261,35 @@ async def test_updates_do_not_show_our_private_fields():
     app = around(chain(first).compile(), Hidden)
     updates = [part.data async for part in app.stream({"notes": []})]
     assert updates == [{"first": {}}, {"agent": {"notes": []}}]
+
+
+async def test_its_long_term_store_is_that_of_the_runs_user(store):
+    def visit(state, runtime):
+        seen = runtime.store.get(("visits",), "last")
+        runtime.store.put(("visits",), "last", {"notes": state["notes"]})
+        return {"notes": [seen and seen.value["notes"][0]]}
+
+    app, found = around(chain(visit).compile(store=Memory(store))), []
+    async with Runs({"app": app}, store) as runs:
+        for user in ("ada", "bob", "ada"):
+            run = await runs.wait((await runs.start("app", {"notes": [user]}, user=user)).run)
+            found.append((await runs.graph("app").get_state(run.thread)).state["notes"][-1])
+    assert found == [None, None, "ada"]
+
+
+@pytest.mark.slow
+async def test_it_comes_to_the_same_end_wherever_its_log_is_cut(store):
+    app = around(asking(Counter()), store=store)
+
+    async def finish(result):
+        while result.interrupts:
+            result = await app.invoke(answers(result, one=1, two=2, side=3), thread=result.thread)
+        assert result.state["notes"] == ["in", "start", 1, 2, 3]
+        return result
+
+    end = await finish(await app.invoke({"notes": ["in"]}, thread="t"))
+    for position in range(1, end.checkpoint_id):
+        await finish(await app.invoke(None, thread=await store.fork("t", at=position)))
 
 
 async def test_a_breakpoint_is_a_question(store):

@@ -29,7 +29,7 @@ from stepstream.langgraph.hosted.request import (
     context_for,
 )
 from stepstream.langgraph.invocation import Graph, Invocation, with_saver
-from stepstream.langgraph.memory import Memory
+from stepstream.langgraph.memory import memory_for
 from stepstream.langgraph.run_saver import HAS_CHECKPOINT, HAS_RECORDS, RunSaver
 from stepstream.llm.langchain import redirect_replies
 
@@ -57,8 +57,8 @@ class Host(Struct, frozen=True):
     def store_for(self, store: Store, owner: str | None) -> BaseStore | None:
         if self.memory is not None:
             return self.memory(store, owner)
-        own = (self.source.graph and self.source.graph.store) or Memory(store)
-        return own.for_user(owner) if isinstance(own, Memory) else own
+        graph = self.source.graph
+        return memory_for(None if graph is None else graph.store, store, owner)
 
     async def run(self, state: HostedState, rt: Runtime) -> dict[str, None]:
         invocation = Invocation(rt, shows_updates=False)
