@@ -182,8 +182,9 @@ class _Replicator:
 
     def _place_after(self, changes: Sequence[Change]) -> _Place:
         """A deletion comes before any record of a later time in the feed, so it has been read."""
-        latest = max(change.record.time for change in changes)
-        return _Place.of(changes[-1], max(latest, self._deletions_until))
+        times = [change.record.time for change in changes]
+        undamaged = [each for each in times if type(each) is float]
+        return _Place.of(changes[-1], max([self._deletions_until, *undamaged]))
 
     def _without_refused(self, changes: list[Change]) -> list[Change]:
         return [change for change in changes if change.record.thread not in self.refusals]

@@ -235,6 +235,7 @@ async def test_size_and_time_are_bounded(where, has_store):  # noqa: F811
         assert count[0][0] == (3 if has_store else 0)
 
 
+@pytest.mark.slow
 async def test_results_are_encrypted_and_a_rotation_drops_them(tmp_path):
     path, old, new = tmp_path / "runs.db", new_key(), new_key()
     async with open_store(path, key=old) as store:

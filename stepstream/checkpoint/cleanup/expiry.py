@@ -88,4 +88,5 @@ class _IdleThreads:
         return [thread for thread in threads if thread in rows and self.is_due(sql, rows[thread])]
 
     def _is_idle(self, updated: float, status: str) -> bool:
-        return updated < self._cutoff and (self._waiting or status != "waiting")
+        is_old = type(updated) is float and updated < self._cutoff  # a damaged one may be text
+        return is_old and (self._waiting or status != "waiting")
