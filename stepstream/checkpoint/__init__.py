@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from stepstream.checkpoint.connect import embed_of as embed_of, open_store
     from stepstream.checkpoint.encryption.keys import new_key
     from stepstream.checkpoint.encryption.rotation import Rotation, prepare_for_key, rotate_keys
+    from stepstream.checkpoint.format.bodies import LastFailure as LastFailure
     from stepstream.checkpoint.format.body_codec import KEY_VARIABLE as KEY_VARIABLE
     from stepstream.checkpoint.format.codec import Packer as Packer, is_clean as is_clean
     from stepstream.checkpoint.format.diff import Differ as Differ
@@ -51,12 +52,18 @@ if TYPE_CHECKING:
     from stepstream.checkpoint.replication import Progress, replicate
     from stepstream.checkpoint.sql.appends import Append
     from stepstream.checkpoint.sql.database import Database, Row as Row, Transaction
+    from stepstream.checkpoint.sql.heads import latest_position as latest_position
+    from stepstream.checkpoint.sql.labels import (
+        add_empty_thread as add_empty_thread,
+        set_metadata as set_metadata,
+    )
     from stepstream.checkpoint.sql.queries import busy_thread as busy_thread, find_rows as find_rows
     from stepstream.checkpoint.sql.search import (
         ThreadInfo,
         check_metadata as check_metadata,
         cursor_of as cursor_of,
         merged_metadata as merged_metadata,
+        sorted_rows as sorted_rows,
     )
     from stepstream.checkpoint.store import (
         Store,
@@ -96,6 +103,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.checkpoint.connect": "embed_of open_store",
             "stepstream.checkpoint.encryption.keys": "new_key",
             "stepstream.checkpoint.encryption.rotation": "Rotation prepare_for_key rotate_keys",
+            "stepstream.checkpoint.format.bodies": "LastFailure",
             "stepstream.checkpoint.format.body_codec": "KEY_VARIABLE",
             "stepstream.checkpoint.format.codec": "Packer is_clean",
             "stepstream.checkpoint.format.diff": "Differ",
@@ -109,9 +117,11 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.checkpoint.replication": "Progress replicate",
             "stepstream.checkpoint.sql.appends": "Append",
             "stepstream.checkpoint.sql.database": "Database Row Transaction",
+            "stepstream.checkpoint.sql.heads": "latest_position",
+            "stepstream.checkpoint.sql.labels": "add_empty_thread set_metadata",
             "stepstream.checkpoint.sql.queries": "busy_thread find_rows",
             "stepstream.checkpoint.sql.search": (
-                "ThreadInfo check_metadata cursor_of merged_metadata"
+                "ThreadInfo check_metadata cursor_of merged_metadata sorted_rows"
             ),
             "stepstream.checkpoint.store": "Store check_thread new_thread_id",
             "stepstream.checkpoint.sync": "block_on_store",

@@ -18,11 +18,16 @@ if TYPE_CHECKING:
     )
     from stepstream.engine.api.stored_threads import (
         StoredThread as StoredThread,
+        detailed_history as detailed_history,
         load_thread as load_thread,
         rewind_stored as rewind_stored,
         stored_history as stored_history,
     )
     from stepstream.engine.durable.branches import find_onset as find_onset
+    from stepstream.engine.durable.details import (
+        DetailedResult as DetailedResult,
+        PendingTask as PendingTask,
+    )
     from stepstream.engine.durable.migrations.check import (
         Findings as Findings,
         try_loading as try_loading,
@@ -56,9 +61,10 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.engine.api.description": "Edge GraphDescription describe",
             "stepstream.engine.api.options": "RunOptions check_choice check_count check_options",
             "stepstream.engine.api.stored_threads": (
-                "StoredThread load_thread rewind_stored stored_history"
+                "StoredThread detailed_history load_thread rewind_stored stored_history"
             ),
             "stepstream.engine.durable.branches": "find_onset",
+            "stepstream.engine.durable.details": "DetailedResult PendingTask",
             "stepstream.engine.durable.migrations.check": "Findings try_loading",
             "stepstream.engine.durable.preflight": "check_resume pauses_since",
             "stepstream.engine.durable.unmerged": "states_so_far",

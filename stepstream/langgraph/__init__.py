@@ -5,6 +5,7 @@ entries   turns what LangGraph saves into entries of a thread's log, and back
 reading   the saver's reads
 encoding  turns LangGraph's values into trees of pieces, and back
 copying   `copy_threads`, which brings threads over from another checkpointer
+protocol/ LangGraph's server protocol, for our graphs and theirs
 memory    `Memory`, a long-term store
 hosted    `host`, which runs a whole app as an ordinary run
 node      a graph as a node of ours, which `add_node` finds through the type plugin

@@ -8,6 +8,7 @@
     runner     carries out runs in this process, each when `turns` says that its thread is free
     handles    puts a stored run in the engine's terms; `ending` writes how it ended
     local      the default `backend`, which runs each run in the process that accepted it
+    protocols  the queries with which a server shows runs in another protocol's terms
     journal/   a run's stored parts, from which any number of readers can follow it
     crashes/   keeps a run that kills its process from killing every later one
     schedules/ starts runs on a timetable
@@ -41,19 +42,31 @@ if TYPE_CHECKING:
     from stepstream.runs.journal.entries import Event, parsed_size as parsed_size
     from stepstream.runs.journal.follower import Follower
     from stepstream.runs.ownership import (
+        matches as matches,
+        matching as matching,
         owned_by as owned_by,
         run_exists as run_exists,
         same_thread as same_thread,
     )
     from stepstream.runs.paging import page_of_runs as page_of_runs
+    from stepstream.runs.protocols import (
+        checkpoint_before as checkpoint_before,
+        run_row as run_row,
+        runs_on as runs_on,
+        unfinished_runs as unfinished_runs,
+        with_unfinished_runs as with_unfinished_runs,
+    )
     from stepstream.runs.rows import (
         CONVERSATION as CONVERSATION,
         GRAPH as GRAPH,
         OWNER,
+        TEMPORARY as TEMPORARY,
         Given as Given,
         IfBusy as IfBusy,
         Revision as Revision,
         RunInfo,
+        RunRow as RunRow,
+        Terms as Terms,
     )
     from stepstream.runs.runner import Job, RunContext, Runner
     from stepstream.runs.schedules.listing import (
@@ -63,6 +76,7 @@ if TYPE_CHECKING:
     )
     from stepstream.runs.schedules.rows import ScheduledRun
     from stepstream.runs.service import Runs
+    from stepstream.runs.tables import drop_runs as drop_runs
 
 __all__ = [
     "OWNER",
@@ -94,12 +108,18 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
             "stepstream.runs.fairness": "PerUser heavy_reads",
             "stepstream.runs.journal.entries": "Event parsed_size",
             "stepstream.runs.journal.follower": "Follower",
-            "stepstream.runs.ownership": "owned_by run_exists same_thread",
+            "stepstream.runs.ownership": "matches matching owned_by run_exists same_thread",
             "stepstream.runs.paging": "page_of_runs",
-            "stepstream.runs.rows": "CONVERSATION GRAPH Given IfBusy OWNER Revision RunInfo",
+            "stepstream.runs.rows": (
+                "CONVERSATION GRAPH Given IfBusy OWNER Revision RunInfo RunRow TEMPORARY Terms"
+            ),
+            "stepstream.runs.protocols": (
+                "checkpoint_before run_row runs_on unfinished_runs with_unfinished_runs"
+            ),
             "stepstream.runs.runner": "Job RunContext Runner",
             "stepstream.runs.schedules.listing": "ScheduleInfo find_schedule page_of_schedules",
             "stepstream.runs.schedules.rows": "ScheduledRun",
             "stepstream.runs.service": "Runs",
+            "stepstream.runs.tables": "drop_runs",
         },
     )

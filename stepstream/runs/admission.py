@@ -25,7 +25,8 @@ from stepstream.runs import rows
 from stepstream.runs.capacity import Limits, RunCounts
 from stepstream.runs.crashes import tries
 from stepstream.runs.errors import InputError, NotFoundError, TooManyRunsError, no_thread
-from stepstream.runs.rows import GRAPH, OWNER, Given, IfBusy, RunRequest, RunRow
+from stepstream.runs.ownership import filter_of, matches
+from stepstream.runs.rows import GRAPH, NO_TERMS, OWNER, Given, IfBusy, RunRequest, RunRow, Terms
 
 
 def check_input(plan: Plan, update: Any, is_new: bool, state: Any) -> None:
@@ -67,6 +68,7 @@ def new_row(
     key: str | None,
     backend: str,
     client: Any,
+    terms: Terms = NO_TERMS,
     state: Any = None,
 ) -> RunRow:
     """Check a request as far as can be done without the store, and make the row for its run.
@@ -80,23 +82,29 @@ def new_row(
             raise InputError(f"{name} must be text, not {type(text).__name__}.")
     try:
         check_choice("if_busy", if_busy, get_args(IfBusy))
-        asked = sorted(check_options(plan, {"modes": modes, "abandon": abandon}).modes)
+        options = {**terms.options, "modes": modes, "abandon": abandon}
+        asked = sorted(check_options(plan, options).modes)
         check_metadata(metadata)
         place = new_thread_id() if thread is None else check_thread(thread)
     except GraphError as error:
         raise InputError(str(error)) from None
-    if user is not None and OWNER in metadata:
+    owner = user if terms.where is None else None
+    if owner is not None and OWNER in metadata:
         raise InputError(f"The key {OWNER!r} in metadata is reserved for the thread's user.")
     sent = {"input": given.input, "resume": given.resume}
     extras = [extra for extra in (given.revision, client) if extra is not None]
+    extras += [] if terms is NO_TERMS else [terms]
     fingerprint = (
         ""
         if key is None
         else _hash(graph, sent, thread, asked, metadata, if_busy, abandon, *extras)
     )
-    owned = dict(metadata) | ({} if user is None else {OWNER: user})
+    owned = dict(metadata) | ({} if owner is None else {OWNER: owner})
     offered = Raw(b"null" if client is None else to_json(client))
-    request = json.encode(RunRequest(asked, owned, if_busy, abandon, fingerprint, offered))
+    has_input = given.input is not None
+    request = json.encode(
+        RunRequest(asked, owned, if_busy, abandon, fingerprint, offered, terms, has_input)
+    )
     run = os.urandom(12).hex() if key is None else _hash(user, key)
     return RunRow(run, graph, place, user, backend, time.time(), request)
 
@@ -159,7 +167,7 @@ class Admission:
                 )
             return Admitted(earlier, is_free=False)
         last = None if is_alone else rows.last_on(sql, row.thread)
-        check_access(sql, row, thread, last, may_create=self._given.input is not None)
+        check_access(sql, row, thread, last, may_create=asked.has_input and asked.terms.may_create)
         _check_merged_metadata(thread, asked)
         is_busy = bool(last or (thread and self._store.is_running(sql, thread)))
         if is_busy and asked.if_busy == "reject":
@@ -193,14 +201,14 @@ def _check_owner(
 ) -> None:
     """Refuse a thread that is another user's, or is needed and missing."""
     if thread is not None:
-        owner = json.decode(thread.metadata).get(OWNER)
+        metadata = json.decode(thread.metadata)
     elif last is not None:  # the first of the runs that wait will make the thread
-        owner = (rows.next_on(sql, row.thread) or last).user_id
+        metadata = (rows.next_on(sql, row.thread) or last).asked.metadata
     elif not may_create:
         raise no_thread(row.thread)
     else:
         return
-    if row.user_id not in (None, owner):
+    if not matches(filter_of(row), metadata):
         raise no_thread(row.thread)
 
 

@@ -14,7 +14,8 @@ from stepstream.runs.errors import no_thread
 from stepstream.runs.journal.appender import Journal
 from stepstream.runs.journal.notifier import JournalTail, Notifier
 from stepstream.runs.journal.stored import read_bookmark
-from stepstream.runs.rows import OWNER, RunEnding, RunRow
+from stepstream.runs.ownership import filter_of, matches
+from stepstream.runs.rows import RunEnding, RunRow
 from stepstream.runs.turns import Go
 
 log = logging.getLogger("stepstream.runs")
@@ -32,7 +33,7 @@ class JournalListener:
         row = self._row
         if self._position not in (None, writer.committed):
             raise busy_thread(row.thread)  # the look that gave this turn is out of date
-        if writer.position and row.user_id not in (None, json.decode(writer.metadata).get(OWNER)):
+        if writer.position and not matches(filter_of(row), json.decode(writer.metadata)):
             raise no_thread(row.thread)
         self.sink.attach(writer, self._notifier, self._tail)
 

@@ -44,12 +44,15 @@ def _editor_for(
 
 def _options_of(go: Go) -> dict[str, Any]:
     row, asked, revision = go.row, go.row.asked, go.given.revision
+    is_first_try = row.status == "queued"
+    rewind_to = asked.terms.rewind_to if is_first_try else None
     return {
+        **asked.terms.options,
         "thread": row.thread,
         # From updates parts the journal learns whose messages stand, whether or not it keeps them.
         "modes": {*asked.modes, "updates"} if "messages" in asked.modes else asked.modes,
-        "metadata": asked.metadata if row.status == "queued" else None,
+        "metadata": asked.metadata if is_first_try else None,
         "abandon": asked.abandon,
-        "rewind_to": revision and revision.rewind_to,
+        "rewind_to": revision.rewind_to if revision and rewind_to is None else rewind_to,
         "client": json.decode(asked.client),
     }

@@ -6,7 +6,7 @@ A run is unfinished until it has `ended`. Those of one thread take turns in the 
 from collections.abc import Collection
 from typing import Any, Literal
 
-from msgspec import Raw, Struct, json, structs
+from msgspec import Raw, Struct, field, json, structs
 
 from stepstream import Failure
 from stepstream.checkpoint import Row, Transaction
@@ -23,9 +23,40 @@ GRAPH = "graph"
 """The key, in a thread's metadata, of its graph's name. A run with it keeps off others' threads."""
 CONVERSATION = "messages"
 """The field of the state that a chat UI shows."""
+TEMPORARY = "stateless-"
+"""How the id of a thread begins that was made for one run only."""
 
 
-class RunRequest(Struct, frozen=True):
+class Terms(Struct, frozen=True, omit_defaults=True):
+    """What the server for another protocol may ask of a run, beyond the options of `Runs.start`.
+
+    Attributes:
+        where: A filter, as for `matching`, that the thread must pass. It takes the place of the
+            rule that a thread is its owner's, and the run then sets no owner.
+        rewind_to: The checkpoint to take the thread back to, in the run's first commit.
+        options: More of the engine's `RunOptions`, such as `pause_before`, as JSON values.
+        may_create: Whether input may make the thread, if that is missing.
+        is_temporary: Whether the thread is to be deleted when the run expires. Its id must begin
+            with `TEMPORARY`.
+        config: The client's configuration for the run, which the `context=` function is given.
+        context: Likewise, the client's context.
+        notes: What the protocol keeps with the run for its own use.
+    """
+
+    where: dict[str, Any] | None = None
+    rewind_to: int | None = None
+    options: dict[str, Any] = {}
+    may_create: bool = True
+    is_temporary: bool = False
+    config: dict[str, Any] = {}
+    context: Any = None
+    notes: dict[str, Any] = {}
+
+
+NO_TERMS = Terms()
+
+
+class RunRequest(Struct, frozen=True, omit_defaults=True):
     """How a run was asked for, apart from its input."""
 
     modes: list[str]
@@ -36,6 +67,8 @@ class RunRequest(Struct, frozen=True):
     """A hash of all that was asked, to tell a repeat from another use of an idempotency key."""
     client: Raw = Raw(b"null")
     """The run's `client=` as JSON. It may be large, so it is parsed only where the run starts."""
+    terms: Terms = field(default_factory=Terms)
+    has_input: bool = False
 
 
 class Revision(Struct, frozen=True, omit_defaults=True):

@@ -22,7 +22,7 @@ from stepstream.runs.handles import make_handle
 from stepstream.runs.journal.appender import Journal
 from stepstream.runs.journal.notifier import Notifier
 from stepstream.runs.journal.stored import Bookmark
-from stepstream.runs.ownership import owned_by
+from stepstream.runs.ownership import filter_of, matching
 from stepstream.runs.rows import Given, RunEnding, RunRow
 from stepstream.runs.turns import Go, Stop, Wait, look
 
@@ -40,11 +40,16 @@ class RunContext(Struct, frozen=True):
         thread: The id of the run's thread.
         metadata: The thread's metadata, with the run's own merged in. A client may have written
             it, so do not trust it.
+        client_config: The `config` that a client of LangGraph's protocol has sent with the run. Do
+            not trust that either.
+        client_context: Likewise, its `context`, or None.
     """
 
     user: str | None
     thread: str
     metadata: dict[str, Any]
+    client_config: dict[str, Any] = {}
+    client_context: Any = None
 
 
 class Runner:
@@ -82,9 +87,11 @@ class Runner:
         """
         if self.context is None:
             return None
-        info = await GuardedStore(self.store, owned_by(row.user_id)).info(row.thread)
-        metadata = (info.metadata if info else {}) | row.asked.metadata
-        context = self.context(RunContext(row.user_id, row.thread, metadata))
+        info = await GuardedStore(self.store, matching(filter_of(row))).info(row.thread)
+        asked = row.asked
+        metadata = (info.metadata if info else {}) | asked.metadata
+        sent = (asked.terms.config, asked.terms.context)
+        context = self.context(RunContext(row.user_id, row.thread, metadata, *sent))
         return await context if isawaitable(context) else context
 
     async def tick(self) -> None:

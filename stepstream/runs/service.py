@@ -19,14 +19,16 @@ from stepstream.runs.errors import InputError, NotFoundError
 from stepstream.runs.journal.follower import Follower
 from stepstream.runs.launcher import Launcher
 from stepstream.runs.local import LocalBackend
-from stepstream.runs.ownership import owned_by, run_exists
+from stepstream.runs.ownership import matching, owned_by, run_exists
 from stepstream.runs.rows import (
+    NO_TERMS,
     Given,
     IfBusy,
     Revision,
     RunEnding,
     RunInfo,
     RunRow,
+    Terms,
 )
 from stepstream.runs.runner import RunContext, Runner
 from stepstream.runs.schedules.listing import ScheduleInfo, all_schedules, remove_schedule
@@ -92,6 +94,11 @@ class Runs:
         self._launcher = Launcher(self._backend, limits)
         self._runner: Runner | None = None
         self._loops: list[Background] = []
+
+    @property
+    def can_make_context(self) -> bool:
+        """Whether a `context=` function may be called for a run: this one's, or a worker's."""
+        return self._context is not None or not isinstance(self._backend, LocalBackend)
 
     @property
     def sync(self) -> BlockingRuns:
@@ -175,6 +182,7 @@ class Runs:
         key: str | None = None,
         client: Any = None,
         revision: Revision | None = None,
+        terms: Terms = NO_TERMS,
     ) -> RunInfo:
         """Start a run. Once it is accepted, cancelling this call does not stop it.
 
@@ -194,6 +202,7 @@ class Runs:
             client: The tools and the context that a chat UI offers, as JSON values. They are stored
                 with the run, and go with it to any process that takes it up.
             revision: What a chat UI's turn does to the conversation, in one commit with `input`.
+            terms: What the server for LangGraph's protocol asks of its runs besides.
 
         Returns:
             The run as it was accepted. It has not ended yet, unless this call is a repeat.
@@ -212,21 +221,24 @@ class Runs:
         new_row = partial(
             off_loop_if, has_many_items([input, resume, metadata, modes]), admission.new_row,
             self.graph(graph).plan, graph, given, thread, modes, if_busy, abandon,
-            metadata or {}, user, key, self._backend.name, client,
+            metadata or {}, user, key, self._backend.name, client, terms,
         )  # fmt: skip
         try:
             row: RunRow = await new_row()
         except InputError:
             # The input may have masks, which fit only with the thread's own values in their place.
-            state = await self._state_of(graph, thread, user) if input else None
+            state = await self._state_of(graph, thread, user, terms) if input else None
             if state is None:
                 raise
             row = await new_row(state)
         return await self._launcher.launch(runner, row, given)
 
-    async def _state_of(self, graph: str, thread: str | None, user: str | None) -> Any:
+    async def _state_of(
+        self, graph: str, thread: str | None, user: str | None, terms: Terms
+    ) -> Any:
         """The state of a thread of this user's. None if there is none that `graph` can read."""
-        app = self.graph(graph).with_store(GuardedStore(self.store, owned_by(user)))
+        guard = owned_by(user) if terms.where is None else matching(terms.where)
+        app = self.graph(graph).with_store(GuardedStore(self.store, guard))
         with suppress(GraphError, NotFoundError, ResumeError):
             return None if thread is None else (await app.get_state(thread)).state
         return None

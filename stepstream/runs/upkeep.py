@@ -1,14 +1,17 @@
 """What an open `Runs` does in the background for the runs that a store already has."""
 
 import time
+from contextlib import suppress
 from functools import partial
 
 from anyio import sleep
 
+from stepstream import Store
 from stepstream.checkpoint import Transaction
-from stepstream.errors import StoreError
+from stepstream.errors import StoreError, ThreadConflictError
 from stepstream.runs.ending import log
 from stepstream.runs.launcher import Launcher
+from stepstream.runs.rows import TEMPORARY, select
 from stepstream.runs.runner import Runner
 from stepstream.runs.schedules.rows import keep_endings
 from stepstream.runs.tables import drop_runs
@@ -26,8 +29,9 @@ async def tend_runs(runner: Runner, launcher: Launcher, keep: float) -> None:
         try:
             await launcher.backend.tend(launcher.under_way)
             if time.monotonic() >= next_pruning:
-                while await runner.store.read(partial(_expired, keep)):
-                    await runner.store.write(partial(_prune, keep))
+                while expired := await runner.store.read(partial(_expired, keep)):
+                    await _delete_temporary_threads(runner.store, expired)
+                    await runner.store.write(partial(_prune, keep, expired))
                 next_pruning = time.monotonic() + min(keep / 100, _PRUNING_SECONDS)
             for _ in range(_TICKS_PER_SWEEP):
                 await sleep(_TICK_SECONDS)
@@ -42,12 +46,22 @@ async def tend_runs(runner: Runner, launcher: Launcher, keep: float) -> None:
 
 
 def _expired(keep: float, sql: Transaction) -> list[str]:
-    statement = "SELECT id FROM stepstream_runs WHERE ended < ? LIMIT ?"
+    statement = "SELECT id FROM stepstream_runs WHERE ended < ? ORDER BY ended LIMIT ?"
     return [run for (run,) in sql.run(statement, time.time() - keep, _RUNS_PER_PRUNING)]
 
 
-def _prune(keep: float, sql: Transaction) -> None:
-    runs = _expired(keep, sql)
+async def _delete_temporary_threads(store: Store, runs: list[str]) -> None:
+    """A thread that was made for only one run goes with it."""
+    condition = f"id IN ({', '.join('?' * len(runs))}) AND thread LIKE ?"
+    found = await store.read(lambda sql: select(sql, condition, *runs, f"{TEMPORARY}%"))
+    for row in found:
+        if row.asked.terms.is_temporary:
+            with suppress(ThreadConflictError):  # someone has taken it into use
+                await store.delete(row.thread)
+
+
+def _prune(keep: float, candidates: list[str], sql: Transaction) -> None:
+    runs = [run for run in _expired(keep, sql) if run in candidates]
     if runs:
         keep_endings(sql, runs)
         drop_runs(sql, f"id IN ({', '.join('?' * len(runs))})", *runs)

@@ -14,11 +14,31 @@ from stepstream.server.ui import UI_MODES, StreamResponse, Turn, read_turn
 
 if TYPE_CHECKING:
     from stepstream.server.http.access import is_loopback as is_loopback
-    from stepstream.server.routes.runs import ID_HEADERS as ID_HEADERS
+    from stepstream.server.http.event_stream import EventStream as EventStream
+    from stepstream.server.http.pages import Page as Page
+    from stepstream.server.http.problems import HIDDEN as HIDDEN, JsonResponse as JsonResponse
+    from stepstream.server.routes.api import (
+        Api as Api,
+        as_input_error as as_input_error,
+        check_writable as check_writable,
+        check_writable_inside as check_writable_inside,
+        user_of as user_of,
+    )
+    from stepstream.server.routes.runs import EXPOSED_HEADERS as EXPOSED_HEADERS
+    from stepstream.server.routes.table import (
+        HttpEndpoint as HttpEndpoint,
+        RouteTable as RouteTable,
+        bind as bind,
+    )
     from stepstream.server.serving import listen as listen, serve as serve
     from stepstream.server.supervisor import (
         SupervisorLink as SupervisorLink,
         supervise as supervise,
+    )
+    from stepstream.server.ui.wire import (
+        WirePart as WirePart,
+        decode_fields as decode_fields,
+        decode_part as decode_part,
     )
 
 __all__ = ["UI_MODES", "App", "StreamResponse", "Turn", "create_app", "read_turn"]
@@ -28,7 +48,15 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         __name__,
         {
             "stepstream.server.http.access": "is_loopback",
-            "stepstream.server.routes.runs": "ID_HEADERS",
+            "stepstream.server.http.event_stream": "EventStream",
+            "stepstream.server.http.pages": "Page",
+            "stepstream.server.http.problems": "HIDDEN JsonResponse",
+            "stepstream.server.routes.api": (
+                "Api as_input_error check_writable check_writable_inside user_of"
+            ),
+            "stepstream.server.routes.runs": "EXPOSED_HEADERS",
+            "stepstream.server.routes.table": "HttpEndpoint RouteTable bind",
+            "stepstream.server.ui.wire": "WirePart decode_fields decode_part",
             "stepstream.server.serving": "listen serve",
             "stepstream.server.supervisor": "SupervisorLink supervise",
         },

@@ -1,10 +1,12 @@
 """The ASGI app: its routes, the middleware before them, and how it starts and stops."""
 
 import os
+import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import Context
 from datetime import timedelta
+from importlib.util import find_spec
 from typing import Any
 
 import anyio
@@ -27,6 +29,7 @@ from stepstream.server.expiry import Expirer
 from stepstream.server.http import limits
 from stepstream.server.http.access import Access, Auth
 from stepstream.server.http.event_stream import KEEP_ALIVE_SECONDS
+from stepstream.server.http.lazy_routes import LazyRoutes
 from stepstream.server.http.memory_budget import USER, MemoryBudget
 from stepstream.server.http.problems import response_to
 from stepstream.server.http.replies import ReplyWriter
@@ -38,6 +41,9 @@ from stepstream.server.routes.runs import REJOIN
 from stepstream.server.routes.table import bind
 
 DEFAULT_STORE = "stepstream.db"
+
+_PATH = re.compile(r"(/[\w.~-]+)*", re.ASCII)
+_BESIDE_LANGGRAPH = "/stepstream"
 
 
 def create_app(
@@ -58,6 +64,7 @@ def create_app(
     backend: Backend | None = None,
     client_tools: bool = True,
     client_context: bool = True,
+    langgraph: str | None = "/langgraph",
 ) -> "App":
     """Make an ASGI app that serves graphs over HTTP. Run it, or mount it in an app of your own.
 
@@ -83,6 +90,9 @@ def create_app(
         backend: Where runs are carried out, such as a `TemporalBackend`. By default, here.
         client_tools: Whether the model is offered the tools that a chat UI declares.
         client_context: Whether the model is shown the context that a chat UI sends.
+        langgraph: The path below which LangGraph's protocol is served, if the `langgraph` extra is
+            installed, or None to leave it out. `""` puts it at the root, and moves the server's own
+            routes below `/stepstream`.
 
     Returns:
         A Starlette app. If you mount it, pass its `lifespan` to the outer app.
@@ -103,6 +113,8 @@ def create_app(
         raise GraphError(f"keep_alive must be a number of seconds above 0, not {keep_alive!r}.")
     if not is_seconds(grace):
         raise GraphError(f"grace must be a number of seconds, not {grace!r}.")
+    if langgraph is not None and not (isinstance(langgraph, str) and _PATH.fullmatch(langgraph)):
+        raise GraphError(f'langgraph must be a path such as "/langgraph", not {langgraph!r}.')
     given = _store_of(graphs) if store is None else store
     embed = embed_of(graphs.values())
     opened = given if isinstance(given, Store) else open_store(given, embed=embed)
@@ -118,7 +130,7 @@ def create_app(
     access, clients = Access(auth, token), ClientPolicy(client_tools, client_context)
     api = Api(runs, inspect, keep_alive, access.has_token, clients)
     expirer = Expirer(opened, expire, expire_waiting)
-    return App(api, access, expirer, grace, owns_store=opened is not given)
+    return App(api, access, expirer, grace, owns_store=opened is not given, langgraph=langgraph)
 
 
 def _check_graphs(graphs: Mapping[str, CompiledGraph[Any]]) -> None:
@@ -150,14 +162,29 @@ class App(Starlette):
         expirer: Deletes idle threads while the app runs.
         grace: The seconds that a stop waits for steps to end.
         owns_store: Whether the app opened the store, and so closes it when it stops.
+        langgraph: The path below which LangGraph's protocol is served, or None.
     """
 
     def __init__(
-        self, api: Api, access: Access, expirer: Expirer, grace: float, owns_store: bool
+        self,
+        api: Api,
+        access: Access,
+        expirer: Expirer,
+        grace: float,
+        owns_store: bool,
+        langgraph: str | None,
     ) -> None:
-        routes = bind(all_endpoints(api.inspect), api)
+        prefix = _BESIDE_LANGGRAPH if langgraph == "" else ""
+        routes = bind(all_endpoints(api.inspect), api, api.inspect, prefix)
+        self._langgraph = None
+        if langgraph is not None and find_spec("langgraph") is not None:
+            self._langgraph = LazyRoutes(
+                langgraph,
+                "stepstream.langgraph.protocol",
+                lambda found: found.serve(api, langgraph),
+            )
         super().__init__(
-            routes=routes,
+            routes=[*routes, self._langgraph] if self._langgraph else routes,
             middleware=[Middleware(_AccessMiddleware, api, access, expirer, routes)],
             exception_handlers={HTTPException: self._refuse},
             lifespan=self.lifespan,
@@ -167,6 +194,11 @@ class App(Starlette):
         self._api, self._grace, self._owns_store = api, grace, owns_store
         self._expirer = expirer
         self._stopped: LoopEvent | None = None
+
+    @property
+    def langgraph(self) -> Any:
+        """The `Service` behind LangGraph's protocol, which this loads. None if it is left out."""
+        return self._langgraph and self._langgraph.app
 
     async def _refuse(self, _: Request, error: Exception) -> Response:
         return response_to(error, self._api.inspect)

@@ -31,7 +31,7 @@ async def list_graphs(api: Api, request: Request) -> Response:
 
 @routes.add("GET /openapi.json", None)
 async def openapi(api: Api, request: Request) -> Response:
-    root = request.scope.get("root_path", "")
+    root = request.url.path.removesuffix("/openapi.json")
     return JsonResponse(
         document(all_endpoints(api.inspect), api.graph_schemas, root, api.has_token)
     )

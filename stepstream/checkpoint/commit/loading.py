@@ -51,8 +51,9 @@ class Load(StoreJob[tuple[ThreadRow | None, Head | None]]):
             raise queries.busy_thread(row.thread)
         if self._rewind_to is None:
             return row, None if row.digest == self._known else heads.load_head(sql, row)
-        target = heads.load_head(sql, row, self._rewind_to)
-        if not target.checkpoint:
+        is_to_beginning = self._rewind_to == 0
+        target = Head() if is_to_beginning else heads.load_head(sql, row, self._rewind_to)
+        if not (target.checkpoint or is_to_beginning):
             raise ResumeError(
                 f"Thread {row.thread!r} had no state yet at {target.position}. "
                 "Rewind to a checkpoint_id from its history."

@@ -163,3 +163,13 @@ class Once(Body):
     value: Any
     address: Address = ()
     """That of the graph whose node made the call. Format 1 has none."""
+
+
+class LastFailure(Body):
+    """What a run failed with, and where. A router has no `task`, and a merge no `node` either."""
+
+    errors: list[tuple[str, str]]
+    """The class name and text of the exception, and then of each that led to the one before."""
+    node: str | None = None
+    task: str | None = None
+    namespace: tuple[str, ...] = ()

@@ -16,6 +16,7 @@ from stepstream.checkpoint.format.bodies import (
     Barrier,
     Finished,
     GraphPath,
+    LastFailure,
     Once,
     Question,
     Target,
@@ -35,6 +36,7 @@ _decode_barrier = msgpack.Decoder(Barrier).decode
 _decode_finished = msgpack.Decoder(Finished).decode
 _MISFITS = (AttributeError, LookupError, TypeError, ValueError)
 """What an entry raises when it is applied to something that it was not written for."""
+_KEEPING_FAILURE = ("failure", "metadata", "langgraph")
 _Placed = TypeVar("_Placed", Barrier, Finished, Void)
 _arg_of = attrgetter("arg")
 _written = attrgetter("op.value")  # of a write that has been evaluated
@@ -86,7 +88,9 @@ class Fold:
         head.status, head.time = record.status, record.time
         if record.kind in CHECKPOINT_KINDS:
             head.root.mark_checkpoint(record.position)
-            head.checkpoint = record.position
+            head.checkpoint, head.checkpoint_kind = record.position, record.kind
+        if head.failure is not None and record.kind not in _KEEPING_FAILURE:
+            head.failure = None
 
     def _apply(self, record: Record) -> None:
         kind, body, replay = record.kind, record.body, self.head.replay
@@ -123,6 +127,8 @@ class Fold:
                 replay.done[once.id] = once
             case "metadata":
                 self.head.metadata = body.decode()
+            case "failure":
+                self.head.failure = msgpack.decode(body, type=LastFailure)
             case "langgraph":
                 pass
             case _:

@@ -8,6 +8,7 @@ from msgspec import Struct, field, structs
 from stepstream.checkpoint.format.bodies import (
     Answer,
     Body,
+    LastFailure,
     Once,
     Question,
     Stamp,
@@ -139,3 +140,7 @@ class Head(Struct, array_like=True):
     metadata: str = "{}"
     root: StoredGraph = field(default_factory=StoredGraph)
     replay: Replay = field(default_factory=Replay)
+    checkpoint_kind: str = "step"
+    """The kind of the record at `checkpoint`."""
+    failure: LastFailure | None = None
+    """What the latest run failed with, until the thread goes on or is written to."""

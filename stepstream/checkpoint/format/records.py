@@ -15,7 +15,7 @@ FORMAT = 2
 Kind = Literal[
     "input", "step", "update", "rewind",  # the checkpoints of the root graph
     "enter", "substep", "subupdate",  # those of a subgraph
-    "result", "void", "interrupt", "answer", "once", "metadata", "migrate",
+    "result", "void", "interrupt", "answer", "once", "metadata", "migrate", "failure",
     "langgraph",  # checkpoints and writes of LangGraph's, which are no part of a head
     "base",  # stands for all the records up to its position, which were pruned
     "prune", "delete",  # only in a store's feed of changes

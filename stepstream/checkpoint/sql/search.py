@@ -3,18 +3,27 @@
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
 
 from stepstream.checkpoint.sql.database import Transaction
-from stepstream.checkpoint.sql.queries import NUL_ESCAPE, THREAD_COLUMNS, ThreadRow, row_from
+from stepstream.checkpoint.sql.queries import (
+    NUL_ESCAPE,
+    THREAD_COLUMNS,
+    ThreadRow,
+    row_from,
+    to_column,
+)
 from stepstream.control import Status
 from stepstream.errors import GraphError, StoreError, did_you_mean
 
 MAX_METADATA_BYTES = 64 * 1024
 """All of a thread's metadata is stored again at each change, and read by each listing."""
+
+
+_HAS_TEXT = "replace(metadata, ?, '') <> metadata"  # a test that any database can make
 
 
 class ThreadInfo(Struct, frozen=True):
@@ -105,6 +114,39 @@ def _place_of(cursor: str) -> tuple[float, str]:
     raise GraphError(f"after must be the cursor of a listed thread, not {cursor!r}.")
 
 
+def _texts_for(where: Mapping[str, Any]) -> list[str]:
+    """What the column `metadata` holds for each of these entries, or for a nested one like it."""
+    texts = (_json_text({key: value}, "where")[1:-1] for key, value in where.items())
+    return [text.partition(NUL_ESCAPE)[0] for text in texts]  # the column has no NUL
+
+
+def sorted_rows(
+    sql: Transaction,
+    where: Mapping[str, Any],
+    column: Literal["created", "updated", "thread"],
+    is_descending: bool,
+    after: ThreadRow | None,
+    limit: int,
+) -> list[ThreadRow]:
+    """The next threads in the order of `column`, among which are all whose metadata has `where`.
+
+    Some may lack it, so check each. Only `created` has an index that gives this order.
+    """
+    conditions, parameters = ["1 = 1", *[_HAS_TEXT] * len(where)], list[Any](_texts_for(where))
+    sign, direction = ("<", "DESC") if is_descending else (">", "ASC")
+    if after is not None:
+        conditions.append(f"({column}, origin) {sign} (?, ?)")
+        place = to_column(after.thread) if column == "thread" else getattr(after, column)
+        parameters += (place, after.origin)
+    found = sql.run(
+        f"SELECT {', '.join(THREAD_COLUMNS)} FROM stepstream_threads "
+        f"WHERE {' AND '.join(conditions)} "
+        f"ORDER BY {column} {direction}, origin {direction} LIMIT ?",
+        *(*parameters, limit),
+    )
+    return [row_from(sql, columns) for columns in found]
+
+
 class Search:
     """The threads that match `where` and come after the cursor `after`, a page at a time."""
 
@@ -121,11 +163,8 @@ class Search:
                 )
             self._conditions.append("status = ?")
             self._parameters.append(status)
-        for key, value in self._wanted.items():
-            # A test for the text that any database can make. It may also match a nested value.
-            text = _json_text({key: value}, "where")[1:-1]
-            self._conditions.append("replace(metadata, ?, '') <> metadata")
-            self._parameters.append(text.partition(NUL_ESCAPE)[0])  # the column has no NUL
+        self._conditions += [_HAS_TEXT] * len(self._wanted)
+        self._parameters += _texts_for(self._wanted)
         self._after = (math.inf, "") if after is None else _place_of(after)
         self.is_done = False
 

@@ -103,11 +103,11 @@ def bare_head(sql: Transaction, row: ThreadRow, at: int | None) -> Head:
         raise damaged(row.thread, head.position + 1, "missing")
     if at == row.position and head.digest != row.digest:
         raise damaged(row.thread, at)
-    head.metadata = _metadata_at(sql, row, at)
+    head.metadata = metadata_at(sql, row, at)
     return head
 
 
-def _metadata_at(sql: Transaction, row: ThreadRow, at: int) -> str:
+def metadata_at(sql: Transaction, row: ThreadRow, at: int) -> str:
     """The thread's metadata as of `at`, from its log."""
     position = heads.latest_position(sql, row, ("metadata", "base"), at)
     if not position:

@@ -153,7 +153,7 @@ def _work(options: dict[str, Any], url: str, listener: socket, link: "Supervisor
 def _app_of(targets: tuple[str, ...], origins: tuple[str, ...], **options: Any) -> "App":
     from starlette.middleware.cors import CORSMiddleware
 
-    from stepstream.server import ID_HEADERS, create_app
+    from stepstream.server import EXPOSED_HEADERS, create_app
 
     temporal = take_temporal(options)
     if temporal is not None:
@@ -171,7 +171,7 @@ def _app_of(targets: tuple[str, ...], origins: tuple[str, ...], **options: Any) 
             allow_origins=[origin.rstrip("/") for origin in origins],
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=ID_HEADERS,
+            expose_headers=EXPOSED_HEADERS,
             allow_credentials="*" not in origins,
         )
     return app

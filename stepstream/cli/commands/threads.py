@@ -10,7 +10,7 @@ import anyio
 import click
 
 from stepstream import Result, Store
-from stepstream.checkpoint import ThreadInfo
+from stepstream.checkpoint import LastFailure, ThreadInfo
 from stepstream.cli import params
 from stepstream.cli.asking import question
 from stepstream.cli.commands.check import check
@@ -96,16 +96,16 @@ async def list_threads(
 async def show(
     store: Store, as_json: bool, thread: str, at: int | None, namespace: tuple[str, ...]
 ) -> None:
-    """Show a thread's status, open questions and state."""
+    """Show a thread's status, open questions, last failure and state."""
     stored = await load_thread(store, thread, at)
     if stored is None:
         raise _no_thread(thread)
     theirs = await latest_in_langgraph(store, thread, at, namespace)
     info, result = stored.info, theirs or await stored.result(namespace=namespace)
     if as_json:
-        StandardOutput().json(
-            _as_dict(result) | {"running": info.running, "metadata": info.metadata}
-        )
+        about = {"running": info.running, "metadata": info.metadata}
+        failure = {"failure": _failure_as_dict(stored.failure)} if stored.failure else {}
+        StandardOutput().json(_as_dict(result) | about | failure)
         return
     facts = [
         ("thread", thread),
@@ -115,6 +115,7 @@ async def show(
         ("metadata", info.metadata and json_text(info.metadata)),
         ("next", _next(result)),
         *(("question", f"{asked.id}  {question(asked)}") for asked in result.interrupts),
+        *(_failure_facts(stored.failure) if stored.failure else ()),
     ]
     StandardOutput().lines([*(f"{name:<12}{fact}" for name, fact in facts if fact), ""])
     StandardOutput().lines(json_lines(result.state))
@@ -221,6 +222,19 @@ def _as_dict(result: Result[Any]) -> dict[str, Any]:
         "state",
     )  # fmt: skip
     return {name: getattr(result, name) for name in names}
+
+
+def _failure_as_dict(failure: LastFailure) -> dict[str, Any]:
+    error, *causes = ({"kind": kind, "message": text} for kind, text in failure.errors)
+    place = {"node": failure.node, "task": failure.task, "namespace": failure.namespace}
+    return error | place | {"causes": causes}
+
+
+def _failure_facts(failure: LastFailure) -> list[tuple[str, str]]:
+    router = failure.node and f"the router after {'/'.join((*failure.namespace, failure.node))}"
+    error, *causes = (one_line(f"{kind}: {text}") for kind, text in failure.errors)
+    place = one_line(failure.task or router or "")
+    return [("failed in", place), ("error", error), *(("caused by", cause) for cause in causes)]
 
 
 def _next(result: Result[Any]) -> str:

@@ -313,7 +313,8 @@ class CompiledGraph(Generic[StateT]):
 
         Args:
             thread: The thread's id.
-            to: A `checkpoint_id` from the thread's past, in any branch or subgraph.
+            to: A `checkpoint_id` from the thread's past, in any branch or subgraph. 0 is
+                the thread's beginning, before its first input.
 
         Returns:
             Where the thread stands now. An input of `None` continues it.

@@ -5,7 +5,7 @@ With no graph to name the classes, a state comes back as a dict, and so does eac
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from stepstream.checkpoint.listing import Listing
 from stepstream.checkpoint.sql.search import info_of
@@ -13,6 +13,7 @@ from stepstream.checkpoint.store import Store
 from stepstream.engine.api.compiled import CompiledGraph
 from stepstream.engine.api.description import GraphDescription
 from stepstream.engine.api.result import Result
+from stepstream.engine.durable.details import DetailedResult, DetailReader
 from stepstream.engine.durable.namespaces import Namespace
 from stepstream.engine.durable.rewind import rewind
 from stepstream.engine.durable.thread_reader import LoadedThread, ThreadReader
@@ -24,6 +25,8 @@ class StoredThread:
 
     Attributes:
         info: What `Store.info` gives. Its metadata may say which graph the thread belongs to.
+        row: The row that `info` was made from.
+        failure: What its latest run had failed with, unless it had gone on since.
         may_be_large: Whether work on the whole state could hold up an event loop.
 
     Args:
@@ -34,6 +37,7 @@ class StoredThread:
     def __init__(self, store: Store, loaded: LoadedThread) -> None:
         self._store, self._loaded = store, loaded
         self.info = info_of(loaded.row, loaded.is_running)
+        self.row, self.failure = loaded.row, loaded.head.failure
         self.may_be_large = loaded.may_be_large
 
     async def result(
@@ -56,6 +60,19 @@ class StoredThread:
         """
         reader = ThreadReader(self._store, graph.plan if graph else None, private)
         return await reader.result_of(self._loaded, Namespace(namespace))
+
+    async def details(
+        self, graph: CompiledGraph[Any], namespace: Sequence[str], private: bool
+    ) -> DetailedResult:
+        """Like `result`, with the unfinished tasks and the checkpoint's origin.
+
+        Args:
+            graph: The thread's graph.
+            namespace: The path to a subgraph that was in progress.
+            private: Whether `Private` fields have their values, and not their defaults.
+        """
+        reader = DetailReader(self._store, graph.plan, private)
+        return cast(DetailedResult, await reader.result_of(self._loaded, Namespace(namespace)))
 
     def subgraphs(
         self, graph: CompiledGraph[Any], namespace: Sequence[str]
@@ -124,6 +141,27 @@ def stored_history(
     """
     reader = ThreadReader(store, graph.plan if graph else None, private)
     return reader.history(thread, before, limit, Namespace(namespace))
+
+
+def detailed_history(
+    graph: CompiledGraph[Any],
+    thread: str,
+    before: int | None,
+    namespace: Sequence[str],
+    private: bool,
+) -> Listing[DetailedResult]:
+    """Like `stored_history`, with what `StoredThread.details` adds.
+
+    Args:
+        graph: The thread's graph, with its store.
+        thread: The thread's id.
+        before: Start below the checkpoint that has this id.
+        namespace: The path to the subgraph whose checkpoints are wanted.
+        private: Whether `Private` fields have their values, and not their defaults.
+    """
+    assert graph.store is not None
+    reader = DetailReader(graph.store, graph.plan, private)
+    return cast(Listing[DetailedResult], reader.history(thread, before, None, Namespace(namespace)))
 
 
 async def rewind_stored(store: Store, thread: str, to: int) -> Result[dict[str, Any]]:

@@ -27,6 +27,7 @@ class CompletedState(Struct, frozen=True):
 
     plan: Plan
     at: Checkpoint
+    position: int
     parent_id: int | None
 
 
@@ -35,7 +36,7 @@ def completed_state(plan: Plan, left: LeftThread) -> CompletedState | None:
     at, (parent, checkpoint) = left.progress.at, left.checkpoints
     if left.was_streamed or at.tasks or at.deferred or not checkpoint:
         return None
-    return CompletedState(plan, at, parent or None)
+    return CompletedState(plan, at, checkpoint, parent or None)
 
 
 def stands_for_log(progress: GraphProgress) -> bool:

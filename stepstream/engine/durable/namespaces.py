@@ -111,12 +111,12 @@ class Namespace:
     def _indexes(self, depth: int, graph: StoredGraph) -> dict[str, int]:
         tasks, indexes = self._labels.get(depth, (None, {}))
         if tasks is not graph.tasks:
-            indexes = {label: index for index, label in enumerate(_labels_of(graph.tasks))}
+            indexes = {label: index for index, label in enumerate(labels_of(graph.tasks))}
             self._labels[depth] = (graph.tasks, indexes)
         return indexes
 
 
-def _labels_of(tasks: Sequence[Target]) -> list[str]:
+def labels_of(tasks: Sequence[Target]) -> list[str]:
     """The labels that `in_order` gave these tasks: the named ones come first, and then Sends."""
     named = [task.node for task in tasks if task.arg is None]
     unpack = Unpacker(Packer()).unpack

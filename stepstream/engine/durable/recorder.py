@@ -16,6 +16,7 @@ from stepstream.checkpoint.format.bodies import (
     Barrier,
     Body,
     Finished,
+    LastFailure,
     Once,
     Question,
     Void,
@@ -124,6 +125,7 @@ class Recorder:
         if isinstance(found, Head):
             root = found.root
             self._has_tasks, self.checkpoints = bool(root.tasks), (root.parent, root.checkpoint)
+            self._is_blank = found.status == "new"
             rewind = self.writer.rewind
             if rewind is not None and self._sink is not None and "checkpoints" in self._modes:
                 self.report(self._sink, CheckpointsPart(rewind, step=root.step))
@@ -276,6 +278,11 @@ class Recorder:
     def add(self, frame: RecordedFrame, kind: Kind, body: Body) -> None:
         """Add a record that is no part of the thread's head."""
         self._append(frame, kind, body)
+
+    def fail(self, frame: RecordedFrame, failure: LastFailure) -> None:
+        """Note what the run has failed with, unless it is the store that has failed."""
+        if self.writer.failure is None and not self.writer.is_closed:
+            self._append(frame, "failure", failure)
 
     def adopt(
         self, frame: RecordedFrame, kind: Kind, body: bytes, withdrawn: Iterable[str]

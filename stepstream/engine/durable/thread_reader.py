@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from stepstream.channels.values.thawing import thaw
 from stepstream.checkpoint.format.codec import Packer, Unpacker
-from stepstream.checkpoint.format.head import Head, StoredGraph
+from stepstream.checkpoint.format.head import Head, Replay, StoredGraph
 from stepstream.checkpoint.listing import Listing
 from stepstream.checkpoint.sql import heads, queries
 from stepstream.checkpoint.sql.database import Transaction
@@ -177,6 +177,15 @@ class ThreadReader:
         values = schema.with_defaults({})
         return None if schema.missing(values) else schema.plain(values)
 
+    def _migrated(self, thread: str, head: Head) -> "tuple[Upgrade | None, StoredGraph, Replay]":
+        """The migrations that `head` lacks, if any, and its tasks and questions after those."""
+        upgrade = upgrade_of(thread, self._plan, head.root)
+        if upgrade is None:
+            return None, head.root, head.replay
+        outline, replay = upgrade.outline(), head.replay.copy()
+        replay.revise(upgrade.revisions(replay))
+        return upgrade, outline, replay
+
     def _result(
         self,
         thread: str,
@@ -185,11 +194,8 @@ class ThreadReader:
         namespace: Namespace,
         lazy: bool = False,
     ) -> Result[Any]:
-        plan, scope, replay = self._plan, head.root, head.replay
-        upgrade = upgrade_of(thread, plan, scope)
-        if upgrade is not None:
-            scope, replay = upgrade.outline(), replay.copy()
-            replay.revise(upgrade.revisions(replay))
+        plan = self._plan
+        upgrade, scope, replay = self._migrated(thread, head)
         for level in namespace.require(thread, scope):
             plan, scope = level.plan_below(plan), level.graph
             upgrade = upgrade and upgrade.children[level.index, level.call]
@@ -198,7 +204,14 @@ class ThreadReader:
                 f"The subgraph {'/'.join(namespace.names)!r} is not a node of the graph, so which "
                 "of its fields are Private is not known."
             )
-        make_state = partial(self._state, thread, plan, scope, upgrade)
+        is_at_beginning = not head.checkpoint or (
+            head.checkpoint_kind == "rewind" and not head.root.parent
+        )
+        make_state = (
+            self._new_state
+            if is_at_beginning
+            else partial(self._state, thread, plan, scope, upgrade)
+        )
         if not lazy:
             make_state = partial(lambda state: state, make_state())
         nodes = unfinished([task.node for task in scope.tasks], scope.results)
@@ -210,6 +223,7 @@ class ThreadReader:
         status = status_of(
             has_tasks=bool(nodes), has_questions=bool(interrupts), is_new=not head.checkpoint
         )
+        reason = reason or (None if head.failure is None else "error")
         reason = (reason or scope.reason or "stopped") if status == "paused" else None
         where = (thread, head.position, nodes, interrupts, reason, scope.parent or None)
         return Result(make_state, status, scope.step, *where)

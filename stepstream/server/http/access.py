@@ -1,5 +1,6 @@
 """Decides who may make a request, and who is making it."""
 
+import re
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from hashlib import sha256
@@ -18,6 +19,7 @@ from stepstream.errors import GraphError
 Auth = Callable[[Request], str | Awaitable[str | None] | None]
 
 _FROM_PROXIES = frozenset({"forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via"})
+_CANCEL_IN_LANGGRAPH = re.compile(r"/threads/[^/]+/runs/[0-9a-f]{24}/cancel$")
 _REMEMBERED_NAMES = 16  # parsing addresses would be a tenth of a small request's cost
 
 
@@ -65,7 +67,8 @@ async def _user_of(request: Request, auth: Auth) -> str:
 
 def _bearer(headers: Headers) -> str:
     scheme, _, token = headers.get("authorization", "").partition(" ")
-    return token.strip(" ") if scheme.lower() == "bearer" else ""
+    # LangGraph's clients send their key in a header of its own.
+    return token.strip(" ") if scheme.lower() == "bearer" else headers.get("x-api-key", "")
 
 
 def _could_be_forged(request: Request) -> bool:
@@ -73,6 +76,8 @@ def _could_be_forged(request: Request) -> bool:
     headers = request.headers
     if request.method != "POST" or "origin" not in headers or _bearer(headers):
         return False
+    if _CANCEL_IN_LANGGRAPH.search(request.scope["path"]):
+        return False  # `useStream` sends this with no type, and no other site knows the run's id
     is_json = headers.get("content-type", "").partition(";")[0].strip() == "application/json"
     return not is_json and headers["origin"].partition("://")[2] != headers.get("host")
 

@@ -42,6 +42,7 @@ class EventStream(Response):
     """
 
     media_type = "text/event-stream"
+    filler = b": keep-alive\n\n"
 
     def __init__(
         self,
@@ -58,6 +59,8 @@ class EventStream(Response):
         self._chunks, self._keep_alive, self._last = chunks, keep_alive, if_cut
         self._if_whole = if_whole
         self._among = among or OpenStreams()
+        self.is_whole = False
+        """Whether the chunks were read to their end."""
         self._is_sending = False
         self._keep_alive_sent: anyio.Event | None = None
         """Is there while a keep-alive waits for the client, so that it cannot land in an event."""
@@ -106,7 +109,7 @@ class EventStream(Response):
             try:
                 chunk = await anext(chunks)
             except StopAsyncIteration:
-                self._last = self._if_whole
+                self._last, self.is_whole = self._if_whole, True
                 break
             except Exception:
                 log.exception("A stream was cut short")
@@ -128,7 +131,7 @@ class EventStream(Response):
                 return
             if not self._is_sending:
                 self._keep_alive_sent = anyio.Event()
-                await send(_more(b": keep-alive\n\n"))
+                await send(_more(self.filler))
                 self._keep_alive_sent.set()
                 self._keep_alive_sent = None
 

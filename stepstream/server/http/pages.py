@@ -26,5 +26,8 @@ class Page:
         self._size += len(item)
         return True
 
+    def as_array(self) -> JsonResponse:
+        return JsonResponse(self._items)
+
     def response(self, name: str, more: bool) -> JsonResponse:
         return JsonResponse({name: self._items, "more": more})

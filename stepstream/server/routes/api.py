@@ -5,7 +5,7 @@ A handler refuses a request by raising. `HTTPException(status, message)`, `NotFo
 logged, and is a 500 that does not tell its text.
 """
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ from starlette.requests import Request
 
 from stepstream import CompiledGraph, Store
 from stepstream.checkpoint import Guard, GuardedStore, ThreadInfo
-from stepstream.engine import GraphDescription, describe
+from stepstream.engine import GraphDescription, StoredThread, describe
 from stepstream.errors import ThreadConflictError, UpdateError
 from stepstream.extend import plain_json
 from stepstream.runs import (
@@ -69,6 +69,26 @@ def check_writable(graph: GraphDescription, update: Mapping[str, Any], where: st
         graph.check_writable(update, f"`{where}`")
 
 
+def check_writable_inside(
+    graph: CompiledGraph[Any],
+    stored: StoredThread,
+    namespace: Sequence[str],
+    update: Mapping[str, Any],
+    inspect: bool,
+) -> None:
+    """Refuse an edit of a subgraph that would give a client more than it has at the root.
+
+    A subgraph's own fields may hold an approval, and those that it shares go up to its parent. So
+    without --inspect, a field must be one that clients may write in every graph on the way down.
+    """
+    below = stored.subgraphs(graph, namespace)
+    for description in below[-1:] if inspect else [describe(graph), *below]:
+        if description is not None:
+            check_writable(description, update, "update")
+        elif not inspect:
+            raise InputError("A graph that a node has called is written to only under --inspect.")
+
+
 class Api:
     """One server's runs, as its clients may reach and see them."""
 
@@ -98,10 +118,11 @@ class Api:
         headers: Mapping[str, str] | None = None,
         if_cut: bytes = b"",
         if_whole: bytes = b"",
+        kind: type[EventStream] = EventStream,
     ) -> EventStream:
         """An SSE response with keep-alives. It ends with `if_whole`, or early with `if_cut`."""
         request.scope[REPLY].if_cut = if_cut
-        return EventStream(
+        return kind(
             chunks,
             headers,
             keep_alive=self._keep_alive,
@@ -137,6 +158,20 @@ class Api:
     ) -> RunInfo:
         """`Runs.start` for the request's user, with its Idempotency-Key. Start every run here."""
         self.check_request(graph, input, modes, metadata)
+        return await self.start_checked(
+            request, graph, input, thread=thread, modes=modes, metadata=metadata, **options
+        )
+
+    async def start_checked(
+        self,
+        request: Request,
+        graph: str,
+        input: dict[str, Any] | None,
+        *,
+        metadata: Mapping[str, Any] | None,
+        **options: Any,
+    ) -> RunInfo:
+        """Like `start`, for a protocol that has its own rules for `modes` and `metadata`."""
         if self.is_stopping:  # a start would take back the runs that were handed over
             raise HTTPException(503, STOPPING)
         options.setdefault("key", request.headers.get("idempotency-key") or None)
@@ -146,8 +181,6 @@ class Api:
         run = await self.runs.start(
             graph,
             input,
-            thread=thread,
-            modes=modes,
             metadata={**plain_json(metadata or {}), GRAPH: graph},
             user=user,
             **options,
@@ -163,20 +196,27 @@ class Api:
 
         Unless they are to be translated, some chunks go straight to the client as `frames_of` gives
         them, while the caller waits for a batch. So it must send each batch before it asks again.
-
-        What it keeps in memory counts against the request's reply. If the parts are translated for
-        a UI, so does the translator's copy of the state and of the request.
         """
         follower = await self.runs.follow(run, after, user_of(request))
+        reply = self.meter(request, run, follower, is_translated)
+        if reply.can_write_now and not is_translated:  # a message's chunks need no redacting
+            follower.relay = lambda chunks: reply.write_now(frames_of(chunks))
+        return follower if self.inspect else _RedactedBatches(follower)
+
+    def meter(
+        self, request: Request, run: str, follower: Follower, is_translated: bool
+    ) -> ReplyWriter:
+        """Count what `follower` keeps in memory against the request's reply, which this gives.
+
+        If the parts are translated, so does the translator's copy of the state and of the request.
+        """
         reply: ReplyWriter = request.scope[REPLY]
         # A run holds its state anyway, and `max_runs` limits those. So the one reader that each
         # has in ordinary use is not counted, and never evicted, as long as its client keeps up.
         reply.is_free_while_idle = self._first_readers.setdefault(run, follower) is follower
         copies, body = (2, request.scope.get(PARSED_SIZE, 0)) if is_translated else (1, 0)
         follower.on_size = lambda size: reply.keep(copies * size + body)
-        if reply.can_write_now and not is_translated:  # a message's chunks need no redacting
-            follower.relay = lambda chunks: reply.write_now(frames_of(chunks))
-        return follower if self.inspect else _RedactedBatches(follower)
+        return reply
 
     async def run(self, request: Request, run: str) -> RunInfo:
         """A run of the request's user, as the client may see it."""

@@ -25,6 +25,8 @@ END = b": end\n\n"
 REJOIN = b": rejoin\n\n"
 
 ID_HEADERS = ("Stepstream-Run", "Stepstream-Thread")
+EXPOSED_HEADERS = (*ID_HEADERS, "Content-Location", "Location", "X-Pagination-Next")
+"""What a page of another origin may read of a reply. The last three are for LangGraph's clients."""
 
 routes = RouteTable()
 

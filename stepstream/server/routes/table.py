@@ -21,7 +21,6 @@ from starlette.responses import Response
 
 from stepstream.server.http.request_bodies import body_of, read_query
 from stepstream.server.http.routing import Route
-from stepstream.server.routes.api import Api
 
 EVENT_STREAM = "text/event-stream"
 
@@ -70,7 +69,7 @@ class HttpEndpoint:
     query: type[Any] | None
     body: type[Any] | None
 
-    async def respond(self, api: Api, request: Request) -> Response:
+    async def respond(self, api: object, request: Request) -> Response:
         """Read what the handler takes from `request`, and call it."""
         arguments = {} if self.query is None else {"query": read_query(request, self.query)}
         if self.body is None:
@@ -89,7 +88,7 @@ class RouteTable:
         return iter(self._endpoints)
 
     def add(
-        self, route: str, operation: Operation | None, *, public: bool = False
+        self, route: str, operation: Operation | None = None, *, public: bool = False
     ) -> Callable[[HandlerT], HandlerT]:
         """A decorator that makes a function the handler of `route`, such as "GET /health"."""
         method, path = route.split()
@@ -104,9 +103,12 @@ class RouteTable:
         return register
 
 
-def bind(endpoints: Iterable[HttpEndpoint], api: Api) -> list[Route]:
-    """The Starlette routes that serve `endpoints` from `api`, one for each path.
+def bind(
+    endpoints: Iterable[HttpEndpoint], api: object, inspect: bool, prefix: str = ""
+) -> list[Route]:
+    """The Starlette routes that serve `endpoints` below `prefix`, one for each path.
 
+    Each handler is given `api`. `inspect` shows the text of exceptions.
     A path is public only if all of its endpoints are.
     """
     by_path: defaultdict[str, list[HttpEndpoint]] = defaultdict(list)
@@ -116,5 +118,5 @@ def bind(endpoints: Iterable[HttpEndpoint], api: Api) -> list[Route]:
     for path, on_path in by_path.items():
         handlers = {endpoint.method: partial(endpoint.respond, api) for endpoint in on_path}
         is_public = all(endpoint.is_public for endpoint in on_path)
-        routes.append(Route(path, handlers, is_public, api.inspect))
+        routes.append(Route(prefix + path, handlers, is_public, inspect))
     return routes

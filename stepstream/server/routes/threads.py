@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepstream import CompiledGraph, Result, control, to_json
+from stepstream import Result, control, to_json
 from stepstream.checkpoint import Guard, ThreadInfo, Transaction
 from stepstream.concurrency import off_loop, off_loop_if
 from stepstream.engine import StoredThread, describe, load_thread, stored_history
@@ -29,7 +29,7 @@ from stepstream.server.http.pages import Page
 from stepstream.server.http.problems import JsonResponse
 from stepstream.server.http.request_bodies import has_dense_body
 from stepstream.server.routes import models
-from stepstream.server.routes.api import Api, check_writable, user_of
+from stepstream.server.routes.api import Api, check_writable, check_writable_inside, user_of
 from stepstream.server.routes.table import Operation, RouteTable
 
 routes = RouteTable()
@@ -67,7 +67,9 @@ async def edit_thread(api: Api, request: Request, body: models.Edit) -> Response
     info = await _thread_in_path(api, request)
     graph = api.graph_of(request, info)
     if body.namespace:
-        await _check_writable_inside(api, request, graph, body)
+        async with heavy_reads.slot(user_of(request)):
+            stored = await _load(api, request, info.thread)
+        check_writable_inside(graph, stored, body.namespace, body.update, api.inspect)
     else:
         check_writable(describe(graph), body.update, "update")
     if body.goto is not None and not api.inspect:  # it could skip an approval
@@ -79,24 +81,6 @@ async def edit_thread(api: Api, request: Request, body: models.Edit) -> Response
     if has_dense_body(request):  # the cache would keep far more memory than it counts
         api.runs.store.uncache(info.thread)
     return await _thread_response(api, request, info.thread, namespace=body.namespace)
-
-
-async def _check_writable_inside(
-    api: Api, request: Request, graph: CompiledGraph[Any], edit: models.Edit
-) -> None:
-    """Refuse an edit of a subgraph that would give a client more than it has at the root.
-
-    A subgraph's own fields may hold an approval, and those that it shares go up to its parent. So
-    without --inspect, a field must be one that clients may write in every graph on the way down.
-    """
-    async with heavy_reads.slot(user_of(request)):
-        stored = await _load(api, request, request.path_params["thread"])
-    below = stored.subgraphs(graph, edit.namespace)
-    for description in below[-1:] if api.inspect else [describe(graph), *below]:
-        if description is not None:
-            check_writable(description, edit.update, "update")
-        elif not api.inspect:
-            raise InputError("A graph that a node has called is written to only under --inspect.")
 
 
 @routes.add(

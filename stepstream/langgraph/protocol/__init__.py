@@ -1,0 +1,42 @@
+"""LangGraph's classic server protocol, on a stepstream server. `create_app` loads it on first use.
+
+service    what the handlers share, and how they reach a thread
+access     the one seam for who may do what
+requests   what clients send; `shapes` has what they get
+graphs     what the protocol needs of a graph; `own/` does that for ours
+starting   turns a request into a run
+streams    sends a run as server-sent events; `translator` turns its parts into those
+searching  finds threads
+labels     makes empty threads, and changes metadata
+routes/    the handlers
+"""
+
+from starlette.routing import Router
+
+from stepstream.langgraph.protocol.access import Owners, Policy
+from stepstream.langgraph.protocol.own.graph import OwnGraph
+from stepstream.langgraph.protocol.routes import assistants, left_out, runs, states, threads
+from stepstream.langgraph.protocol.service import Service
+from stepstream.server import Api, bind
+
+__all__ = ["Owners", "Policy", "Service", "serve"]
+
+_TABLES = (runs.routes, states.routes, threads.routes, assistants.routes)
+
+
+def serve(api: Api, prefix: str) -> Service:
+    """Make the ASGI app that answers the protocol's requests.
+
+    Args:
+        api: The server's runs and options.
+        prefix: The path below which the routes are.
+
+    Returns:
+        The app. Its `policy` keeps each user to their own threads, until you set another.
+    """
+    graphs = {name: OwnGraph(name, app, api.inspect) for name, app in api.runs.graphs.items()}
+    service = Service(api, graphs, Owners())
+    endpoints = [endpoint for table in _TABLES for endpoint in table]
+    routes = bind(left_out.added_to(endpoints), service, api.inspect, prefix)
+    service.router = Router(routes, redirect_slashes=False)
+    return service

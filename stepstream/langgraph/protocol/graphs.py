@@ -1,0 +1,87 @@
+"""What the protocol needs of a graph. Ours and LangGraph's each have a class that does it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Collection
+from typing import Any
+
+from msgspec import Struct
+
+from stepstream import CompiledGraph, Store
+from stepstream.engine import StoredThread
+from stepstream.langgraph.protocol.requests import NewRun, Place
+from stepstream.langgraph.protocol.shapes import Checkpoint, State
+from stepstream.langgraph.protocol.translator import Translator
+from stepstream.runs import Revision
+
+
+class OpenThread(Struct, frozen=True):
+    """A thread as a request has read it. `store` refuses it once it is not the request's to use."""
+
+    id: str
+    store: Store
+    stored: StoredThread
+
+
+class RunPlan(Struct, kw_only=True):
+    """A request for a run in the terms of `Runs.start`, as far as those depend on the graph."""
+
+    input: dict[str, Any] | None = None
+    resume: dict[str, Any] | None = None
+    revision: Revision | None = None
+    rewind_to: int | None = None
+    options: dict[str, Any] = {}
+    client: Any = None
+
+
+class ServedGraph(ABC):
+    """A graph under its name. With `inspect`, it hides nothing from clients."""
+
+    def __init__(self, name: str, app: CompiledGraph[Any], inspect: bool) -> None:
+        self.name, self.app, self.inspect = name, app, inspect
+
+    @abstractmethod
+    def journal_modes(self, modes: Collection[str]) -> set[str]:
+        """The parts that a run must keep to be streamed in `modes`. Raises a 501 if it cannot."""
+
+    @abstractmethod
+    async def plan_run(
+        self, body: NewRun, modes: Collection[str], thread: OpenThread | None
+    ) -> RunPlan:
+        """Work out how to start a run.
+
+        The thread has been read only if the run needs more than its input, as for a command.
+        """
+
+    @abstractmethod
+    def translator(
+        self, modes: Collection[str], subgraphs: bool, store: Store, thread: str, run: str
+    ) -> Translator:
+        """What turns a run's parts into the events of `modes`."""
+
+    @abstractmethod
+    async def state(self, thread: OpenThread, place: Place, subgraphs: bool = False) -> State:
+        """The state at `place`. With `subgraphs`, each task has that of its subgraph too."""
+
+    @abstractmethod
+    def history(
+        self, thread: OpenThread, namespace: str, before: str | None
+    ) -> AsyncIterator[State]:
+        """The states of every branch, newest first, from below the checkpoint `before`."""
+
+    @abstractmethod
+    async def update(
+        self, thread: OpenThread, place: Place, values: Any, as_node: str | None
+    ) -> Checkpoint:
+        """Write to the state at `place`, which makes a branch if that is not the latest."""
+
+    @abstractmethod
+    async def schemas(self) -> dict[str, Any]:
+        """The JSON Schemas of the input, the output, the state, the config and the context."""
+
+    @abstractmethod
+    async def subgraph_schemas(self, recurse: bool) -> dict[str, dict[str, Any]]:
+        """The same for each subgraph, by its path."""
+
+    @abstractmethod
+    async def drawing(self, depth: float) -> dict[str, Any]:
+        """The nodes and edges, with subgraphs opened to this depth."""

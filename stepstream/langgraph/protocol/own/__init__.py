@@ -1,0 +1,1 @@
+"""The protocol for stepstream's own graphs."""

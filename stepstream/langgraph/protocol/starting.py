@@ -1,0 +1,206 @@
+"""Turns a request into a run, and stops runs. These are ordinary runs of the server."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+from uuid import NAMESPACE_URL, uuid4, uuid5
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from starlette.requests import Request
+
+from stepstream.checkpoint import Transaction
+from stepstream.engine import rewind_stored
+from stepstream.errors import ThreadConflictError
+from stepstream.extend import find_row, plain_json
+from stepstream.langgraph.protocol.access import Filter
+from stepstream.langgraph.protocol.graphs import RunPlan, ServedGraph
+from stepstream.langgraph.protocol.labels import allowed_metadata, create_thread
+from stepstream.langgraph.protocol.requests import CancelAction, NewRun, refuse
+from stepstream.langgraph.protocol.service import Service
+from stepstream.langgraph.protocol.shapes import IF_BUSY, assistant_id
+from stepstream.runs import (
+    GRAPH,
+    TEMPORARY,
+    InputError,
+    NotFoundError,
+    RunRow,
+    Terms,
+    checkpoint_before,
+    unfinished_runs,
+)
+from stepstream.server import user_of
+
+
+class Started(Struct, frozen=True):
+    """A run that a request may reach, with the filter that its thread must go on passing."""
+
+    run: str
+    thread: str
+    graph: ServedGraph
+    where: Filter
+    modes: Sequence[str]
+    subgraphs: bool
+
+
+async def start_run(
+    service: Service, request: Request, body: NewRun, default_modes: Sequence[str] = ("values",)
+) -> Started:
+    """Start a run on the thread in the request's path, or with none there, on one of its own."""
+    refuse(body, "after_seconds", "webhook", "feedback_keys", "langsmith_tracer")
+    graph, thread = service.graph(body.assistant_id), request.path_params.get("thread")
+    if thread is not None and body.on_completion == "delete":
+        raise InputError("`on_completion` can delete only the thread of a run that was given none.")
+    modes = [body.stream_mode] if isinstance(body.stream_mode, str) else body.stream_mode
+    start = _RunStart(service, request, body, graph, list(modes or default_modes))
+    return await (start.without_thread() if thread is None else start.on(thread))
+
+
+class _RunStart:
+    """The steps that a run with a thread and one without have in common."""
+
+    def __init__(
+        self, service: Service, request: Request, body: NewRun, graph: ServedGraph, modes: list[str]
+    ) -> None:
+        self._service, self._request, self._body = service, request, body
+        self._graph, self._modes = graph, modes
+        self._parts = graph.journal_modes(modes)
+        self._strategy = body.multitask_strategy or "enqueue"
+        self._where: Filter = {}
+        self._metadata: dict[str, Any] = plain_json(body.metadata or {})
+
+    async def on(self, thread: str) -> Started:
+        await self._authorize(thread)
+        try:
+            return await self._on_existing(thread)
+        except NotFoundError:
+            if self._body.if_not_exists != "create" or self._body.input is None:
+                raise
+        metadata = await self._thread_metadata(thread)
+        await create_thread(self._service.api.runs.store, thread, metadata)
+        return await self._on_existing(thread)
+
+    async def without_thread(self) -> Started:
+        body, key = self._body, self._request.headers.get("idempotency-key")
+        if body.input is None or body.command or body.place.checkpoint_id:
+            raise InputError("A run with no thread needs `input`, and has nothing to go on from.")
+        # A repeat of an idempotency key is known by its request, of which the thread is a part.
+        id = uuid5(NAMESPACE_URL, ascii((user_of(self._request), key))) if key else uuid4()
+        is_temporary = body.on_completion != "keep"
+        thread = f"{TEMPORARY}{id}" if is_temporary else str(id)
+        await self._authorize(None)
+        plan = await self._graph.plan_run(body, self._modes, None)
+        return await self._launch(thread, plan, await self._thread_metadata(thread), is_temporary)
+
+    async def _authorize(self, thread: str | None) -> None:
+        body = self._body
+        command = body.command and asdict(body.command)
+        kwargs = {
+            "input": body.input,
+            "command": command,
+            "config": body.config,
+            "context": body.context,
+        }
+        value: dict[str, Any] = {
+            "thread_id": thread,
+            "assistant_id": assistant_id(self._graph.name),
+            "metadata": self._metadata,
+            "multitask_strategy": self._strategy,
+            "if_not_exists": body.if_not_exists or "reject",
+            "kwargs": kwargs,
+        }
+        policy = self._service.policy
+        self._where = await policy.authorize(self._request, "threads", "create_run", value)
+        self._metadata = value["metadata"]
+
+    async def _thread_metadata(self, thread: str) -> dict[str, Any]:
+        """What a thread that is made for this run begins with."""
+        _, metadata = await allowed_metadata(
+            self._service, self._request, "create", self._metadata, thread_id=thread
+        )
+        return metadata | {GRAPH: self._graph.name}
+
+    async def _on_existing(self, id: str) -> Started:
+        service, body, thread = self._service, self._body, None
+        if body.command or body.input is None or body.place.checkpoint_id:
+            thread = await service.open(self._where, id)
+            if thread.stored.info.metadata.get(GRAPH, self._graph.name) != self._graph.name:
+                raise ThreadConflictError(f"Thread {id!r} belongs to another graph.")
+        plan = await self._graph.plan_run(body, self._modes, thread)
+        if self._strategy == "rollback" and plan.rewind_to is None:
+            plan.rewind_to = await service.store(self._where).read(partial(_before_runs, id))
+        return await self._launch(id, plan, None, is_temporary=False)
+
+    async def _launch(
+        self, thread: str, plan: RunPlan, metadata: dict[str, Any] | None, is_temporary: bool
+    ) -> Started:
+        """`metadata` is that of the thread, if the run is to make one."""
+        body, subgraphs = self._body, bool(self._body.stream_subgraphs)
+        notes = {
+            "metadata": self._metadata,
+            "strategy": self._strategy,
+            "modes": self._modes,
+            "subgraphs": subgraphs,
+        }
+        terms = Terms(
+            where=dict(self._where),
+            rewind_to=plan.rewind_to,
+            options=plan.options,
+            may_create=metadata is not None,
+            is_temporary=is_temporary,
+            config=plain_json(body.config or {}),
+            context=plain_json(body.context),
+            notes=notes,
+        )
+        info = await self._service.api.start_checked(
+            self._request,
+            self._graph.name,
+            plan.input,
+            resume=plan.resume,
+            revision=plan.revision,
+            client=plan.client,
+            thread=thread,
+            modes=self._parts,
+            metadata=metadata,
+            if_busy=IF_BUSY[self._strategy],
+            abandon=plan.input is not None,
+            terms=terms,
+        )
+        return Started(info.run, thread, self._graph, self._where, self._modes, subgraphs)
+
+
+def _before_runs(thread: str, sql: Transaction) -> int | None:
+    """The checkpoint before the thread's unfinished runs, if it has any."""
+    row, runs = find_row(sql, thread), unfinished_runs(sql, thread)
+    return checkpoint_before(sql, row, runs[0]) if row and runs else None
+
+
+async def cancel_runs(
+    service: Service, where: Filter, runs: Sequence[RunRow], action: CancelAction
+) -> None:
+    """Stop runs, which are given in the order of their turns, and perhaps undo what they did."""
+    unfinished = [run for run in runs if run.ended is None]
+    targets: dict[str, int | None] = {}
+    if action == "rollback":
+        if len(unfinished) < len(runs):
+            raise ThreadConflictError("A run that has ended cannot be rolled back.")
+        store, ids = service.store(where), {run.id for run in runs}
+        for thread in {run.thread for run in runs}:
+            targets[thread] = await store.read(partial(_rollback_target, thread, ids))
+    for run in reversed(unfinished):  # or each would get its turn before it was stopped
+        await service.api.runs.cancel(run.id)
+    for thread, target in targets.items():
+        if target is not None:
+            await rewind_stored(service.store(where), thread, target)
+
+
+def _rollback_target(thread: str, cancelled: set[str], sql: Transaction) -> int | None:
+    """Where the thread goes back to. None if these runs only wait, and so have done nothing."""
+    runs = unfinished_runs(sql, thread)
+    if not runs or runs[0].id not in cancelled:
+        return None
+    if any(run.id not in cancelled for run in runs):
+        raise ThreadConflictError(
+            f"Thread {thread!r} has runs that wait for this one. Cancel those first."
+        )
+    return _before_runs(thread, sql)
