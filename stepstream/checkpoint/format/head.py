@@ -144,3 +144,10 @@ class Head(Struct, array_like=True):
     """The kind of the record at `checkpoint`."""
     failure: LastFailure | None = None
     """What the latest run failed with, until the thread goes on or is written to."""
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has no state: nothing has run yet, or it was rewound to its beginning."""
+        if self.root.values or self.root.tasks:
+            return False
+        return not self.checkpoint or self.checkpoint_kind == "rewind"

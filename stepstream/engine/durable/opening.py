@@ -92,6 +92,8 @@ async def _progress(
     go_on: bool,
     replaced: Collection[str] | None = None,
 ) -> GraphProgress:
+    if isinstance(found, Head) and found.is_blank:  # which has nothing to migrate
+        return GraphProgress(Checkpoint(found.root.step, frame.plan.schema.with_defaults({})))
     if isinstance(found, Head):
         root = await up_to_date(frame, recorder, found.root)
         restorer = Restorer(recorder.thread, frame.packer)

@@ -125,7 +125,7 @@ class Recorder:
         if isinstance(found, Head):
             root = found.root
             self._has_tasks, self.checkpoints = bool(root.tasks), (root.parent, root.checkpoint)
-            self._is_blank = found.status == "new"
+            self._is_blank = found.is_blank
             rewind = self.writer.rewind
             if rewind is not None and self._sink is not None and "checkpoints" in self._modes:
                 self.report(self._sink, CheckpointsPart(rewind, step=root.step))

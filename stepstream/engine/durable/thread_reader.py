@@ -179,7 +179,7 @@ class ThreadReader:
 
     def _migrated(self, thread: str, head: Head) -> "tuple[Upgrade | None, StoredGraph, Replay]":
         """The migrations that `head` lacks, if any, and its tasks and questions after those."""
-        upgrade = upgrade_of(thread, self._plan, head.root)
+        upgrade = None if head.is_blank else upgrade_of(thread, self._plan, head.root)
         if upgrade is None:
             return None, head.root, head.replay
         outline, replay = upgrade.outline(), head.replay.copy()
@@ -204,14 +204,8 @@ class ThreadReader:
                 f"The subgraph {'/'.join(namespace.names)!r} is not a node of the graph, so which "
                 "of its fields are Private is not known."
             )
-        is_at_beginning = not head.checkpoint or (
-            head.checkpoint_kind == "rewind" and not head.root.parent
-        )
-        make_state = (
-            self._new_state
-            if is_at_beginning
-            else partial(self._state, thread, plan, scope, upgrade)
-        )
+        load_state = partial(self._state, thread, plan, scope, upgrade)
+        make_state = self._new_state if head.is_blank else load_state
         if not lazy:
             make_state = partial(lambda state: state, make_state())
         nodes = unfinished([task.node for task in scope.tasks], scope.results)
