@@ -13,8 +13,8 @@ ADA, BOB = {"x-user": "ada"}, {"x-user": "bob"}
 
 
 def every_route(app):
-    for route in app.routes:
-        for method in route.methods - {"HEAD"}:
+    for route in app.routes:  # but for LangGraph's, which have a test of their own
+        for method in getattr(route, "methods", set()) - {"HEAD"}:
             yield method, re.sub(r"{.*?}", "echo", route.path)
 
 

@@ -125,7 +125,7 @@ async def test_the_steps_before_an_error_are_stored(store, on_disk, durability):
     app = line(a=logs("a"), b=logs("b", fails=1)).compile(store=store)
     with pytest.raises(Boom):
         await app.invoke({}, durability=durability)
-    assert on_disk() == ["input", "step"]
+    assert on_disk() == ["input", "step", "failure"]
 
 
 @pytest.mark.parametrize("durability", DURABILITIES)
