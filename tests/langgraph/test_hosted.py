@@ -33,7 +33,7 @@ from stepstream.langgraph.hosted import (
     host,
     stream_event,
 )
-from stepstream.runs import Runs
+from stepstream.runs import InputError, Runs
 from stepstream.server import create_app
 from tests.langgraph.models import Scripted
 
@@ -155,6 +155,15 @@ async def test_what_our_own_code_emits_inside_the_app_is_an_event_too():
         custom, (name, (chunk, _)) = await service.events(run.run)
     assert custom == ("custom", "progress")
     assert (name, chunk) == ("messages", {"type": "AIMessageChunk", "id": "m", "content": "word"})
+
+
+async def test_a_wrong_request_starts_no_run():
+    async with serving(chain(first)) as service:
+        with pytest.raises(InputError, match="stream_mode"):
+            await service.run({}, stream_mode=("everything",))
+        with pytest.raises(InputError, match=r"config\.configurable must be an object"):
+            await service.run({}, config={"configurable": "model"})
+        assert await service.runs.on_thread("t") == []
 
 
 async def test_a_breakpoint_waits_and_an_empty_request_passes_it():

@@ -9,7 +9,14 @@ from langgraph.types import StateSnapshot
 from stepstream import START, CompiledGraph, GraphError, StateGraph, Store
 from stepstream.langgraph.hosted.events import MODES
 from stepstream.langgraph.hosted.factories import Access, GraphSource, ServerRuntime
-from stepstream.langgraph.hosted.request import Checkpoint, Request, User, at_checkpoint, config_for
+from stepstream.langgraph.hosted.request import (
+    Checkpoint,
+    Request,
+    User,
+    at_checkpoint,
+    checked_request,
+    config_for,
+)
 from stepstream.langgraph.hosted.running import AUTHENTICATED, Host, HostedState, MemoryFor
 from stepstream.langgraph.invocation import Graph, on_asyncio, serde_of, with_saver
 from stepstream.langgraph.saver import Saver
@@ -114,10 +121,12 @@ class HostedApp:
             The run as it was accepted.
 
         Raises:
-            StepstreamError: Whatever `Runs.start` does.
+            InputError: If a field of `request` has a wrong value.
+            StepstreamError: Whatever else `Runs.start` does.
         """
         client = None if auth is None else {AUTHENTICATED: as_json(dict(auth))}
         input = {"request": as_json(request)}
+        checked_request(input["request"])
         return await self._runs.start(
             self._name, input, modes=MODES, abandon=True, user=user, client=client, **options
         )

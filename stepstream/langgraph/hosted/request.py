@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Send
-from msgspec import Struct
+from msgspec import Struct, ValidationError, convert
 
-from stepstream import UpdateError
+from stepstream.runs import InputError
 
 StreamMode = Literal[
     "values", "updates", "custom", "messages", "messages-tuple", "tasks", "checkpoints", "debug",
@@ -141,9 +141,19 @@ class Request(Struct, frozen=True, omit_defaults=True):
     assistant_id: str | None = None
 
 
-def _unreserved(given: Any, what: str) -> dict[str, Any]:
-    if given is not None and not isinstance(given, Mapping):
-        raise UpdateError(f"{what} must be an object, not a {type(given).__name__}.")
+def checked_request(data: Any) -> Request:
+    """The request that parsed JSON stands for. Raises `InputError`, which names what is wrong."""
+    try:
+        request = convert(data, Request)
+    except ValidationError as error:
+        raise InputError(f"The request does not fit: {error}.") from None
+    for key in ("configurable", "metadata"):
+        if not isinstance(request.config.get(key) or {}, dict):
+            raise InputError(f"The request's config.{key} must be an object.")
+    return request
+
+
+def _unreserved(given: Mapping[str, Any] | None) -> dict[str, Any]:
     return {
         key: value
         for key, value in (given or {}).items()
@@ -157,14 +167,14 @@ def config_for(request: Request, name: str, thread: str | None, user: User | Non
     ids = {"thread_id": thread, "run_id": request.run_id, "graph_id": name}
     ids["assistant_id"] = request.assistant_id or name
     known = {key: id for key, id in ids.items() if id is not None}
-    configurable = _unreserved(given.get("configurable"), "config.configurable")
-    configurable |= _unreserved(request.context, "context") | known
+    configurable = _unreserved(given.get("configurable"))
+    configurable |= _unreserved(request.context) | known
     if user is not None:
         configurable["langgraph_auth_user"] = user
         configurable["langgraph_auth_user_id"] = user.identity
         configurable["langgraph_auth_permissions"] = list(user.permissions)
-    metadata = _unreserved(given.get("metadata"), "config.metadata")
-    metadata |= _unreserved(request.metadata, "metadata") | known
+    metadata = _unreserved(given.get("metadata"))
+    metadata |= _unreserved(request.metadata) | known
     # LangGraph would take any other key for one of `configurable`.
     options = {key: given[key] for key in _PLAIN_OPTIONS if given.get(key) is not None}
     return options | {"configurable": configurable, "metadata": metadata}
@@ -173,11 +183,11 @@ def config_for(request: Request, name: str, thread: str | None, user: User | Non
 def context_for(request: Request, schema: type | None) -> dict[str, Any] | None:
     """The context for `request`, in a graph whose context has this schema."""
     if request.context is not None:
-        return _unreserved(request.context, "context")
+        return _unreserved(request.context)
     if schema is None:
         return None
     fields = {name for cls in schema.__mro__ for name in getattr(cls, "__annotations__", ())}
-    given = _unreserved(request.config.get("configurable"), "config.configurable")
+    given = _unreserved(request.config.get("configurable"))
     return {name: value for name, value in given.items() if name in fields}
 
 

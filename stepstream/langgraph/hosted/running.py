@@ -25,6 +25,7 @@ from stepstream.langgraph.hosted.request import (
     RunCommand,
     User,
     at_checkpoint,
+    checked_request,
     config_for,
     context_for,
 )
@@ -44,7 +45,8 @@ _ID_LENGTH = 32
 class HostedState(Struct):
     """The state of a hosted app's graph. The app's own is in LangGraph's checkpoints."""
 
-    request: Request | None = None
+    request: dict[str, Any] | None = None
+    """The JSON of a `Request`, so that the log names no class of ours."""
 
 
 class Host(Struct, frozen=True):
@@ -64,7 +66,7 @@ class Host(Struct, frozen=True):
         invocation = Invocation(rt, shows_updates=False)
         if invocation.task.store is None:
             raise GraphError("A hosted app needs a store. Give it to Runs, or call with_store.")
-        request: Request = thaw(state.request or Request())
+        request = checked_request(thaw(state.request or {}))
         if request.run_id is None:
             request = replace(request, run_id=str(uuid5(NAMESPACE_OID, invocation.task.key)))
         with redirect_replies(invocation.task, None):  # LangGraph streams them, in its own form
