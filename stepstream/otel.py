@@ -98,10 +98,11 @@ class Tracing:
         Yields:
             Nothing. The node runs inside the block.
         """
+        where = current_task() or rt  # what is read from `rt` narrows a cached node's hits
         attributes = {
             "stepstream.node": rt.node,
-            "stepstream.step": rt.step,
-            "stepstream.attempt": rt.attempt,
+            "stepstream.step": where.step,
+            "stepstream.attempt": where.attempt,
             "gen_ai.conversation.id": _current_thread(),
         }
         with self._span(f"task {rt.node}", attributes) as span, self._watching_calls():

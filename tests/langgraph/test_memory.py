@@ -130,6 +130,24 @@ async def test_a_read_puts_off_the_expiry_and_changes_nothing_else(where, monkey
         assert [item.key for item in await memory.asearch(())] == ["kept"]
 
 
+async def test_a_writer_whose_clock_ran_ahead_does_not_move_expiry(where, monkeypatch):
+    start, ahead = time.time_ns(), [1000]
+    monkeypatch.setattr(time, "time_ns", lambda: start + ahead[0] * 60 * 10**9)
+    monkeypatch.setattr(time, "time", lambda: time.time_ns() / 1e9)
+    async with open_store(where) as store, open_store(":memory:") as replica:
+        await store.memory.put(("early",), "early", 1)
+        ahead[0] = 0
+        await Memory(store).aput(("a",), "a", {"n": 1}, ttl=10)
+        ahead[0] = 4
+        await store.memory.update(("a",), "a", lambda value: {"n": 2})
+        await replicate(store, replica)
+        ahead[0] = 8
+        for each in (store, replica):
+            await Memory(each).aget(("a",), "a", refresh_ttl=True)
+            item = await each.memory.get_item(("a",), "a")
+            assert item.expires - time.time() == pytest.approx(600)
+
+
 async def test_all_of_an_items_vectors_are_encrypted_and_replicated(where):
     index, old, new = {"embed": Scattered(), "fields": ["tags[*]"]}, new_key(), new_key()
     theirs, value = InMemoryStore(index=index), {"tags": list("abcdef")}

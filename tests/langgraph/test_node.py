@@ -18,7 +18,17 @@ from langgraph.config import get_stream_writer
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import interrupt
 
-from stepstream import START, GraphError, Private, Resume, Retry, Send, StateGraph, open_store
+from stepstream import (
+    START,
+    Cache,
+    GraphError,
+    Private,
+    Resume,
+    Retry,
+    Send,
+    StateGraph,
+    open_store,
+)
 from stepstream.checkpoint import new_key, rotate_keys
 from stepstream.langgraph import Memory, Saver
 from stepstream.llm import Messages
@@ -375,6 +385,26 @@ async def test_a_cached_node_still_reports_its_update(store):
     for _ in range(2):
         updates = [part.data async for part in app.stream({"notes": []})]
         assert updates == [{"first": {"notes": ["first"]}}, {"agent": {"notes": ["first"]}}]
+
+
+async def test_a_cache_on_the_node_goes_by_the_graphs_settings(store):
+    ran = []
+
+    async def notes(setting):
+        def note(state):
+            ran.append(setting["note"])
+            return {"notes": [setting["note"]]}
+
+        cache = Cache(key=lambda state: state)
+        builder = StateGraph(Notes).add_node("agent", chain(note).compile(), cache=cache)
+        app = builder.add_edge(START, "agent").compile(store=store)
+        return (await app.invoke({"notes": []})).state["notes"], len(ran)
+
+    results = []
+    for note in "aba":
+        ran.clear()
+        results.append(await notes({"note": note}))
+    assert results == [(["a"], 1), (["b"], 1), (["a"], 0)]
 
 
 async def test_what_cannot_work_says_why():

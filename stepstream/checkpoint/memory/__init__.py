@@ -11,6 +11,7 @@ writing      puts; `removal` deletes, expires and erases
 reading      lookups, and scans of a prefix in pages
 ranking      searches by meaning
 indexed      what LangGraph's stores add: several texts for an item, and expiry that reads put off
+listeners    tells the node cache of reads
 feed         copies one store's memory to another
 
 This lies below the engine and inside the stores' package, because `Store`, `replicate` and

@@ -73,12 +73,13 @@ def read_page(after: Cursor | None, sql: Transaction) -> Page | None:
         if vector is not None:
             vectors[seq].append(VECTOR.decode(sql, vector, seq, dimensions))
     changes: dict[int, Entry | Deletion] = {}
-    for seq, owner, namespace, key, version, created, updated, expires, body in sql.run(
+    for seq, owner, namespace, key, version, created, updated, expires, lifetime, body in sql.run(
         f"SELECT {', '.join(ITEMS.columns)} FROM {ITEMS.name} {in_page}", start, end
     ):
         address = Address(owner, namespace, key)
         body = BODY.decode(sql, body, *address)
-        changes[seq] = Entry(address, version, created, updated, expires, body, vectors[seq])
+        times = (created, updated, expires, lifetime)
+        changes[seq] = Entry(address, version, *times, body, vectors[seq])
     for *names, version, seq in sql.run(f"SELECT * FROM {DELETIONS.name} {in_page}", start, end):
         changes[seq] = Deletion(Address(*names), version)
     return Page([changes[seq] for seq in sorted(changes)], Cursor(end, changes[end].address))

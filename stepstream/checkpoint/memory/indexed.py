@@ -23,7 +23,7 @@ from stepstream.checkpoint.memory.view import Memory, Namespace
 from stepstream.checkpoint.sql.database import Row, Transaction
 
 _ZERO = bytes(4)
-_TICK = 1e-6  # the unit of a version, in seconds
+_TICK = 1e-6  # seconds between the items of one call
 
 
 class NewItem(NamedTuple):
@@ -114,22 +114,19 @@ def _further_scores(
 
 
 def _prolong(addresses: Collection[Address], sql: Transaction) -> None:
-    """Write the items again, for replicas to see, with their vectors and times as they are.
-
-    A version tells when an item was last written or prolonged, so its expiry moves as far as that.
-    """
+    """Write the items again with a later expiry, for replicas to see, and all else as it is."""
     stamps, now = iter(writing.take_stamps(sql, len(addresses))), time.time()
-    columns = "seq, version, created, updated, expires, body"
+    columns = "seq, created, updated, expires, lifetime, body"
     old, new = [], {}
     for address, row in writing.rows_at(sql, ITEMS.name, columns, addresses):
-        seq, version, created, updated, expires, body = row
+        seq, created, updated, expires, lifetime, body = row
         if expires is None or expires <= now:
             continue
         held = sql.run(f"SELECT dimensions, vector FROM {VECTORS.name} WHERE seq = ?", seq)
         vectors = [VECTOR.decode(sql, vector, seq, size) for size, vector in held if vector]
         stamp, body = next(stamps), BODY.decode(sql, body, *address)
-        expires += (stamp - version) * _TICK
-        new[stamp] = writing.Entry(address, stamp, created, updated, expires, body, vectors)
+        times = (created, updated, max(expires, now + lifetime), lifetime)
+        new[stamp] = writing.Entry(address, stamp, *times, body, vectors)
         old.append(seq)
     writing.drop_rows(sql, old)
     writing.add_rows(sql, new)

@@ -36,6 +36,7 @@ ITEMS = Table(
         "created": Column(FLOAT),
         "updated": Column(FLOAT),
         "expires": Column(FLOAT, ""),
+        "lifetime": Column(FLOAT, ""),  # its time to live in seconds, for prolonging it
         "body": Column(BYTES, is_body=True),
     },
     keys=Sql("UNIQUE (owner, namespace, key)", "PRIMARY KEY (owner, namespace, key)"),

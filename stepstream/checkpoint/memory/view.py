@@ -25,6 +25,7 @@ from stepstream.checkpoint.memory.addresses import (
 from stepstream.checkpoint.memory.embedding import vectors_for
 from stepstream.checkpoint.memory.filters import Filter
 from stepstream.checkpoint.memory.item import Item
+from stepstream.checkpoint.memory.listeners import note_read
 from stepstream.checkpoint.memory.reading import Scan, Stored, Transactions
 from stepstream.checkpoint.memory.values import ValuePacker, default_packer, split_body, text_of
 from stepstream.checkpoint.sql.extensions import user_key
@@ -170,6 +171,7 @@ class Memory:
         self, address: Address, change: Callable[[Any], Any], default: Any, ttl: timedelta | None
     ) -> Any:
         """The new value, or None if another writer has come between."""
+        note_read()
         old = await self._store.read(partial(reading.find, address))
         value = change(copy.deepcopy(default) if old is None else self._value_of(old))
         if isawaitable(value):
@@ -227,6 +229,7 @@ class Memory:
         return None if stored is None else self._item_of(stored, None, stored.cursor)
 
     def _find(self, namespace: Namespace, key: str) -> Awaitable[Stored | None]:
+        note_read()
         return self._store.read(partial(reading.find, address_of(self._owner, namespace, key)))
 
     async def delete(self, namespace: Namespace, key: str) -> bool:
@@ -266,6 +269,7 @@ class Memory:
         Returns:
             The items. Use `async for` to read them in flat memory, or `await` them as a list.
         """
+        note_read()
         within = prefix_of(self._owner, prefix)
         wanted = None if where is None or where == {} else Filter(where, self._packer)
         if query is not None and not isinstance(query, str):
@@ -323,6 +327,7 @@ class Memory:
         Returns:
             The namespaces. Use `async for` to read them in flat memory, or `await` them as a list.
         """
+        note_read()
         within = prefix_of(self._owner, prefix)
         last = None if after is None else namespace_column(after)
 

@@ -35,6 +35,7 @@ class Entry(NamedTuple):
     created: float
     updated: float
     expires: float | None
+    lifetime: float | None
     body: bytes
     vectors: Sequence[bytes]
 
@@ -46,6 +47,7 @@ class Held(NamedTuple):
     version: int
     created: float
     expires: float | None
+    lifetime: float | None
 
     def is_live(self, now: float) -> bool:
         return self.expires is None or self.expires > now
@@ -81,8 +83,11 @@ def put_all(sql: Transaction, puts: Sequence[Put]) -> list[bool]:
         version, created = (old.version, old.created) if old and is_live else (ABSENT, put.time)
         made.append(put.expected in (None, version))
         if made[-1]:
-            held[put.address] = Held(stamp, stamp, created, put.expires)
-            times = (created, max(created, put.time), put.expires)
+            lifetime = None if put.expires is None else put.expires - put.time
+            if old is not None and old.expires == put.expires:  # an update that keeps the expiry
+                lifetime = old.lifetime
+            held[put.address] = Held(stamp, stamp, created, put.expires, lifetime)
+            times = (created, max(created, put.time), put.expires, lifetime)
             entries[put.address] = Entry(put.address, stamp, *times, put.body, put.vectors)
     drop_rows(sql, [before[address].seq for address in entries if address in before])
     add_rows(sql, {entry.version: entry for entry in entries.values()})
@@ -116,6 +121,7 @@ def add_rows(sql: Transaction, entries: dict[int, Entry]) -> None:
             entry.created,
             entry.updated,
             entry.expires,
+            entry.lifetime,
             entry.body,
         )
         for seq, entry in entries.items()

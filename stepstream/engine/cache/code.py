@@ -6,107 +6,97 @@ what cannot be read makes the hash unique, and the node then shares results with
 """
 
 import copyreg
-import dis
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from enum import Enum
 from functools import cached_property, partial
 from hashlib import sha256
 from pickle import PickleBuffer
-from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
-from stepstream.channels.types.hints import innermost
 from stepstream.checkpoint.store import Store
 from stepstream.engine.api.compiled import CompiledGraph
+from stepstream.engine.cache.packages import OwnCode, is_plumbing
+from stepstream.engine.cache.usage import Usage
+from stepstream.engine.cache.watch import MOST_VALUES, Watch
 from stepstream.engine.graph.plan import Node, Plan
 
-_MOST_VALUES = 200_000
-_PLUMBING = frozenset(
-    [
-        "_abc",
-        "_asyncio",
-        "_contextvars",
-        "_queue",
-        "_ssl",
-        "_thread",
-        "_weakrefset",
-        "anyio",
-        "asyncio",
-        "concurrent",
-        "httpcore",
-        "httpcore2",
-        "logging",
-        "opentelemetry",
-        "queue",
-        "ssl",
-        "threading",
-        "trio",
-        "truststore",
-        "urllib3",
-        "weakref",
-    ]
-)
-"""Packages whose objects change as a program runs, and are no settings: locks, pools and so on."""
 _CLASS_DECLARATIONS = ("__doc__", "__annotations__", "__pydantic_fields__", "__struct_defaults__")
+_ENVIRONMENT = frozenset({"environ", "getenv"})
 _MISSING = object()
-_MOST_WATCHED_ITEMS = 64
-_ITEMS = "[]"
-"""Stands for the name of any item of a dict, among those of variables and attributes."""
 
 
-class _Unreadable(Exception):
-    """A setting cannot be told from another. The text says which."""
+class _TooLarge(Exception):
+    """There are too many values to hash."""
 
 
 class CodeHash:
     """The hash of a node, and of `others` that bear on its results.
 
     Attributes:
-        digest: The hash.
-        fault: Why it is unique to this object, if it is.
+        fault: Why the hash is unique to this object, if it is.
+        blind_spot: Why a change of the node's settings could go unnoticed, if it could.
+        watch: Tells when the hash is out of date.
     """
 
     def __init__(self, node: Node, others: Iterable[Any]) -> None:
         hasher = _Hasher()
-        hasher.note_own(node.body)
-        self.fault: str | None = None
-        try:
-            self.digest = hasher.hash([sys.version_info[:2], node.name, node.body, *others])
-        except (_Unreadable, RuntimeError) as error:  # too deep, or changed by another thread
-            self.digest, self.fault = os.urandom(32), str(error)
-        self._watched = [
-            (read, value) for name, read, value in hasher.bindings if name not in hasher.assigned
-        ]
+        hasher.own.add(node.body)
+        self._digest = hasher.digest([sys.version_info[:2], node.name, node.body, *others])
+        self.fault, self.blind_spot, self.watch = hasher.fault, hasher.blind_spot, hasher.watch
+        self._variables = hasher.variables
+        self.watch.start(hasher.usage)
 
-    def is_stale(self) -> bool:
-        """Whether a variable or an attribute has been given another value since, from outside."""
-        return any(read() is not value for read, value in self._watched)
+    def digest(self) -> bytes:
+        """The hash, with the values that the node's context variables have for the calling task."""
+        if not self._variables:
+            return self._digest
+        return _Hasher().digest([self._digest, *map(_value_of, self._variables)])
 
 
 class _Hasher:
     """One walk over values."""
 
     def __init__(self) -> None:
-        self._own_packages: set[str] = set()
+        self.own = OwnCode()
+        self._library_modules: dict[str, None] = {}
+        """The modules of the library classes that the walk has met, in order."""
         self._seen: dict[int, tuple[Any, bytes]] = {}
         self._count = self._depth = self._globals_entered = 0
-        self.bindings: list[tuple[str, Callable[[], Any], Any]] = []
-        """Each variable or attribute that was read: its name, how to read it again, its value."""
-        self.assigned: set[str] = set()
-        """The names that the code itself assigns to, such as those of its counters."""
+        self.watch, self.usage = Watch(), Usage()
+        self.variables: list[ContextVar[Any]] = []
+        self.fault: str | None = None
+        self.blind_spot: str | None = None
 
-    def note_own(self, body: Any) -> None:
-        """The package of a node's function is the application's, even if it is installed."""
-        self._own_packages.add(_package(getattr(innermost(body), "__module__", None)))
+    def digest(self, value: Any) -> bytes:
+        """The hash of a value, or a random one if some of it cannot be read."""
+        try:
+            digest = self.hash(value)
+        except (_TooLarge, RecursionError):
+            self.fault = self.blind_spot = f"it holds over {MOST_VALUES:,} values, or deep ones"
+        except RuntimeError as error:  # another thread has changed a dict
+            self.fault = str(error)
+            self.watch.add("", object)  # which is never the same, so the next task tries again
+        return os.urandom(32) if self.fault else digest
 
     def hash(self, value: Any) -> bytes:
         kind = type(value)
         self._count += 1
-        if self._count > _MOST_VALUES:
-            raise _Unreadable(f"it holds over {_MOST_VALUES:,} values")
+        if self._count > MOST_VALUES:
+            raise _TooLarge
         if kind is str:
             return sha256(b"s" + value.encode("utf-8", "surrogatepass")).digest()
         if kind in (bytes, bytearray, PickleBuffer):
@@ -137,8 +127,11 @@ class _Hasher:
             shape = (value.co_argcount, value.co_kwonlyargcount, value.co_exceptiontable)
             return [value.co_code, value.co_consts, value.co_names, value.co_varnames, *shape]
         if kind is MethodType:
+            self.usage.called.add(getattr(value.__func__, "__name__", ""))
+            self.watch.add_contents("", value.__self__)
             return [value.__func__, value.__self__]
         if kind is partial:
+            self.watch.add_contents("", (value.args, value.keywords))
             return [value.func, value.args, value.keywords]
         if kind in (staticmethod, classmethod):
             return [value.__func__]
@@ -153,45 +146,39 @@ class _Hasher:
         if issubclass(kind, CompiledGraph | Plan):
             plan = value if kind is Plan else value.plan
             for node in plan.nodes.values():
-                self.note_own(node.body)
+                self.own.add(node.body)
             return _graph(plan)
-        return [kind] if _package(kind.__module__) in _PLUMBING else self._object(value)
-
-    def _is_own(self, module: Mapping[str, Any]) -> bool:
-        """Whether the module with these globals is the application's, and not a library's."""
-        package, file = _package(module.get("__name__")), str(module.get("__file__"))
-        if package == "stepstream" or (package in sys.stdlib_module_names and _is_python(file)):
-            return False
-        return package in self._own_packages or not ("-packages" in file and "lib" in file.lower())
+        if kind is ContextVar:
+            self.variables.append(value)
+        return [kind] if is_plumbing(kind) else self._object(value)
 
     def _function(self, function: Any) -> Iterator[Any]:
         code, module = function.__code__, function.__globals__
         yield from (function.__name__, code, function.__defaults__, function.__kwdefaults__)
-        self.bindings.append(("", partial(getattr, function, "__code__"), code))
+        is_own = self.own.has_globals(module)
+        self.watch.add("", partial(getattr, function, "__code__"))
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        held = [self._bind(name, partial(_contents, cell)) for name, cell in cells]
+        held = [self._bind(name, partial(_contents, cell), is_own) for name, cell in cells]
         yield from held
-        if not self._is_own(module):
+        if not is_own:
             yield from (module.get("__name__"), vars(function).get("__wrapped__"))
             return
+        self.watch.add_contents("", (function.__defaults__, function.__kwdefaults__))
+        for name in list(vars(function)):
+            self._bind(name, partial(vars(function).get, name))
         yield from (vars(function), os.path.basename(str(module.get("__file__"))))
-        steps = list(_instructions(code))
-        if function.__name__ not in ("__init__", "__post_init__"):
-            stores = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
-            self.assigned.update(name for op, name in steps if op in stores)
-            self.assigned.update(_ITEMS for op, _ in steps if op == "STORE_SUBSCR")
-        attributes = [name for op, name in steps if op in ("LOAD_ATTR", "LOAD_METHOD")]
+        names = self.usage.add(function)
+        if not _ENVIRONMENT.isdisjoint([*names.globals, *names.attributes]):
+            for text in filter(_is_variable_name, names.texts):
+                yield self.watch.add("", partial(os.getenv, text))
         self._globals_entered += 1
-        yield from self._named(module, [name for op, name in steps if "LOAD_GLOBAL" in op], held)
-        modules = [each for each in held if self._is_own_module(each)]
+        yield from self._named(module, names.globals, held)
+        modules = [each for each in held if self.own.has_module(each)]
         for each in modules:  # it grows as modules are found in modules
             found: list[Any] = []
-            yield from self._named(vars(each), attributes, found)
-            modules += [new for new in found if self._is_own_module(new) and new not in modules]
+            yield from self._named(vars(each), names.attributes, found)
+            modules += [new for new in found if self.own.has_module(new) and new not in modules]
         self._globals_entered -= 1
-
-    def _is_own_module(self, value: Any) -> bool:
-        return type(value) is ModuleType and self._is_own(vars(value))
 
     def _named(self, module: dict[str, Any], names: list[str], found: list[Any]) -> Iterator[Any]:
         """Each of `names` that a module has, and then its value, which is added to `found`."""
@@ -200,20 +187,17 @@ class _Hasher:
                 found.append(self._bind(name, partial(module.get, name)))
                 yield from (name, found[-1])
 
-    def _bind(self, name: str, read: Callable[[], Any]) -> Any:
-        value = read()
-        self.bindings.append((name, read, value))
-        if type(value) is dict and len(value) <= _MOST_WATCHED_ITEMS:
-            self.bindings += [(_ITEMS, partial(value.get, key), value[key]) for key in list(value)]
+    def _bind(self, name: str, read: Callable[[], Any], is_own: bool = True) -> Any:
+        """The value of a variable or an attribute, which is watched from now on."""
+        value = self.watch.add(name, read, is_own=is_own)
+        if is_own and issubclass(type(value), threading.local):
+            self.blind_spot = f"it uses {name!r}, which has another value in each OS thread"
         return value
-
-    def _is_own_class(self, cls: type) -> bool:
-        module = sys.modules.get(cls.__module__)
-        return module is None or self._is_own(vars(module))
 
     def _class(self, cls: type) -> Iterator[Any]:
         yield cls.__qualname__
-        if not self._is_own_class(cls):
+        if not self.own.has_class(cls):
+            self._library_modules[cls.__module__] = None
             yield cls.__module__
             return
         yield cls.__bases__
@@ -228,10 +212,7 @@ class _Hasher:
         kind: Any = type(value)
         yield kind
         held = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
-        is_own = self._is_own_class(kind)
-        for name in list(held):
-            if is_own or not name.startswith("_"):
-                self._bind(name, partial(held.get, name))
+        self._bind_attributes(value, held)
         reduced: Any = None
         with suppress(Exception):
             reducer = copyreg.dispatch_table.get(kind)
@@ -243,12 +224,38 @@ class _Hasher:
             yield from (list(items or ()) for items in reduced[3:5])
         elif held and _is_plain_python(kind):
             yield held
+        elif kind is object and (name := self._name_of_sentinel(value)):
+            yield name
         elif not self._globals_entered and value is not _MISSING:  # a global goes by its name
-            raise _Unreadable(f"it holds a {kind.__qualname__}, which cannot be looked into")
+            self.fault = f"it holds a {kind.__qualname__}, which cannot be looked into"
+
+    def _name_of_sentinel(self, value: object) -> str | None:
+        """Libraries mark a missing value with a bare `object()`, which they keep in a global."""
+        for module in self._library_modules:
+            for name, each in list(vars(sys.modules[module]).items()):
+                if each is value:
+                    return f"{module}.{name}"
+        return None
+
+    def _bind_attributes(self, value: Any, held: dict[str, Any]) -> None:
+        """Watch an object's attributes. Of a library's, the private ones are its own business."""
+        readers: dict[str, Callable[[], Any]] = {name: partial(held.get, name) for name in held}
+        for cls in type(value).__mro__:
+            has_slots, is_own = "__slots__" in vars(cls), self.own.has_class(cls)
+            for name, member in list(vars(cls).items()) if has_slots or is_own else ():
+                if type(member) is MemberDescriptorType:
+                    readers[name] = partial(_slot, member, value)
+                elif is_own and not name.startswith("__") and not hasattr(type(member), "__get__"):
+                    readers[name] = partial(held.get, name)  # the object may get one of its own
+        is_own = self.own.has_class(type(value))
+        for name, read in readers.items():
+            if is_own or not name.startswith("_"):
+                self._bind(name, read, is_own)
 
 
 def _graph(plan: Plan) -> Iterator[Any]:
-    yield from (plan.schema.declared, plan.around, list(plan.joins.values()))
+    yield from (plan.schema.declared, plan.around, list(plan.joins.values()), plan.max_steps)
+    yield dict(plan.schema.reducers)  # which a class with postponed annotations only names
     for node in (plan.entry, *plan.nodes.values()):
         yield from (node.name, node.body, node.defer, node.through_middleware)
         yield [task.node.name for task in node.edges]
@@ -257,12 +264,22 @@ def _graph(plan: Plan) -> Iterator[Any]:
             yield [(key, [t.node.name for t in tasks]) for key, tasks in router.choices.items()]
 
 
-def _instructions(code: CodeType) -> Iterator[tuple[str, Any]]:
-    for each in dis.get_instructions(code):
-        yield each.opname, each.argval
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _instructions(inner)
+def _is_variable_name(text: str) -> bool:
+    return text.isascii() and text.isidentifier()
+
+
+def _value_of(variable: ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return ...
+
+
+def _slot(slot: MemberDescriptorType, value: Any) -> Any:
+    try:
+        return slot.__get__(value)
+    except AttributeError:  # it has no value yet
+        return _MISSING
 
 
 def _contents(cell: CellType) -> Any:
@@ -270,15 +287,6 @@ def _contents(cell: CellType) -> Any:
         return cell.cell_contents
     except ValueError:  # its variable has no value yet
         return _MISSING
-
-
-def _package(module: object) -> str:
-    return str(module).partition(".")[0]
-
-
-def _is_python(file: str) -> bool:
-    """Whether a module with this `__file__` came with Python. A built-in one has none."""
-    return file == "None" or file.startswith(os.path.dirname(os.__file__))
 
 
 def _is_plain_python(cls: type) -> bool:

@@ -9,6 +9,7 @@ from msgspec import DecodeError, Struct, msgpack
 from stepstream.checkpoint.format.bodies import TaskResult
 from stepstream.checkpoint.format.codec import TAG, Packer
 from stepstream.checkpoint.format.fingerprint import generated_fields
+from stepstream.engine.cache.keys import circumstances
 from stepstream.engine.durable.restore import Restorer
 from stepstream.engine.durable.whole_results import pack_outcome
 from stepstream.engine.graph.plan import Outcome
@@ -26,13 +27,20 @@ class _Entry(Struct, array_like=True):
     the node would. Otherwise a reducer would take the second for an edit of the first."""
     reads: frozenset[str]
     """What the node read. A hit depends on that too, which a cached node above it must know."""
+    circumstances: bytes
+    """The digest of what it read of where it ran, such as `rt.steps_left`."""
 
 
 _decode_entry = msgpack.Decoder(_Entry).decode
 _decode_result = msgpack.Decoder(TaskResult).decode
 
 
-def encode(attempt: Attempt, outcome: Outcome, packer: Packer) -> bytes:
+def encode(attempt: Attempt, outcome: Outcome, packer: Packer) -> bytes | None:
+    """None if there would be no telling whether it holds for another task."""
+    reads = attempt.reads
+    holds_for = circumstances(attempt, reads, packer)
+    if holds_for is None:
+        return None
     result = msgpack.encode(pack_outcome(attempt, outcome, packer))
     ids = {found.encode() for found in _random_ids(msgpack.decode(result), packer)}
     if ids:  # one that the node was given names a message that it edits, and must stay
@@ -40,14 +48,16 @@ def encode(attempt: Attempt, outcome: Outcome, packer: Packer) -> bytes:
         given += [] if attempt.task.takes_state else [attempt.task.arg]
         held = msgpack.encode(packer.pack(given))
         ids = {each for each in ids if each not in held}
-    return msgpack.encode(_Entry(result, list(ids), attempt.reads))
+    return msgpack.encode(_Entry(result, list(ids), reads, holds_for))
 
 
 def decode(attempt: Attempt, body: bytes, packer: Packer) -> Outcome | None:
-    """None if it is damaged, or no longer fits the graph."""
+    """None if it is damaged, no longer fits the graph, or was made in other circumstances."""
     frame = attempt.frame
     try:
         entry = _decode_entry(body)
+        if entry.circumstances != circumstances(attempt, entry.reads, packer):
+            return None
         encoded = entry.result
         for old in entry.made_up_ids:  # of the same length, so the encoding stays valid
             new = old[: -2 * _RENEWED_BYTES] + os.urandom(_RENEWED_BYTES).hex().encode()

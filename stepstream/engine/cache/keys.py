@@ -4,6 +4,7 @@ Unlike `checkpoint/format/fingerprint.py`, this passes over nothing that a node 
 as the order of a dict or a message's id. Only the members of a set are put in order.
 """
 
+from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
@@ -17,6 +18,29 @@ from stepstream.errors import GraphError
 _encode = msgpack.Encoder().encode
 _SETS = ("set", "frozenset")
 _SET_TAGS = [_encode(TAG) + _encode(name) for name in _SETS]
+
+CIRCUMSTANCES: dict[str, Callable[[Attempt], Any]] = {
+    "attempt": lambda attempt: attempt.number,
+    "namespace": lambda attempt: [*attempt.frame.namespace, attempt.task.label],
+    "state": lambda attempt: attempt.task.takes_state or dict(attempt.frame.progress.at.values),
+    "step": lambda attempt: attempt.step,
+    "steps_left": lambda attempt: attempt.frame.plan.max_steps - attempt.frame.steps_taken,
+    "task_id": lambda attempt: attempt.id,
+}
+"""What a task may read of where it runs, by its name in `TaskHandle.reads`.
+
+Few nodes do, so these are no part of the key. A result holds only while those that its task has
+read are the same. A subgraph's tasks read their own, which follow from these and the input.
+"""
+
+
+def circumstances(attempt: Attempt, reads: frozenset[str], packer: Packer) -> bytes | None:
+    """The digest of those `CIRCUMSTANCES` that are in `reads`, or None if one cannot be stored."""
+    values = [read(attempt) for name, read in CIRCUMSTANCES.items() if name in reads]
+    try:
+        return digest(b"", values, packer, attempt.task.node.who) if values else b""
+    except GraphError:
+        return None
 
 
 def input_of(attempt: Attempt) -> list[Any]:

@@ -8,6 +8,7 @@ from hashlib import sha256
 from typing import Any
 
 from stepstream.checkpoint.format.codec import Packer
+from stepstream.checkpoint.memory.listeners import read_listeners
 from stepstream.engine.cache import entries, keys
 from stepstream.engine.cache.code import CodeHash
 from stepstream.engine.cache.policy import Cache
@@ -15,14 +16,14 @@ from stepstream.engine.cache.storage import Entry, ProcessCache, StoreCache
 from stepstream.engine.durable.restore import packer_of
 from stepstream.engine.graph.outcome import command_of
 from stepstream.engine.graph.signatures import read_signature
-from stepstream.engine.scheduler.attempt import Attempt
+from stepstream.engine.scheduler.attempt import Attempt, calling_attempt
 from stepstream.engine.scheduler.frame import Frame
 from stepstream.engine.scheduler.middleware import NodeCall, Proceed, attempt_of, outcome_of_node
 from stepstream.errors import GraphError
 
 _NEVER_CACHED = frozenset({"failure", "once"})
 """A result is not kept if it stands in for a failure, or has a part from an earlier attempt."""
-_IN_THE_KEY = frozenset({"client"})
+_IN_THE_KEY = frozenset({"client", *keys.CIRCUMSTANCES})
 
 _log = logging.getLogger("stepstream")
 
@@ -36,6 +37,7 @@ class NodeCache:
                 f"cache must be a Cache, such as Cache(ttl=timedelta(hours=1)), not {cache!r}."
             )
         self._node, self._cache, self._in_process = node, cache, ProcessCache()
+        self._has_warned = False
         who = f"The cache key of {node!r}"
         self._key_takes_runtime = bool(
             cache.key and read_signature(cache.key, who, {}).takes_runtime
@@ -53,16 +55,21 @@ class NodeCache:
         run, packer, who = frame.run, _packer_of(frame), attempt.task.node.who
         given = keys.input_of(attempt) if cache.key is None else await self._own_key(call, who)
         user = None if cache.shared else run.user
-        key = keys.digest(self._code(attempt), [user, run.options.client, given], packer, who)
+        code = self._code(attempt)
+        key = keys.digest(code.digest(), [user, run.options.client, given], packer, who)
         place = self._in_process if run.recorder is None else StoreCache(run.recorder.writer.store)
         body = await place.get(key)
         outcome = None if body is None else entries.decode(attempt, body, packer)
         if outcome is not None:
             attempt.is_cached = True
             return command_of(outcome)
-        result = await proceed(call)
-        if self._may_keep(attempt):
+        with code.watch.running():
+            result = await proceed(call)
+            is_current = self._has_same_settings(code, who)
+        body = None
+        if self._may_keep(attempt) and is_current:
             body = entries.encode(attempt, outcome_of_node(call), packer)
+        if body is not None:
             expires = math.inf if cache.ttl is None else time.time() + cache.ttl.total_seconds()
             entry = Entry(key, body, expires, _name_of(attempt), cache.max_bytes, run.user)
             if entry.size <= cache.max_bytes:
@@ -74,15 +81,21 @@ class NodeCache:
         value = self._cache.key(call.input, *([call.runtime] if self._key_takes_runtime else []))
         return keys.frozen_key(await value if inspect.isawaitable(value) else value, who)
 
-    def _code(self, attempt: Attempt) -> bytes:
+    def _code(self, attempt: Attempt) -> CodeHash:
         """The hash of all that is the same for each of the node's tasks."""
         node, plan, around = attempt.task.node, attempt.frame.plan, attempt.frame.around
         known: tuple[object, CodeHash] | None = plan.cache.get(self)
-        if known is None or known[0] != around or known[1].is_stale():
+        if known is None or known[0] != around or known[1].watch.has_changed():
             nodes = [
                 (name, getattr(each.body, "__name__", "")) for name, each in plan.nodes.items()
             ]
             code = CodeHash(node, [plan.schema.declared, sorted(nodes), around, self._cache])
+            if code.blind_spot and self._cache.key is None:
+                raise GraphError(
+                    f"{node.who} has a cache, which cannot tell when its settings change: "
+                    f"{code.blind_spot}. Say what its result depends on, as in "
+                    "Cache(key=lambda state: state)."
+                )
             known = plan.cache[self] = (around, code)
             if code.fault and attempt.frame.run.recorder is not None:
                 _log.warning(
@@ -90,7 +103,20 @@ class NodeCache:
                     "Pass that in context=, and give the cache a key=.",
                     *(node.who, code.fault),
                 )
-        return known[1].digest
+        return known[1]
+
+    def _has_same_settings(self, code: CodeHash, who: str) -> bool:
+        """Whether the settings that a finished task's key stands for have held all the while."""
+        if not code.watch.has_changed():
+            return True
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "%s has a result that is not cached, because an object that its code uses changed "
+                "while it ran. If that is no setting, pass it in context=, with a Cache(key=).",
+                who,
+            )
+        return False
 
     def _may_keep(self, attempt: Attempt) -> bool:
         reads, ends = attempt.reads, attempt.ends
@@ -103,6 +129,16 @@ class NodeCache:
             )
         is_doubtful = attempt.wants_pause or (ends is not None and ends.may_fail_task)
         return not is_doubtful and reads.isdisjoint(_NEVER_CACHED)
+
+
+def _note_memory_read() -> None:
+    """A node that reads `store.memory` depends on it just as one that reads `rt.memory` does."""
+    attempt = calling_attempt()
+    if attempt is not None:
+        attempt.note_read("memory")
+
+
+read_listeners.append(_note_memory_read)
 
 
 def _has_a_past(attempt: Attempt) -> bool:

@@ -67,26 +67,31 @@ class Runtime(Generic[ContextT]):
     @property
     def namespace(self) -> tuple[str, ...]:
         """The tasks that lead to this task's subgraph, from the root down. The root's is empty."""
+        self._attempt.note_read("namespace")
         return self._attempt.frame.namespace
 
     @property
     def step(self) -> int:
         """The number of the task's step in its own graph. The first is 1."""
+        self._attempt.note_read("step")
         return self._attempt.step
 
     @property
     def task_id(self) -> str:
         """An id that is unique in the thread, and the same when the task is retried or resumed."""
+        self._attempt.note_read("task_id")
         return self._attempt.id
 
     @property
     def attempt(self) -> int:
         """Which try at the task this is: 1 for the first, and one more for each retry."""
+        self._attempt.note_read("attempt")
         return self._attempt.number
 
     @property
     def steps_left(self) -> int:
         """How many more steps `max_steps` allows after this one."""
+        self._attempt.note_read("steps_left")
         frame = self._attempt.frame
         return frame.plan.max_steps - frame.steps_taken
 

@@ -61,6 +61,16 @@ class TaskHandle:
         return self._attempt.frame.run.options.thread
 
     @property
+    def step(self) -> int:
+        """`rt.step`, for logs and traces. It is no read."""
+        return self._attempt.step
+
+    @property
+    def attempt(self) -> int:
+        """`rt.attempt`, for logs and traces. It is no read."""
+        return self._attempt.number
+
+    @property
     def user(self) -> str | None:
         """Whose run the task is in: the user for whom `Runs` started it, or else None.
 
@@ -74,7 +84,8 @@ class TaskHandle:
 
         The others are `"thread"` for that id, `"state"` in the task of a `Send`, `"once"` for a
         result of an earlier attempt, and `"failure"` if something has stood in for a failed node.
-        It includes the reads of its subgraphs, and of the graphs that its node has called.
+        Reading `rt.step`, `rt.steps_left`, `rt.task_id`, `rt.attempt` or `rt.namespace` adds that
+        name. It includes the reads of its subgraphs, and of the graphs that its node has called.
         """
         return self._attempt.reads
 
