@@ -105,7 +105,7 @@ def new_row(
     request = json.encode(
         RunRequest(asked, owned, if_busy, abandon, fingerprint, offered, terms, has_input)
     )
-    run = os.urandom(12).hex() if key is None else _hash(user, key)
+    run = terms.run or (os.urandom(12).hex() if key is None else _hash(user, key))
     return RunRow(run, graph, place, user, backend, time.time(), request)
 
 

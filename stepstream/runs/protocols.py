@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from stepstream.checkpoint import CHECKPOINT_KINDS, Transaction, latest_position
-from stepstream.extend import ThreadRow, thread_key
+from stepstream.extend import find_row, thread_key
 from stepstream.runs import rows
 from stepstream.runs.rows import RunRow
 
@@ -45,9 +45,16 @@ def with_unfinished_runs(
     return {by_key[key] for (key,) in found}
 
 
-def checkpoint_before(sql: Transaction, thread: ThreadRow, run: RunRow) -> int:
-    """The checkpoint to rewind to in order to undo a run, or 0 if the thread had none before it."""
-    [(began,)] = sql.run("SELECT began FROM stepstream_runs WHERE id = ?", run.id)
+def checkpoint_before(sql: Transaction, run: RunRow) -> int | None:
+    """The checkpoint to rewind to in order to undo a run, or 0 if the thread had none before it.
+
+    None if the run is gone, or has yet to make its thread.
+    """
+    thread = find_row(sql, run.thread)
+    found = sql.run("SELECT began FROM stepstream_runs WHERE id = ?", run.id)
+    if thread is None or not found:
+        return None
+    [(began,)] = found
     if began is None:
         return latest_position(sql, thread, (*CHECKPOINT_KINDS, "base"), thread.position)
     # A run's first commit ends at `began`. It has a checkpoint for a rewind, and one for an input.

@@ -31,6 +31,8 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     """What the server for another protocol may ask of a run, beyond the options of `Runs.start`.
 
     Attributes:
+        run: The run's id, if that must be known first. With an idempotency key, it must be the same
+            for each repeat.
         where: A filter, as for `matching`, that the thread must pass. It takes the place of the
             rule that a thread is its owner's, and the run then sets no owner.
         rewind_to: The checkpoint to take the thread back to, in the run's first commit.
@@ -43,6 +45,7 @@ class Terms(Struct, frozen=True, omit_defaults=True):
         notes: What the protocol keeps with the run for its own use.
     """
 
+    run: str | None = None
     where: dict[str, Any] | None = None
     rewind_to: int | None = None
     options: dict[str, Any] = {}

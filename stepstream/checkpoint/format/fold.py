@@ -36,7 +36,7 @@ _decode_barrier = msgpack.Decoder(Barrier).decode
 _decode_finished = msgpack.Decoder(Finished).decode
 _MISFITS = (AttributeError, LookupError, TypeError, ValueError)
 """What an entry raises when it is applied to something that it was not written for."""
-_KEEPING_FAILURE = ("failure", "metadata", "langgraph")
+_KEEPING_FAILURE = ("failure", "metadata")
 _Placed = TypeVar("_Placed", Barrier, Finished, Void)
 _arg_of = attrgetter("arg")
 _written = attrgetter("op.value")  # of a write that has been evaluated

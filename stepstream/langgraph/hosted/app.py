@@ -1,6 +1,7 @@
 """`host`, and the calls that start a hosted app's runs and read and update its threads."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from copy import copy
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -102,6 +103,16 @@ class HostedApp:
         self._runs, self._name = runs, name
         self._host: Host = found
         self._store: Store = runs.store
+
+    def with_store(self, store: Store) -> "HostedApp":
+        """Give the same app, with its threads read and updated through another view of its store.
+
+        Args:
+            store: Such as a `GuardedStore`, which checks whose a thread is in each transaction.
+        """
+        app = copy(self)
+        app._store = store
+        return app
 
     async def start(
         self, request: Request, *, user: str | None = None, auth: User | None = None, **options: Any

@@ -3,7 +3,7 @@
 service    what the handlers share, and how they reach a thread
 access     the one seam for who may do what
 requests   what clients send; `shapes` has what they get
-graphs     what the protocol needs of a graph; `own/` does that for ours
+graphs     what the protocol needs of a graph; `own/` does that for ours, and `theirs` for theirs
 starting   turns a request into a run
 streams    sends a run as server-sent events; `translator` turns its parts into those
 searching  finds threads
@@ -13,10 +13,13 @@ routes/    the handlers
 
 from starlette.routing import Router
 
+from stepstream.langgraph.hosted import hosted_app
 from stepstream.langgraph.protocol.access import Owners, Policy
+from stepstream.langgraph.protocol.graphs import ServedGraph
 from stepstream.langgraph.protocol.own.graph import OwnGraph
 from stepstream.langgraph.protocol.routes import assistants, left_out, runs, states, threads
 from stepstream.langgraph.protocol.service import Service
+from stepstream.langgraph.protocol.theirs import HostedGraph
 from stepstream.server import Api, bind
 
 __all__ = ["Owners", "Policy", "Service", "serve"]
@@ -34,9 +37,15 @@ def serve(api: Api, prefix: str) -> Service:
     Returns:
         The app. Its `policy` keeps each user to their own threads, until you set another.
     """
-    graphs = {name: OwnGraph(name, app, api.inspect) for name, app in api.runs.graphs.items()}
-    service = Service(api, graphs, Owners())
+    service = Service(api, {name: _served(api, name) for name in api.runs.graphs}, Owners())
     endpoints = [endpoint for table in _TABLES for endpoint in table]
     routes = bind(left_out.added_to(endpoints), service, api.inspect, prefix)
     service.router = Router(routes, redirect_slashes=False)
     return service
+
+
+def _served(api: Api, name: str) -> ServedGraph:
+    app, calls = api.runs.graph(name), hosted_app(api.runs, name)
+    if calls is None:
+        return OwnGraph(name, app, api.inspect, api.runs.can_make_context)
+    return HostedGraph(name, app, api.inspect, calls)

@@ -5,16 +5,31 @@ keys in a request's value. By the time that it is asked, the server has authenti
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from starlette.requests import Request
 
+from stepstream.langgraph.hosted import User
 from stepstream.runs import OWNER, InputError
 from stepstream.server import user_of
 
 Resource = Literal["threads", "assistants", "crons", "store"]
 Filter = Mapping[str, Any]
 """Tests on a resource's metadata, as `stepstream.runs.matches` takes them. `{}` lets all pass."""
+
+AUTH_USER = "stepstream.langgraph_user"
+"""The key, in an ASGI scope, under which authentication may leave a `User` for hosted apps."""
+
+
+class Caller(NamedTuple):
+    """Who is asking: the user whose limits and memory apply, and what a hosted app is told."""
+
+    user: str | None
+    auth: User | None
+
+    @classmethod
+    def of(cls, request: Request) -> "Caller":
+        return cls(user_of(request), request.scope.get(AUTH_USER))
 
 
 class Policy(Protocol):

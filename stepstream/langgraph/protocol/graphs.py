@@ -1,17 +1,18 @@
 """What the protocol needs of a graph. Ours and LangGraph's each have a class that does it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Collection
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from typing import Any, Self
 
 from msgspec import Struct
 
 from stepstream import CompiledGraph, Store
 from stepstream.engine import StoredThread
+from stepstream.langgraph.protocol.access import Caller
 from stepstream.langgraph.protocol.requests import NewRun, Place
 from stepstream.langgraph.protocol.shapes import Checkpoint, State
 from stepstream.langgraph.protocol.translator import Translator
-from stepstream.runs import Revision
+from stepstream.runs import Revision, RunRow
 
 
 class OpenThread(Struct, frozen=True):
@@ -31,6 +32,8 @@ class RunPlan(Struct, kw_only=True):
     rewind_to: int | None = None
     options: dict[str, Any] = {}
     client: Any = None
+    config: dict[str, Any] = {}
+    context: Any = None
 
 
 class ServedGraph(ABC):
@@ -39,17 +42,34 @@ class ServedGraph(ABC):
     def __init__(self, name: str, app: CompiledGraph[Any], inspect: bool) -> None:
         self.name, self.app, self.inspect = name, app, inspect
 
+    def called_by(self, caller: Caller) -> Self:
+        """The graph as it is for one request, if that depends on who is asking."""
+        return self
+
     @abstractmethod
     def journal_modes(self, modes: Collection[str]) -> set[str]:
         """The parts that a run must keep to be streamed in `modes`. Raises a 501 if it cannot."""
 
     @abstractmethod
     async def plan_run(
-        self, body: NewRun, modes: Collection[str], thread: OpenThread | None
+        self, run: str, body: NewRun, modes: Collection[str], thread: OpenThread | None
     ) -> RunPlan:
-        """Work out how to start a run.
+        """Work out how to start the run that is to have the id `run`.
 
         The thread has been read only if the run needs more than its input, as for a command.
+        """
+
+    @abstractmethod
+    async def roll_back(
+        self,
+        store: Store,
+        runs: Sequence[RunRow],
+        stop: Callable[[], Awaitable[None]],
+        successor: RunPlan | None,
+    ) -> None:
+        """Undo all the unfinished `runs` of a thread, which `stop` cancels.
+
+        If a `successor` is to replace them, that can be left to do both as it starts.
         """
 
     @abstractmethod
@@ -63,10 +83,17 @@ class ServedGraph(ABC):
         """The state at `place`. With `subgraphs`, each task has that of its subgraph too."""
 
     @abstractmethod
+    async def state_after(self, thread: OpenThread, run: str, position: int | None) -> State:
+        """The state in which a run has left its thread, whose log then ended at `position`."""
+
+    @abstractmethod
     def history(
-        self, thread: OpenThread, namespace: str, before: str | None
+        self, thread: OpenThread, namespace: str, before: str | None, wanted: int
     ) -> AsyncIterator[State]:
-        """The states of every branch, newest first, from below the checkpoint `before`."""
+        """The states of every branch, newest first, from below the checkpoint `before`.
+
+        The caller will probably stop after `wanted` of them.
+        """
 
     @abstractmethod
     async def update(

@@ -7,6 +7,7 @@ a 501 from `refuse`. JavaScript's clients send null for what they leave out.
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
 Count = Annotated[int, Meta(ge=0, le=2**31)]
@@ -44,7 +45,7 @@ class Place(Body):
     checkpoint_id: str | None = None
     checkpoint_ns: str | None = None
     thread_id: str | None = None
-    checkpoint_map: JsonObject | None = None
+    checkpoint_map: dict[str, str] | None = None
 
 
 LATEST = Place()
@@ -53,9 +54,7 @@ LATEST = Place()
 def place_of(checkpoint: Place | None, checkpoint_id: str | None) -> Place:
     """The one place that a body's two fields name. The bare id counts first."""
     given = checkpoint or LATEST
-    return Place(
-        checkpoint_id=checkpoint_id or given.checkpoint_id, checkpoint_ns=given.checkpoint_ns
-    )
+    return replace(given, checkpoint_id=checkpoint_id or given.checkpoint_id)
 
 
 class Command(Body):
@@ -87,7 +86,7 @@ class NewRun(Body):
     durability: Literal["sync", "async", "exit"] | None = None
     checkpoint_during: bool | None = None
     strict_resume: bool | None = None
-    """An answer that no open interrupt takes is refused, whatever this says."""
+    """For our graphs, an answer that no open interrupt takes is refused whatever this says."""
     after_seconds: float | None = None
     webhook: Any = None
     feedback_keys: Any = None

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from msgspec import Struct, json
+from starlette.requests import Request
 
 from stepstream import Store
 from stepstream.checkpoint import Transaction, find_rows, sorted_rows
@@ -61,10 +62,10 @@ class Found(Struct, frozen=True):
 
 
 async def whole_thread(
-    service: Service, thread: OpenThread, is_busy: bool | None = None
+    service: Service, request: Request, thread: OpenThread, is_busy: bool | None = None
 ) -> dict[str, Any]:
     """A thread with its values, its open interrupts by task, and its last failure."""
-    stored, graph = thread.stored, service.graph_of(thread)
+    stored, graph = thread.stored, service.graph_of(request, thread)
     if is_busy is None:
         has_runs = partial(with_unfinished_runs, threads=[thread.id])
         is_busy = stored.info.running or bool(await thread.store.read(has_runs))
@@ -81,7 +82,7 @@ async def whole_thread(
 
 
 async def find_threads(
-    service: Service, where: Filter, search: ThreadSearch
+    service: Service, request: Request, where: Filter, search: ThreadSearch
 ) -> AsyncIterator[Found]:
     """Every thread that passes the policy's filter and the search's tests, in its order."""
     if search.sort_by == "status":
@@ -97,7 +98,9 @@ async def find_threads(
     after: ThreadRow | None = None
     while page := await store.read(partial(_read_page, store, search, texts, after)):
         for found in _passing(page, where, metadata, search.status):
-            if not search.values or await _has_values(service, where, found, search.values):
+            if not search.values or await _has_values(
+                service, request, where, found, search.values
+            ):
                 yield found
         if search.ids or len(page) < _PAGE:
             return
@@ -131,10 +134,12 @@ def _passing(
                 yield found
 
 
-async def _has_values(service: Service, where: Filter, found: Found, wanted: Any) -> bool:
+async def _has_values(
+    service: Service, request: Request, where: Filter, found: Found, wanted: Any
+) -> bool:
     try:
         thread = await service.open(where, found.row.thread)
     except NotFoundError:  # deleted since it was listed
         return False
-    values = (await whole_thread(service, thread, found.is_busy))["values"]
+    values = (await whole_thread(service, request, thread, found.is_busy))["values"]
     return contains(json.decode(json.encode(values)), plain_json(wanted))

@@ -16,7 +16,7 @@ from stepstream.checkpoint import GuardedStore, Transaction
 from stepstream.engine import load_thread
 from stepstream.errors import ThreadConflictError, did_you_mean
 from stepstream.extend import find_row
-from stepstream.langgraph.protocol.access import Filter, Policy
+from stepstream.langgraph.protocol.access import Caller, Filter, Policy
 from stepstream.langgraph.protocol.graphs import OpenThread, ServedGraph
 from stepstream.langgraph.protocol.shapes import assistant_id
 from stepstream.runs import (
@@ -68,35 +68,38 @@ class Service:
         """
         return self._assistants.get(assistant) if isinstance(assistant, str) else None
 
-    def graph(self, assistant: str) -> ServedGraph:
+    def graph(self, request: Request, assistant: str) -> ServedGraph:
         """Like `find_graph`, but an unknown one is a 404.
 
         Args:
+            request: The request that is to use the graph.
             assistant: The graph's name, or its assistant's id.
         """
         graph = self.find_graph(assistant)
         if graph is None:
             hint = did_you_mean(assistant, self.graphs)
             raise NotFoundError(f"There is no assistant {assistant!r}. {hint}")
-        return graph
+        return graph.called_by(Caller.of(request))
 
-    def graph_of(self, thread: OpenThread) -> ServedGraph | None:
+    def graph_of(self, request: Request, thread: OpenThread) -> ServedGraph | None:
         """The served graph that a thread belongs to. One that names none is the only graph's.
 
         Args:
+            request: The request that is to use the graph.
             thread: The thread.
         """
         only = next(iter(self.graphs)) if len(self.graphs) == 1 else None
         name = thread.stored.info.metadata.get(GRAPH, only)
-        return self.graphs.get(name) if isinstance(name, str) else None
+        return self.graph(request, name) if isinstance(name, str) and name in self.graphs else None
 
-    def needed_graph_of(self, thread: OpenThread) -> ServedGraph:
+    def needed_graph_of(self, request: Request, thread: OpenThread) -> ServedGraph:
         """Like `graph_of`, but a thread that has none is a 409.
 
         Args:
+            request: The request that is to use the graph.
             thread: The thread.
         """
-        graph = self.graph_of(thread)
+        graph = self.graph_of(request, thread)
         if graph is None:
             raise ThreadConflictError(
                 f"Thread {thread.id!r} does not belong to a graph that is served here. "
@@ -126,18 +129,15 @@ class Service:
         """
         return await self.policy.authorize(request, "threads", action, value)
 
-    async def open(self, where: Filter, thread: str, at: int | None = None) -> OpenThread:
+    async def open(self, where: Filter, thread: str) -> OpenThread:
         """Read a thread. One that is missing, or fails the filter, is a 404.
 
         Args:
             where: The filter that the policy gave.
             thread: The thread's id.
-            at: The position at which to read it. By default, its latest.
         """
         store = self.store(where)
-        stored = await load_thread(store, thread)  # which finds the latest state in the cache
-        if stored is not None and at and stored.row.floor <= at < stored.row.position:
-            stored = await load_thread(store, thread, at)
+        stored = await load_thread(store, thread)
         if stored is None:
             raise no_thread(thread)
         return OpenThread(thread, GuardedStore(store, same_thread(stored.info)), stored)

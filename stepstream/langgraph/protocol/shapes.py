@@ -34,10 +34,11 @@ IF_BUSY: Mapping[Strategy, str] = {
 }
 
 
-class Checkpoint(Struct, frozen=True):
+class Checkpoint(Struct, frozen=True, omit_defaults=True):
     thread_id: str
     checkpoint_ns: str
     checkpoint_id: str | None
+    checkpoint_map: dict[str, str] | None = None
 
 
 class Task(Struct):

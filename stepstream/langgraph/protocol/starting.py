@@ -1,6 +1,7 @@
 """Turns a request into a run, and stops runs. These are ordinary runs of the server."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import NAMESPACE_URL, uuid4, uuid5
@@ -9,15 +10,13 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from starlette.requests import Request
 
-from stepstream.checkpoint import Transaction
-from stepstream.engine import rewind_stored
 from stepstream.errors import ThreadConflictError
-from stepstream.extend import find_row, plain_json
+from stepstream.extend import plain_json
 from stepstream.langgraph.protocol.access import Filter
 from stepstream.langgraph.protocol.graphs import RunPlan, ServedGraph
 from stepstream.langgraph.protocol.labels import allowed_metadata, create_thread
 from stepstream.langgraph.protocol.requests import CancelAction, NewRun, refuse
-from stepstream.langgraph.protocol.service import Service
+from stepstream.langgraph.protocol.service import Service, reachable_runs
 from stepstream.langgraph.protocol.shapes import IF_BUSY, assistant_id
 from stepstream.runs import (
     GRAPH,
@@ -26,8 +25,6 @@ from stepstream.runs import (
     NotFoundError,
     RunRow,
     Terms,
-    checkpoint_before,
-    unfinished_runs,
 )
 from stepstream.server import user_of
 
@@ -48,7 +45,7 @@ async def start_run(
 ) -> Started:
     """Start a run on the thread in the request's path, or with none there, on one of its own."""
     refuse(body, "after_seconds", "webhook", "feedback_keys", "langsmith_tracer")
-    graph, thread = service.graph(body.assistant_id), request.path_params.get("thread")
+    graph, thread = service.graph(request, body.assistant_id), request.path_params.get("thread")
     if thread is not None and body.on_completion == "delete":
         raise InputError("`on_completion` can delete only the thread of a run that was given none.")
     modes = [body.stream_mode] if isinstance(body.stream_mode, str) else body.stream_mode
@@ -66,6 +63,9 @@ class _RunStart:
         self._graph, self._modes = graph, modes
         self._parts = graph.journal_modes(modes)
         self._strategy = body.multitask_strategy or "enqueue"
+        key = request.headers.get("idempotency-key")
+        # A repeat of a key is known by its request, of which this id is a part.
+        self._id = uuid5(NAMESPACE_URL, ascii((user_of(request), key))) if key else uuid4()
         self._where: Filter = {}
         self._metadata: dict[str, Any] = plain_json(body.metadata or {})
 
@@ -81,15 +81,13 @@ class _RunStart:
         return await self._on_existing(thread)
 
     async def without_thread(self) -> Started:
-        body, key = self._body, self._request.headers.get("idempotency-key")
+        body = self._body
         if body.input is None or body.command or body.place.checkpoint_id:
             raise InputError("A run with no thread needs `input`, and has nothing to go on from.")
-        # A repeat of an idempotency key is known by its request, of which the thread is a part.
-        id = uuid5(NAMESPACE_URL, ascii((user_of(self._request), key))) if key else uuid4()
         is_temporary = body.on_completion != "keep"
-        thread = f"{TEMPORARY}{id}" if is_temporary else str(id)
+        thread = f"{TEMPORARY}{self._id}" if is_temporary else str(self._id)
         await self._authorize(None)
-        plan = await self._graph.plan_run(body, self._modes, None)
+        plan = await self._graph.plan_run(self._id.hex, body, self._modes, None)
         return await self._launch(thread, plan, await self._thread_metadata(thread), is_temporary)
 
     async def _authorize(self, thread: str | None) -> None:
@@ -126,16 +124,19 @@ class _RunStart:
             thread = await service.open(self._where, id)
             if thread.stored.info.metadata.get(GRAPH, self._graph.name) != self._graph.name:
                 raise ThreadConflictError(f"Thread {id!r} belongs to another graph.")
-        plan = await self._graph.plan_run(body, self._modes, thread)
-        if self._strategy == "rollback" and plan.rewind_to is None:
-            plan.rewind_to = await service.store(self._where).read(partial(_before_runs, id))
+        plan = await self._graph.plan_run(self._id.hex, body, self._modes, thread)
+        if self._strategy == "rollback":
+            runs = await service.api.runs.store.read(partial(reachable_runs, self._where, id))
+            if runs and runs[0].graph == self._graph.name:  # another's thread is refused below
+                stop = partial(_stop, service, runs)
+                await self._graph.roll_back(service.store(self._where), runs, stop, plan)
         return await self._launch(id, plan, None, is_temporary=False)
 
     async def _launch(
         self, thread: str, plan: RunPlan, metadata: dict[str, Any] | None, is_temporary: bool
     ) -> Started:
         """`metadata` is that of the thread, if the run is to make one."""
-        body, subgraphs = self._body, bool(self._body.stream_subgraphs)
+        subgraphs = bool(self._body.stream_subgraphs)
         notes = {
             "metadata": self._metadata,
             "strategy": self._strategy,
@@ -143,13 +144,14 @@ class _RunStart:
             "subgraphs": subgraphs,
         }
         terms = Terms(
+            run=self._id.hex,
             where=dict(self._where),
             rewind_to=plan.rewind_to,
             options=plan.options,
             may_create=metadata is not None,
             is_temporary=is_temporary,
-            config=plain_json(body.config or {}),
-            context=plain_json(body.context),
+            config=plan.config,
+            context=plan.context,
             notes=notes,
         )
         info = await self._service.api.start_checked(
@@ -169,38 +171,33 @@ class _RunStart:
         return Started(info.run, thread, self._graph, self._where, self._modes, subgraphs)
 
 
-def _before_runs(thread: str, sql: Transaction) -> int | None:
-    """The checkpoint before the thread's unfinished runs, if it has any."""
-    row, runs = find_row(sql, thread), unfinished_runs(sql, thread)
-    return checkpoint_before(sql, row, runs[0]) if row and runs else None
-
-
 async def cancel_runs(
     service: Service, where: Filter, runs: Sequence[RunRow], action: CancelAction
 ) -> None:
     """Stop runs, which are given in the order of their turns, and perhaps undo what they did."""
-    unfinished = [run for run in runs if run.ended is None]
-    targets: dict[str, int | None] = {}
     if action == "rollback":
-        if len(unfinished) < len(runs):
+        if any(run.ended is not None for run in runs):
             raise ThreadConflictError("A run that has ended cannot be rolled back.")
-        store, ids = service.store(where), {run.id for run in runs}
         for thread in {run.thread for run in runs}:
-            targets[thread] = await store.read(partial(_rollback_target, thread, ids))
-    for run in reversed(unfinished):  # or each would get its turn before it was stopped
-        await service.api.runs.cancel(run.id)
-    for thread, target in targets.items():
-        if target is not None:
-            await rewind_stored(service.store(where), thread, target)
+            await _roll_back(service, where, thread, {run.id for run in runs})
+    await _stop(service, runs)
 
 
-def _rollback_target(thread: str, cancelled: set[str], sql: Transaction) -> int | None:
-    """Where the thread goes back to. None if these runs only wait, and so have done nothing."""
-    runs = unfinished_runs(sql, thread)
+async def _stop(service: Service, runs: Sequence[RunRow]) -> None:
+    for run in reversed(runs):  # or each would get its turn before it was stopped
+        with suppress(NotFoundError):  # removed since, as by a rollback
+            await service.api.runs.cancel(run.id)
+
+
+async def _roll_back(service: Service, where: Filter, thread: str, cancelled: set[str]) -> None:
+    runs = await service.api.runs.store.read(partial(reachable_runs, where, thread))
     if not runs or runs[0].id not in cancelled:
-        return None
+        return  # they only wait, and so have done nothing
     if any(run.id not in cancelled for run in runs):
         raise ThreadConflictError(
             f"Thread {thread!r} has runs that wait for this one. Cancel those first."
         )
-    return _before_runs(thread, sql)
+    graph = service.find_graph(runs[0].graph)
+    if graph is None:
+        raise ThreadConflictError(f"Thread {thread!r} belongs to a graph that is not served here.")
+    await graph.roll_back(service.store(where), runs, partial(_stop, service, runs), None)

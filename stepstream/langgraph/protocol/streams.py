@@ -17,7 +17,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stepstream.concurrency import off_loop
-from stepstream.langgraph.protocol.requests import LATEST
 from stepstream.langgraph.protocol.service import Service
 from stepstream.langgraph.protocol.shapes import INTERRUPT, error_of
 from stepstream.langgraph.protocol.starting import Started
@@ -147,9 +146,9 @@ async def _outcome(service: Service, run: Started, user: str | None) -> AsyncIte
         yield json.encode({"__error__": error})
         return
     async with heavy_reads.slot(user):
-        thread = await service.open(run.where, run.thread, info.checkpoint_id)
-        state = await run.graph.state(thread, LATEST)
-    if info.status == "waiting" and isinstance(state.values, dict):
+        thread = await service.open(run.where, run.thread)
+        state = await run.graph.state_after(thread, run.run, info.checkpoint_id)
+    if state.interrupts and isinstance(state.values, dict):
         yield json.encode({**state.values, INTERRUPT: state.interrupts})
     else:
         yield json.encode(state.values)

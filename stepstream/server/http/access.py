@@ -19,7 +19,7 @@ from stepstream.errors import GraphError
 Auth = Callable[[Request], str | Awaitable[str | None] | None]
 
 _FROM_PROXIES = frozenset({"forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via"})
-_CANCEL_IN_LANGGRAPH = re.compile(r"/threads/[^/]+/runs/[0-9a-f]{24}/cancel$")
+_CANCEL_IN_LANGGRAPH = re.compile(r"/threads/[^/]+/runs/[0-9a-f]{24,32}/cancel$")
 _REMEMBERED_NAMES = 16  # parsing addresses would be a tenth of a small request's cost
 
 

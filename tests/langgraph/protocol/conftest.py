@@ -5,7 +5,7 @@ import pytest
 from langgraph_sdk.client import LangGraphClient
 
 from stepstream.server import create_app
-from tests.langgraph.protocol import graphs
+from tests.langgraph.protocol import graphs, their_graphs
 from tests.server.support import serving
 
 
@@ -21,7 +21,7 @@ async def sdk_at(url, **headers):
 def server():
     """Each user, named by a header, has threads of their own."""
     app = create_app(
-        graphs.GRAPHS,
+        graphs.GRAPHS | their_graphs.GRAPHS,
         store=":memory:",
         auth=lambda request: request.headers.get("x-user"),
         context=lambda run: run.client_context,
@@ -35,6 +35,21 @@ def server():
 async def client(server, request):
     async with sdk_at(f"{server.url}/langgraph", **{"x-user": request.node.name}) as client:
         yield client
+
+
+@pytest.fixture(params=["", "their_"], ids=["ours", "theirs"])
+def whose(request):
+    return request.param
+
+
+@pytest.fixture
+def chat(whose):
+    return f"{whose}chat"
+
+
+@pytest.fixture
+def order(whose):
+    return f"{whose}order"
 
 
 @pytest.fixture

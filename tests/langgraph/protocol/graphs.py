@@ -17,7 +17,10 @@ held_on = defaultdict(int)
 
 
 async def held(*_):
-    thread = get_runtime().thread
+    await held_in(get_runtime().thread)
+
+
+async def held_in(thread):
     held_on[thread] += 1
     while thread not in released:
         await anyio.sleep(0.005)

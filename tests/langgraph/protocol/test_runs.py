@@ -1,4 +1,4 @@
-"""Runs of our graphs, through LangGraph's Python SDK."""
+"""Runs, through LangGraph's Python SDK. A test that takes `chat` or `order` is for theirs too."""
 
 import json
 
@@ -18,11 +18,11 @@ from tests.langgraph.protocol.support import (
 TEA = {"item": "tea"}
 
 
-async def test_a_chat_streams_tokens_and_values(client, thread):
+async def test_a_chat_streams_tokens_and_values(client, chat, thread):
     created = []
     stream = client.runs.stream(
         thread,
-        "chat",
+        chat,
         input=said("hi", id="m1") | {"context": "a key of the UI's own"},
         stream_mode=["values", "messages-tuple", "updates"],
         on_run_created=created.append,
@@ -106,13 +106,13 @@ async def test_commands(client, thread):
     assert (await client.threads.get(thread))["status"] == "idle"
 
 
-async def test_breakpoints(client, thread):
+async def test_breakpoints(client, order, thread):
     stream = client.runs.stream(
-        thread, "order", input=TEA, interrupt_before=["review"], stream_mode="updates"
+        thread, order, input=TEA, interrupt_before=["review"], stream_mode="updates"
     )
     assert data_of(await events(stream), "updates")[-1] == {"__interrupt__": []}
     assert (await client.threads.get_state(thread))["next"] == ["review"]
-    assert (await client.runs.wait(thread, "order"))["log"] == ["took tea", "checked"]
+    assert (await client.runs.wait(thread, order))["log"] == ["took tea", "checked"]
 
 
 async def test_the_other_modes_with_subgraphs_hide_private_fields(client, thread):
@@ -140,9 +140,9 @@ async def test_the_other_modes_with_subgraphs_hide_private_fields(client, thread
     assert not [part for part in parts if "|" in part.event]
 
 
-async def test_rejoining_after_any_event(client, thread):
+async def test_rejoining_after_any_event(client, chat, thread):
     modes = ["values", "messages-tuple", "messages", "updates"]
-    parts = await events(client.runs.stream(thread, "chat", input=said("pay"), stream_mode=modes))
+    parts = await events(client.runs.stream(thread, chat, input=said("hi"), stream_mode=modes))
     run, sent = parts[0].data["run_id"], [part[:2] for part in parts]
     for count, id in enumerate(["-1", *(part.id for part in parts[:-1])]):
         rest = await events(client.runs.join_stream(thread, run, last_event_id=id))
@@ -162,15 +162,15 @@ async def test_rejoining_after_any_event(client, thread):
     ],
 )
 @pytest.mark.parametrize("has_past", [False, True])
-async def test_busy_threads(client, thread, strategy, first_ends, log, has_past):
-    past = (await client.runs.wait(thread, "order", input=TEA))["log"] if has_past else []
+async def test_busy_threads(client, order, thread, strategy, first_ends, log, has_past):
+    past = (await client.runs.wait(thread, order, input=TEA))["log"] if has_past else []
     given = [] if strategy == "enqueue" else ["given"]
-    first = await client.runs.create(thread, "order", input={"item": "slow", "log": given})
+    first = await client.runs.create(thread, order, input={"item": "slow", "log": given})
     await until_held(thread)
     assert (await client.threads.get(thread))["status"] == "busy"
-    rejected = client.runs.create(thread, "order", input=TEA, multitask_strategy="reject")
+    rejected = client.runs.create(thread, order, input=TEA, multitask_strategy="reject")
     assert (await status_of(rejected))[0] == 409
-    second = await client.runs.create(thread, "order", input=TEA, multitask_strategy=strategy)
+    second = await client.runs.create(thread, order, input=TEA, multitask_strategy=strategy)
     if strategy == "enqueue":
         assert second["status"] == "pending"
         graphs.released.add(thread)
@@ -198,8 +198,8 @@ async def test_a_cancel_keeps_the_text_and_a_rollback_drops_the_turn(client, thr
 
 
 @pytest.mark.parametrize("policy", ["cancel", "continue"])
-async def test_leaving_a_stream(client, thread, policy):
-    body = {"assistant_id": "order", "input": {"item": "slow"}, "on_disconnect": policy}
+async def test_leaving_a_stream(client, order, thread, policy):
+    body = {"assistant_id": order, "input": {"item": "slow"}, "on_disconnect": policy}
     async with client.http.client.stream("POST", f"/threads/{thread}/runs/stream", json=body):
         await until_held(thread)
     [run] = await client.runs.list(thread)
@@ -227,14 +227,14 @@ async def test_a_failure_is_kept_without_its_text(client, thread):
     assert (await client.threads.get(thread))["error"] is None
 
 
-async def test_runs_with_no_thread(client):
-    assert (await client.runs.wait(None, "order", input=TEA))["approved"] is True
-    parts = await events(client.runs.stream(None, "chat", input=said("hi")))
+async def test_runs_with_no_thread(client, chat, order):
+    assert (await client.runs.wait(None, order, input=TEA))["approved"] is True
+    parts = await events(client.runs.stream(None, chat, input=said("hi")))
     assert texts(data_of(parts, "values")[-1]) == ["hi", "Reply 1 to hi"]
-    [run] = await client.runs.create_batch([{"assistant_id": "order", "input": TEA}])
+    [run] = await client.runs.create_batch([{"assistant_id": order, "input": TEA}])
     assert (await client.runs.join(run["thread_id"], run["run_id"]))["item"] == "tea"
     assert await client.threads.count() == 0
-    await client.runs.wait(None, "order", input=TEA, on_completion="keep")
+    await client.runs.wait(None, order, input=TEA, on_completion="keep")
     assert await client.threads.count() == 1
 
 
@@ -271,8 +271,8 @@ async def test_what_cannot_be_honoured_is_refused(client, thread, fields, status
     assert await client.runs.list(thread) == []
 
 
-async def test_metadata_changes_while_a_run_has_the_thread(client, server, thread):
-    run = await client.runs.create(thread, "order", input={"item": "slow"})
+async def test_metadata_changes_while_a_run_has_the_thread(client, order, server, thread):
+    run = await client.runs.create(thread, order, input={"item": "slow"})
     await until_held(thread)
     assert (await client.threads.update(thread, metadata={"title": "T"}))["status"] == "busy"
     graphs.released.add(thread)

@@ -1,13 +1,13 @@
 """Serves one of our graphs through the protocol."""
 
 import re
-from collections.abc import AsyncIterator, Collection, Sequence
-from functools import cached_property
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from functools import cached_property, partial
 from typing import Any
 
-from stepstream import END, Send, Store
+from stepstream import END, CompiledGraph, Send, Store
 from stepstream.control import Goto, Interrupt, Json, Resume
-from stepstream.engine import GraphDescription, check_resume, describe
+from stepstream.engine import GraphDescription, check_resume, describe, rewind_stored
 from stepstream.errors import GraphError, ResumeError, did_you_mean
 from stepstream.extend import plain_json
 from stepstream.langgraph.protocol.graphs import OpenThread, RunPlan, ServedGraph
@@ -23,7 +23,14 @@ from stepstream.langgraph.protocol.own.values import ShownValues, message_keys, 
 from stepstream.langgraph.protocol.requests import Command, NewRun, Place, not_served
 from stepstream.langgraph.protocol.shapes import Checkpoint, State, assistant_id
 from stepstream.langgraph.protocol.translator import Translator, split
-from stepstream.runs import CONVERSATION, InputError, Revision, has_conversation
+from stepstream.runs import (
+    CONVERSATION,
+    InputError,
+    Revision,
+    RunRow,
+    checkpoint_before,
+    has_conversation,
+)
 from stepstream.server import as_input_error, check_writable, check_writable_inside
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{16}")
@@ -31,6 +38,12 @@ _INTERRUPT_ID = re.compile("[0-9a-f]{16}")
 
 class OwnGraph(ServedGraph):
     """A stepstream graph. Its clients are held to the rules of the server's own routes."""
+
+    def __init__(
+        self, name: str, app: CompiledGraph[Any], inspect: bool, can_make_context: bool
+    ) -> None:
+        super().__init__(name, app, inspect)
+        self._can_make_context = can_make_context
 
     @cached_property
     def _graph(self) -> GraphDescription:
@@ -65,13 +78,19 @@ class OwnGraph(ServedGraph):
         return OwnTranslator(modes, subgraphs, self.inspect, about, values, reader)
 
     async def plan_run(
-        self, body: NewRun, modes: Collection[str], thread: OpenThread | None
+        self, run: str, body: NewRun, modes: Collection[str], thread: OpenThread | None
     ) -> RunPlan:
         if body.place.checkpoint_ns:
             raise not_served("starting a run of a stepstream graph inside a subgraph")
         if body.command and body.input:
             raise InputError("A run takes `input` or `command`, not both.")
-        plan = RunPlan(options=self._options_for(body))
+        if body.context and not self._can_make_context:
+            raise InputError(
+                "`context` reaches a stepstream graph only through the server's `context=` "
+                "function, and this server has none."
+            )
+        config, context = plain_json(body.config or {}), plain_json(body.context)
+        plan = RunPlan(options=self._options_for(body), config=config, context=context)
         if body.input is not None and not body.command:
             plan.input = self._input_of(body.input)
             plan.revision = self._revision_for(plan.input)
@@ -157,6 +176,22 @@ class OwnGraph(ServedGraph):
             raise InputError(f"`goto` and `as_node` may only be {END!r}, unless under --inspect.")
         return goto
 
+    async def roll_back(
+        self,
+        store: Store,
+        runs: Sequence[RunRow],
+        stop: Callable[[], Awaitable[None]],
+        successor: RunPlan | None,
+    ) -> None:
+        """The thread is rewound, so what the runs did stays in its history as a branch."""
+        target = await store.read(partial(checkpoint_before, run=runs[0]))
+        if successor is None:
+            await stop()
+            if target is not None:
+                await rewind_stored(store, runs[0].thread, target)
+        elif successor.rewind_to is None:
+            successor.rewind_to = target
+
     # States.
 
     async def state(self, thread: OpenThread, place: Place, subgraphs: bool = False) -> State:
@@ -171,8 +206,14 @@ class OwnGraph(ServedGraph):
                 stored = await reader.load(position)
         return await reader.state(stored, namespace, subgraphs)
 
+    async def state_after(self, thread: OpenThread, run: str, position: int | None) -> State:
+        reader, row = self._reader(thread.store, thread.id), thread.stored.row
+        if position and row.floor <= position < row.position:
+            return await reader.state(await reader.load(position), ())
+        return await reader.state(thread.stored, ())
+
     def history(
-        self, thread: OpenThread, namespace: str, before: str | None
+        self, thread: OpenThread, namespace: str, before: str | None, wanted: int
     ) -> AsyncIterator[State]:
         position = None if before is None else position_of(before, thread.stored)
         return self._reader(thread.store, thread.id).history(

@@ -111,7 +111,7 @@ async def _matching(
 
 async def _graph_in_path(service: Service, request: Request) -> ServedGraph:
     given = request.path_params["assistant"]
-    graph = service.graph(given)
+    graph = service.graph(request, given)
     value = {"assistant_id": assistant_id(graph.name), "metadata": {}}
     if not matches(await service.policy.authorize(request, "assistants", "read", value), _METADATA):
         raise NotFoundError(f"There is no assistant {given!r}.")

@@ -177,7 +177,7 @@ async def _joined(service: Service, request: Request, query: requests.JoinQuery)
     modes = listed(query.stream_mode) or kept
     for mode in set(modes) - set(kept):
         raise InputError(f"`stream_mode` has {mode!r}, but the run was started with only {kept}.")
-    graph = service.graph(row.graph)
+    graph = service.graph(request, row.graph)
     return Started(row.id, row.thread, graph, where, modes, notes.get("subgraphs", False))
 
 

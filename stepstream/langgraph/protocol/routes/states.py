@@ -44,7 +44,7 @@ async def _state(
         if _is_empty(thread) and not place.checkpoint_id:
             state = empty_state(thread.id)
         else:
-            state = await service.needed_graph_of(thread).state(thread, place, subgraphs)
+            state = await service.needed_graph_of(request, thread).state(thread, place, subgraphs)
         body = await off_loop_if(thread.stored.may_be_large, json.encode, selected(state, select))
     return Response(body, media_type="application/json")
 
@@ -53,24 +53,27 @@ async def _state(
 async def update(service: Service, request: Request, body: requests.StateUpdate) -> Response:
     thread = await service.thread(request, "update")
     place = place_of(body.checkpoint, body.checkpoint_id)
-    made = await service.needed_graph_of(thread).update(thread, place, body.values, body.as_node)
+    made = await service.needed_graph_of(request, thread).update(
+        thread, place, body.values, body.as_node
+    )
     # JavaScript's SDK reads the config, and Python's the checkpoint.
     return JsonResponse({"checkpoint": made, "configurable": made})
 
 
 @routes.add("POST /threads/{thread}/history")
 async def history(service: Service, request: Request, body: requests.HistoryPage) -> Response:
-    page, wanted = Page(10 if body.limit is None else body.limit), plain_json(body.metadata or {})
+    limit = 10 if body.limit is None else body.limit
+    page, wanted = Page(limit), plain_json(body.metadata or {})
     place = place_of(body.checkpoint, None)
     async with heavy_reads.slot(user_of(request)):
         thread = await service.thread(request, "read")
         if _is_empty(thread):
             return page.as_array()
-        graph = service.needed_graph_of(thread)
+        graph = service.needed_graph_of(request, thread)
         if place.checkpoint_id:  # as in LangGraph, that lists only the one
             page.add(json.encode(selected(await graph.state(thread, place), body.select)))
             return page.as_array()
-        async for state in graph.history(thread, place.checkpoint_ns or "", body.before_id):
+        async for state in graph.history(thread, place.checkpoint_ns or "", body.before_id, limit):
             if not contains(state.metadata, wanted):
                 continue
             if not page.add(json.encode(selected(state, body.select))) or page.is_full:

@@ -58,19 +58,23 @@ async def search(service: Service, request: Request, body: requests.ThreadSearch
     page, to_skip = Page(10 if body.limit is None else body.limit), body.offset or 0
     needs_state = not body.select or any(name.startswith(_FROM_STATE) for name in body.select)
     async with heavy_reads.slot(user_of(request)):
-        async for found in find_threads(service, where, body):
+        async for found in find_threads(service, request, where, body):
             if to_skip:
                 to_skip -= 1
                 continue
             with suppress(NotFoundError):  # deleted since it was listed
-                shown = await _whole(service, where, found) if needs_state else found.shown()
+                shown = (
+                    await _whole(service, request, where, found) if needs_state else found.shown()
+                )
                 if not page.add(json.encode(selected(shown, body.select))) or page.is_full:
                     break
     return page.as_array()
 
 
-async def _whole(service: Service, where: Filter, found: Found) -> dict[str, Any]:
-    return await whole_thread(service, await service.open(where, found.row.thread), found.is_busy)
+async def _whole(service: Service, request: Request, where: Filter, found: Found) -> dict[str, Any]:
+    return await whole_thread(
+        service, request, await service.open(where, found.row.thread), found.is_busy
+    )
 
 
 @routes.add("POST /threads/count")
@@ -78,7 +82,7 @@ async def count(service: Service, request: Request, body: requests.ThreadFilter)
     wanted = requests.ThreadSearch(**asdict(body))
     where, total = await _allowed_search(service, request, wanted), 0
     async with heavy_reads.slot(user_of(request)):
-        async for _ in find_threads(service, where, wanted):
+        async for _ in find_threads(service, request, where, wanted):
             total += 1
     return JsonResponse(total)
 
@@ -155,4 +159,4 @@ async def copy(service: Service, request: Request) -> Response:
 
 async def _thread_response(service: Service, request: Request, where: Filter, id: str) -> Response:
     async with heavy_reads.slot(user_of(request)):
-        return JsonResponse(await whole_thread(service, await service.open(where, id)))
+        return JsonResponse(await whole_thread(service, request, await service.open(where, id)))

@@ -1,0 +1,84 @@
+"""What is particular to the runs of hosted LangGraph apps."""
+
+import json
+
+from tests.langgraph.protocol.support import data_of, events, said, status_of, texts, until_held
+
+TEA = {"item": "tea"}
+
+
+async def test_every_mode_with_subgraphs(client, thread, request):
+    modes = ["values", "updates", "custom", "tasks", "checkpoints", "debug", "tools"]
+    stream = client.runs.stream(
+        thread, "their_order", input=TEA, stream_mode=modes, stream_subgraphs=True
+    )
+    parts = await events(stream)
+    assert {part.event.partition("|")[0] for part in parts} == {"metadata", "end", *modes[:-1]}
+    assert data_of(parts, "custom") == [{"user": request.node.name}]
+    [inner] = [part for part in parts if part.event.startswith("updates|review:")]
+    assert inner.data == {"check": {"approved": True}}
+    state = await client.threads.get_state(thread)
+    assert state["metadata"]["run_id"] == parts[0].data["run_id"]
+    assert data_of(parts, "checkpoints")[-1]["config"]["configurable"] == state["checkpoint"]
+
+
+async def test_messages_mode_is_cumulative(client, thread):
+    stream = client.runs.stream(thread, "their_chat", input=said("hi"), stream_mode="messages")
+    drafts = [draft["content"] for [draft] in data_of(await events(stream), "messages/partial")]
+    assert (drafts[:2], drafts[-1]) == (["Reply", "Reply 1"], "Reply 1 to hi")
+
+
+async def test_an_interrupt_in_a_subgraph(client, thread):
+    [asked] = (await client.runs.wait(thread, "their_order", input={"item": "car"}))[
+        "__interrupt__"
+    ]
+    shown = await client.threads.get(thread)
+    assert (shown["status"], *shown["interrupts"].values()) == ("interrupted", [asked])
+    [task] = (await client.threads.get_state(thread, subgraphs=True))["tasks"]
+    assert task["state"]["next"] == ["check"]
+    stale = {"resume": {"0" * 32: True}}
+    refused = client.runs.create(thread, "their_order", command=stale, strict_resume=True)
+    assert (await status_of(refused))[0] == 409
+    command = {"resume": False, "update": {"log": ["noted"]}}
+    values = await client.runs.wait(thread, "their_order", command=command, strict_resume=True)
+    assert (values["approved"], values["log"]) == (False, ["took car", "noted", "checked"])
+    assert (await client.threads.get(thread))["status"] == "idle"
+
+
+async def test_a_failure_is_kept_without_its_text(client, thread):
+    modes = ["tasks", "checkpoints", "debug"]
+    options = {"stream_mode": modes, "stream_subgraphs": True}
+    parts = await events(
+        client.runs.stream(thread, "their_order", input={"item": "broken"}, **options)
+    )
+    parts += await events(client.runs.stream(thread, "their_order", **options))
+    assert [error["error"] for error in data_of(parts, "error")] == ["ValueError"] * 2
+    shown = await client.threads.get(thread)
+    state = await client.threads.get_state(thread, subgraphs=True)
+    assert (shown["status"], shown["error"]) == ("error", json.loads(state["tasks"][0]["error"]))
+    assert [cause["error"] for cause in shown["error"]["causes"]] == ["KeyError"]
+    everything = [
+        [part.data for part in parts],
+        shown,
+        state,
+        await client.threads.get_history(thread),
+    ]
+    assert "s3cret" not in json.dumps(everything)
+
+
+async def test_a_cancel_with_rollback_deletes_the_runs_checkpoints(client, thread):
+    await client.runs.wait(thread, "their_chat", input=said("hi"))
+    before = await client.threads.get_history(thread)
+    run = await client.runs.create(thread, "their_chat", input=said("slow"))
+    await until_held(thread)
+    await client.runs.cancel(thread, run["run_id"], action="rollback")
+    assert await client.threads.get_history(thread) == before
+    assert (await client.threads.get(thread))["status"] == "idle"
+    assert len(texts(await client.runs.wait(thread, "their_chat", input=said("more")))) == 4
+
+
+async def test_a_wrong_request_starts_no_run(client, thread):
+    for fields in ({"context": [1]}, {"config": {"configurable": 3}}, {"command": {"goto": 3}}):
+        body = {"assistant_id": "their_order"} | fields
+        assert (await status_of(client.http.post(f"/threads/{thread}/runs", json=body)))[0] == 422
+    assert await client.runs.list(thread) == []

@@ -1,0 +1,80 @@
+"""LangGraph apps that behave as the graphs in `graphs.py` do."""
+
+import operator
+import re
+from typing import Annotated, TypedDict
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
+from langgraph.config import get_stream_writer
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import interrupt
+
+from stepstream.langgraph.hosted import host
+from tests.langgraph.protocol.graphs import held_in, tries
+
+
+class Model(BaseChatModel):
+    text: str
+    thread: str
+    _llm_type = "scripted"
+
+    def _generate(self, *_, **__):
+        raise NotImplementedError
+
+    async def _astream(self, *_, **__):
+        for word in re.findall(r"\s*\S+", self.text):
+            yield ChatGenerationChunk(message=AIMessageChunk(word))
+            if word == "Once":
+                await held_in(self.thread)
+
+
+async def model(state, config):
+    prompt = state["messages"][-1]
+    tries[prompt.id] += 1
+    text = f"Reply {tries[prompt.id]} to {prompt.content}"
+    if prompt.content == "pay":
+        text = "Done: Paid 5." if interrupt({"arguments": {"amount": 5}}) else "Not paid."
+    elif prompt.content == "slow":
+        text = "Once upon a time"
+    replier = Model(text=text, thread=config["configurable"]["thread_id"])
+    return {"messages": [await replier.ainvoke(state["messages"], stream=True)]}
+
+
+chat = StateGraph(MessagesState).add_node(model).add_edge(START, "model")
+
+
+class Order(TypedDict, total=False):
+    item: str
+    log: Annotated[list[str], operator.add]
+    approved: bool
+
+
+async def take(state, config):
+    get_stream_writer()({"user": config["configurable"].get("langgraph_auth_user_id")})
+    if state["item"] == "slow":
+        await held_in(config["configurable"]["thread_id"])
+    return {"log": [f"took {state['item']}"]}
+
+
+def check(state):
+    if state["item"] == "broken":
+        raise ValueError("s3cret text") from KeyError("s3cret cause")
+    return {"approved": interrupt(state["item"]) if state["item"] == "car" else True}
+
+
+review = StateGraph(Order).add_node(check).add_edge(START, "check").compile()
+
+
+async def review_node(state):
+    return {"approved": (await review.ainvoke(state))["approved"], "log": ["checked"]}
+
+
+order = StateGraph(Order).add_node(take).add_node("review", review_node)
+order = order.add_edge(START, "take").add_edge("take", "review")
+
+GRAPHS = {
+    "their_chat": host(chat, name="their_chat"),
+    "their_order": host(order, name="their_order"),
+}
