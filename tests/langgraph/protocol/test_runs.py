@@ -23,7 +23,7 @@ async def test_a_chat_streams_tokens_and_values(client, chat, thread):
     stream = client.runs.stream(
         thread,
         chat,
-        input=said("hi", id="m1") | {"context": "a key of the UI's own"},
+        input=said("hi", id=thread) | {"context": "a key of the UI's own"},
         stream_mode=["values", "messages-tuple", "updates"],
         on_run_created=created.append,
     )
@@ -34,7 +34,7 @@ async def test_a_chat_streams_tokens_and_values(client, chat, thread):
     assert "".join(chunk["content"] for chunk, _ in chunks) == "Reply 1 to hi"
     assert {about["langgraph_node"] for _, about in chunks} == {"model"}
     human, reply = data_of(parts, "values")[-1]["messages"]
-    assert (human["type"], human["id"], reply["type"]) == ("human", "m1", "ai")
+    assert (human["type"], human["id"], reply["type"]) == ("human", thread, "ai")
     assert {chunk["id"] for chunk, _ in chunks} == {reply["id"]}
     assert data_of(parts, "updates")[0]["model"]["messages"] == [reply]
     run = await client.runs.get(thread, created[0]["run_id"])
@@ -176,10 +176,9 @@ async def test_busy_threads(client, order, thread, strategy, first_ends, log, ha
         graphs.released.add(thread)
     assert (await client.runs.join(thread, second["run_id"]))["log"] == past + log
     runs = await client.runs.list(thread, limit=2, select=["run_id", "status"])
-    assert runs == [
-        {"run_id": second["run_id"], "status": "success"},
-        {"run_id": first["run_id"], "status": first_ends},
-    ]
+    assert runs[0] == {"run_id": second["run_id"], "status": "success"}
+    is_deleted = (order, strategy) == ("their_order", "rollback")
+    assert runs[1:] == ([] if is_deleted else [{"run_id": first["run_id"], "status": first_ends}])
 
 
 async def test_a_cancel_keeps_the_text_and_a_rollback_drops_the_turn(client, thread):

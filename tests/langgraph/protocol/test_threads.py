@@ -154,10 +154,10 @@ async def test_our_updates_keep_to_the_rules_for_clients(client, thread):
 
 
 async def test_messages_come_back_as_they_were_sent(client, thread, chat):
-    image = {"type": "image", "url": "data:image/png;base64,AAAA"}
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
     rich = {"type": "human", "id": "m1", "content": [{"type": "text", "text": "See"}, image]}
     first = await client.runs.wait(thread, chat, input={"messages": [rich, ["user", "think"]]})
-    assert [block["type"] for block in first["messages"][0]["content"]] == ["text", "image"]
+    assert [block["type"] for block in first["messages"][0]["content"]] == ["text", "image_url"]
     # As RemoteGraph does in a parent graph: all of the conversation again, with one more message.
     again = {"messages": [*first["messages"], {"role": "user", "content": "hi"}]}
     assert (await client.runs.wait(thread, chat, input=again))["messages"][:3] == first["messages"]

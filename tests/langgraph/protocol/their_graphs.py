@@ -2,7 +2,7 @@
 
 import operator
 import re
-from typing import Annotated, TypedDict
+from typing import Annotated
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk
@@ -10,6 +10,7 @@ from langchain_core.outputs import ChatGenerationChunk
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
+from typing_extensions import TypedDict
 
 from stepstream.langgraph.hosted import host
 from tests.langgraph.protocol.graphs import held_in, tries
