@@ -133,7 +133,7 @@ def test_it_can_be_left_out_and_costs_no_import_at_start():
         create_app(graphs.GRAPHS, store=":memory:", langgraph="lg/")
     program = (
         "import sys, examples.greeting as g, stepstream.server as s;"
-        "s.create_app({'g': g.graph}, store=':memory:');"
+        "s.create_app({'g': g.graph.compile()}, store=':memory:');"
         "assert not [m for m in sys.modules if m.startswith(('lang', 'stepstream.langgraph'))]"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -102,7 +102,7 @@ def ui(browser, site, server, chat):
     assert [fault for fault in faults if "favicon" not in fault] == []
 
 
-def test_edits_and_regenerations(ui):
+def test_edits_and_regenerations(ui, whose):
     ui.open()
     ui.press("Send", "one")
     ui.shows("one", "Reply 1 to one")
@@ -111,7 +111,8 @@ def test_edits_and_regenerations(ui):
     for count in (2, 3):
         ui.press("Regenerate", on=3)
         ui.shows("one", "Reply 1 to one", "two", f"Reply {count} to two")
-        expect(ui.page.locator(".branch").last).to_contain_text("of")
+        if not whose:  # LangGraph nests each further regeneration in the one before
+            expect(ui.page.locator(".branch")).to_have_text(f"{count} of {count}")
     ui.press("Edit", "uno", on=0)
     ui.shows("uno", "Reply 1 to uno")
     ui.page.reload()
@@ -119,6 +120,9 @@ def test_edits_and_regenerations(ui):
     ui.press("2 of 2", on=0)
     ui.shows("one", "Reply 1 to one", "two", "Reply 3 to two")
     ui.press("Send", "three")
+    until(lambda: ui.page.wait_for_timeout(1) or ui.statuses() == ["success"] * 6)
+    ui.page.reload()  # which shows the newest branch of the first fork
+    ui.press("2 of 2", on=0)
     ui.shows("one", "Reply 1 to one", "two", "Reply 3 to two", "three", "Reply 1 to three")
 
 

@@ -101,9 +101,10 @@ async def test_edits_and_regenerations_are_branches(client, thread, chat):
     assert [id_of(s, "parent_checkpoint") in ids for s in history] == [True] * len(ids[1:]) + [
         False
     ]
-    page = await client.threads.get_history(thread, limit=2, before=history[2]["checkpoint"])
-    assert page == history[3:5]
-    assert await client.threads.get_state(thread, checkpoint_id=ids[4]) == history[4]
+    for index, state in enumerate(history, 1):
+        page = await client.threads.get_history(thread, limit=2, before=state["checkpoint"])
+        assert page == history[index : index + 2]
+    assert await client.threads.get_state(thread, checkpoint_id=ids[-3]) == history[-3]
     inputs = await client.threads.get_history(thread, metadata={"source": "input"})
     assert inputs == [state for state in history if state["metadata"]["source"] == "input"]
 

@@ -138,20 +138,8 @@ class OwnGraph(ServedGraph):
             self._reader(thread.store, thread.id),
             position_of(place.checkpoint_id, thread.stored),
         )
-        if position == (await reader.details(thread.stored, split(place.checkpoint_ns))).checkpoint:
-            return None
-        # A rewind has the state of its parent. Going to that makes all the branches siblings.
-        while position != BEGINNING:
-            past = await reader.details(await reader.load(position))
-            parent = past.parent_id or BEGINNING
-            if (
-                past.kind != "rewind"
-                or past.checkpoint != position
-                or parent < thread.stored.row.floor
-            ):
-                break
-            position = parent
-        return position
+        latest = await reader.details(thread.stored, split(place.checkpoint_ns))
+        return None if position == latest.checkpoint else position
 
     async def _carry_out(self, command: Command, thread: OpenThread, plan: RunPlan) -> None:
         """Put a command's answers in `plan`, and write its `update` and `goto` to the thread."""

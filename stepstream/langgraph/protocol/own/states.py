@@ -3,6 +3,9 @@
 A checkpoint's id is its position, padded so that ids sort by time as text. A thread of ours has no
 checkpoint before its first input, so the history ends in an empty one at position 0. Clients start
 from that to edit the first message.
+
+A branch of ours begins with a rewind, which repeats the checkpoint that it goes back to. A history
+leaves that out once something follows it, so that the branches from a checkpoint are siblings.
 """
 
 import re
@@ -105,13 +108,36 @@ class StateReader:
     ) -> AsyncIterator[State]:
         if before == BEGINNING:
             return
+        # Each state is held until the next is read, which may be the rewind that it follows from.
+        held: State | None = None
+        newer = None if before is None else await self.details(await self.load(before))
         with _blaming_namespace():
             listing = detailed_history(self._app, self._thread, before, namespace, self._inspect)
             async for details in listing:
-                if details.checkpoint:
-                    yield await off_loop(self._state_of, details, namespace)
+                is_passed = details.kind == "rewind" and newer and newer.kind != "rewind"
+                newer = details
+                if is_passed and held is not None:
+                    held.parent_checkpoint = await self._origin_of(details, stored)
+                elif details.checkpoint and not is_passed:
+                    if held is not None:
+                        yield held
+                    held = await off_loop(self._state_of, details, namespace)
+                    if details.kind == "rewind":
+                        held.parent_checkpoint = await self._origin_of(details, stored)
+        if held is not None:
+            yield held
         if not namespace and not stored.row.floor:
             yield self.beginning(stored)
+
+    async def _origin_of(self, rewind: DetailedResult, stored: StoredThread) -> Checkpoint:
+        """The checkpoint whose state a rewind has, through any number of other rewinds."""
+        position = rewind.parent_id or BEGINNING
+        while position >= max(stored.row.floor, 1):
+            target = await self.details(await self.load(position))
+            if target.kind != "rewind":
+                break
+            position = target.parent_id or BEGINNING
+        return checkpoint_at(self._thread, (), position)
 
     def _state_of(self, details: DetailedResult, namespace: Sequence[str]) -> State:
         is_rewound_to_beginning = details.kind == "rewind" and details.parent_id is None
