@@ -20,6 +20,7 @@ nav:
       - examples.md
       - from-langgraph.md
       - langgraph.md
+      - langgraph-server.md
   - Models and agents:
       - models.md
       - providers.md

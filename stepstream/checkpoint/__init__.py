@@ -23,6 +23,7 @@ from stepstream.lazy import lazy_exports
 if TYPE_CHECKING:
     from stepstream.checkpoint.backends.sqlite import MEMORY as MEMORY
     from stepstream.checkpoint.change import Change
+    from stepstream.checkpoint.cleanup.batches import Batches as Batches
     from stepstream.checkpoint.connect import embed_of as embed_of, open_store
     from stepstream.checkpoint.encryption.keys import new_key
     from stepstream.checkpoint.encryption.rotation import Rotation, prepare_for_key, rotate_keys
@@ -100,6 +101,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
         {
             "stepstream.checkpoint.backends.sqlite": "MEMORY",
             "stepstream.checkpoint.change": "Change",
+            "stepstream.checkpoint.cleanup.batches": "Batches",
             "stepstream.checkpoint.connect": "embed_of open_store",
             "stepstream.checkpoint.encryption.keys": "new_key",
             "stepstream.checkpoint.encryption.rotation": "Rotation prepare_for_key rotate_keys",

@@ -1,14 +1,13 @@
 """What an open `Runs` does in the background for the runs that a store already has."""
 
 import time
-from contextlib import suppress
 from functools import partial
 
 from anyio import sleep
 
 from stepstream import Store
-from stepstream.checkpoint import Transaction
-from stepstream.errors import StoreError, ThreadConflictError
+from stepstream.checkpoint import Batches, Transaction
+from stepstream.errors import StoreError
 from stepstream.runs.ending import log
 from stepstream.runs.launcher import Launcher
 from stepstream.runs.rows import TEMPORARY, select
@@ -54,10 +53,10 @@ async def _delete_temporary_threads(store: Store, runs: list[str]) -> None:
     """A thread that was made for only one run goes with it."""
     condition = f"id IN ({', '.join('?' * len(runs))}) AND thread LIKE ?"
     found = await store.read(lambda sql: select(sql, condition, *runs, f"{TEMPORARY}%"))
-    for row in found:
-        if row.asked.terms.is_temporary:
-            with suppress(ThreadConflictError):  # someone has taken it into use
-                await store.delete(row.thread)
+    threads = [row.thread for row in found if row.asked.terms.is_temporary]
+    if threads:
+        async with Batches(store.queue, store.extensions, store.heads) as batches:
+            await batches.delete(threads, lambda sql, row: not store.is_running(sql, row))
 
 
 def _prune(keep: float, candidates: list[str], sql: Transaction) -> None:

@@ -129,3 +129,24 @@ def test_erase(cli):
     assert "Erased user 'ann' (threads: 1).\n" in cli("threads", "erase", "--user", "ann").out
     assert "nothing of user" in cli("threads", "erase", "--user", "ann").out
     assert listed(cli) == ["asked", "done"]
+
+
+def test_show_tells_of_the_last_failure(cli):
+    def fetch(state):
+        raise ValueError("no\nrows") from OSError("offline")
+
+    graph = StateGraph(State).add_node(fetch).add_edge(START, "fetch")
+    with pytest.raises(ValueError, match="rows"):
+        graph.compile(store=open_store("runs.db")).sync.invoke({}, thread="failed")
+    [shown] = cli("threads", "show", "failed", "--json").json
+    assert (shown["status"], shown["reason"]) == ("paused", "error")
+    assert shown["failure"] == {
+        "kind": "ValueError",
+        "message": "no\nrows",
+        "node": "fetch",
+        "task": "1:fetch",
+        "namespace": [],
+        "causes": [{"kind": "OSError", "message": "offline"}],
+    }
+    lines = cli("threads", "show", "failed").out.splitlines()
+    assert {"failed in   1:fetch", "caused by   OSError: offline"} <= set(lines)

@@ -80,6 +80,12 @@ def hosted_app(runs: Runs, name: str) -> "HostedApp | None":
     return HostedApp(runs, name) if Host in runs.graph(name).plan.cache else None
 
 
+def run_arguments(request: Request, auth: User | None) -> tuple[dict[str, Any], Any]:
+    """The `input` and the `client` with which `Runs.start` starts a hosted app's run."""
+    client = None if auth is None else {AUTHENTICATED: as_json(dict(auth))}
+    return {"request": as_json(request)}, client
+
+
 class HostedApp:
     """Starts the runs of a hosted app, and reads and updates its threads, under either loop.
 
@@ -135,8 +141,7 @@ class HostedApp:
             InputError: If a field of `request` has a wrong value.
             StepstreamError: Whatever else `Runs.start` does.
         """
-        client = None if auth is None else {AUTHENTICATED: as_json(dict(auth))}
-        input = {"request": as_json(request)}
+        input, client = run_arguments(request, auth)
         checked_request(input["request"])
         return await self._runs.start(
             self._name, input, modes=MODES, abandon=True, user=user, client=client, **options

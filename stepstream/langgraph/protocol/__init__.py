@@ -3,7 +3,7 @@
 service    what the handlers share, and how they reach a thread
 access     the one seam for who may do what
 requests   what clients send; `shapes` has what they get
-graphs     what the protocol needs of a graph; `own/` does that for ours, and `theirs` for theirs
+graphs     what the protocol needs of a graph; `own/` does that for ours, and `theirs/` for theirs
 starting   turns a request into a run
 streams    sends a run as server-sent events; `translator` turns its parts into those
 searching  finds threads
@@ -19,7 +19,7 @@ from stepstream.langgraph.protocol.graphs import ServedGraph
 from stepstream.langgraph.protocol.own.graph import OwnGraph
 from stepstream.langgraph.protocol.routes import assistants, left_out, runs, states, threads
 from stepstream.langgraph.protocol.service import Service
-from stepstream.langgraph.protocol.theirs import HostedGraph
+from stepstream.langgraph.protocol.theirs.graph import HostedGraph
 from stepstream.server import Api, bind
 
 __all__ = ["Owners", "Policy", "Service", "serve"]

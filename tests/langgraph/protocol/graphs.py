@@ -1,6 +1,7 @@
 """The stepstream graphs that the clients talk to. The agent acts on the user's last words."""
 
 import operator
+import os
 from collections import Counter, defaultdict
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from stepstream import START, Private, Retry, Runtime, StateGraph, get_runtime
 from stepstream.llm import FakeModel, Message, agent
 
 released = set()
-"""The threads whose held tasks may go on. Any thread of the process can add to it."""
+"""The threads whose held tasks may go on. In another process, the variable RELEASED frees all."""
 tries = Counter()
 held_on = defaultdict(int)
 
@@ -22,7 +23,7 @@ async def held(*_):
 
 async def held_in(thread):
     held_on[thread] += 1
-    while thread not in released:
+    while thread not in released and "RELEASED" not in os.environ:
         await anyio.sleep(0.005)
 
 

@@ -75,7 +75,6 @@ async def review_node(state):
 order = StateGraph(Order).add_node(take).add_node("review", review_node)
 order = order.add_edge(START, "take").add_edge("take", "review")
 
-GRAPHS = {
-    "their_chat": host(chat, name="their_chat"),
-    "their_order": host(order, name="their_order"),
-}
+their_chat, their_order = host(chat, name="their_chat"), host(order, name="their_order")
+
+GRAPHS = {"their_chat": their_chat, "their_order": their_order}

@@ -28,7 +28,8 @@ from stepstream.errors import StoreError
 
 _BEGIN_READING = (Statement("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"),)
 _SIGN = signing("VALUES (?, ?)")
-_STAMP_COLUMNS = ("origin", "digest", "owner", "epoch", "floor")
+_STAMP_COLUMNS = ("origin", "digest", "owner", "epoch", "floor", "metadata")
+"""What another process can change in a claimed row. It sets metadata without taking the claim."""
 # Plain SQL has no way to raise an error, but a cast can fail.
 _CHECK = (
     "SELECT CASE WHEN count(*) <> ? THEN ('stepstream lost a claim: ' || count(*))::int END "

@@ -7,7 +7,6 @@ from collections.abc import (
     Awaitable,
     Callable,
     Collection,
-    Iterable,
     Iterator,
     Sequence,
 )
@@ -19,7 +18,7 @@ from typing import Any, Self, get_args
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import InvalidUpdateError
 from langgraph.types import PregelTask, StateSnapshot
-from msgspec import Raw, ValidationError, convert, json, structs
+from msgspec import Raw, json, structs
 from pydantic import TypeAdapter
 
 from stepstream import CompiledGraph, Store
@@ -27,9 +26,9 @@ from stepstream.checkpoint.langgraph_log import drop_runs
 from stepstream.errors import ResumeError
 from stepstream.extend import plain_json
 from stepstream.langgraph import hosted
+from stepstream.langgraph.hosted.app import run_arguments
 from stepstream.langgraph.hosted.events import MODES
-from stepstream.langgraph.hosted.request import StreamMode, config_for
-from stepstream.langgraph.hosted.running import AUTHENTICATED
+from stepstream.langgraph.hosted.request import StreamMode, checked_request
 from stepstream.langgraph.invocation import Graph
 from stepstream.langgraph.protocol.access import Caller
 from stepstream.langgraph.protocol.graphs import OpenThread, RunPlan, ServedGraph
@@ -39,16 +38,15 @@ from stepstream.langgraph.protocol.shapes import (
     State,
     Task,
     assistant_id,
-    error_of,
     failure_of,
 )
-from stepstream.langgraph.protocol.translator import Emitted, Translator
+from stepstream.langgraph.protocol.theirs.events import HostedTranslator, error_in
+from stepstream.langgraph.protocol.translator import Translator
 from stepstream.langgraph.to_json import as_json, to_json
-from stepstream.runs import Event, InputError, NotFoundError, RunRow
-from stepstream.server import as_input_error, decode_fields
+from stepstream.runs import InputError, NotFoundError, RunRow
+from stepstream.server import decode_fields
 
 _STATES_PER_PAGE = 32
-_CLASS_NAME = re.compile(r"(\w+)\(")
 
 
 class HostedGraph(ServedGraph):
@@ -76,7 +74,7 @@ class HostedGraph(ServedGraph):
     def translator(
         self, modes: Collection[str], subgraphs: bool, store: Store, thread: str, run: str
     ) -> Translator:
-        return _HostedTranslator(modes, self.inspect)
+        return HostedTranslator(modes, self.inspect)
 
     async def plan_run(
         self, run: str, body: NewRun, modes: Collection[str], thread: OpenThread | None
@@ -100,15 +98,9 @@ class HostedGraph(ServedGraph):
             "run_id": run,
             "assistant_id": assistant_id(self.name),
         }
-        try:
-            request = convert(plain_json(fields), hosted.Request)
-        except ValidationError as error:
-            raise InputError(f"The body is wrong: {error}") from None
-        with as_input_error():
-            config_for(request, self.name, None, None)
-        auth = self._who.get("auth")
-        client = None if auth is None else {AUTHENTICATED: as_json(dict(auth))}
-        return RunPlan(input={"request": as_json(request)}, client=client)
+        request = checked_request(plain_json(fields))
+        input, client = run_arguments(request, self._who.get("auth"))
+        return RunPlan(input=input, client=client)
 
     async def _check_resume(self, thread: OpenThread, place: Place, resume: Any) -> None:
         open_ids = {each.id for each in (await self._snapshot(thread, place)).interrupts}
@@ -199,7 +191,7 @@ class HostedGraph(ServedGraph):
         shown = Task(task.id, task.name, None, interrupts, path=as_json(task.path))
         shown.result = Raw(to_json(task.result))
         if task.error is not None:
-            error = _error_in(task.error, self.inspect)
+            error = error_in(task.error, self.inspect)
             failure = thread.stored.failure
             if is_latest and failure is not None and failure.errors[0][0] == error["error"]:
                 error = failure_of(failure, self.inspect)
@@ -231,41 +223,6 @@ class HostedGraph(ServedGraph):
             return (await graph.aget_graph(config, xray=xray)).to_json()
 
         return await self._calls.call(draw, **self._who)
-
-
-class _HostedTranslator(Translator):
-    """The journal has LangGraph's own events, so most only have to be chosen."""
-
-    def _translate(self, event: Event) -> Iterable[Emitted]:
-        found = hosted.stream_event(event)
-        if found is None:
-            return ()
-        name, data = found
-        mode, _, namespace = name.partition("|")
-        if mode == "messages" and "messages" in self._modes:
-            message, about = map(bytes, json.decode(data, type=tuple[Raw, Raw]))
-            return self._message(namespace.split("|") if namespace else (), message, about)
-        if ("messages-tuple" if mode == "messages" else mode) not in self._modes:
-            return ()
-        if mode in ("checkpoints", "debug") and b'"error":"' in data and not self._inspect:
-            data = _without_error_texts(data, is_wrapped=mode == "debug")
-        return ((name.encode(), data),)
-
-
-def _without_error_texts(data: bytes, is_wrapped: bool) -> bytes:
-    """A checkpoint that is gone on from lists its tasks with the errors that they had."""
-    event = json.decode(data)
-    for task in (event["payload"] if is_wrapped else event).get("tasks", ()):
-        if task.get("error"):
-            task["error"] = _error_in(task["error"], inspect=False)["error"]
-    return json.encode(event)
-
-
-def _error_in(error: object, inspect: bool) -> dict[str, Any]:
-    """A task's error, which LangGraph has stored as its `repr`."""
-    text = error if isinstance(error, str) else repr(error)
-    named = _CLASS_NAME.match(text)
-    return error_of(named[1] if named else "Exception", text, inspect)
 
 
 def _checkpoint_at(place: Place) -> hosted.Checkpoint | None:

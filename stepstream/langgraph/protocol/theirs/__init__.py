@@ -1,0 +1,1 @@
+"""The protocol for hosted LangGraph apps."""
