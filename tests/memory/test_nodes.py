@@ -1,5 +1,8 @@
 """`rt.memory`, under both event loops."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context, copy_context
+
 import msgspec
 import pytest
 
@@ -101,6 +104,28 @@ async def test_each_user_has_their_own_and_shares_only_on_purpose(store):
     assert await contents(store.memory.for_user("bob")) == {(NOTES, "mine"): ["b"]}
     assert await contents(store.memory) == {(NOTES, text): 1 for text in "abc"}
     assert await contents(store.memory.for_user("")) == {}
+
+
+async def test_a_run_that_has_lost_its_user_in_a_thread_pool_does_not_share_unasked(store):
+    def inner(state, rt):
+        memory = rt.sync.memory.shared if state.text == "shared" else rt.sync.memory
+        memory.put(NOTES, state.text, 1)
+
+    def work(state):
+        context = copy_context() if state.text == "carried" else Context()
+        with ThreadPoolExecutor() as pool:
+            pool.submit(context.run, one(inner, store).sync.invoke, {"text": state.text}).result()
+
+    async with Runs({"graph": one(work, store)}, store) as runs:
+        ended = {}
+        for text in ("lost", "carried", "shared"):
+            ended[text] = await runs.wait(
+                (await runs.start("graph", {"text": text}, user="ada")).run
+            )
+    assert "copy_context" in ended["lost"].error.message
+    await one(inner, store).invoke({"text": "main"})
+    assert await contents(store.memory.for_user("ada")) == {(NOTES, "carried"): 1}
+    assert await contents(store.memory) == {(NOTES, "shared"): 1, (NOTES, "main"): 1}
 
 
 async def test_a_call_in_the_wrong_form_fails_the_node(store):

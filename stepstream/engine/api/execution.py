@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from functools import partial
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec.structs import replace
@@ -65,6 +66,7 @@ class Execution(Generic[StateT]):
         self._plan, self._store, self._given = plan, store, given
         plugins = load_plugins()  # so that a library's model in a node streams with no wiring
         self.options = checked = check_options(plan, options)
+        self._called_from = get_ident()
         self.starter = starter = current_attempt.get()
         self.caller = calling_attempt() if starter and checked.thread is None else None
         if self.caller is not None or store is None:
@@ -150,6 +152,7 @@ class Execution(Generic[StateT]):
         modes = NO_MODES if sink is None else options.modes
         inner_modes = modes if options.subgraphs else NO_MODES
         run = Run(loop, options, recorder, held_tasks)
+        run.called_from = self._called_from
         if self.starter is not None:
             run.start_for(self.starter, self.starter.frame.run)
             self.starter = None

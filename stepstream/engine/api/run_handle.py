@@ -12,6 +12,7 @@ from stepstream.engine.api.options import RunOptions
 from stepstream.engine.api.result import Result
 from stepstream.engine.durable.run_log import RunLog
 from stepstream.engine.remote.placement import Dispatch, dispatching
+from stepstream.engine.scheduler.lost_users import set_user
 from stepstream.engine.scheduler.run import RunState
 from stepstream.errors import GraphError
 from stepstream.modes.buffer import PartSink
@@ -87,7 +88,8 @@ class RunHandle(Generic[StateT]):
         self._execution.prepare_root(current_loop(), listener.sink, listener.opened, held_tasks)
         self._listener = listener
         self._run = self._execution.frame.run
-        self._run.user = user
+        assert graph.store is not None
+        set_user(self._run, user, graph.store)
 
     async def run(self, on_start: Callable[[], object] | None = None) -> None:
         """Run in the calling task until the graph ends, pauses or asks a question.

@@ -32,6 +32,7 @@ from stepstream.engine.remote.reports import (
 )
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.frame import Frame
+from stepstream.engine.scheduler.lost_users import set_user
 from stepstream.engine.scheduler.middleware import NodeCall, Proceed, attempt_of
 from stepstream.engine.scheduler.run import Run
 from stepstream.engine.scheduler.signals import Suspended
@@ -90,7 +91,7 @@ async def carry_out(
     loop, options = current_loop(), Options(thread=mirror.thread, client=client)
     recorder = _ReportingRecorder(graph.store, graph.plan, loop, options, sink)
     run, in_place, frame = Run(loop, options, recorder), _InPlace(), None
-    run.user = user
+    set_user(run, user, graph.store)
     run.leave_waiting(set(assignment.waiting_tasks))
     modes = assignment.modes - {"tasks"}  # the run tells of this task's start and end
     index = assignment.route[-1][0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from stepstream.checkpoint.memory.sync import BlockingMemory
 from stepstream.checkpoint.memory.values import packer_like
@@ -10,7 +10,8 @@ from stepstream.checkpoint.memory.view import Memory
 from stepstream.engine.api.options import needs_store
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.blocking import block_in
-from stepstream.errors import StepstreamError
+from stepstream.engine.scheduler.lost_users import may_have_lost_user
+from stepstream.errors import GraphError, StepstreamError
 
 T = TypeVar("T")
 _Call = Callable[..., Coroutine[Any, Any, Any]]
@@ -41,6 +42,21 @@ class _TaskMemory(Memory):
         get_item = _must_be_awaited(Memory.get_item, writes=False)
 
 
+class _UnclaimedMemory:
+    """`rt.memory` in a run that may be a user's without knowing whose. It must be told."""
+
+    def __init__(self, shared: Memory) -> None:
+        self.shared, self.for_user = shared, shared.for_user
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise GraphError(
+            "This store has users, and this run was started in an OS thread that does not know "
+            "whose it is. If a node has started it, give that thread the node's context variables, "
+            "as in pool.submit(contextvars.copy_context().run, app.sync.invoke, input). If it is "
+            "nobody's, use rt.memory.shared."
+        )
+
+
 def memory_of(attempt: Attempt) -> Memory:
     """The memory of the attempt's user, or the shared one if its run has no user."""
     frame, run = attempt.frame, attempt.frame.run
@@ -49,6 +65,8 @@ def memory_of(attempt: Attempt) -> Memory:
     attempt.note_read("memory")
     memory = _TaskMemory(run.recorder.store.unguarded, packer_like(frame.packer))
     memory.attempt = attempt
+    if may_have_lost_user(run, run.recorder.store):
+        return cast(Memory, _UnclaimedMemory(memory))
     return memory if run.user is None else memory.for_user(run.user)
 
 
