@@ -69,12 +69,20 @@ if TYPE_CHECKING:
         Terms as Terms,
     )
     from stepstream.runs.runner import Job, RunContext, Runner
+    from stepstream.runs.schedules.declaring import declare as declare
     from stepstream.runs.schedules.listing import (
         ScheduleInfo,
         find_schedule as find_schedule,
         page_of_schedules as page_of_schedules,
+        schedules_with_terms as schedules_with_terms,
     )
-    from stepstream.runs.schedules.rows import ScheduledRun
+    from stepstream.runs.schedules.rows import (
+        NEVER as NEVER,
+        ScheduledRun,
+        ScheduleRequest as ScheduleRequest,
+        ScheduleRow as ScheduleRow,
+        ScheduleTerms as ScheduleTerms,
+    )
     from stepstream.runs.service import Runs
     from stepstream.runs.tables import drop_runs as drop_runs
 
@@ -117,8 +125,13 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
                 "checkpoint_before run_row runs_on unfinished_runs with_unfinished_runs"
             ),
             "stepstream.runs.runner": "Job RunContext Runner",
-            "stepstream.runs.schedules.listing": "ScheduleInfo find_schedule page_of_schedules",
-            "stepstream.runs.schedules.rows": "ScheduledRun",
+            "stepstream.runs.schedules.declaring": "declare",
+            "stepstream.runs.schedules.listing": (
+                "ScheduleInfo find_schedule page_of_schedules schedules_with_terms"
+            ),
+            "stepstream.runs.schedules.rows": (
+                "NEVER ScheduleRequest ScheduleRow ScheduleTerms ScheduledRun"
+            ),
             "stepstream.runs.service": "Runs",
             "stepstream.runs.tables": "drop_runs",
         },

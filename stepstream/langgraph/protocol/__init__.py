@@ -8,6 +8,7 @@ starting   turns a request into a run
 streams    sends a run as server-sent events; `translator` turns its parts into those
 searching  finds threads
 labels     makes empty threads, and changes metadata
+crons      keeps crons as schedules
 routes/    the handlers
 """
 
@@ -17,14 +18,29 @@ from stepstream.langgraph.hosted import hosted_app
 from stepstream.langgraph.protocol.access import Owners, Policy
 from stepstream.langgraph.protocol.graphs import ServedGraph
 from stepstream.langgraph.protocol.own.graph import OwnGraph
-from stepstream.langgraph.protocol.routes import assistants, left_out, runs, states, threads
+from stepstream.langgraph.protocol.routes import (
+    assistants,
+    crons,
+    left_out,
+    runs,
+    states,
+    store,
+    threads,
+)
 from stepstream.langgraph.protocol.service import Service
 from stepstream.langgraph.protocol.theirs.graph import HostedGraph
 from stepstream.server import Api, bind
 
 __all__ = ["Owners", "Policy", "Service", "serve"]
 
-_TABLES = (runs.routes, states.routes, threads.routes, assistants.routes)
+_TABLES = (
+    crons.routes,
+    store.routes,
+    runs.routes,
+    states.routes,
+    threads.routes,
+    assistants.routes,
+)
 
 
 def serve(api: Api, prefix: str) -> Service:

@@ -41,6 +41,7 @@ class ServedGraph(ABC):
 
     def __init__(self, name: str, app: CompiledGraph[Any], inspect: bool) -> None:
         self.name, self.app, self.inspect = name, app, inspect
+        self.description: str | None = None
 
     def called_by(self, caller: Caller) -> Self:
         """The graph as it is for one request, if that depends on who is asking."""

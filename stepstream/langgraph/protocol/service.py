@@ -3,9 +3,10 @@
 A handler refuses a request by raising, as those of the server's own routes do.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from langgraph.store.base import BaseStore
 from msgspec import json
 from starlette.requests import Request
 from starlette.routing import Router
@@ -16,6 +17,7 @@ from stepstream.checkpoint import GuardedStore, Transaction
 from stepstream.engine import load_thread
 from stepstream.errors import ThreadConflictError, did_you_mean
 from stepstream.extend import find_row
+from stepstream.langgraph.memory import Memory
 from stepstream.langgraph.protocol.access import Caller, Filter, Policy
 from stepstream.langgraph.protocol.graphs import OpenThread, ServedGraph
 from stepstream.langgraph.protocol.shapes import assistant_id
@@ -41,6 +43,7 @@ class Service:
         graphs: The served graphs, by name.
         policy: Decides who may do what. Set it before the first request.
         router: Has the routes.
+        memory: Given the store and a user, gives the long-term store for the store's routes.
 
     Args:
         api: As the attribute.
@@ -51,6 +54,7 @@ class Service:
     def __init__(self, api: Api, graphs: Mapping[str, ServedGraph], policy: Policy) -> None:
         self.api, self.graphs, self.policy = api, graphs, policy
         self.router = Router()
+        self.memory: Callable[[Store, str | None], BaseStore] = _memory_of
         self.unlogged: set[str] = set()
         """The threads whose new metadata waits for a run to end before it goes into their log."""
         self._assistants = {assistant_id(name): graph for name, graph in graphs.items()} | {
@@ -169,6 +173,10 @@ class Service:
         if row is None:
             raise NotFoundError(f"There is no run {run!r}.")
         return row
+
+
+def _memory_of(store: Store, user: str | None) -> BaseStore:
+    return Memory(store).for_user(user)
 
 
 def _may_reach(sql: Transaction, where: Filter, run: RunRow) -> bool:

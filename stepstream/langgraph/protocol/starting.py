@@ -1,13 +1,13 @@
 """Turns a request into a run, and stops runs. These are ordinary runs of the server."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from starlette.requests import Request
 
 from stepstream.errors import ThreadConflictError
@@ -15,7 +15,7 @@ from stepstream.extend import plain_json
 from stepstream.langgraph.protocol.access import Filter
 from stepstream.langgraph.protocol.graphs import RunPlan, ServedGraph
 from stepstream.langgraph.protocol.labels import allowed_metadata, create_thread
-from stepstream.langgraph.protocol.requests import CancelAction, NewRun, refuse
+from stepstream.langgraph.protocol.requests import CancelAction, Command, NewRun, refuse
 from stepstream.langgraph.protocol.service import Service, reachable_runs
 from stepstream.langgraph.protocol.shapes import IF_BUSY, assistant_id
 from stepstream.runs import (
@@ -27,6 +27,8 @@ from stepstream.runs import (
     Terms,
 )
 from stepstream.server import user_of
+
+Start = Callable[..., Awaitable[object]]
 
 
 class Started(Struct, frozen=True):
@@ -41,24 +43,43 @@ class Started(Struct, frozen=True):
 
 
 async def start_run(
-    service: Service, request: Request, body: NewRun, default_modes: Sequence[str] = ("values",)
+    service: Service,
+    request: Request,
+    body: NewRun,
+    default_modes: Sequence[str] = ("values",),
+    *,
+    thread: str | None = None,
+    start: Start | None = None,
 ) -> Started:
-    """Start a run on the thread in the request's path, or with none there, on one of its own."""
+    """Start a run on `thread` or the one in the request's path, or with neither, on its own.
+
+    `start` takes the place of `Api.start_checked`, for a caller that keeps or adds to the options.
+    """
     refuse(body, "after_seconds", "webhook", "feedback_keys", "langsmith_tracer")
-    graph, thread = service.graph(request, body.assistant_id), request.path_params.get("thread")
+    graph, thread = (
+        service.graph(request, body.assistant_id),
+        thread or request.path_params.get("thread"),
+    )
     if thread is not None and body.on_completion == "delete":
         raise InputError("`on_completion` can delete only the thread of a run that was given none.")
     modes = [body.stream_mode] if isinstance(body.stream_mode, str) else body.stream_mode
-    start = _RunStart(service, request, body, graph, list(modes or default_modes))
-    return await (start.without_thread() if thread is None else start.on(thread))
+    steps = _RunStart(service, request, body, graph, list(modes or default_modes), start)
+    return await (steps.without_thread() if thread is None else steps.on(thread))
 
 
 class _RunStart:
     """The steps that a run with a thread and one without have in common."""
 
     def __init__(
-        self, service: Service, request: Request, body: NewRun, graph: ServedGraph, modes: list[str]
+        self,
+        service: Service,
+        request: Request,
+        body: NewRun,
+        graph: ServedGraph,
+        modes: list[str],
+        start: Start | None,
     ) -> None:
+        self._start: Start = start or service.api.start_checked
         self._service, self._request, self._body = service, request, body
         self._graph, self._modes = graph, modes
         self._parts = graph.journal_modes(modes)
@@ -87,7 +108,7 @@ class _RunStart:
         is_temporary = body.on_completion != "keep"
         thread = f"{TEMPORARY}{self._id}" if is_temporary else str(self._id)
         await self._authorize(None)
-        plan = await self._graph.plan_run(self._id.hex, body, self._modes, None)
+        plan = await self._graph.plan_run(self._id.hex, self._body, self._modes, None)
         return await self._launch(thread, plan, await self._thread_metadata(thread), is_temporary)
 
     async def _authorize(self, thread: str | None) -> None:
@@ -109,7 +130,13 @@ class _RunStart:
         }
         policy = self._service.policy
         self._where = await policy.authorize(self._request, "threads", "create_run", value)
-        self._metadata = value["metadata"]
+        self._metadata, self._strategy = value["metadata"], value["multitask_strategy"]
+        left = {
+            name: value["kwargs"].get(name) for name in ("input", "command", "config", "context")
+        }
+        left["command"] = left["command"] and Command(**left["command"])
+        left |= {"metadata": self._metadata, "if_not_exists": value["if_not_exists"]}
+        self._body = replace(body, **left)
 
     async def _thread_metadata(self, thread: str) -> dict[str, Any]:
         """What a thread that is made for this run begins with."""
@@ -154,7 +181,7 @@ class _RunStart:
             context=plan.context,
             notes=notes,
         )
-        info = await self._service.api.start_checked(
+        await self._start(
             self._request,
             self._graph.name,
             plan.input,
@@ -168,7 +195,7 @@ class _RunStart:
             abandon=plan.input is not None,
             terms=terms,
         )
-        return Started(info.run, thread, self._graph, self._where, self._modes, subgraphs)
+        return Started(self._id.hex, thread, self._graph, self._where, self._modes, subgraphs)
 
 
 async def cancel_runs(

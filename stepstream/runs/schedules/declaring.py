@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from stepstream import Store, to_json
-from stepstream.checkpoint import Transaction, find_rows
+from stepstream.checkpoint import Transaction, find_rows, new_thread_id
 from stepstream.concurrency import off_loop
 from stepstream.engine import Plan
+from stepstream.errors import ThreadConflictError
 from stepstream.runs import admission, rows as runs
 from stepstream.runs.errors import InputError, TooManyRunsError
-from stepstream.runs.rows import GRAPH, OWNER, Given, RunRow
+from stepstream.runs.rows import GRAPH, NO_TERMS, OWNER, TEMPORARY, Given, RunRow
 from stepstream.runs.schedules import rows
 from stepstream.runs.schedules.listing import ScheduleInfo, StoredSchedule, checked_id
-from stepstream.runs.schedules.rows import ScheduleRequest, ScheduleRow
+from stepstream.runs.schedules.rows import ScheduleRequest, ScheduleRow, ScheduleTerms
 from stepstream.runs.schedules.timetable import Timetable
 
 SCHEDULE = "schedule"
@@ -48,19 +49,21 @@ def run_of(plan: Plan, row: ScheduleRow, request: ScheduleRequest, backend: str)
 
     The run takes a turn on a busy thread, and never drops a question that the thread has open.
     """
+    terms = request.terms or ScheduleTerms(NO_TERMS)
     return admission.new_row(
         plan,
         row.graph,
         Given(request.input),
-        row.thread,
+        TEMPORARY + new_thread_id() if terms.run.is_temporary else row.thread,
         request.modes,
-        if_busy="wait",
+        if_busy=terms.if_busy,
         abandon=False,
-        metadata={**request.metadata, GRAPH: row.graph, SCHEDULE: row.name},
+        metadata={**request.metadata, **terms.metadata, GRAPH: row.graph, SCHEDULE: row.name},
         user=row.user_id,
         key=None,
         backend=backend,
-        client=None,
+        client=terms.client,
+        terms=terms.run,
     )
 
 
@@ -78,25 +81,30 @@ async def declare(
     modes: str | Iterable[str],
     metadata: Mapping[str, Any],
     user: str | None,
+    terms: ScheduleTerms | None = None,
+    replaces: ScheduleRow | None = None,
 ) -> ScheduleInfo:
-    """Make or change a schedule. The arguments and the errors are those of `Runs.schedule`."""
+    """Make or change a schedule. The arguments and the errors are those of `Runs.schedule`.
+
+    With `replaces`, it is a conflict if the schedule is no longer as that was read.
+    """
 
     def check() -> tuple[ScheduleRow, bytes, RunRow]:
         id = checked_id(user, name)
         _check_name(name)
         timetable = Timetable.checked(cron, every, tz, _allowance(user).interval)
         now = time.time()
-        due = timetable.next_after(now, since=now)
+        due = rows.due_within(timetable.next_after(now, since=now), terms)
         when = structs.asdict(timetable)
         row = ScheduleRow(id, name, user, graph, thread, **when, since=now, due=due, next_try=due)
-        request = _checked_request(input, modes, metadata)
+        request = _checked_request(input, modes, metadata, terms)
         run = run_of(plan, row, request, backend="")
         return row, to_json(structs.replace(request, modes=run.asked.modes)), run
 
     row, request, run = await off_loop(check)  # it reads files of zones, and calls validators
     if thread is not None and await store.info(thread) is None:
         await off_loop(admission.check_input, plan, input, True, None)  # it must make the thread
-    return (await store.write(partial(_store, row, request, run))).info()
+    return (await store.write(partial(_store, row, request, run, replaces))).info()
 
 
 def _check_name(name: str) -> None:
@@ -109,7 +117,10 @@ def _check_name(name: str) -> None:
 
 
 def _checked_request(
-    input: dict[str, Any], modes: str | Iterable[str], metadata: Mapping[str, Any]
+    input: dict[str, Any],
+    modes: str | Iterable[str],
+    metadata: Mapping[str, Any],
+    terms: ScheduleTerms | None,
 ) -> ScheduleRequest:
     for name, value in (("input", input), ("metadata", metadata)):
         if not isinstance(value, Mapping):
@@ -119,9 +130,9 @@ def _checked_request(
     if not isinstance(modes, Iterable):
         raise InputError(f'modes must be a mode or a list, such as "updates", not {modes!r:.80}.')
     request = ScheduleRequest(
-        dict(input), [modes] if isinstance(modes, str) else list(modes), dict(metadata)
+        dict(input), [modes] if isinstance(modes, str) else list(modes), dict(metadata), terms
     )
-    if len(to_json([request.input, request.metadata])) > _REQUEST_BYTES:
+    if len(to_json([request.input, request.metadata, *filter(None, [terms])])) > _REQUEST_BYTES:
         raise InputError(
             f"A schedule's input and metadata may have {_REQUEST_BYTES:,} bytes of JSON in all."
         )
@@ -148,16 +159,23 @@ def _check_json(value: object, name: str, depth: int = 0) -> None:
         )
 
 
-def _store(row: ScheduleRow, request: bytes, run: RunRow, sql: Transaction) -> StoredSchedule:
+def _store(
+    row: ScheduleRow, request: bytes, run: RunRow, replaces: ScheduleRow | None, sql: Transaction
+) -> StoredSchedule:
     # A made-up thread stands for the owner, so that one owner's declarations take turns.
     owner = f"schedules of {rows.owner_key(row.user_id)}"
     thread = find_rows(sql, {owner, run.thread}).get(run.thread)
     admission.check_access(sql, run, thread, runs.last_on(sql, run.thread), may_create=True)
     old = rows.lock(sql, row.id)
+    if replaces not in (None, old):
+        raise ThreadConflictError(f"The schedule {row.name!r} has just changed. Try again.")
     if old is None:
         _check_room(sql, row.user_id)
         rows.insert(sql, row, request)
-    elif (old.cron, old.seconds, old.tz) == (row.cron, row.seconds, row.tz):
+    elif (old.cron, old.seconds, old.tz) == (row.cron, row.seconds, row.tz) and rows.NEVER not in (
+        old.due,
+        row.due,
+    ):
         row = structs.replace(old, graph=row.graph, thread=row.thread, next_try=old.due)
         rows.save(sql, row, request=request)
     else:

@@ -39,6 +39,7 @@ class Firing(NamedTuple):
 
     schedule: ScheduleRow
     request: admission.Admission | Exception
+    terms: rows.ScheduleTerms | None = None
 
 
 async def prepare(runner: Runner, schedule: ScheduleRow, limits: Limits, backend: str) -> Firing:
@@ -54,7 +55,8 @@ async def prepare(runner: Runner, schedule: ScheduleRow, limits: Limits, backend
         return Firing(schedule, error)
     # No caller waits for this run, so it starts from its row, as one that is taken up does.
     given = Given(request.input)
-    return Firing(schedule, admission.Admission(runner.store, run, given, limits, runs_here=False))
+    admitted = admission.Admission(runner.store, run, given, limits, runs_here=False)
+    return Firing(schedule, admitted, request.terms)
 
 
 class Outcome(NamedTuple):
@@ -74,7 +76,7 @@ class Outcome(NamedTuple):
 
 def runs_in(firings: Sequence[Firing]) -> list[RunRow]:
     """The runs that `fire` may add."""
-    return [request.row for _, request in firings if isinstance(request, admission.Admission)]
+    return [request.row for _, request, _ in firings if isinstance(request, admission.Admission)]
 
 
 def fire(firings: Sequence[Firing], sql: Transaction) -> Outcome:
@@ -84,12 +86,12 @@ def fire(firings: Sequence[Firing], sql: Transaction) -> Outcome:
     threads = find_rows(sql, wanted) if wanted else {}
     counts = RunCounts(sql, runs.survey(sql, wanted)[0] if wanted else 0)
     # In the order of their ids, so that two processes never each wait for the other's lock.
-    for schedule, request in sorted(firings, key=lambda firing: firing.schedule.id):
+    for schedule, request, terms in sorted(firings, key=lambda firing: firing.schedule.id):
         if rows.lock(sql, schedule.id) != schedule:
             continue
         if isinstance(request, admission.Admission):
             try:
-                _start(sql, schedule, request, threads.get(request.row.thread), counts)
+                _start(sql, schedule, request, terms, threads.get(request.row.thread), counts)
             except (*_REFUSALS, LookupError) as refusal:  # the last if this machine lacks the zone
                 request = refusal
             else:
@@ -104,12 +106,14 @@ def _start(
     sql: Transaction,
     schedule: ScheduleRow,
     request: admission.Admission,
+    terms: rows.ScheduleTerms | None,
     thread: ThreadRow | None,
     counts: RunCounts,
 ) -> None:
     """Add the run, and move the schedule on. A refusal comes before anything is written."""
     run, timetable = request.row, Timetable(schedule.cron, schedule.seconds, schedule.tz)
     due = timetable.next_after(max(time.time(), schedule.due), schedule.since)
+    due = rows.due_within(due, terms)
     if thread is not None and thread.status == "waiting":
         # First, so that the message tells nothing of another user's thread.
         admission.check_access(sql, run, thread, None, may_create=True)

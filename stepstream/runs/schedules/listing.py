@@ -1,6 +1,7 @@
 """Reads schedules as callers see them, and removes them. None of this needs their graphs."""
 
 import time
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from stepstream.concurrency import LARGE_BYTES, off_loop_if
 from stepstream.extend import from_column, to_column
 from stepstream.runs.errors import InputError, NotFoundError
 from stepstream.runs.schedules import rows
-from stepstream.runs.schedules.rows import History, ScheduledRun, ScheduleRow
+from stepstream.runs.schedules.rows import History, ScheduledRun, ScheduleRequest, ScheduleRow
 
 _PAGE = 100
 _OVERDUE_SECONDS = 60
@@ -143,6 +144,22 @@ async def all_schedules(store: Store, user: str | None) -> list[ScheduleInfo]:
         page, cursor = await page_of_schedules(store, user, cursor, _PAGE)
         infos += page
     return sorted(infos, key=lambda info: (info.user or "", info.name))
+
+
+async def schedules_with_terms(
+    store: Store, user: str | None, name: str | None
+) -> AsyncIterator[tuple[ScheduleRow, ScheduleRequest]]:
+    """Those that another protocol has made. None stands for any user, or for any name."""
+    given = {"user_key": user and rows.owner_key(user), "name": name and to_column(name)}
+    wanted = {column: value for column, value in given.items() if value is not None}
+    rest = "".join(f"{column} = ? AND " for column in wanted) + "id > ? ORDER BY id LIMIT ?"
+    after = ""
+    while page := await store.read(partial(_read, rest, [*wanted.values(), after, _PAGE])):
+        for stored in page:
+            request = rows.parse_request(stored.request)
+            if request.terms is not None:
+                yield stored.row, request
+        after = page[-1].row.id
 
 
 def _read(rest: str, parameters: list[Any], sql: Transaction) -> list[StoredSchedule]:

@@ -12,10 +12,13 @@ from stepstream.checkpoint import Transaction
 from stepstream.errors import StoreError
 from stepstream.extend import BodyColumn, InsertTarget, from_column, parse_json, to_column, user_key
 from stepstream.runs import rows as runs
-from stepstream.runs.rows import RunStatus
+from stepstream.runs.rows import IfBusy, RunStatus, Terms
 from stepstream.runs.tables import SCHEDULES
 
 _REQUEST, _HISTORY = BodyColumn(SCHEDULES, "request"), BodyColumn(SCHEDULES, "history")
+NEVER = 200_000_000_000.0
+"""The due time of a schedule that is to start no more runs. It is in the year 8307."""
+
 _EXPIRED = "The run has expired. Its error's text is in the log of the process that ran it."
 
 
@@ -43,12 +46,38 @@ class ScheduleRow(Struct, frozen=True):
     """Changes with each `save`, so that a writer can tell whether what it read still holds."""
 
 
-class ScheduleRequest(Struct, frozen=True):
+class ScheduleTerms(Struct, frozen=True):
+    """What the server for another protocol may ask of a schedule, beyond `Runs.schedule`.
+
+    Attributes:
+        run: The terms of each run.
+        client: Each run's `client=`.
+        if_busy: What a run does if its thread is busy.
+        metadata: What each run adds to its thread's metadata. It may name an owner.
+        until: No run is due after this time.
+        notes: What the protocol keeps with the schedule for its own use.
+    """
+
+    run: Terms = Terms()
+    client: Any = None
+    if_busy: IfBusy = "wait"
+    metadata: dict[str, Any] = {}
+    until: float | None = None
+    notes: dict[str, Any] = {}
+
+
+def due_within(due: float, terms: ScheduleTerms | None) -> float:
+    """`due`, or `NEVER` if the schedule has ended by then."""
+    return NEVER if terms and terms.until is not None and due > terms.until else due
+
+
+class ScheduleRequest(Struct, frozen=True, omit_defaults=True):
     """What each of a schedule's runs is started with."""
 
     input: dict[str, Any]
     modes: list[str]
     metadata: dict[str, Any]
+    terms: ScheduleTerms | None = None
 
 
 class ScheduledRun(Struct, frozen=True):

@@ -33,7 +33,7 @@ async def info(service: Service, request: Request) -> Response:
 
 @routes.add("POST /assistants/search")
 async def search(service: Service, request: Request, body: requests.AssistantSearch) -> Response:
-    found = await _matching(service, request, body)
+    found = await matching(service, request, body)
     found.sort(key=lambda each: each[body.sort_by or "name"], reverse=body.sort_order == "desc")
     start = body.offset or 0
     end = start + (10 if body.limit is None else body.limit)
@@ -43,7 +43,7 @@ async def search(service: Service, request: Request, body: requests.AssistantSea
 
 @routes.add("POST /assistants/count")
 async def count(service: Service, request: Request, body: requests.AssistantFilter) -> Response:
-    return JsonResponse(len(await _matching(service, request, body)))
+    return JsonResponse(len(await matching(service, request, body)))
 
 
 @routes.add("GET /assistants/{assistant}")
@@ -85,7 +85,7 @@ def _assistant_of(graph: ServedGraph) -> dict[str, Any]:
         "assistant_id": assistant_id(graph.name),
         "graph_id": graph.name,
         "name": graph.name,
-        "description": None,
+        "description": graph.description,
         "config": {},
         "context": {},
         "metadata": _METADATA,
@@ -95,17 +95,17 @@ def _assistant_of(graph: ServedGraph) -> dict[str, Any]:
     }
 
 
-async def _matching(
+async def matching(
     service: Service, request: Request, wanted: requests.AssistantFilter
 ) -> list[dict[str, Any]]:
     value = {"graph_id": wanted.graph_id, "metadata": dict(wanted.metadata or {})}
     where = await service.policy.authorize(request, "assistants", "search", value)
-    if not matches(where, _METADATA) or not contains(_METADATA, wanted.metadata or {}):
+    if not matches(where, _METADATA) or not contains(_METADATA, value["metadata"]):
         return []
     return [
         _assistant_of(graph)
         for name, graph in service.graphs.items()
-        if wanted.graph_id in (None, name) and (wanted.name or "").lower() in name.lower()
+        if value["graph_id"] in (None, name) and (wanted.name or "").lower() in name.lower()
     ]
 
 

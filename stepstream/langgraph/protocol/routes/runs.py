@@ -129,13 +129,13 @@ async def list_runs(service: Service, request: Request, query: requests.RunsQuer
 
 @routes.add("GET /threads/{thread}/runs/{run}")
 async def read(service: Service, request: Request) -> Response:
-    _, row = await _run_in_path(service, request, "read")
+    _, row = await run_in_path(service, request, "read")
     return JsonResponse(run_of(row))
 
 
 @routes.add("DELETE /threads/{thread}/runs/{run}")
 async def delete(service: Service, request: Request) -> Response:
-    _, row = await _run_in_path(service, request, "delete")
+    _, row = await run_in_path(service, request, "delete")
     if row.ended is None:
         raise ThreadConflictError(f"Run {row.id!r} has not ended. Cancel it first.")
     store = service.api.runs.store
@@ -148,7 +148,7 @@ async def delete(service: Service, request: Request) -> Response:
 
 @routes.add("POST /threads/{thread}/runs/{run}/cancel")
 async def cancel(service: Service, request: Request, query: requests.CancelQuery) -> Response:
-    where, row = await _run_in_path(service, request, "update", action=query.action)
+    where, row = await run_in_path(service, request, "update", action=query.action)
     await cancel_runs(service, where, [row], query.action)
     return Response(status_code=204)
 
@@ -169,8 +169,8 @@ async def join_stream(service: Service, request: Request, query: requests.JoinQu
 async def _joined(service: Service, request: Request, query: requests.JoinQuery) -> Started:
     """The run in the path, in those of its modes that the query asks for."""
     if query.cancel_on_disconnect:
-        await _run_in_path(service, request, "update", action="interrupt")
-    where, row = await _run_in_path(service, request, "read")
+        await run_in_path(service, request, "update", action="interrupt")
+    where, row = await run_in_path(service, request, "read")
     asked = row.asked
     notes = asked.terms.notes
     kept = notes.get("modes", [_FROM_OUR_MODES[m] for m in asked.modes if m in _FROM_OUR_MODES])
@@ -181,7 +181,7 @@ async def _joined(service: Service, request: Request, query: requests.JoinQuery)
     return Started(row.id, row.thread, graph, where, modes, notes.get("subgraphs", False))
 
 
-async def _run_in_path(
+async def run_in_path(
     service: Service, request: Request, deed: str, **asked: str
 ) -> tuple[Filter, RunRow]:
     """The run in the path, if the policy allows `deed` on its thread, with the policy's filter."""

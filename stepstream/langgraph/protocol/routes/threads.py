@@ -54,7 +54,7 @@ async def create(service: Service, request: Request, body: requests.NewThread) -
 @routes.add("POST /threads/search")
 async def search(service: Service, request: Request, body: requests.ThreadSearch) -> Response:
     refuse(body, "extract")
-    where = await _allowed_search(service, request, body)
+    where = await allowed_search(service, request, body)
     page, to_skip = Page(10 if body.limit is None else body.limit), body.offset or 0
     needs_state = not body.select or any(name.startswith(_FROM_STATE) for name in body.select)
     async with heavy_reads.slot(user_of(request)):
@@ -80,19 +80,21 @@ async def _whole(service: Service, request: Request, where: Filter, found: Found
 @routes.add("POST /threads/count")
 async def count(service: Service, request: Request, body: requests.ThreadFilter) -> Response:
     wanted = requests.ThreadSearch(**asdict(body))
-    where, total = await _allowed_search(service, request, wanted), 0
+    where, total = await allowed_search(service, request, wanted), 0
     async with heavy_reads.slot(user_of(request)):
         async for _ in find_threads(service, request, where, wanted):
             total += 1
     return JsonResponse(total)
 
 
-async def _allowed_search(
-    service: Service, request: Request, body: requests.ThreadSearch
-) -> Filter:
+async def allowed_search(service: Service, request: Request, body: requests.ThreadSearch) -> Filter:
     asked = {name: getattr(body, name) for name in ("status", "limit", "offset", "ids")}
     tests = {"metadata": dict(body.metadata or {}), "values": dict(body.values or {})}
-    return await service.allowed(request, "search", **asked, **tests)
+    value = asked | tests
+    where = await service.policy.authorize(request, "threads", "search", value)
+    for name in asked | tests:  # a policy may narrow the search
+        setattr(body, name, value[name])
+    return where
 
 
 @routes.add("POST /threads/prune")

@@ -1,0 +1,165 @@
+"""Puts, gets, searches and deletes items of long-term memory.
+
+Each handler goes by the value as the policy has left it, since a policy keeps users apart by
+checking or changing the namespace.
+"""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, Literal, TypeVar
+
+from langgraph.store.base import BaseStore, InvalidNamespaceError, Item
+from msgspec import Struct
+from msgspec.structs import asdict
+from starlette.requests import Request
+from starlette.responses import Response
+
+from stepstream.errors import GraphError
+from stepstream.extend import plain_json
+from stepstream.langgraph.invocation import on_asyncio
+from stepstream.langgraph.protocol.requests import Body, Count, JsonObject
+from stepstream.langgraph.protocol.service import Service
+from stepstream.langgraph.to_json import to_json
+from stepstream.runs import InputError, NotFoundError, heavy_reads
+from stepstream.server import JsonResponse, RouteTable, user_of
+
+T = TypeVar("T")
+
+routes = RouteTable()
+
+_MOST_LISTED = 1000
+
+
+class ItemAddress(Body):
+    namespace: tuple[str, ...]
+    key: str
+
+
+class NewItem(ItemAddress):
+    value: JsonObject
+    index: bool | list[str] | None = None
+    ttl: float | None = None
+
+
+class ItemQuery(Struct):
+    namespace: str = ""
+    key: str | None = None
+    refresh_ttl: bool | None = None
+
+
+class ItemSearch(Body):
+    namespace_prefix: tuple[str, ...] | None = None
+    filter: JsonObject | None = None
+    query: str | None = None
+    limit: Count | None = None
+    offset: Count | None = None
+    refresh_ttl: bool | None = None
+
+
+class NamespaceSearch(Body):
+    prefix: tuple[str, ...] | None = None
+    suffix: tuple[str, ...] | None = None
+    max_depth: Count | None = None
+    limit: Count | None = None
+    offset: Count | None = None
+
+
+Action = Literal["put", "get", "delete", "search", "list_namespaces"]
+
+
+async def _carry_out(
+    service: Service,
+    request: Request,
+    action: Action,
+    value: dict[str, Any],
+    work: Callable[[BaseStore, tuple[str, ...]], Coroutine[Any, Any, T]],
+) -> T:
+    """Ask the policy, and then give `work` the user's memory and the namespace to use."""
+    if value.get("limit", 0) > _MOST_LISTED:
+        raise InputError(f"`limit` may be at most {_MOST_LISTED:,}. Use `offset` for the rest.")
+    await service.policy.authorize(request, "store", action, value)
+    if not isinstance(value["namespace"], tuple | list | None):
+        raise TypeError("A handler must leave `namespace` a tuple of names.")
+    memory, namespace = service.memory(service.api.runs.store, user_of(request)), value["namespace"]
+    try:
+        return await on_asyncio(lambda: work(memory, tuple(namespace or ())))
+    except (GraphError, InvalidNamespaceError) as error:
+        raise InputError(str(error)) from None
+
+
+def _reply(content: Any) -> Response:
+    return Response(to_json(content), media_type="application/json")
+
+
+@routes.add("PUT /store/items")
+async def put(service: Service, request: Request, body: NewItem) -> Response:
+    value = asdict(body) | {"value": plain_json(body.value)}
+
+    async def work(memory: BaseStore, namespace: tuple[str, ...]) -> None:
+        index = None if value["index"] is True else value["index"]
+        ttl = {} if value["ttl"] is None else {"ttl": value["ttl"]}  # or else the default
+        await memory.aput(namespace, value["key"], value["value"], index, **ttl)
+
+    await _carry_out(service, request, "put", value, work)
+    return Response(status_code=204)
+
+
+@routes.add("GET /store/items")
+async def get(service: Service, request: Request, query: ItemQuery) -> Response:
+    if query.key is None or not query.namespace:
+        raise InputError("Name the item, as in ?namespace=notes.tea&key=oolong.")
+    value: dict[str, Any] = {"namespace": tuple(query.namespace.split(".")), "key": query.key}
+
+    async def work(memory: BaseStore, namespace: tuple[str, ...]) -> Item | None:
+        return await memory.aget(namespace, value["key"], refresh_ttl=query.refresh_ttl)
+
+    item = await _carry_out(service, request, "get", value, work)
+    if item is None:
+        raise NotFoundError(f"There is no item {query.key!r} in {query.namespace!r}.")
+    return _reply(item.dict())
+
+
+@routes.add("DELETE /store/items")
+async def delete(service: Service, request: Request, body: ItemAddress) -> Response:
+    value = asdict(body)
+    await _carry_out(
+        service, request, "delete", value, lambda memory, at: memory.adelete(at, value["key"])
+    )
+    return Response(status_code=204)
+
+
+@routes.add("POST /store/items/search")
+async def search(service: Service, request: Request, body: ItemSearch) -> Response:
+    value: dict[str, Any] = {
+        "namespace": body.namespace_prefix or (),
+        "filter": plain_json(body.filter),
+        "query": body.query,
+        "limit": 10 if body.limit is None else body.limit,
+        "offset": body.offset or 0,
+    }
+
+    async def work(memory: BaseStore, namespace: tuple[str, ...]) -> list[dict[str, Any]]:
+        asked = {name: value[name] for name in ("filter", "query", "limit", "offset")}
+        found = await memory.asearch(namespace, **asked, refresh_ttl=body.refresh_ttl)
+        return [item.dict() for item in found]
+
+    async with heavy_reads.slot(user_of(request)):
+        return _reply({"items": await _carry_out(service, request, "search", value, work)})
+
+
+@routes.add("POST /store/namespaces")
+async def namespaces(service: Service, request: Request, body: NamespaceSearch) -> Response:
+    value: dict[str, Any] = {
+        "namespace": body.prefix,
+        "suffix": body.suffix,
+        "max_depth": body.max_depth,
+        "limit": 100 if body.limit is None else body.limit,
+        "offset": body.offset or 0,
+    }
+
+    async def work(memory: BaseStore, prefix: tuple[str, ...]) -> list[tuple[str, ...]]:
+        asked = {name: value[name] for name in ("suffix", "max_depth", "limit", "offset")}
+        return await memory.alist_namespaces(prefix=prefix, **asked)
+
+    async with heavy_reads.slot(user_of(request)):
+        found = await _carry_out(service, request, "list_namespaces", value, work)
+    return JsonResponse({"namespaces": found})
