@@ -3,7 +3,7 @@
 import atexit
 import sys
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -14,11 +14,12 @@ from typing import TypeVar
 import psutil
 
 from benchmarks.provider import words
-from benchmarks.served.chat.servers import SERVERS, Bare, ChatServer
+from benchmarks.served.chat.servers import SERVERS, UNCHANGED, Bare, ChatServer
 from benchmarks.served.cpu import cpu_seconds, postgres_process
 from benchmarks.workload import Trial, Workload, expect
 
 T = TypeVar("T")
+Servers = Mapping[str, ChatServer]
 
 TURNS = 10  # of two messages each
 ONE_TOKEN = "1 0"
@@ -27,8 +28,8 @@ ONE_TOKEN = "1 0"
 class Served:
     """A contender's server, which runs until this process ends."""
 
-    def __init__(self, trial: Trial, api: ChatServer | None) -> None:
-        self.api = api or SERVERS[trial.graphs.__name__.rpartition(".")[2]]
+    def __init__(self, trial: Trial, servers: Servers) -> None:
+        self.api = servers[trial.graphs.__name__.rpartition(".")[2]]
         stack, database = ExitStack(), str(trial.database)
         atexit.register(stack.close)
         self._port, pid = stack.enter_context(self.api.start(database, trial.folder))
@@ -47,10 +48,10 @@ class Served:
 _running: dict[str | None, Served] = {}
 
 
-def _served(trial: Trial, api: ChatServer | None = None) -> Served:
+def _served(trial: Trial, servers: Servers) -> Served:
     """The warm-up starts the server, and the measured trial finds it running."""
     if trial.database not in _running:
-        _running[trial.database] = Served(trial, api)
+        _running[trial.database] = Served(trial, servers)
     return _running[trial.database]
 
 
@@ -58,8 +59,8 @@ def _new_thread() -> str:
     return str(uuid.uuid4())
 
 
-async def runs(trial: Trial) -> float:
-    served = _served(trial)
+async def runs(trial: Trial, servers: Servers = SERVERS) -> float:
+    served = _served(trial, servers)
     with served.connect() as connection:
         run = partial(served.api.run, connection, prompt=ONE_TOKEN)
         cost, replies = served.cost_of(lambda: [run(_new_thread()) for _ in range(trial.size)])
@@ -67,8 +68,8 @@ async def runs(trial: Trial) -> float:
     return cost
 
 
-async def reads(trial: Trial) -> float:
-    served, thread, prompt = _served(trial), _new_thread(), "20 0"
+async def reads(trial: Trial, servers: Servers = SERVERS) -> float:
+    served, thread, prompt = _served(trial, servers), _new_thread(), "20 0"
     with served.connect() as connection:
         for _ in range(TURNS):
             served.api.run(connection, thread, prompt)
@@ -78,9 +79,9 @@ async def reads(trial: Trial) -> float:
     return cost
 
 
-async def tokens(streams: int, gap: float, trial: Trial, api: ChatServer | None = None) -> float:
+async def tokens(streams: int, gap: float, trial: Trial, servers: Servers = SERVERS) -> float:
     """The cost of `size` tokens in each stream, by stream, less that of the runs around them."""
-    served = _served(trial, api)
+    served = _served(trial, servers)
 
     def run(count: int) -> list[str]:
         with served.connect() as connection:
@@ -102,12 +103,18 @@ def _row(
     return Workload(f"served-{name}", f"CPU for {title}", measure, size, **shared)
 
 
-def _floor(row: Workload) -> Workload:
-    title = f"`{row.name}` with only the model and the socket"
-    measure = partial(row.measure, api=Bare())
+def _floor(row: Workload, work: str = "the model", module: str = "bare") -> Workload:
+    title = f"`{row.name}` with only {work} and the socket"
+    measure = partial(row.measure, servers={"stepstream": Bare(module)})
     return replace(
         row, name=f"floor-{row.name}", title=title, measure=measure, contenders=("stepstream",)
     )
+
+
+def _hosted(row: Workload) -> Workload:
+    name = row.name.replace("served", "hosted")
+    title = f"{row.title}, with one LangGraph program on both servers, through the SDK"
+    return replace(row, name=name, title=title, measure=partial(row.measure, servers=UNCHANGED))
 
 
 WORKLOADS = [
@@ -121,7 +128,12 @@ WORKLOADS = [
         150,
     ),
 ]
+WORKLOADS += [_hosted(row) for row in WORKLOADS]
 WORKLOADS += [_floor(row) for row in WORKLOADS if row.name.startswith("served-token")]
+WORKLOADS.append(_floor(_hosted(WORKLOADS[0]), "LangGraph, saving to memory,", "bare_langgraph"))
 if not psutil.LINUX:
     WORKLOADS = []
-    print("Skipping the served-* workloads: they read Linux's CPU clocks.", file=sys.stderr)
+    print(
+        "Skipping the served-* and hosted-* workloads: they read Linux's CPU clocks.",
+        file=sys.stderr,
+    )

@@ -1,4 +1,4 @@
-"""What Aegra is given."""
+"""What Aegra is given, and in the `hosted-*` rows stepstream too."""
 
 from langgraph.graph import START, MessagesState, StateGraph
 
