@@ -21,6 +21,7 @@ nav:
       - from-langgraph.md
       - langgraph.md
       - langgraph-server.md
+      - langgraph-json.md
   - Models and agents:
       - models.md
       - providers.md

@@ -8,12 +8,15 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from click import BadParameter, UsageError
 
 from stepstream import CompiledGraph, StateGraph
 from stepstream.errors import StepstreamError, did_you_mean
+
+if TYPE_CHECKING:
+    from stepstream.langgraph.project import Project
 
 
 def load_graph(target: str) -> CompiledGraph[Any]:
@@ -36,7 +39,10 @@ def load_graph(target: str) -> CompiledGraph[Any]:
 
 
 def load_graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
-    """The graph at each FILE:NAME, under its NAME."""
+    """The graph at each FILE:NAME, under its NAME, or else those of a `langgraph.json`."""
+    project = read_project(targets)
+    if project is not None:
+        return project.graphs()
     graphs = {}
     for target in targets:
         name = target.rpartition(":")[2]
@@ -44,6 +50,22 @@ def load_graphs(targets: Sequence[str]) -> dict[str, CompiledGraph[Any]]:
             raise UsageError(f"Two graphs are named {name!r}. Give one another name.")
         graphs[name] = load_graph(target)
     return graphs
+
+
+def is_project(targets: Sequence[str]) -> bool:
+    """Whether `targets` name a LangGraph app's JSON file, in the place of graphs."""
+    return any(target.lower().endswith(".json") for target in targets)
+
+
+def read_project(targets: Sequence[str]) -> "Project | None":
+    """The LangGraph app, if `targets` name its JSON file. This sets the app's variables too."""
+    if not is_project(targets):
+        return None
+    if len(targets) > 1:
+        raise UsageError("A langgraph.json stands alone. List the other graphs in its `graphs`.")
+    from stepstream.langgraph.project import Project
+
+    return Project(targets[0])
 
 
 def load_function(target: str | None, option: str) -> Any:

@@ -13,10 +13,15 @@ from stepstream.server.app import App, create_app
 from stepstream.server.ui import UI_MODES, StreamResponse, Turn, read_turn
 
 if TYPE_CHECKING:
-    from stepstream.server.http.access import is_loopback as is_loopback
+    from stepstream.server.http.access import Access as Access, is_loopback as is_loopback
     from stepstream.server.http.event_stream import EventStream as EventStream
     from stepstream.server.http.pages import Page as Page
-    from stepstream.server.http.problems import HIDDEN as HIDDEN, JsonResponse as JsonResponse
+    from stepstream.server.http.problems import (
+        HIDDEN as HIDDEN,
+        JsonResponse as JsonResponse,
+        response_to as response_to,
+    )
+    from stepstream.server.http.replies import WRITE_NOW as WRITE_NOW
     from stepstream.server.routes.api import (
         Api as Api,
         as_input_error as as_input_error,
@@ -30,7 +35,7 @@ if TYPE_CHECKING:
         RouteTable as RouteTable,
         bind as bind,
     )
-    from stepstream.server.serving import listen as listen, serve as serve
+    from stepstream.server.serving import Servable as Servable, listen as listen, serve as serve
     from stepstream.server.supervisor import (
         SupervisorLink as SupervisorLink,
         supervise as supervise,
@@ -47,17 +52,18 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.server.http.access": "is_loopback",
+            "stepstream.server.http.access": "Access is_loopback",
             "stepstream.server.http.event_stream": "EventStream",
             "stepstream.server.http.pages": "Page",
-            "stepstream.server.http.problems": "HIDDEN JsonResponse",
+            "stepstream.server.http.problems": "HIDDEN JsonResponse response_to",
+            "stepstream.server.http.replies": "WRITE_NOW",
             "stepstream.server.routes.api": (
                 "Api as_input_error check_writable check_writable_inside user_of"
             ),
             "stepstream.server.routes.runs": "EXPOSED_HEADERS",
             "stepstream.server.routes.table": "HttpEndpoint RouteTable bind",
             "stepstream.server.ui.wire": "WirePart decode_fields decode_part",
-            "stepstream.server.serving": "listen serve",
+            "stepstream.server.serving": "Servable listen serve",
             "stepstream.server.supervisor": "SupervisorLink supervise",
         },
     )

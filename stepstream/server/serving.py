@@ -3,13 +3,15 @@
 import os
 import socket
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from types import FrameType
+from typing import Protocol
 
 import uvicorn
+from starlette.types import Receive, Scope, Send
 
 from stepstream.errors import StepstreamError
-from stepstream.server.app import App
+from stepstream.runs import Runs
 from stepstream.server.http.connections import LimitedProtocol
 
 _BACKLOG = 4096
@@ -18,8 +20,18 @@ _LINGER_SECONDS = 2
 _ACCEPTS_PER_TURN = 8
 
 
+class Servable(Protocol):
+    """What `create_app` gives, or an ASGI app around that with the same members."""
+
+    runs: Runs
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
+    def lifespan(self) -> AbstractAsyncContextManager[None]: ...
+    async def stop(self) -> None: ...
+
+
 def serve(
-    app: App,
+    app: Servable,
     listener: socket.socket,
     on_ready: Callable[[], object],
     should_stop: Callable[[], bool] = lambda: False,
@@ -80,7 +92,7 @@ class _Server(uvicorn.Server):
     def __init__(
         self,
         config: uvicorn.Config,
-        app: App,
+        app: Servable,
         on_ready: Callable[[], object],
         should_stop: Callable[[], bool],
     ) -> None:

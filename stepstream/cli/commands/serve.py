@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -13,14 +14,14 @@ import click
 
 from stepstream.checkpoint import MEMORY
 from stepstream.cli import params
-from stepstream.cli.exits import reporting
-from stepstream.cli.loading import load_function, load_graphs
+from stepstream.cli.exits import STORE_VARIABLE, reporting
+from stepstream.cli.loading import is_project, load_function, load_graphs, read_project
 from stepstream.cli.stores import store_option
 from stepstream.cli.temporal import take_temporal, temporal_options
 from stepstream.errors import missing_extra
 
 if TYPE_CHECKING:
-    from stepstream.server import App, SupervisorLink
+    from stepstream.server import Servable, SupervisorLink
 
 TOKEN_VARIABLE = "STEPSTREAM_TOKEN"
 
@@ -114,18 +115,17 @@ grace_option = click.option(
 @grace_option
 @temporal_options("Leave the runs to workers. With no address, from TEMPORAL_ADDRESS or its file.")
 def command(host: str, port: int, workers: int, **options: Any) -> int | None:
-    """Serve each graph over HTTP, under its NAME.
+    """Serve each graph over HTTP, under its NAME, or a LangGraph app from its langgraph.json.
 
     SIGTERM or Ctrl-C pauses the runs at their next barrier, and the next start continues them.
     """
     if not all(map(find_spec, ("starlette", "uvicorn", "httptools"))):
         raise missing_extra("stepstream serve", "server")
-    from stepstream.server import is_loopback, listen, supervise
+    from stepstream.server import listen, supervise
 
-    if not is_loopback(host) and options["token"] is None and options["auth"] is None:
-        raise click.UsageError(
-            f"Other machines can reach {host!r}. Set {TOKEN_VARIABLE}, or pass --auth."
-        )
+    if not is_project(options["targets"]):  # whose file has a say, and is read with its graphs
+        _check_access(host, options)
+    options["host"] = host
     announce = partial(click.echo, err=True)
     app = _app_of(**options) if workers == 1 else None
     with listen(host, port) as listener:
@@ -135,6 +135,15 @@ def command(host: str, port: int, workers: int, **options: Any) -> int | None:
             return supervise(partial(_work, options, url), listener, workers, announce)
         _serve(app, listener, partial(announce, _greeting(app, url, options["inspect"])))
     return None
+
+
+def _check_access(host: str, options: dict[str, Any]) -> None:
+    from stepstream.server import is_loopback
+
+    if not is_loopback(host) and options["token"] is None and options["auth"] is None:
+        raise click.UsageError(
+            f"Other machines can reach {host!r}. Set {TOKEN_VARIABLE}, or pass --auth."
+        )
 
 
 def _work(options: dict[str, Any], url: str, listener: socket, link: "SupervisorLink") -> None:
@@ -150,11 +159,20 @@ def _work(options: dict[str, Any], url: str, listener: socket, link: "Supervisor
         _serve(app, listener, on_ready, link.is_closed)
 
 
-def _app_of(targets: tuple[str, ...], origins: tuple[str, ...], **options: Any) -> "App":
+def _app_of(
+    targets: tuple[str, ...], origins: tuple[str, ...], host: str, **options: Any
+) -> "Servable":
     from starlette.middleware.cors import CORSMiddleware
 
     from stepstream.server import EXPOSED_HEADERS, create_app
 
+    project = read_project(targets)
+    if project is not None:
+        for name, variable in (("token", TOKEN_VARIABLE), ("store", STORE_VARIABLE)):
+            if options[name] is None:  # the app's `env` may have set it since the command began
+                options[name] = os.environ.get(variable) or None
+        if not project.has_auth:
+            _check_access(host, options)
     temporal = take_temporal(options)
     if temporal is not None:
         from stepstream.runs.temporal import TemporalBackend
@@ -164,6 +182,8 @@ def _app_of(targets: tuple[str, ...], origins: tuple[str, ...], **options: Any) 
         options["backend"] = TemporalBackend(temporal)
     for name in "auth", "context":
         options[name] = load_function(options[name], f"--{name}")
+    if project is not None:
+        return project.create_app(origins, **options)
     app = create_app(load_graphs(targets), **options)
     if origins:
         app.add_middleware(
@@ -177,13 +197,14 @@ def _app_of(targets: tuple[str, ...], origins: tuple[str, ...], **options: Any) 
     return app
 
 
-def _greeting(app: "App", url: str, inspect: bool) -> str:
+def _greeting(app: "Servable", url: str, inspect: bool) -> str:
     serving = f"Serving {', '.join(app.runs.graphs)} at {url}"
-    return f"{serving}\nThe inspector is at {url}/inspector/" if inspect else serving
+    page = getattr(app, "inspector_path", "/inspector/")
+    return f"{serving}\nThe inspector is at {url}{page}" if inspect else serving
 
 
 def _serve(
-    app: "App",
+    app: "Servable",
     listener: socket,
     on_ready: Callable[[], object],
     should_stop: Callable[[], bool] = lambda: False,
