@@ -17,7 +17,7 @@ from stepstream.langgraph.protocol.graphs import OpenThread
 from stepstream.langgraph.protocol.labels import GRAPH_KEYS, shown_metadata
 from stepstream.langgraph.protocol.requests import LATEST, ThreadSearch, ThreadStatus, not_served
 from stepstream.langgraph.protocol.service import Service
-from stepstream.langgraph.protocol.shapes import contains, failure_of, moment
+from stepstream.langgraph.protocol.shapes import check_filter, contains, failure_of, moment
 from stepstream.runs import GRAPH, TEMPORARY, NotFoundError, matches, with_unfinished_runs
 
 _PAGE = 128
@@ -87,6 +87,8 @@ async def find_threads(
     """Every thread that passes the policy's filter and the search's tests, in its order."""
     if search.sort_by == "status":
         raise not_served("sorting threads by `status`")
+    check_filter("metadata", search.metadata)
+    check_filter("values", search.values)
     store, metadata = service.api.runs.store, plain_json(search.metadata or {})
     for key in GRAPH_KEYS:
         graph = service.find_graph(metadata.get(key))

@@ -10,11 +10,13 @@ from msgspec import Raw, Struct, json, structs
 
 from stepstream.checkpoint import LastFailure
 from stepstream.errors import did_you_mean
+from stepstream.extend import plain_json
 from stepstream.langgraph.protocol.requests import RunStatus, Strategy
 from stepstream.runs import InputError, RunRow
 from stepstream.server import HIDDEN
 
 INTERRUPT = "__interrupt__"
+_FILTER_BYTES = 4096
 
 RUN_STATUSES: Mapping[str, RunStatus] = {
     "queued": "pending",
@@ -150,6 +152,12 @@ def listed(values: Sequence[str]) -> list[str]:
         except ValueError:
             raise InputError(f"The query has {values[0]!r}, which is no list of names.") from None
     return [value for value in values if value]
+
+
+def check_filter(name: str, wanted: Any) -> None:
+    """Refuse a search's test that is so large that comparing with it could take long."""
+    if len(json.encode(plain_json(wanted))) > _FILTER_BYTES:
+        raise InputError(f"`{name}` in a search is larger than {_FILTER_BYTES:,} bytes.")
 
 
 def contains(whole: Any, part: Any) -> bool:

@@ -57,6 +57,7 @@ async def test_search_and_count(client, chat, order):
     assert await found(status="interrupted") == await found(values={"item": "car"}) == [1]
     assert await found(ids=[ids[0], ids[3], "none"]) == [3, 0]
     assert await found(limit=0) == []
+    assert (await status_of(found(metadata={"tags": ["a"] * 2000})))[0] == 422
     [titled] = await client.threads.search(ids=ids[:1], select=["values"])
     assert (list(titled), texts(titled["values"])[0]) == (["values"], "hi")
     assert (await client.threads.count(), await client.threads.count(status="idle")) == (4, 3)

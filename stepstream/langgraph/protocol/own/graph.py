@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from stepstream import END, CompiledGraph, Send, Store
+from stepstream.concurrency import has_many_items, off_loop_if
 from stepstream.control import Goto, Interrupt, Json, Resume
 from stepstream.engine import GraphDescription, check_resume, describe, rewind_stored
 from stepstream.errors import GraphError, ResumeError, did_you_mean
@@ -92,7 +93,7 @@ class OwnGraph(ServedGraph):
         config, context = plain_json(body.config or {}), plain_json(body.context)
         plan = RunPlan(options=self._options_for(body), config=config, context=context)
         if body.input is not None and not body.command:
-            plan.input = self._input_of(body.input)
+            plan.input = await off_loop_if(has_many_items(body.input), self._input_of, body.input)
             plan.revision = self._revision_for(plan.input)
         if thread is None:
             return plan
@@ -246,7 +247,7 @@ class OwnGraph(ServedGraph):
         app, reader = self.app.with_store(thread.store), self._reader(thread.store, thread.id)
         stored = await reader.load(rewind_to) if rewind_to else thread.stored
         graph = (stored.subgraphs(app, namespace)[-1] if namespace else None) or self._graph
-        update = written_by_client(graph, given, where)
+        update = await off_loop_if(has_many_items(given), written_by_client, graph, given, where)
         if namespace:
             check_writable_inside(app, stored, namespace, update, self.inspect)
         else:

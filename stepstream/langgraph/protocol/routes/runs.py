@@ -95,16 +95,20 @@ async def cancel_many(
     where = await service.allowed(
         request, "update", thread_id=body.thread_id, action=query.action, metadata={}
     )
-    runs = [
-        run
-        for run in await service.api.runs.store.read(partial(reachable_runs, where, body.thread_id))
-        if body.status in (None, "all", RUN_STATUSES[run.status])
-        and (not body.run_ids or run.id in body.run_ids)
-    ]
-    if body.thread_id is None:  # a policy may go by a thread's id, and has yet to see these
-        for thread in {run.thread for run in runs}:
-            await service.allowed(request, "update", thread_id=thread, action=query.action)
-    await cancel_runs(service, where, runs, query.action)
+    store, ids = service.api.runs.store, set(body.run_ids or ())
+
+    async def named(where: Filter, thread: str | None) -> list[RunRow]:
+        runs = await store.read(partial(reachable_runs, where, thread))
+        runs = [run for run in runs if body.status in (None, "all", RUN_STATUSES[run.status])]
+        return [run for run in runs if not ids or run.id in ids]
+
+    # A policy may go by a thread's id, so it is asked about each before any run is stopped.
+    allowed = {
+        thread: await service.allowed(request, "update", thread_id=thread, action=query.action)
+        for thread in {run.thread for run in await named(where, body.thread_id)}
+    }
+    for thread, its_filter in allowed.items():
+        await cancel_runs(service, its_filter, await named(its_filter, thread), query.action)
     return Response(status_code=204)
 
 
