@@ -28,7 +28,7 @@ class _Entry(Struct, array_like=True):
     reads: frozenset[str]
     """What the node read. A hit depends on that too, which a cached node above it must know."""
     circumstances: bytes
-    """The digest of what it read of where it ran, such as `rt.steps_left`."""
+    """The digest of what it read of where it ran, such as `rt.steps_left`. Often empty."""
 
 
 _decode_entry = msgpack.Decoder(_Entry).decode
@@ -56,7 +56,9 @@ def decode(attempt: Attempt, body: bytes, packer: Packer) -> Outcome | None:
     frame = attempt.frame
     try:
         entry = _decode_entry(body)
-        if entry.circumstances != circumstances(attempt, entry.reads, packer):
+        if entry.circumstances and entry.circumstances != circumstances(
+            attempt, entry.reads, packer
+        ):
             return None
         encoded = entry.result
         for old in entry.made_up_ids:  # of the same length, so the encoding stays valid

@@ -98,8 +98,12 @@ class Watch:
 
     def has_changed(self) -> bool:
         """Whether a setting is no longer what it was."""
-        changed = (place for place in self._places if not place.is_same(place.read(), place.seen))
-        return any(not (place.may_change and os.getpid() in self._running) for place in changed)
+        for place in self._places:
+            if place.is_same(place.read(), place.seen):
+                continue
+            if not (place.may_change and os.getpid() in self._running):
+                return True
+        return False
 
     @contextmanager
     def running(self) -> Iterator[None]:
