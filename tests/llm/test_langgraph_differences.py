@@ -187,6 +187,25 @@ def test_a_field_that_only_a_nodes_annotation_has():
         ours(a=lambda s: {"secret": 1}, b=read).invoke({})
 
 
+def test_what_a_narrower_annotation_is_shown():
+    class Narrow(TypedDict):
+        n: int
+
+    seen = []
+
+    def node(state: Narrow):
+        seen.append(set(state))
+
+    def router(state: Narrow):
+        node(state)
+        return lg.END
+
+    given = {"n": 1, "any": 2, "log": []}
+    build(lg, {"a": node}).add_conditional_edges("a", router).compile().invoke(given)
+    build(ss, {"a": node}).add_conditional_edges("a", router).compile().sync.invoke(given)
+    assert seen == [{"n"}, {"n"}, set(given), set(given)]
+
+
 @pytest.mark.parametrize("value", [(1, 2), Counter("aa")])
 def test_the_type_of_a_stored_value(value):
     their_app, our_app = theirs(a=logs("a")), ours(a=logs("a"))
