@@ -14,6 +14,8 @@ from stepstream.checkpoint import replicate
 from tests.checkpoint.worker import Tally, single, tally
 from tests.servers import query, shared_postgres
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def anyio_backend():

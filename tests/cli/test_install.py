@@ -10,6 +10,8 @@ import pytest
 
 from tests.cli.conftest import ROOT
 
+pytestmark = pytest.mark.slow
+
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-cache-dir")
 OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
 

@@ -1,9 +1,12 @@
 """Slow readers and many replies at once."""
 
 import anyio
+import pytest
 
 from tests.llm.models import HI, run, shown, talker
 from tests.llm.provider import Endless, Stall
+
+pytestmark = pytest.mark.slow
 
 
 async def until_held_back(request):

@@ -18,6 +18,8 @@ from .edits import Edit, children, edits
 from .harness import exactly, for_all, store_path
 from .values import TYPES, FrozenStruct, MutableData, confusable
 
+pytestmark = pytest.mark.slow
+
 
 def upsert(rows, changed):
     """A reducer that works in place, as it may. A row's id is its class."""

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import anyio
+import pytest
 from hypothesis import reject, strategies as st
 
 from stepstream import Resume, open_store
@@ -10,6 +11,8 @@ from stepstream import Resume, open_store
 from .graphs import INPUT, build, graphs
 from .harness import for_all, store_path
 from .reference import TwoWrites, states_of
+
+pytestmark = pytest.mark.slow
 
 stops = st.tuples(
     st.sampled_from(["steps", "cancel", "leave", "fail", "interrupt", "pause"]), st.integers(1, 5)

@@ -15,12 +15,15 @@ from functools import cache, partial
 from typing import Annotated, TypedDict
 
 import anyio
+import pytest
 from hypothesis import strategies as st
 
 from stepstream import START, Resume, Retry, StateGraph, StepstreamError, UpdateError, open_store
 from stepstream.engine.scheduler.signals import Suspended
 
 from .harness import for_all
+
+pytestmark = pytest.mark.slow
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ from tests.servers import postgres_url as postgres_url, query
 from . import deadly
 from .kit import Script, play, read, until
 
+pytestmark = pytest.mark.slow
+
 GRAPHS = {"graph": deadly.graph}
 
 
@@ -83,7 +85,6 @@ async def test_a_death_before_the_first_commit_counts(location, folder):
     assert (await deaths_until_the_end_of(run, location))[0] == 3
 
 
-@pytest.mark.slow
 async def test_deaths_with_progress_between_them_do_not_add_up(location, folder):
     [run] = await leave(location, {"do": "kill once a step", "left": 5})
     assert (await deaths_until_the_end_of(run, location))[0] == 5
@@ -91,13 +92,11 @@ async def test_deaths_with_progress_between_them_do_not_add_up(location, folder)
         assert (await runs.get(run.run)).status == "completed"
 
 
-@pytest.mark.slow
 async def test_a_step_that_stores_something_new_before_each_death_fails_too(location, folder):
     [run] = await leave(location, {"do": "store and kill"})
     assert (await deaths_until_the_end_of(run, location))[0] == 10
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("culprits", [["kill slowly"], ["kill", "kill"]], ids=["slow", "two"])
 async def test_slow_runs_are_not_blamed_for_culprits_beside_them(location, folder, culprits):
     names = [f"slow {number}" for number in range(3)]
@@ -112,7 +111,6 @@ async def test_slow_runs_are_not_blamed_for_culprits_beside_them(location, folde
     assert statuses == ["failed"] * len(culprits) + ["completed"] * len(names)
 
 
-@pytest.mark.slow
 async def test_a_lone_suspect_is_not_blamed_for_a_deadly_new_run(location, folder):
     [slow] = await leave(location, {"do": "slow"})
     command = [sys.executable, "-m", "tests.runs.deadly", location, slow.run]
@@ -133,7 +131,6 @@ async def test_a_lone_suspect_is_not_blamed_for_a_deadly_new_run(location, folde
         assert (await runs.get(slow.run)).status == "completed"
 
 
-@pytest.mark.slow
 async def test_a_culprit_fails_though_a_new_run_shared_its_last_death(location, folder):
     [culprit] = await leave(location, {"do": "kill when told"})
     command = [sys.executable, "-m", "tests.runs.deadly", location, culprit.run]
@@ -153,7 +150,6 @@ async def test_a_culprit_fails_though_a_new_run_shared_its_last_death(location, 
     assert f"Run {culprit.run} died 3 times" in log
 
 
-@pytest.mark.slow
 async def test_a_crowd_of_slow_suspects_is_soon_running_again(location, folder):
     names = [f"slow {number}" for number in range(300)]
     run, *_ = await leave(location, *({"do": name} for name in names))

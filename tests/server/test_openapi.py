@@ -33,6 +33,7 @@ def test_every_route_is_described(app, client):
     assert served ^ described == {("GET", "/openapi.json")}
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_fault(client, tmp_path):
     run = finish(client, "narrow", input={})
     # With real ids, so that it gets past the 404s. DELETE has a thread of its own to take away.

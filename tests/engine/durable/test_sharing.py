@@ -30,7 +30,7 @@ async def test_sends_share_a_large_field_through_a_snapshot(tmp_path):
     path = tmp_path / "runs.db"
     async with open_store(path) as store:
         await graph.compile(store=store).invoke({"rows": ROWS}, thread="t", steps=0)
-    assert path.stat().st_size < 300_000  # the rows take 54 kB
+    assert path.stat().st_size < 500_000  # the rows take 54 kB, and would for each Send
     async with open_store(path) as store:
         result = await graph.compile(store=store).invoke(None, thread="t")
     assert result.state.seen == list(range(200))

@@ -5,6 +5,8 @@ import pytest
 from stepstream.runs.temporal import Temporal
 from tests.runs.suite import Suite
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def temporal(temporal_server):

@@ -5,6 +5,7 @@ import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import pytest
 from starlette.applications import Starlette
 from starlette.routing import Route
 
@@ -13,6 +14,8 @@ from stepstream.server import StreamResponse, read_turn
 from tests.server.support import Process, serving
 from tests.server.ui import graphs
 from tests.servers import node_environment
+
+pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 
