@@ -3,7 +3,7 @@
 import copy
 import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any, NamedTuple, Self
@@ -26,6 +26,7 @@ from langgraph.store.base import (
     get_text_at_path,
     validate_op_namespace,
 )
+from msgspec.structs import replace
 
 from stepstream import GraphError, Store, StoreError
 from stepstream.checkpoint import IndexedMemory, Item as OurItem, NewItem, block_on_store
@@ -113,7 +114,7 @@ class Memory(BaseStore):
             if isinstance(op, GetOp):
                 results.append(await self._get(op))
             elif isinstance(op, SearchOp):
-                results.append(await self._search(op, embedder))
+                results.append([item async for item in self._search(op, embedder)])
             elif isinstance(op, ListNamespacesOp):
                 results.append(await self._namespaces(op))
             elif isinstance(op, PutOp):
@@ -150,24 +151,39 @@ class Memory(BaseStore):
             await self._items.prolong([found])
         return Item(**_fields_of(found))
 
-    async def _search(self, op: SearchOp, embedder: _Embedder | None) -> list[SearchItem]:
-        prefix, end = op.namespace_prefix, _end_of(op)
-        found: list[OurItem] = []
-        if op.query and embedder is not None:
-            found = await self._items.nearest(
-                prefix, op.filter, op.query, end, embedder.queries, embedder.documents
-            )
-        ranked, passed = {(item.namespace, item.key) for item in found}, len(found)
-        found = found[op.offset :]
-        if passed < end:  # the items that have no vector come last
-            async for item in self._items.search(prefix, where=op.filter or None, limit=end):
-                if (item.namespace, item.key) not in ranked:
-                    passed += 1
-                    if op.offset < passed <= end:
-                        found.append(item)
+    def stream(self, op: SearchOp) -> AsyncIterator[SearchItem]:
+        """Give the items of a search one at a time, so that the caller can stop at a size.
+
+        Args:
+            op: The search. It starts its items' times to live anew only if it is read to its end.
+        """
+        validate_op_namespace(op)
+        return self._search(op, self._async)
+
+    async def _search(self, op: SearchOp, embedder: _Embedder | None) -> AsyncIterator[SearchItem]:
+        passed, given = 0, []
+        async for item in self._in_order(op, embedder):
+            passed += 1
+            if passed > op.offset:
+                given.append(replace(item, value=None))
+                yield SearchItem(**_fields_of(item), score=item.score)
         if op.refresh_ttl:
-            await self._items.prolong(found)
-        return [SearchItem(**_fields_of(item), score=item.score) for item in found]
+            await self._items.prolong(given)
+
+    async def _in_order(self, op: SearchOp, embedder: _Embedder | None) -> AsyncIterator[OurItem]:
+        """The items up to the end of the page. With a query, those with no vector come last."""
+        prefix, end, ranked = op.namespace_prefix, _end_of(op), set()
+        if op.query and embedder is not None:
+            for item in await self._items.nearest(
+                prefix, op.filter, op.query, end, embedder.queries, embedder.documents
+            ):
+                ranked.add((item.namespace, item.key))
+                yield item
+        room = end - len(ranked)
+        async for item in self._items.search(prefix, where=op.filter, limit=end if room else 0):
+            if room and (item.namespace, item.key) not in ranked:
+                room -= 1
+                yield item
 
     async def _namespaces(self, op: ListNamespacesOp) -> list[tuple[str, ...]]:
         conditions, end = op.match_conditions or (), _end_of(op)

@@ -96,11 +96,8 @@ async def plan_runs(
     started = await start_run(service, request, body, thread=thread, start=note)
     if thread is not None:
         await service.open(started.where, thread)
-    # The plan is for one run, and each of the cron's must have an id of its own.
-    if hosted_app(service.api.runs, run["graph"]):
-        del run["input"]["request"]["run_id"]
-    each = replace(run["terms"], run=None)
-    terms = ScheduleTerms(each, run["client"], run["if_busy"], run["metadata"] or {})
+    id_at = ("request", "run_id") if hosted_app(service.api.runs, run["graph"]) else ()
+    terms = ScheduleTerms(run["terms"], run["client"], run["if_busy"], run["metadata"] or {}, id_at)
     return run["graph"], ScheduleRequest(run["input"], list(run["modes"]), {}, terms)
 
 

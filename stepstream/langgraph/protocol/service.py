@@ -6,7 +6,6 @@ A handler refuses a request by raising, as those of the server's own routes do.
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from langgraph.store.base import BaseStore
 from msgspec import json
 from starlette.requests import Request
 from starlette.routing import Router
@@ -54,7 +53,7 @@ class Service:
     def __init__(self, api: Api, graphs: Mapping[str, ServedGraph], policy: Policy) -> None:
         self.api, self.graphs, self.policy = api, graphs, policy
         self.router = Router()
-        self.memory: Callable[[Store, str | None], BaseStore] = _memory_of
+        self.memory: Callable[[Store, str | None], Memory] = _memory_of
         self.unlogged: set[str] = set()
         """The threads whose new metadata waits for a run to end before it goes into their log."""
         self._assistants = {assistant_id(name): graph for name, graph in graphs.items()} | {
@@ -175,7 +174,7 @@ class Service:
         return row
 
 
-def _memory_of(store: Store, user: str | None) -> BaseStore:
+def _memory_of(store: Store, user: str | None) -> Memory:
     return Memory(store).for_user(user)
 
 

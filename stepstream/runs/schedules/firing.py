@@ -48,7 +48,7 @@ async def prepare(runner: Runner, schedule: ScheduleRow, limits: Limits, backend
         stored = await runner.store.read(partial(rows.request_of, schedule.id))
         if stored is None:
             raise NotFoundError("The schedule has been removed.")
-        request = rows.parse_request(stored)
+        request = rows.parse_request(stored).for_one_run()
         plan = runner.graphs[schedule.graph].plan
         run = await off_loop(run_of, plan, schedule, request, backend)
     except Exception as error:

@@ -1,8 +1,11 @@
 """Reads and writes the rows of schedules, and defines what their two bodies hold."""
 
+import copy
 import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from msgspec import Struct, json, structs
@@ -54,6 +57,7 @@ class ScheduleTerms(Struct, frozen=True):
         client: Each run's `client=`.
         if_busy: What a run does if its thread is busy.
         metadata: What each run adds to its thread's metadata. It may name an owner.
+        id_at: The keys that lead to a place in the input where each run finds its own id.
         until: No run is due after this time.
         notes: What the protocol keeps with the schedule for its own use.
     """
@@ -62,6 +66,7 @@ class ScheduleTerms(Struct, frozen=True):
     client: Any = None
     if_busy: IfBusy = "wait"
     metadata: dict[str, Any] = {}
+    id_at: tuple[str, ...] = ()
     until: float | None = None
     notes: dict[str, Any] = {}
 
@@ -78,6 +83,17 @@ class ScheduleRequest(Struct, frozen=True, omit_defaults=True):
     modes: list[str]
     metadata: dict[str, Any]
     terms: ScheduleTerms | None = None
+
+    def for_one_run(self) -> "ScheduleRequest":
+        """With a new id in the run's terms, if the schedule has any, and in its input."""
+        if self.terms is None:
+            return self
+        id, input = os.urandom(16).hex(), copy.deepcopy(self.input)
+        if self.terms.id_at:
+            *above, key = self.terms.id_at
+            reduce(getitem, above, input)[key] = id
+        terms = structs.replace(self.terms, run=structs.replace(self.terms.run, run=id))
+        return structs.replace(self, input=input, terms=terms)
 
 
 class ScheduledRun(Struct, frozen=True):

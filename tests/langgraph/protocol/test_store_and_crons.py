@@ -13,6 +13,7 @@ from msgspec import Struct
 from stepstream import Runtime, StateGraph
 from stepstream.langgraph.hosted import host
 from stepstream.server import create_app
+from stepstream.server.http import limits
 from tests.langgraph.protocol.conftest import sdk_at
 from tests.server.support import serving
 
@@ -69,6 +70,15 @@ async def test_items_are_each_users_own(client, other):
     assert len((await client.store.search_items([]))["items"]) == 2
     with pytest.raises(NotFoundError):
         await other.store.get_item(["notes", "n1"], "k")
+
+
+async def test_a_page_that_is_too_large_is_refused_and_not_cut(client, monkeypatch):
+    monkeypatch.setattr(limits, "PAGE_BYTES", 1000)
+    for key in "ab":
+        await client.store.put_item(["large"], key, {"text": "x" * 600})
+    with pytest.raises(UnprocessableEntityError, match="Lower `limit`"):
+        await client.store.search_items([])
+    assert len((await client.store.search_items([], limit=1, offset=1))["items"]) == 1
 
 
 async def test_a_wrong_item_or_cron_is_named(client):
@@ -140,4 +150,6 @@ async def test_a_cron_runs_as_its_user_until_its_end(client, thread, monkeypatch
     assert {item["key"]: item["value"] for item in ran} == expected
     assert [cron["next_run_date"] for cron in await client.crons.search()] == [None] * 4
     assert await client.threads.count() == 2  # the third was temporary
-    assert len(await client.runs.list(thread)) == 1
+    [run] = await client.runs.list(thread)
+    await client.runs.join(thread, run["run_id"])
+    assert (await client.threads.get_state(thread))["metadata"]["run_id"] == run["run_id"]

@@ -7,8 +7,8 @@ checking or changing the namespace.
 from collections.abc import Callable, Coroutine
 from typing import Any, Literal, TypeVar
 
-from langgraph.store.base import BaseStore, InvalidNamespaceError, Item
-from msgspec import Struct
+from langgraph.store.base import InvalidNamespaceError, Item, SearchOp
+from msgspec import Raw, Struct
 from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,11 +16,12 @@ from starlette.responses import Response
 from stepstream.errors import GraphError
 from stepstream.extend import plain_json
 from stepstream.langgraph.invocation import on_asyncio
+from stepstream.langgraph.memory import Memory
 from stepstream.langgraph.protocol.requests import Body, Count, JsonObject
 from stepstream.langgraph.protocol.service import Service
 from stepstream.langgraph.to_json import to_json
 from stepstream.runs import InputError, NotFoundError, heavy_reads
-from stepstream.server import JsonResponse, RouteTable, user_of
+from stepstream.server import JsonResponse, Page, RouteTable, user_of
 
 T = TypeVar("T")
 
@@ -71,7 +72,7 @@ async def _carry_out(
     request: Request,
     action: Action,
     value: dict[str, Any],
-    work: Callable[[BaseStore, tuple[str, ...]], Coroutine[Any, Any, T]],
+    work: Callable[[Memory, tuple[str, ...]], Coroutine[Any, Any, T]],
 ) -> T:
     """Ask the policy, and then give `work` the user's memory and the namespace to use."""
     if value.get("limit", 0) > _MOST_LISTED:
@@ -86,15 +87,11 @@ async def _carry_out(
         raise InputError(str(error)) from None
 
 
-def _reply(content: Any) -> Response:
-    return Response(to_json(content), media_type="application/json")
-
-
 @routes.add("PUT /store/items")
 async def put(service: Service, request: Request, body: NewItem) -> Response:
     value = asdict(body) | {"value": plain_json(body.value)}
 
-    async def work(memory: BaseStore, namespace: tuple[str, ...]) -> None:
+    async def work(memory: Memory, namespace: tuple[str, ...]) -> None:
         index = None if value["index"] is True else value["index"]
         ttl = {} if value["ttl"] is None else {"ttl": value["ttl"]}  # or else the default
         await memory.aput(namespace, value["key"], value["value"], index, **ttl)
@@ -109,13 +106,13 @@ async def get(service: Service, request: Request, query: ItemQuery) -> Response:
         raise InputError("Name the item, as in ?namespace=notes.tea&key=oolong.")
     value: dict[str, Any] = {"namespace": tuple(query.namespace.split(".")), "key": query.key}
 
-    async def work(memory: BaseStore, namespace: tuple[str, ...]) -> Item | None:
+    async def work(memory: Memory, namespace: tuple[str, ...]) -> Item | None:
         return await memory.aget(namespace, value["key"], refresh_ttl=query.refresh_ttl)
 
     item = await _carry_out(service, request, "get", value, work)
     if item is None:
         raise NotFoundError(f"There is no item {query.key!r} in {query.namespace!r}.")
-    return _reply(item.dict())
+    return Response(to_json(item.dict()), media_type="application/json")
 
 
 @routes.add("DELETE /store/items")
@@ -137,13 +134,22 @@ async def search(service: Service, request: Request, body: ItemSearch) -> Respon
         "offset": body.offset or 0,
     }
 
-    async def work(memory: BaseStore, namespace: tuple[str, ...]) -> list[dict[str, Any]]:
+    if body.query and value["offset"] + value["limit"] > _MOST_LISTED:  # all those are held at once
+        raise InputError(f"A search with a query reaches only the best {_MOST_LISTED:,} items.")
+
+    async def work(memory: Memory, namespace: tuple[str, ...]) -> bytes:
         asked = {name: value[name] for name in ("filter", "query", "limit", "offset")}
-        found = await memory.asearch(namespace, **asked, refresh_ttl=body.refresh_ttl)
-        return [item.dict() for item in found]
+        by_default = (memory.ttl_config or {}).get("refresh_on_read", True)
+        refresh = by_default if body.refresh_ttl is None else body.refresh_ttl
+        page = Page(value["limit"])
+        async for item in memory.stream(SearchOp(namespace, **asked, refresh_ttl=refresh)):
+            if not page.add(to_json(item.dict())):  # a short page would pass for the last
+                raise InputError("These items are too large for one reply. Lower `limit`.")
+        return bytes(page.as_array().body)
 
     async with heavy_reads.slot(user_of(request)):
-        return _reply({"items": await _carry_out(service, request, "search", value, work)})
+        items = await _carry_out(service, request, "search", value, work)
+    return JsonResponse({"items": Raw(items)})
 
 
 @routes.add("POST /store/namespaces")
@@ -156,7 +162,7 @@ async def namespaces(service: Service, request: Request, body: NamespaceSearch) 
         "offset": body.offset or 0,
     }
 
-    async def work(memory: BaseStore, prefix: tuple[str, ...]) -> list[tuple[str, ...]]:
+    async def work(memory: Memory, prefix: tuple[str, ...]) -> list[tuple[str, ...]]:
         asked = {name: value[name] for name in ("suffix", "max_depth", "limit", "offset")}
         return await memory.alist_namespaces(prefix=prefix, **asked)
 
