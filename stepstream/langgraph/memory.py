@@ -238,8 +238,28 @@ def _fields_of(item: OurItem) -> dict[str, Any]:
     }
 
 
-def memory_for(own: BaseStore | None, store: Store | None, user: str | None) -> BaseStore | None:
-    """The long-term store of a graph that was compiled with `own`, in a run of ours for `user`."""
+class _Refusing(BaseStore):
+    """Stands in for a memory whose owner is not known. A graph that never uses it runs as usual."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        raise GraphError(self._message)
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return self.batch(ops)
+
+
+def memory_for(
+    own: BaseStore | None, store: Store | None, user: str | None, doubt: str | None = None
+) -> BaseStore | None:
+    """The long-term store of a graph that was compiled with `own`, in a run of ours for `user`.
+
+    `doubt` is `OuterTask.doubt_about_user`.
+    """
     if own is None and store is not None:
         own = Memory(store)
-    return own.for_user(user) if isinstance(own, Memory) else own
+    if not isinstance(own, Memory):
+        return own
+    return own.for_user(user) if doubt is None else _Refusing(doubt)

@@ -90,7 +90,8 @@ class _Attempt:
     async def _run_graph(self) -> Command[str] | None:
         invocation, task = self._invocation, self._invocation.task
         saver = self._saver or invocation.saver(self._graph, self._namespace(task.key))
-        graph = with_saver(self._graph, saver, memory_for(self._graph.store, task.store, task.user))
+        memory = memory_for(self._graph.store, task.store, task.user, task.doubt_about_user)
+        graph = with_saver(self._graph, saver, memory)
         has_begun = await self._has_begun(saver)
         input: Any = None if has_begun else self._fields.as_writes(self._input)
         if has_begun and isinstance(saver, RunSaver):

@@ -4,6 +4,8 @@ import asyncio
 import operator
 import threading
 from collections import Counter
+from contextvars import Context
+from functools import partial
 from typing import Annotated, TypedDict
 
 import anyio
@@ -285,6 +287,10 @@ async def test_its_long_term_store_is_that_of_the_runs_user(store):
             run = await runs.wait((await runs.start("app", {"notes": [user]}, user=user)).run)
             found.append((await runs.graph("app").get_state(run.thread)).state["notes"][-1])
     assert found == [None, None, "ada"]
+    lost = partial(Context().run, app.with_store(store).sync.invoke, {"notes": ["whose?"]})
+    with pytest.raises(GraphError, match="copy_context"):
+        await anyio.to_thread.run_sync(lost)
+    assert await store.memory.search(()) == []
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from stepstream.engine.graph.plan import Task
 from stepstream.engine.graph.step import Checkpoint, GraphProgress
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.frame import Frame
+from stepstream.engine.scheduler.lost_users import LOST_USER, may_have_lost_user
 from stepstream.engine.scheduler.run import PAUSING
 from stepstream.engine.scheduler.signals import Suspended
 from stepstream.engine.scheduler.task_handle import TaskHandle
@@ -44,6 +45,12 @@ class OuterTask(TaskHandle):
         super().__init__(task._attempt)
         self._recorder = self._attempt.frame.run.recorder
         self.key = replay_id(self._recorder, self._attempt.identity)
+
+    @property
+    def doubt_about_user(self) -> str | None:
+        """Why the run may be a user's though `user` is None, as a message. None if it is not so."""
+        is_lost = self.store is not None and may_have_lost_user(self._attempt.frame.run, self.store)
+        return LOST_USER if is_lost else None
 
     @property
     def store(self) -> Store | None:

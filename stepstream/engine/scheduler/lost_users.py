@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from stepstream.checkpoint.sql.database import Database
     from stepstream.checkpoint.store import Store
 
+LOST_USER = (
+    "This store has users, and this run was started in an OS thread that does not know whose it "
+    "is. If a node has started it, give that thread the node's context variables, as in "
+    "pool.submit(contextvars.copy_context().run, app.sync.invoke, input)."
+)
+
 _with_users: "WeakSet[Database]" = WeakSet()
 
 

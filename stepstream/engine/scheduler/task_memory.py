@@ -10,7 +10,7 @@ from stepstream.checkpoint.memory.view import Memory
 from stepstream.engine.api.options import needs_store
 from stepstream.engine.scheduler.attempt import Attempt
 from stepstream.engine.scheduler.blocking import block_in
-from stepstream.engine.scheduler.lost_users import may_have_lost_user
+from stepstream.engine.scheduler.lost_users import LOST_USER, may_have_lost_user
 from stepstream.errors import GraphError, StepstreamError
 
 T = TypeVar("T")
@@ -49,12 +49,7 @@ class _UnclaimedMemory:
         self.shared, self.for_user = shared, shared.for_user
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise GraphError(
-            "This store has users, and this run was started in an OS thread that does not know "
-            "whose it is. If a node has started it, give that thread the node's context variables, "
-            "as in pool.submit(contextvars.copy_context().run, app.sync.invoke, input). If it is "
-            "nobody's, use rt.memory.shared."
-        )
+        raise GraphError(f"{LOST_USER} If it is nobody's, use rt.memory.shared.")
 
 
 def memory_of(attempt: Attempt) -> Memory:
