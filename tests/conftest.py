@@ -20,6 +20,7 @@ settings.load_profile("seeded")
 # A shell starts its background jobs with SIGINT ignored, and the programs that tests interrupt
 # would inherit that. A handler is not inherited, so with one here they start with the default.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.default_int_handler)  # by which tests crash their servers
 
 
 @pytest.fixture(params=["asyncio", "trio"])
