@@ -1,9 +1,11 @@
 """Tells our engine of the tasks of a LangGraph graph, so that parts are sent in their names.
 
 A task's messages stand once LangGraph has stored its writes, since it will then not run again. Its
-events come by another way than those writes, and it is finished when both have come.
+events come by another way than those writes, and it is finished when both have come. Where parts
+are stored, the writes wait for the events, so that no crash can come between the two.
 """
 
+import asyncio
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,6 +16,9 @@ from stepstream.channels import Writes
 from stepstream.extend import InnerTask, OuterTask
 
 Path = tuple[str, ...]
+
+_DELIVERY_TURNS = 12
+"""More turns of the loop than LangGraph needs to give a waiting reader an event that it has."""
 
 
 class _Open(Struct):
@@ -41,6 +46,11 @@ class InnerTasks:
         self._is_over = False
         self._lock = threading.Lock()
         """A model may be called, and so begin a task, in any thread."""
+        self._ended: set[str] = set()
+        """The tasks whose last event has come, and whose writes have not."""
+        self.between_events = asyncio.Event()
+        """For the reader of LangGraph's events to clear while it deals with one."""
+        self.between_events.set()
 
     def _begin(self, path: Path, node: str, id: str, metadata: Mapping[str, Any]) -> InnerTask:
         with self._lock:
@@ -99,6 +109,8 @@ class InnerTasks:
 
     async def _end(self, event: Mapping[str, Any]) -> None:
         id = event["id"]
+        if self._is_durable and id not in self._stored:
+            self._ended.add(id)
         if event["error"] is not None:
             self._close(id).handle.fail()
         elif event["interrupts"]:
@@ -107,10 +119,25 @@ class InnerTasks:
             self._open[id].update = {n: _as_ours(value) for n, value in event["result"].items()}
             self._finish_if_due([id])
 
+    async def wait_for_ends(self, ids: set[str]) -> None:
+        """On LangGraph's loop, wait until these tasks' parts can share the commit of their writes.
+
+        LangGraph queues a task's last event as it saves the writes. Some tasks have none, and none
+        is given once the graph has failed, so this also ends when the reader has run out of events.
+        """
+        idle_turns = 0
+        while self._outer.stores_parts and idle_turns < _DELIVERY_TURNS and not ids <= self._ended:
+            if not self.between_events.is_set():
+                await self.between_events.wait()
+                idle_turns = 0
+            await asyncio.sleep(0)
+            idle_turns += 1
+
     def note_stored(self, ids: Iterable[str]) -> None:
         """On the run's loop: the writes of these tasks are in the next commit."""
         ids = list(ids)
         self._stored.update(ids)
+        self._ended.difference_update(ids)
         self._finish_if_due(ids)
 
     def _finish_if_due(self, ids: Iterable[str]) -> None:

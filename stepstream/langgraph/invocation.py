@@ -20,8 +20,9 @@ from stepstream import Runtime, UpdateError
 from stepstream.checkpoint.langgraph_log import INTERRUPT
 from stepstream.concurrency import AsyncioLoop, bridge, current_loop
 from stepstream.extend import OuterTask, Suspended, current_task
+from stepstream.langgraph.entry_writer import EntryWriter
 from stepstream.langgraph.inner_tasks import InnerTasks, Path
-from stepstream.langgraph.run_saver import EntryWriter, RunSaver
+from stepstream.langgraph.run_saver import RunSaver
 from stepstream.langgraph.to_json import as_json
 
 T = TypeVar("T")
@@ -109,10 +110,10 @@ class Invocation:
         self._questions: dict[str, Any] = {}
         self._writer: EntryWriter | None = None
 
-    def saver(self, graph: Graph, root: str) -> RunSaver:
+    def saver(self, graph: Graph, root: str, runs_ahead: bool = False) -> RunSaver:
         """The checkpointer for `graph`, whose namespaces go below `root`. It needs a store."""
-        self._writer = EntryWriter(self.task, self.thread, root, self.tasks.note_stored)
-        return RunSaver(self._writer, serde_of(graph))
+        self._writer = EntryWriter(self.task, self.thread, root, self.tasks)
+        return RunSaver(self._writer, serde_of(graph), runs_ahead)
 
     async def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Run `work`, which calls `stream`. If the graph has stopped to ask, ask in its place."""
@@ -186,14 +187,18 @@ class Invocation:
             async with aclosing(events):
                 async for event in events:
                     path, mode, data = event[0] if len(event) == 3 else (), event[-2], event[-1]
-                    if mode in wanted:
-                        await on_event(path, mode, data)
-                    if mode == "tasks":
-                        await self.tasks.take(path, data)
-                        await self.task.drain()
-                    elif mode == "updates" and "__metadata__" in data:
-                        await self.tasks.take_cached(path, data)
-                    elif mode == "updates" and not path and INTERRUPT in data:
+                    self.tasks.between_events.clear()
+                    try:
+                        if mode in wanted:
+                            await on_event(path, mode, data)
+                        if mode == "tasks":
+                            await self.tasks.take(path, data)
+                            await self.task.drain()
+                        elif mode == "updates" and "__metadata__" in data:
+                            await self.tasks.take_cached(path, data)
+                    finally:
+                        self.tasks.between_events.set()
+                    if mode == "updates" and not path and INTERRUPT in data:
                         has_stopped = True
                         self._questions |= {each.id: each.value for each in data[INTERRUPT]}
         finally:

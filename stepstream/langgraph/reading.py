@@ -11,6 +11,7 @@ from stepstream import Store
 from stepstream.checkpoint import Transaction
 from stepstream.checkpoint.langgraph_log import (
     CheckpointEntry,
+    ThreadLog,
     opened_log,
     threads_with_checkpoints,
 )
@@ -20,8 +21,11 @@ from stepstream.langgraph.entries import Address, Loaded
 _CHECKPOINTS_PER_PAGE = 16
 
 
-def load(store: Store, at: Address, sql: Transaction) -> Loaded | None:
+def load(
+    store: Store, at: Address, on_log: Callable[[ThreadLog], None], sql: Transaction
+) -> Loaded | None:
     with opened_log(sql, store.queue, at.thread, find_row(sql, at.thread)) as log:
+        on_log(log)
         entry = log.find(at.namespace, at.id)
         return None if entry is None else Loaded.read(sql, log, entry)
 

@@ -5,10 +5,7 @@ commits. They are read as any saver reads them.
 """
 
 import asyncio
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -17,117 +14,35 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.types import Interrupt
 
-from stepstream import ResumeError, Store
+from stepstream import ResumeError
 from stepstream.checkpoint.langgraph_log import (
     CheckpointEntry,
-    Entry,
     NewEntry,
     PrunedError,
     ThreadLog,
     WritesEntry,
     opened_log,
 )
-from stepstream.extend import OuterTask, Transaction, find_row
+from stepstream.extend import Transaction, find_row
 from stepstream.langgraph.entries import Address, Loaded
+from stepstream.langgraph.entry_writer import EntryWriter
 from stepstream.langgraph.saver import Saver
 
-HAS_RECORDS = "records"
-"""The mark of a task that has stored anything of LangGraph's."""
-HAS_CHECKPOINT = "checkpoint"
-"""The mark of a task that has stored a checkpoint of LangGraph's root graph."""
-
-_POLL_SECONDS = 0.01
 _RESUME, _SENDS, _TRIGGER = "__resume__", "__pregel_tasks", "branch:to:"
 
 
-class EntryWriter:
-    """Stores one attempt's entries in order. Those that come while a commit lasts share the next.
+class RunSaver(Saver):
+    """A `Saver` that stores through `writer`, with each namespace below the writer's root.
 
-    Make it on the asyncio loop where LangGraph runs. `root` is the namespace that stands for
-    LangGraph's root. `on_writes` is called on the run's loop with the ids of the tasks whose writes
-    the next commit holds.
+    With `runs_ahead`, the root graph is one that does not wait for its checkpoints. LangGraph still
+    hands over each only when the one before has returned, so they return at once, to share commits.
     """
 
     def __init__(
-        self, task: OuterTask, thread: str, root: str, on_writes: Callable[[Iterable[str]], None]
+        self, writer: EntryWriter, serde: SerializerProtocol | None, runs_ahead: bool
     ) -> None:
-        assert task.store is not None
-        self.store: Store = task.store
-        self.thread, self.root, self._task, self._on_writes = thread, root, task, on_writes
-        self._scope = task.step_digest if root else None
-        self.loop, self.loop_thread = asyncio.get_running_loop(), threading.get_ident()
-        self.namespaces: set[str] = set()
-        """Those that it has been given entries for."""
-        self._waiting: deque[NewEntry] = deque()
-        self._last: NewEntry | None = None
-        self._marks = {mark for mark in (HAS_RECORDS, HAS_CHECKPOINT) if task.has_mark(mark)}
-        self._lock = asyncio.Lock()
-        self._failure: Exception | None = None
-
-    def add(self, new: NewEntry) -> None:
-        """From any thread, have the next `flush` store `new`."""
-        for checkpoint in new.checkpoints:
-            checkpoint.scope = self._scope or checkpoint.scope
-        self.namespaces.update(each.namespace for each in new.checkpoints)
-        self.namespaces.update(each.namespace for each in new.writes)
-        self._waiting.append(new)
-
-    async def flush(self) -> None:
-        """Store what was added. Once that has failed, nothing more is stored."""
-        if threading.get_ident() == self.loop_thread:
-            await self._flush()
-        else:
-            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._flush(), self.loop))
-
-    async def catch_up(self) -> None:
-        """Wait until a read sees all that was added. A queue's worker has to wait for the run."""
-        await self.flush()
-        if self._last is None:
-            return
-        missing = partial(self._entry_for, self._last)
-        while await self.store.read(missing) is not None:
-            await asyncio.sleep(_POLL_SECONDS)
-
-    async def _flush(self) -> None:
-        async with self._lock:
-            if self._failure is not None:
-                raise self._failure
-            batch = [self._waiting.popleft() for _ in range(len(self._waiting))]
-            if not batch:
-                return
-            merged = NewEntry(self.thread)
-            for new in batch:
-                merged.values += new.values
-                merged.checkpoints += new.checkpoints
-                merged.writes += new.writes
-            try:
-                entry = await self.store.read(partial(self._entry_for, merged))
-                await self._task.on_loop(partial(self._record, merged, entry))
-            except Exception as error:
-                self._failure = error
-                raise
-            self._last = batch[-1]
-
-    def _entry_for(self, new: NewEntry, sql: Transaction) -> Entry | None:
-        with opened_log(sql, self.store.queue, self.thread, find_row(sql, self.thread)) as log:
-            return log.entry_for(new)
-
-    async def _record(self, new: NewEntry, entry: Entry | None) -> None:
-        # Nothing waits between these two, so the parts of a task share the commit of its writes.
-        self._on_writes(each.task for each in new.writes)
-        if entry is not None:
-            has_root = any(each.namespace == self.root for each in entry.checkpoints)
-            marks = ({HAS_RECORDS, HAS_CHECKPOINT} if has_root else {HAS_RECORDS}) - self._marks
-            self._marks |= marks
-            await self._task.record("langgraph", entry, sorted(marks))
-
-
-class RunSaver(Saver):
-    """A `Saver` that stores through `writer`, with each namespace below the writer's root."""
-
-    def __init__(self, writer: EntryWriter, serde: SerializerProtocol | None) -> None:
         super().__init__(writer.store, serde=serde)
-        self._writer = writer
+        self._writer, self._runs_ahead = writer, runs_ahead
         self._blocking: set[str] = set()
         """The namespaces of the graphs whose blocking `invoke` an async node has called."""
 
@@ -142,8 +57,11 @@ class RunSaver(Saver):
     async def _append(self, new: NewEntry) -> None:
         if new.thread != self._writer.thread:
             return await super()._append(new)
-        self._writer.add(new)
-        return await self._writer.flush()
+        writer = self._writer
+        writer.add(new)
+        if self._runs_ahead and _namespace_of(new) == writer.root and writer.is_on_loop:
+            return writer.flush_soon()
+        return await writer.flush()
 
     def _append_blocking(self, new: NewEntry) -> None:
         if new.thread != self._writer.thread:
@@ -151,15 +69,17 @@ class RunSaver(Saver):
         self._writer.add(new)
         stored = asyncio.run_coroutine_threadsafe(self._writer.flush(), self._writer.loop)
         # A graph that holds up the event loop cannot wait for it. A later flush reports a failure.
-        namespace = (new.checkpoints or new.writes)[0].namespace
-        return None if self._is_blocking(namespace) else stored.result()
+        return None if self._is_blocking(_namespace_of(new)) else stored.result()
+
+    def _note_log(self, log: ThreadLog) -> None:
+        self._writer.note_log(log)
 
     def _is_blocking(self, namespace: str) -> bool:
         return namespace.startswith(tuple(self._blocking))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         writer, namespace = self._writer, self._address(config).namespace
-        if threading.get_ident() == writer.loop_thread:
+        if writer.is_on_loop:
             self._blocking.add(namespace)
         if namespace in writer.namespaces and not self._is_blocking(namespace):
             asyncio.run_coroutine_threadsafe(writer.catch_up(), writer.loop).result()
@@ -239,3 +159,8 @@ class RunSaver(Saver):
                 for entry in filter(None, latest)
                 if any(channel == _RESUME for _, channel, _ in log.writes_after(entry))
             ]
+
+
+def _namespace_of(new: NewEntry) -> str:
+    """That of the one checkpoint, or the one task's writes, that LangGraph has given."""
+    return (new.checkpoints or new.writes)[0].namespace

@@ -1,7 +1,7 @@
 """A LangGraph checkpointer that keeps each thread in the log of a stepstream store."""
 
 import random
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from stepstream.checkpoint import block_on_store
 from stepstream.checkpoint.langgraph_log import (
     CheckpointEntry,
     NewEntry,
+    ThreadLog,
     append_entries,
     drop_runs,
     keep_latest,
@@ -152,12 +153,18 @@ class Saver(BaseCheckpointSaver[Any]):
 
     # Reading.
 
+    def _loading(self, config: RunnableConfig) -> Callable[[Transaction], Loaded | None]:
+        return partial(reading.load, self.store, self._address(config), self._note_log)
+
+    def _note_log(self, log: ThreadLog) -> None:
+        """Is shown, in the store's thread, each log from which a checkpoint is loaded."""
+
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        loaded = self.store.sync.read(partial(reading.load, self.store, self._address(config)))
+        loaded = self.store.sync.read(self._loading(config))
         return None if loaded is None else self._tuple_of(loaded)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        loaded = await self.store.read(partial(reading.load, self.store, self._address(config)))
+        loaded = await self.store.read(self._loading(config))
         return None if loaded is None else self._tuple_of(loaded)
 
     def list(

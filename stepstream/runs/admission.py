@@ -167,6 +167,8 @@ class Admission:
                 )
             return Admitted(earlier, is_free=False)
         last = None if is_alone else rows.last_on(sql, row.thread)
+        if asked.terms.must_create and (thread or last or not self._runs_here):
+            raise busy_thread(row.thread)
         check_access(sql, row, thread, last, may_create=asked.has_input and asked.terms.may_create)
         _check_merged_metadata(thread, asked)
         is_busy = bool(last or (thread and self._store.is_running(sql, thread)))

@@ -38,6 +38,8 @@ class Terms(Struct, frozen=True, omit_defaults=True):
         rewind_to: The checkpoint to take the thread back to, in the run's first commit.
         options: More of the engine's `RunOptions`, such as `pause_before`, as JSON values.
         may_create: Whether input may make the thread, if that is missing.
+        must_create: Whether to refuse the run unless it can make its thread before `Runs.start`
+            returns. That needs a new id, and a back end that runs in this process.
         is_temporary: Whether the thread is to be deleted when the run expires. Its id must begin
             with `TEMPORARY`.
         config: The client's configuration for the run, which the `context=` function is given.
@@ -50,6 +52,7 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     rewind_to: int | None = None
     options: dict[str, Any] = {}
     may_create: bool = True
+    must_create: bool = False
     is_temporary: bool = False
     config: dict[str, Any] = {}
     context: Any = None

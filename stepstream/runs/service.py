@@ -98,7 +98,7 @@ class Runs:
     @property
     def can_make_context(self) -> bool:
         """Whether a `context=` function may be called for a run: this one's, or a worker's."""
-        return self._context is not None or not isinstance(self._backend, LocalBackend)
+        return self._context is not None or not self.is_local
 
     @property
     def sync(self) -> BlockingRuns:
@@ -242,6 +242,11 @@ class Runs:
         with suppress(GraphError, NotFoundError, ResumeError):
             return None if thread is None else (await app.get_state(thread)).state
         return None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether runs are carried out by the process that accepts them, and not by workers."""
+        return isinstance(self._backend, LocalBackend)
 
     def is_here(self, run: str) -> bool:
         """Whether this process has a run. This reads nothing from the store.

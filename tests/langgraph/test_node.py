@@ -375,6 +375,25 @@ async def test_a_slow_reader_holds_the_model_back():
         assert len(made) < 12
 
 
+async def test_a_journal_has_a_tasks_update_by_the_commit_of_its_writes(store):
+    """Or a crash between the two would lose the part, since the task does not run again."""
+
+    async def chatter(state):
+        for number in range(1500):  # more than the journal takes at once
+            get_stream_writer()(number)
+        return {"notes": ["chattered"]}
+
+    async with Runs({"app": around(chain(chatter).compile())}, store) as runs:
+        modes = ("custom", "updates", "checkpoints")
+        run = await runs.start("app", {"notes": []}, modes=modes)
+        parts = [part async for batch in await runs.follow(run.run) for part in batch]
+    written = [c.record.position async for c in store.changes() if b"chattered" in c.record.body]
+    shown = [(part.type, msgspec.json.decode(part.json)["data"]) for part in parts]
+    before = shown[: shown.index(("updates", {"chatter": {"notes": ["chattered"]}}))]
+    assert [data for type, data in before if type == "custom"] == list(range(1500))
+    assert max(data["position"] for type, data in before if type == "checkpoints") < written[0]
+
+
 async def test_a_command_for_the_parent_is_followed():
     def hand_off(state):
         return types.Command(graph=types.Command.PARENT, update={"notes": ["bye"]}, goto="other")

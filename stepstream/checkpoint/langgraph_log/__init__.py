@@ -25,6 +25,7 @@ from stepstream.checkpoint.langgraph_log.log import (
     opened_log,
     threads_with_checkpoints,
 )
+from stepstream.checkpoint.langgraph_log.pieces import PiecesAhead
 from stepstream.checkpoint.langgraph_log.showing import plain
 from stepstream.checkpoint.langgraph_log.upkeep import drop_runs, keep_latest
 from stepstream.checkpoint.langgraph_log.values import Branch, Leaf, Value, branch, leaf
@@ -36,6 +37,7 @@ __all__ = [
     "Entry",
     "Leaf",
     "NewEntry",
+    "PiecesAhead",
     "PrunedError",
     "Serialized",
     "ThreadLog",

@@ -25,7 +25,7 @@ from stepstream.checkpoint.langgraph_log.entries import (
     NewEntry,
     WritesEntry,
 )
-from stepstream.checkpoint.langgraph_log.pieces import Pieces, Stored
+from stepstream.checkpoint.langgraph_log.pieces import Pieces, PiecesAhead, Stored
 from stepstream.checkpoint.langgraph_log.values import Value
 from stepstream.checkpoint.sql import heads, queries, saving
 from stepstream.checkpoint.sql.database import Transaction
@@ -147,6 +147,10 @@ class ThreadLog:
         if not checkpoints and not writes:
             return None
         return Entry(self._pieces.missing(new.values), checkpoints, writes)
+
+    def pieces_ahead(self) -> PiecesAhead:
+        """For a writer that holds the thread, and makes its entries without this log."""
+        return PiecesAhead(self._pieces)
 
     def _would_change(self, entry: WritesEntry) -> bool:
         stored = self._writes.get((entry.namespace, entry.checkpoint), {})

@@ -87,13 +87,19 @@ class Pieces:
 
     def missing(self, values: Iterable[Value]) -> list[Stored]:
         """What has to be stored for `values`. They count as known only once they are `add`ed."""
+        return list(self.missing_by_id(values).values())
+
+    def missing_by_id(self, values: Iterable[Value]) -> dict[bytes, Stored]:
         found: dict[bytes, Stored] = {}
         for value in values:
             self._gather(value, found)
-        return list(found.values())
+        return found
+
+    def _has(self, id: bytes) -> bool:
+        return id in self._known
 
     def _gather(self, value: Value, found: dict[bytes, Stored]) -> None:
-        if value.id in self._known or value.id in found:
+        if self._has(value.id) or value.id in found:
             return
         if isinstance(value, Leaf):
             found[value.id] = StoredLeaf(value.type, value.data)
@@ -101,7 +107,7 @@ class Pieces:
         base = self._bases.get((value.kind, value.ids[:ID_BYTES]))
         # A chain that is much longer than its list would cost more to follow than it saves.
         is_short = base is not None and base.links < 2 * len(value.children) + _SPARE_LINKS
-        if base is None or not is_short or not (base.id in self._known or base.id in found):
+        if base is None or not is_short or not (self._has(base.id) or base.id in found):
             base = _Base(b"", b"", 0)
         kept = _common_start(base.ids, value.ids)
         self._note_base(value.kind, _Base(value.id, value.ids, base.links + 1))
@@ -113,8 +119,31 @@ class Pieces:
         key = (kind, base.ids[:ID_BYTES])
         self._bases.pop(key, None)
         self._bases[key] = base
-        if len(self._bases) > _MOST_BASES:
-            del self._bases[next(iter(self._bases))]
+        if len(self._bases) > _MOST_BASES:  # a `PiecesAhead` may be here too, in another thread
+            self._bases.pop(next(iter(self._bases.copy())), None)
+
+
+class PiecesAhead(Pieces):
+    """A log's pieces, and those that one writer has stored since, which it need not read back.
+
+    It can be used outside the store's thread, since pieces are only ever added to `read`. It holds
+    for as long as the thread cannot be pruned, and only tells what is missing.
+    """
+
+    def __init__(self, read: Pieces) -> None:
+        super().__init__()
+        self._read, self._bases = read, read._bases.copy()
+        self._stored: set[bytes] = set()
+
+    def note_stored(self, ids: Iterable[bytes]) -> None:
+        self._stored.update(ids)
+
+    def _has(self, id: bytes) -> bool:
+        return id in self._stored or self._read._has(id)
+
+    def _note_base(self, kind: str, base: _Base) -> None:
+        super()._note_base(kind, base)
+        self._read._note_base(kind, base)  # for the thread's next writer
 
 
 def _common_start(old: bytes, new: bytes) -> int:

@@ -62,6 +62,8 @@ class Recorder:
     own commits, so that none need be held back for it. See `RunListener`.
     """
 
+    holds_thread = True
+
     def __init__(
         self,
         store: Store,
@@ -73,7 +75,7 @@ class Recorder:
     ) -> None:
         assert options.thread is not None
         self._on_open = on_open
-        self._sink_stores_parts = on_open is not None
+        self.sink_stores_parts = on_open is not None
         self.store, self.thread = store, options.thread
         self.writer = Writer(store, self.thread, loop)
         self.packer = packer_of(plan)
@@ -104,7 +106,7 @@ class Recorder:
         With `may_assume`, that progress may be out of date: see `Writer.open` and `start_over`.
         If the run is to rewind, that record is appended here, and is stored by the first commit.
         """
-        may_assume &= not self._sink_stores_parts and can_take_input_twice(self.root_plan)
+        may_assume &= not self.sink_stores_parts and can_take_input_twice(self.root_plan)
         found: Head | LeftThread | None = await self.writer.open(
             self.root_plan,
             is_new,
@@ -336,7 +338,7 @@ class Recorder:
         writer = self.writer
         waits = self._durability == "sync" or not writer.is_claimed
         is_early = waits and (writer.committed < writer.position or not writer.is_claimed)
-        if not self._sink_stores_parts and (self._held_parts or is_early):
+        if not self.sink_stores_parts and (self._held_parts or is_early):
             self._held_parts.append((writer.position, sink, part))
         else:
             sink.put(part)
@@ -346,7 +348,7 @@ class Recorder:
 
         Returns True if the loop's other tasks are known to have had a turn meanwhile.
         """
-        if last and self._sink_stores_parts:
+        if last and self.sink_stores_parts:
             return False  # the closing commit comes next, and has the sink's last parts too
         if last or self._durability == "sync" or self.writer.unflushed_size > _EXIT_BACKLOG:
             if on_block is not None:
@@ -384,7 +386,7 @@ class Recorder:
             writer.is_claimed and writer.failure is None and reason not in ("error", "cancelled")
         )
         if is_clean and stands_for_log(root.progress):
-            was_streamed = self._sink is not None and not self._sink_stores_parts
+            was_streamed = self._sink is not None and not self.sink_stores_parts
             left = LeftThread(root.progress, self.replay, self.salt, self.checkpoints, was_streamed)
             writer.remember(self.root_plan, left, overhead)
 

@@ -150,6 +150,8 @@ def _origin(error: BaseException, frame: Frame | None) -> tuple[Any, ...] | None
 class _ReportingRecorder(Recorder):
     """Makes a task's records as the run would, and leaves it to the run to write them."""
 
+    holds_thread = False
+
     def __init__(
         self, store: Store, plan: Plan, loop: Loop, options: Options, sink: ReportSink
     ) -> None:

@@ -58,6 +58,16 @@ class OuterTask(TaskHandle):
         return None if self._recorder is None else self._recorder.store
 
     @property
+    def is_queued(self) -> bool:
+        """Whether the task is on a queue's worker, which leaves its records to the run to write."""
+        return self._recorder is not None and not self._recorder.holds_thread
+
+    @property
+    def stores_parts(self) -> bool:
+        """Whether the run keeps its parts in a journal, so that they outlast a crash."""
+        return self._recorder is not None and (self._recorder.sink_stores_parts or self.is_queued)
+
+    @property
     def step_digest(self) -> str:
         """The digest of the record that began the root graph's step, or "" with no store."""
         return "" if self._recorder is None else self._recorder.salt

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from stepstream import GraphError, Runtime, Store
 from stepstream.channels import thaw
 from stepstream.extend import TaskHandle
+from stepstream.langgraph.entry_writer import HAS_CHECKPOINT, HAS_RECORDS
 from stepstream.langgraph.hosted.events import EventSender
 from stepstream.langgraph.hosted.factories import GraphSource, ServerRuntime
 from stepstream.langgraph.hosted.request import (
@@ -31,7 +32,7 @@ from stepstream.langgraph.hosted.request import (
 )
 from stepstream.langgraph.invocation import Graph, Invocation, with_saver
 from stepstream.langgraph.memory import memory_for
-from stepstream.langgraph.run_saver import HAS_CHECKPOINT, HAS_RECORDS, RunSaver
+from stepstream.langgraph.run_saver import RunSaver
 from stepstream.llm.langchain import redirect_replies
 
 MemoryFor = Callable[[Store, str | None], BaseStore | None]
@@ -97,7 +98,7 @@ class _Attempt:
             "threads.create_run", self._user, memory, context_for(request, None)
         )
         async with self._host.source.opened(self._config, runtime) as made:
-            saver = invocation.saver(made, root="")
+            saver = invocation.saver(made, root="", runs_ahead=request.durability != "sync")
             graph = with_saver(made, saver, memory)
             breakpoints = (request.interrupt_before, request.interrupt_after)
             if task.has_mark(HAS_CHECKPOINT) and await invocation.stops_at_breakpoint(

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from starlette.requests import Request
 
 from stepstream.errors import ThreadConflictError
-from stepstream.extend import plain_json
+from stepstream.extend import find_row, plain_json
 from stepstream.langgraph.protocol.access import Filter
 from stepstream.langgraph.protocol.graphs import RunPlan, ServedGraph
 from stepstream.langgraph.protocol.labels import allowed_metadata, create_thread
@@ -25,6 +25,7 @@ from stepstream.runs import (
     NotFoundError,
     RunRow,
     Terms,
+    matches,
 )
 from stepstream.server import user_of
 
@@ -87,19 +88,37 @@ class _RunStart:
         key = request.headers.get("idempotency-key")
         # A repeat of a key is known by its request, of which this id is a part.
         self._id = uuid5(NAMESPACE_URL, ascii((user_of(request), key))) if key else uuid4()
+        self._is_one_off = start is None and not key
+        """Whether it starts now, and no repeat of its request has to come to the same options."""
         self._where: Filter = {}
         self._metadata: dict[str, Any] = plain_json(body.metadata or {})
 
     async def on(self, thread: str) -> Started:
         await self._authorize(thread)
-        try:
+        store = self._service.api.runs.store
+        if self._body.if_not_exists != "create" or self._body.input is None:
             return await self._on_existing(thread)
-        except NotFoundError:
-            if self._body.if_not_exists != "create" or self._body.input is None:
-                raise
+        if await store.read(partial(find_row, thread=thread)) is not None:
+            with suppress(NotFoundError):  # it may have been deleted since
+                return await self._on_existing(thread)
         metadata = await self._thread_metadata(thread)
-        await create_thread(self._service.api.runs.store, thread, metadata)
+        if self._can_make(thread, metadata):
+            plan = await self._graph.plan_run(self._id.hex, self._body, self._modes, None)
+            if "durability" not in plan.options:  # or its first commit may come after the reply
+                with suppress(ThreadConflictError):  # another request has made it since
+                    return await self._launch(thread, plan, metadata, must_create=True)
+        await create_thread(store, thread, metadata)
         return await self._on_existing(thread)
+
+    def _can_make(self, thread: str, metadata: dict[str, Any]) -> bool:
+        """Whether the run's first commit can make its thread, which saves a commit and a load."""
+        body = self._body
+        return (
+            self._is_one_off
+            and self._service.api.runs.is_local
+            and not (body.command or body.place.checkpoint_id or thread.startswith(TEMPORARY))
+            and matches(self._where, metadata)
+        )
 
     async def without_thread(self) -> Started:
         body = self._body
@@ -157,10 +176,15 @@ class _RunStart:
             if runs and runs[0].graph == self._graph.name:  # another's thread is refused below
                 stop = partial(_stop, service, runs)
                 await self._graph.roll_back(service.store(self._where), runs, stop, plan)
-        return await self._launch(id, plan, None, is_temporary=False)
+        return await self._launch(id, plan, None)
 
     async def _launch(
-        self, thread: str, plan: RunPlan, metadata: dict[str, Any] | None, is_temporary: bool
+        self,
+        thread: str,
+        plan: RunPlan,
+        metadata: dict[str, Any] | None,
+        is_temporary: bool = False,
+        must_create: bool = False,
     ) -> Started:
         """`metadata` is that of the thread, if the run is to make one."""
         subgraphs = bool(self._body.stream_subgraphs)
@@ -176,6 +200,7 @@ class _RunStart:
             rewind_to=plan.rewind_to,
             options=plan.options,
             may_create=metadata is not None,
+            must_create=must_create,
             is_temporary=is_temporary,
             config=plan.config,
             context=plan.context,

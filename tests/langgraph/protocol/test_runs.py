@@ -2,6 +2,7 @@
 
 import json
 
+import anyio
 import pytest
 
 from tests.langgraph.protocol import graphs
@@ -235,6 +236,24 @@ async def test_runs_with_no_thread(client, chat, order):
     assert await client.threads.count() == 0
     await client.runs.wait(None, order, input=TEA, on_completion="keep")
     assert await client.threads.count() == 1
+
+
+async def test_of_requests_that_each_would_make_a_thread_one_does(client):
+    runs = {}
+
+    async def start(number):
+        options = {"input": TEA, "if_not_exists": "create", "metadata": {f"by {number}": True}}
+        runs[number] = await client.runs.create("shared", "order", **options)
+        assert (await client.threads.get("shared"))["metadata"]["graph_id"] == "order"
+
+    async with anyio.create_task_group() as group:
+        for number in range(5):
+            group.start_soon(start, number)
+    for run in runs.values():
+        await client.runs.join("shared", run["run_id"])
+    metadata = (await client.threads.get("shared"))["metadata"]
+    assert len([key for key in metadata if key.startswith("by ")]) == 1
+    assert len(await client.runs.list("shared")) == 5
 
 
 async def test_a_missing_thread_is_made_only_if_asked(client):
