@@ -4,7 +4,7 @@ saver     `Saver`, a checkpointer
 entries   turns what LangGraph saves into entries of a thread's log, and back
 reading   the saver's reads
 encoding  turns LangGraph's values into trees of pieces, and back
-copying   `copy_threads`, which brings threads over from another checkpointer
+copying   `copy_threads`, which brings threads over from another checkpointer, and `label_thread`
 protocol/ LangGraph's server protocol, for our graphs and theirs
 memory    `Memory`, a long-term store
 hosted    `host`, which runs a whole app as an ordinary run
@@ -30,17 +30,17 @@ except ImportError as error:
     raise missing_extra("stepstream.langgraph", "langgraph") from error
 
 if TYPE_CHECKING:
-    from stepstream.langgraph.copying import copy_threads
+    from stepstream.langgraph.copying import copy_threads, label_thread
     from stepstream.langgraph.memory import Memory
     from stepstream.langgraph.saver import Saver
 
-__all__ = ["Memory", "Saver", "copy_threads"]
+__all__ = ["Memory", "Saver", "copy_threads", "label_thread"]
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
     __getattr__ = lazy_exports(
         __name__,
         {
-            "stepstream.langgraph.copying": "copy_threads",
+            "stepstream.langgraph.copying": "copy_threads label_thread",
             "stepstream.langgraph.memory": "Memory",
             "stepstream.langgraph.saver": "Saver",
         },

@@ -1,6 +1,6 @@
 """Brings threads over from another of LangGraph's checkpointers, through its public methods."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,8 +8,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
 from stepstream import Store, StoreError
+from stepstream.checkpoint import busy_thread, check_metadata, merged_metadata, set_metadata
 from stepstream.checkpoint.langgraph_log import NewEntry, append_entries
-from stepstream.extend import Transaction
+from stepstream.extend import Transaction, find_row
 from stepstream.langgraph.encoding import MessageCache
 from stepstream.langgraph.entries import Address, Converter
 from stepstream.langgraph.saver import Saver
@@ -58,6 +59,40 @@ async def copy_threads(
     if batch:
         await saver.store.write(partial(_store, saver.store, batch))
     return len(found)
+
+
+async def label_thread(store: Store, thread: str, metadata: Mapping[str, Any]) -> None:
+    """Add to a thread's metadata, such as the owner and the graph by which a server goes.
+
+    A checkpointer knows neither, so a thread from `Saver` or `copy_threads` has no metadata.
+
+    Args:
+        store: The store that has the thread.
+        thread: The thread's id.
+        metadata: JSON values, which are merged into those that it has.
+
+    Raises:
+        StoreError: If there is no such thread.
+        GraphError: If `metadata` is not JSON, or is too large.
+        ThreadConflictError: If a run holds the thread.
+
+    Example:
+        ```python
+        await label_thread(store, "chat-1", {"owner": "ada", "graph": "agent"})
+        ```
+    """
+    check_metadata(metadata)
+
+    def label(sql: Transaction) -> None:
+        row = find_row(sql, thread)
+        if row is None:
+            raise StoreError(f"There is no thread {thread!r}.")
+        if store.is_running(sql, row):
+            raise busy_thread(thread)
+        set_metadata(sql, row, merged_metadata(row.metadata, metadata), is_held=False)
+
+    await store.settled(thread)
+    await store.write(label)
 
 
 def _config_of(thread: str) -> RunnableConfig:

@@ -31,6 +31,9 @@ from msgspec.structs import replace
 from stepstream import GraphError, Store, StoreError
 from stepstream.checkpoint import IndexedMemory, Item as OurItem, NewItem, block_on_store
 
+APP_MEMORY = "langgraph_app_memory"
+"""In the plan cache of a graph that a `langgraph.json` names: what gives that app's `Memory`."""
+
 _WHOLE_VALUE = ["$"]
 _ANY_NAME = "*"
 

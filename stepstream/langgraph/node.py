@@ -10,16 +10,20 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import ParentCommand
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.store.base import BaseStore
 
 from stepstream import Command, GraphError, Runtime, Send
 from stepstream.checkpoint.langgraph_log import INTERRUPT
-from stepstream.extend import ForeignGraph
+from stepstream.extend import ForeignGraph, OuterTask
 from stepstream.langgraph.inner_tasks import Path
 from stepstream.langgraph.invocation import Graph, Invocation, with_saver
-from stepstream.langgraph.memory import memory_for
+from stepstream.langgraph.memory import APP_MEMORY, memory_for
 from stepstream.langgraph.run_saver import RunSaver
 from stepstream.langgraph.shared_fields import SharedFields
 from stepstream.llm.langchain import redirect_replies
+
+CONFIGURABLE = "langgraph_configurable"
+"""The key, in a run's `client=`, of what a server has made up for the graph's `configurable`."""
 
 
 class LangGraphNode(ForeignGraph):
@@ -76,7 +80,8 @@ class _Attempt:
     ) -> None:
         self._graph, self._fields, self._invocation = graph, fields, invocation
         self._input = fields.input_from(invocation.task.state(), given)
-        self._config: RunnableConfig = {"configurable": {"thread_id": invocation.thread}}
+        configurable = _served_keys(invocation.task) | {"thread_id": invocation.thread}
+        self._config: RunnableConfig = {"configurable": configurable}
         self._saver: BaseCheckpointSaver[Any] | None = None
         self._values: dict[str, Any] = {}
 
@@ -90,8 +95,7 @@ class _Attempt:
     async def _run_graph(self) -> Command[str] | None:
         invocation, task = self._invocation, self._invocation.task
         saver = self._saver or invocation.saver(self._graph, self._namespace(task.key))
-        memory = memory_for(self._graph.store, task.store, task.user, task.doubt_about_user)
-        graph = with_saver(self._graph, saver, memory)
+        graph = with_saver(self._graph, saver, self._memory())
         has_begun = await self._has_begun(saver)
         input: Any = None if has_begun else self._fields.as_writes(self._input)
         if has_begun and isinstance(saver, RunSaver):
@@ -115,6 +119,14 @@ class _Attempt:
         if invocation.has_questions:
             return None
         return await self._result(saver, exit, is_resumed=has_begun)
+
+    def _memory(self) -> BaseStore | None:
+        """Under a `langgraph.json`, the graph keeps the store that it had as a hosted app."""
+        task = self._invocation.task
+        of_app: Callable[..., BaseStore] | None = task.root_cache.get(APP_MEMORY)
+        if of_app is not None and task.store is not None:
+            return of_app(task.store, task.user)
+        return memory_for(self._graph.store, task.store, task.user, task.doubt_about_user)
 
     def _namespace(self, key: str) -> str:
         """Where in the thread the graph's checkpoints are, for the task with this key."""
@@ -160,6 +172,19 @@ class _Attempt:
             assert found is not None
             steps.append([(name, value) for _, name, value in found.pending_writes or ()])
         return found, [write for step in reversed(steps[:-1]) for write in step]
+
+
+def _served_keys(task: OuterTask) -> dict[str, Any]:
+    """What a served run has for `configurable`: its user, and under a `langgraph.json` the rest."""
+    client = task.client
+    given: dict[str, Any] = client.get(CONFIGURABLE, {}) if isinstance(client, dict) else {}
+    if task.user is None:
+        return given
+    # These bring in the runs service, which a program that is not served has no use for.
+    from stepstream.langgraph.hosted.request import user_keys
+    from stepstream.langgraph.hosted.running import user_of
+
+    return given | user_keys(user_of(task))
 
 
 def _targets(goto: Any) -> list[Any]:

@@ -53,6 +53,14 @@ class OuterTask(TaskHandle):
         return LOST_USER if is_lost else None
 
     @property
+    def root_cache(self) -> Mapping[Any, Any]:
+        """What has been put in the plan cache of the outermost graph above the task."""
+        frame = self._attempt.frame
+        while frame.owner is not None:
+            frame = frame.owner.frame
+        return frame.plan.cache
+
+    @property
     def store(self) -> Store | None:
         """The run's store, if it has one."""
         return None if self._recorder is None else self._recorder.store

@@ -161,6 +161,17 @@ def _unreserved(given: Mapping[str, Any] | None) -> dict[str, Any]:
     }
 
 
+def user_keys(user: User | None) -> dict[str, Any]:
+    """The keys of `configurable` that tell an app who is calling."""
+    if user is None:
+        return {}
+    return {
+        "langgraph_auth_user": user,
+        "langgraph_auth_user_id": user.identity,
+        "langgraph_auth_permissions": list(user.permissions),
+    }
+
+
 def config_for(request: Request, name: str, thread: str | None, user: User | None) -> Any:
     """The config for `request`, without its checkpoint. Only `user` can say who is calling."""
     given = request.config
@@ -169,10 +180,7 @@ def config_for(request: Request, name: str, thread: str | None, user: User | Non
     known = {key: id for key, id in ids.items() if id is not None}
     configurable = _unreserved(given.get("configurable"))
     configurable |= _unreserved(request.context) | known
-    if user is not None:
-        configurable["langgraph_auth_user"] = user
-        configurable["langgraph_auth_user_id"] = user.identity
-        configurable["langgraph_auth_permissions"] = list(user.permissions)
+    configurable |= user_keys(user)
     metadata = _unreserved(given.get("metadata"))
     metadata |= _unreserved(request.metadata) | known
     # LangGraph would take any other key for one of `configurable`.

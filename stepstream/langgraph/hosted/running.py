@@ -75,7 +75,8 @@ class Host(Struct, frozen=True):
         return {"request": None}
 
 
-def _user_of(task: TaskHandle) -> User | None:
+def user_of(task: TaskHandle) -> User | None:
+    """Who has been authenticated for a task's run, or else its owner."""
     client = task.client
     if isinstance(client, dict) and AUTHENTICATED in client:
         return User(client[AUTHENTICATED])
@@ -87,7 +88,7 @@ class _Attempt:
 
     def __init__(self, host: Host, request: Request, invocation: Invocation) -> None:
         self._host, self._request, self._invocation = host, request, invocation
-        self._user = _user_of(invocation.task)
+        self._user = user_of(invocation.task)
         self._config: RunnableConfig = config_for(request, host.name, invocation.thread, self._user)
 
     async def run(self) -> None:

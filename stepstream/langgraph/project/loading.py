@@ -14,7 +14,7 @@ from starlette.applications import Starlette
 from stepstream import CompiledGraph, StateGraph, Store
 from stepstream.errors import GraphError
 from stepstream.langgraph.hosted import host
-from stepstream.langgraph.memory import Memory
+from stepstream.langgraph.memory import APP_MEMORY, Memory
 from stepstream.langgraph.project import inspector
 from stepstream.langgraph.project.auth import AppAuth
 from stepstream.langgraph.project.config import ConfigError, GraphEntry, HeaderPatterns, read_config
@@ -73,8 +73,11 @@ class Project:
             found = self._importer.load(place, entry if isinstance(entry, str) else entry.path)
             with self._at(place):
                 found = found.compile() if isinstance(found, StateGraph) else found
-                is_ours = isinstance(found, CompiledGraph)
-                graphs[name] = found if is_ours else host(found, name=name, memory=self._memory)
+                if isinstance(found, CompiledGraph):
+                    found.plan.cache[APP_MEMORY] = self._memory
+                    graphs[name] = found
+                else:
+                    graphs[name] = host(found, name=name, memory=self._memory)
         _ = self._index  # so that a wrong one is reported now, and not by the first run
         return graphs
 

@@ -15,9 +15,11 @@ routes/    the handlers
 from starlette.routing import Router
 
 from stepstream.langgraph.hosted import hosted_app
+from stepstream.langgraph.memory import APP_MEMORY
 from stepstream.langgraph.protocol.access import Owners, Policy
 from stepstream.langgraph.protocol.graphs import ServedGraph
 from stepstream.langgraph.protocol.own.graph import OwnGraph
+from stepstream.langgraph.protocol.own.ported import PortedGraph
 from stepstream.langgraph.protocol.routes import (
     assistants,
     crons,
@@ -63,5 +65,6 @@ def serve(api: Api, prefix: str) -> Service:
 def _served(api: Api, name: str) -> ServedGraph:
     app, calls = api.runs.graph(name), hosted_app(api.runs, name)
     if calls is None:
-        return OwnGraph(name, app, api.inspect, api.runs.can_make_context)
+        kind = PortedGraph if APP_MEMORY in app.plan.cache else OwnGraph
+        return kind(name, app, api.inspect, api.runs.can_make_context)
     return HostedGraph(name, app, api.inspect, calls)

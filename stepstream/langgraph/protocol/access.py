@@ -74,7 +74,7 @@ class Owners:
         user = user_of(request)
         owned = {} if user is None else {OWNER: user}
         if action in ("create", "update") and "metadata" in value:
-            if value["metadata"].get(OWNER, user) != user:
+            if OWNER in value["metadata"] and (user is None or value["metadata"][OWNER] != user):
                 raise InputError(f"`metadata` has {OWNER!r}, which only the server sets.")
             value["metadata"] |= owned
         return owned

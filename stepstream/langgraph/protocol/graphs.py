@@ -47,6 +47,10 @@ class ServedGraph(ABC):
         """The graph as it is for one request, if that depends on who is asking."""
         return self
 
+    async def check_thread(self, store: Store, thread: str) -> None:
+        """Refuse a thread that has the graph's name, but that the graph must not run on."""
+        return
+
     @abstractmethod
     def journal_modes(self, modes: Collection[str]) -> set[str]:
         """The parts that a run must keep to be streamed in `modes`. Raises a 501 if it cannot."""

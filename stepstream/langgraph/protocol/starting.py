@@ -3,10 +3,11 @@
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from hashlib import blake2b
 from typing import Any
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import asdict, replace
 from starlette.requests import Request
 
@@ -26,6 +27,7 @@ from stepstream.runs import (
     RunRow,
     Terms,
     matches,
+    run_row,
 )
 from stepstream.server import user_of
 
@@ -90,11 +92,14 @@ class _RunStart:
         self._id = uuid5(NAMESPACE_URL, ascii((user_of(request), key))) if key else uuid4()
         self._is_one_off = start is None and not key
         """Whether it starts now, and no repeat of its request has to come to the same options."""
+        self._digest = _digest_of(body) if key else None
         self._where: Filter = {}
         self._metadata: dict[str, Any] = plain_json(body.metadata or {})
 
     async def on(self, thread: str) -> Started:
         await self._authorize(thread)
+        if await self._is_repeat(thread):
+            return self._started(thread)
         store = self._service.api.runs.store
         if self._body.if_not_exists != "create" or self._body.input is None:
             return await self._on_existing(thread)
@@ -119,6 +124,18 @@ class _RunStart:
             and not (body.command or body.place.checkpoint_id or thread.startswith(TEMPORARY))
             and matches(self._where, metadata)
         )
+
+    async def _is_repeat(self, thread: str) -> bool:
+        """Asked first, since planning a run may write its update or undo the runs before it."""
+        if self._digest is None:
+            return False
+        row = await self._service.api.runs.store.read(partial(run_row, run=self._id.hex))
+        if row is None:
+            return False
+        if (row.thread, row.asked.terms.notes.get("digest")) != (thread, self._digest):
+            raise InputError("This idempotency key was used for another request. Use a new one.")
+        await self._service.run(self._where, thread, row.id)
+        return True
 
     async def without_thread(self) -> Started:
         body = self._body
@@ -166,6 +183,7 @@ class _RunStart:
 
     async def _on_existing(self, id: str) -> Started:
         service, body, thread = self._service, self._body, None
+        await self._graph.check_thread(service.store(self._where), id)
         if body.command or body.input is None or body.place.checkpoint_id:
             thread = await service.open(self._where, id)
             if thread.stored.info.metadata.get(GRAPH, self._graph.name) != self._graph.name:
@@ -187,12 +205,12 @@ class _RunStart:
         must_create: bool = False,
     ) -> Started:
         """`metadata` is that of the thread, if the run is to make one."""
-        subgraphs = bool(self._body.stream_subgraphs)
         notes = {
             "metadata": self._metadata,
             "strategy": self._strategy,
             "modes": self._modes,
-            "subgraphs": subgraphs,
+            "subgraphs": bool(self._body.stream_subgraphs),
+            "digest": self._digest,
         }
         terms = Terms(
             run=self._id.hex,
@@ -220,7 +238,16 @@ class _RunStart:
             abandon=plan.input is not None,
             terms=terms,
         )
+        return self._started(thread)
+
+    def _started(self, thread: str) -> Started:
+        subgraphs = bool(self._body.stream_subgraphs)
         return Started(self._id.hex, thread, self._graph, self._where, self._modes, subgraphs)
+
+
+def _digest_of(body: NewRun) -> str:
+    """Tells one request from another. A parsed float is of a subclass, which keeps its digits."""
+    return blake2b(json.encode(body, enc_hook=float, order="sorted"), digest_size=12).hexdigest()
 
 
 async def cancel_runs(

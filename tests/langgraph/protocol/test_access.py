@@ -106,6 +106,18 @@ async def test_every_route_needs_the_token_which_may_be_an_api_key(anyio_backend
         assert '"content":"Reply"' in response.text
 
 
+async def test_without_auth_a_threads_owner_is_copied_and_cannot_be_cleared():
+    app = create_app(graphs.GRAPHS, store=":memory:")
+    async with calling(app) as client:
+        await app.runs.graph("order").invoke(
+            TEA, thread="t", metadata={"owner": "ada", "graph": "order"}
+        )
+        cleared = await client.patch("/langgraph/threads/t", json={"metadata": {"owner": None}})
+        assert cleared.status_code == 422
+        copied = await client.post("/langgraph/threads/t/copy", json={})
+        assert copied.json()["metadata"]["owner"] == "ada"
+
+
 async def test_at_the_root_and_under_inspect():
     app = create_app(graphs.GRAPHS, store=":memory:", langgraph="", inspect=True, keep=0.2)
     with serving(app) as server:

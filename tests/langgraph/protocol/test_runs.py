@@ -93,6 +93,30 @@ async def test_input_during_an_interrupt_closes_the_call(client, thread):
     assert "Paid 5." not in texts(values)
 
 
+async def test_a_repeated_idempotency_key_does_nothing_again(client, thread, order):
+    async def twice(key, **options):
+        options["headers"] = {"Idempotency-Key": key}
+        first = await client.runs.create(thread, order, **options)
+        await client.runs.join(thread, first["run_id"])
+        before = await client.threads.get_history(thread, limit=99)
+        assert (await client.runs.create(thread, order, **options))["run_id"] == first["run_id"]
+        assert await client.threads.get_history(thread, limit=99) == before
+
+    await twice("a", input={"item": "car"}, metadata={"cost": 0.1234567890123456789e-7})
+    await twice("b", command={"resume": True})
+    await twice("c", command={"update": {"log": ["noted"]}})
+    other = {"command": {"update": {"log": ["other"]}}, "headers": {"Idempotency-Key": "c"}}
+    assert (await status_of(client.runs.create(thread, order, **other)))[0] == 422
+    assert "other" not in (await client.threads.get_state(thread))["values"]["log"]
+
+    slow = {"input": {"item": "slow"}, "headers": {"Idempotency-Key": "d"}}
+    for _ in range(2):
+        run = await client.runs.create(thread, order, multitask_strategy="rollback", **slow)
+        await until_held(thread)
+    assert (await client.runs.get(thread, run["run_id"]))["status"] == "running"
+    await client.threads.delete(thread)
+
+
 async def test_commands(client, thread):
     [asked] = (await client.runs.wait(thread, "order", input={"item": "car"}))["__interrupt__"]
     for command in ({"goto": "take"}, {"update": {"approved": True}}):

@@ -24,7 +24,7 @@ from stepstream.langgraph.protocol.searching import Found, find_threads, whole_t
 from stepstream.langgraph.protocol.service import Service, reachable_runs
 from stepstream.langgraph.protocol.shapes import selected
 from stepstream.langgraph.protocol.starting import cancel_runs
-from stepstream.runs import NotFoundError, heavy_reads, no_thread
+from stepstream.runs import OWNER, NotFoundError, heavy_reads, no_thread
 from stepstream.server import JsonResponse, Page, RouteTable, user_of
 
 routes = RouteTable()
@@ -152,6 +152,7 @@ async def _delete(service: Service, where: Filter, thread: str) -> None:
 async def copy(service: Service, request: Request) -> Response:
     source, id = await service.thread(request, "read"), str(uuid4())
     inherited = shown_metadata(source.stored.info.metadata)
+    inherited.pop(OWNER, None)  # the copy has it anyway, and a client may not send it
     where, metadata = await allowed_metadata(service, request, "create", inherited, thread_id=id)
     async with heavy_reads.slot(user_of(request)):
         await source.store.fork(source.id, to=id)
