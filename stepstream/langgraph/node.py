@@ -124,7 +124,7 @@ class _Attempt:
         """Under a `langgraph.json`, the graph keeps the store that it had as a hosted app."""
         task = self._invocation.task
         of_app: Callable[..., BaseStore] | None = task.root_cache.get(APP_MEMORY)
-        if of_app is not None and task.store is not None:
+        if of_app is not None and task.store is not None and task.doubt_about_user is None:
             return of_app(task.store, task.user)
         return memory_for(self._graph.store, task.store, task.user, task.doubt_about_user)
 

@@ -5,6 +5,7 @@ An event is written as JSON once, where it is made. That of a message is the `or
 the data of a custom part. Both are `{"langgraph_event": name, "data": ...}`.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -21,6 +22,9 @@ MODES = ("custom", "messages")
 """The modes of ours in which a hosted app's events are."""
 
 _PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+_CLASS_NAME = re.compile(r"(\w+)\(")
+_TOOL_FAILED = "The tool raised an exception."
+"""No event has an exception's text, since every route that streams a run sends its journal."""
 
 
 class StreamEvent(NamedTuple):
@@ -113,6 +117,8 @@ class EventSender:
             data = _without_settings(data)
         elif mode == "debug" and data["type"] == "checkpoint":
             data = data | {"payload": _without_settings(data["payload"])}
+        elif mode == "tools" and data["event"] == "tool-error":
+            data = data | {"message": _TOOL_FAILED}
         return await self._task.emit(_Named(name, Raw(to_json(data))))
 
     async def _send_message(
@@ -128,9 +134,19 @@ class EventSender:
             await task.emit(chunk)
 
 
+def class_of(error: object) -> str:
+    """The name of the class of a task's error, which LangGraph has stored as its `repr`."""
+    named = _CLASS_NAME.match(error if isinstance(error, str) else repr(error))
+    return named[1] if named else "Exception"
+
+
 def _without_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
-    """A `checkpoints` event whose configs name the checkpoints, and have nothing of the user."""
+    """A `checkpoints` event with nothing of the user in its configs, and no text of an error."""
     shown = dict(checkpoint)
+    shown["tasks"] = [  # a checkpoint that is gone on from lists the errors that its tasks had
+        task | {"error": class_of(task["error"])} if task.get("error") else task
+        for task in shown["tasks"]
+    ]
     for key in ("config", "parent_config"):
         if shown.get(key):
             given = shown[key]["configurable"]

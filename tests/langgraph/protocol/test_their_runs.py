@@ -45,8 +45,8 @@ async def test_an_interrupt_in_a_subgraph(client, thread):
     assert (await client.threads.get(thread))["status"] == "idle"
 
 
-async def test_a_failure_is_kept_without_its_text(client, thread):
-    modes = ["tasks", "checkpoints", "debug"]
+async def test_a_failure_is_kept_without_its_text(server, client, thread):
+    modes = ["tasks", "checkpoints", "debug", "tools"]
     options = {"stream_mode": modes, "stream_subgraphs": True}
     parts = await events(
         client.runs.stream(thread, "their_order", input={"item": "broken"}, **options)
@@ -64,6 +64,9 @@ async def test_a_failure_is_kept_without_its_text(client, thread):
         await client.threads.get_history(thread),
     ]
     assert "s3cret" not in json.dumps(everything)
+    for run in await client.runs.list(thread):  # the server's own route sends the journal as it is
+        journal = (await client.http.client.get(f"{server.url}/runs/{run['run_id']}/stream")).text
+        assert ("tool-error" in journal, "s3cret" in journal) == (True, False)
 
 
 async def test_a_cancel_with_rollback_deletes_the_runs_checkpoints(client, thread):

@@ -7,6 +7,7 @@ from typing import Annotated
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.tools import tool
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
@@ -59,9 +60,15 @@ async def take(state, config):
     return {"log": [f"took {state['item']}"]}
 
 
+@tool
+def look_up() -> str:
+    """Fail."""
+    raise ValueError("s3cret text") from KeyError("s3cret cause")
+
+
 def check(state):
     if state["item"] == "broken":
-        raise ValueError("s3cret text") from KeyError("s3cret cause")
+        look_up.invoke({"type": "tool_call", "name": "look_up", "args": {}, "id": "c1"})
     return {"approved": interrupt(state["item"]) if state["item"] == "car" else True}
 
 
