@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 from langchain_core import messages
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.types import Send
+from langgraph.types import Overwrite, Send
 from msgspec import to_builtins
 
 from stepstream.checkpoint.langgraph_log import Leaf, Value, branch, leaf
@@ -99,6 +99,8 @@ class Encoding:
         if kind is Send:  # whose argument is often the whole state
             fields = (value.node, value.arg, value.timeout)
             return branch("send", [self.tree_of(field, depth + 1) for field in fields])
+        if kind is Overwrite:  # in which a graph that is a node is given our state
+            return branch("overwrite", [self.tree_of(value.value, depth + 1)])
         return self._leaf(value)
 
     def _known_messages(self, items: list[Any]) -> Iterable[Leaf | None]:
@@ -142,6 +144,8 @@ class Encoding:
                 return dict(zip(parts[::2], parts[1::2], strict=True))
             case "send":
                 return Send(parts[0], parts[1], timeout=parts[2])
+            case "overwrite":
+                return Overwrite(parts[0])
             case "blocks":
                 return "".join(parts) if isinstance(parts[0], str) else list(chain(*parts))
         return parts

@@ -394,6 +394,19 @@ async def test_a_journal_has_a_tasks_update_by_the_commit_of_its_writes(store):
     assert max(data["position"] for type, data in before if type == "checkpoints") < written[0]
 
 
+async def test_a_turn_does_not_store_our_long_list_again(store):
+    async def reply(state):
+        return {"notes": [f"reply {len(state['notes'])}"]}
+
+    app, sizes = around(chain(reply).compile(), store=store), []
+    await app.invoke({"notes": [f"old {number}" for number in range(2000)]}, thread="t")
+    for _ in range(3):
+        await app.invoke({"notes": ["new"]}, thread="t")
+        records = [change.record async for change in store.changes()]
+        sizes.append(sum(len(each.body) for each in records if each.kind == "langgraph"))
+    assert sizes[2] - sizes[1] < 5000
+
+
 async def test_a_command_for_the_parent_is_followed():
     def hand_off(state):
         return types.Command(graph=types.Command.PARENT, update={"notes": ["bye"]}, goto="other")

@@ -18,6 +18,8 @@ def plain(value: Value) -> Any:
             return dict(zip(parts[::2], parts[1::2], strict=True))
         case "send":
             return {"node": parts[0], "arg": parts[1]}
+        case "overwrite":
+            return {"value": parts[0]}
         case "blocks":
             return "".join(parts) if isinstance(parts[0], str) else list(chain(*parts))
     return parts

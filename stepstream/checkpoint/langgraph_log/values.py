@@ -13,9 +13,9 @@ from msgspec import Struct
 
 ID_BYTES = 16
 
-BranchKind = Literal["list", "dict", "blocks", "send"]
+BranchKind = Literal["list", "dict", "blocks", "send", "overwrite"]
 """A dict's children are its keys and values in turn. Blocks are texts or lists, to be joined. Those
-of a `Send` are its node, its argument and its timeout."""
+of a `Send` are its node, its argument and its timeout. An `Overwrite` has its value."""
 
 _id_of = attrgetter("id")
 
