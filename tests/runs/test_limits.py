@@ -27,6 +27,7 @@ async def accepted(runs, count, **options):
 @pytest.mark.parametrize(
     "size", [100, *(pytest.param(size, marks=pytest.mark.slow) for size in (2000, 20_000))]
 )
+@pytest.mark.timeout(400)  # the largest takes 20 s on an idle machine
 async def test_one_user_may_have_nine_tenths_of_the_room(make_runs, size):
     runs = await make_runs(max_runs=size)
     assert await accepted(runs, size, user="ann", thread="t", if_busy="wait") == size * 9 // 10
