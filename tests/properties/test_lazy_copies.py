@@ -24,6 +24,8 @@ from stepstream import UpdateError, open_store, to_json
 from tests.engine.steps.kit import chain, final, returns, side_by_side
 from tests.properties.harness import exactly, for_all
 
+pytestmark = pytest.mark.slow
+
 LENGTH = 70
 
 

@@ -24,6 +24,8 @@ from stepstream.checkpoint import replicate
 
 from .harness import loops, searching, store_path
 
+pytestmark = pytest.mark.slow
+
 
 class State(TypedDict):
     items: Annotated[list[str], operator.add]

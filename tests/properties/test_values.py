@@ -10,6 +10,8 @@ from stepstream import START, Command, Resume, Send, StateGraph, open_store
 from .harness import exactly, for_all, store_path
 from .values import TYPES, FrozenData, MutableModel, Vector, storable
 
+pytestmark = pytest.mark.slow
+
 
 class State(TypedDict, total=False):
     given: Any

@@ -23,6 +23,8 @@ from tests.servers import postgres_url as postgres_url
 
 from .kit import checked, count, data, read, together, until
 
+pytestmark = pytest.mark.slow
+
 WORDS = [f"{number} " for number in range(6)]
 
 

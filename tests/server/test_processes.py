@@ -17,6 +17,8 @@ from tests.runs.kit import check_seqs
 from tests.server import graphs
 from tests.server.support import ROOT, Process, finish, frames, parts, start, until
 
+pytestmark = pytest.mark.slow
+
 ECHO = "tests.server.graphs:echo"
 
 

@@ -33,6 +33,8 @@ from tests.servers import postgres_url as postgres_url
 
 from .queues_kit import State, chain, fan_out, fleet as fleet, one
 
+pytestmark = pytest.mark.slow
+
 
 async def test_without_temporal_the_option_changes_nothing():
     app = fan_out(lambda n: {"log": [n * n]}, lambda _: range(3))

@@ -14,6 +14,8 @@ from stepstream.runs.temporal import Temporal, backend, calls
 from stepstream.runs.temporal.workflow import workflow_id
 from tests.runs.kit import Script, done, messages, play, read, until
 
+pytestmark = pytest.mark.slow
+
 ALL = ["updates", "values", "messages"]
 
 
