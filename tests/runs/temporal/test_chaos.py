@@ -127,7 +127,7 @@ async def until_all_are_on(readers, *workers, within):
         await anyio.sleep(0.2)
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)
 @pytest.mark.slow
 async def test_200_runs_outlive_workers_a_server_and_temporal(
     spawn, temporal_server, postgres_url, tmp_path
@@ -170,7 +170,7 @@ async def test_200_runs_outlive_workers_a_server_and_temporal(
         hold.unlink()
         frozen.send(signal.SIGCONT)  # to finish steps of runs that are no longer its own
         # No time is promised for this, which depends on Temporal's own recovery.
-        await until_all_are_on(readers, frozen, within=200)
+        await until_all_are_on(readers, frozen, within=420)
         (tmp_path / "stop").touch()
 
     assert survivor.popen.wait() == 0
