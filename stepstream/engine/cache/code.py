@@ -35,6 +35,8 @@ from stepstream.engine.cache.watch import MOST_VALUES, Watch
 from stepstream.engine.graph.plan import Node, Plan
 
 _CLASS_DECLARATIONS = ("__doc__", "__annotations__", "__pydantic_fields__", "__struct_defaults__")
+_ANNOTATORS = ("__annotate__", "__annotate_func__")
+"""From Python 3.14, a class's annotations are made by a function that closes over all of it."""
 _ENVIRONMENT = frozenset({"environ", "getenv"})
 _MISSING = object()
 
@@ -204,7 +206,9 @@ class _Hasher:
         members = vars(cls)
         for name, member in list(members.items()):
             is_code = type(member) in (FunctionType, staticmethod, classmethod)
-            if is_code or name in _CLASS_DECLARATIONS or not name.startswith("__"):
+            if is_code and name in _ANNOTATORS:
+                yield _annotations_of(cls, member)
+            elif is_code or name in _CLASS_DECLARATIONS or not name.startswith("__"):
                 is_slot = type(member).__name__ in ("member_descriptor", "getset_descriptor")
                 yield from (name, None if is_slot else self._bind(name, partial(members.get, name)))
 
@@ -273,6 +277,14 @@ def _value_of(variable: ContextVar[Any]) -> Any:
         return variable.get()
     except LookupError:
         return ...
+
+
+def _annotations_of(cls: type, annotator: Any) -> Any:
+    """A class's annotations, or else their code, if they name what only a type checker sees."""
+    try:
+        return dict(cls.__annotations__)
+    except Exception:
+        return getattr(annotator, "__code__", None)
 
 
 def _slot(slot: MemberDescriptorType, value: Any) -> Any:
